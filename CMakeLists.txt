@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.25)
+project(sonde VERSION 0.1.0 LANGUAGES C CXX ASM)
+
+option(SONDE_WERROR "Treat warnings as errors" OFF)
+option(SONDE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(SONDE_TESTS "Define the unit tests, which the target unit_tests builds" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>"
+  # GCC 12 sees overlapping copies in std::string where there are none (its bug 105329).
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>"
+  "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${SONDE_WERROR}>>:-Werror>")
+include_directories(src)
+
+add_subdirectory(src/agent)
+include(cmake/dependencies.cmake)
+
+if(SONDE_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cc)
+list(FILTER library_sources EXCLUDE REGEX "/src/(agent|cli)/[^/]*$")
+add_library(sonde_core STATIC ${library_sources} src/engine/patch/agent_image.S)
+target_link_libraries(sonde_core PUBLIC sonde_dependencies)
+add_dependencies(sonde_core sonde_agent)
+set(agent_file ${PROJECT_BINARY_DIR}/src/agent/libsonde_agent.so)
+set_source_files_properties(src/engine/patch/agent_image.S PROPERTIES
+  COMPILE_DEFINITIONS "AGENT_FILE=\"${agent_file}\""
+  OBJECT_DEPENDS ${agent_file})
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
+add_executable(sonde ${cli_sources})
+target_link_libraries(sonde PRIVATE sonde_core CLI11::CLI11)
+target_link_options(sonde PRIVATE -Wl,--as-needed)
+set_source_files_properties(src/cli/main.cc PROPERTIES COMPILE_DEFINITIONS "SONDE_VERSION=\"${PROJECT_VERSION}\"")
+
+include(GNUInstallDirs)
+install(TARGETS sonde)
+
+if(SONDE_TESTS)
+  add_subdirectory(tests/unit EXCLUDE_FROM_ALL)
+endif()

@@ -1,0 +1,238 @@
+#include "agent/call_stack.h"
+
+#include "agent/calibration.h"
+#include "agent/call_tree.h"
+#include "agent/hooks.h"
+#include "agent/return_sites.h"
+
+namespace sonde::agent {
+namespace {
+
+// The innermost frame that no interrupted hook is opening or closing.
+Frame* settled_top(Thread& thread) {
+  if (thread.top == 0) return thread.root_frame();  // A signal handler has forked since the hook began.
+  Frame* frame = thread.top_frame();
+  while (frame->slot == 0) --frame;
+  return frame;
+}
+
+// Orders slots as if every other stack lay beneath the thread's own, and the signal stack lowest of
+// all. Code on those stacks then looks like a call from the code that it interrupted.
+int64_t height(const Thread& thread, uintptr_t slot) {
+  constexpr int64_t kAddressSpace = int64_t{1} << 58;
+  const auto address = static_cast<int64_t>(slot);
+  if (slot >= thread.signal_stack.start && slot < thread.signal_stack.end) return address - 2 * kAddressSpace;
+  return slot > thread.stack_top ? address - kAddressSpace : address;
+}
+
+void charge(Thread& thread, uint64_t now, int64_t cost) {
+  ThreadRecord& record = *thread.record;
+  if (now <= record.last) return;
+  const int64_t spent = static_cast<int64_t>(now - record.last) - cost;
+  record.last = now;
+  in_order();
+  process.at<Node>(settled_top(thread)->node).self += spent;
+  record.clock += spent;
+}
+
+void end_call(const Frame& frame, int64_t clock) {
+  auto& totals = process.at<Totals>(frame.totals);
+  const int64_t duration = clock - frame.start;
+  if (duration > totals.longest) totals.longest = duration;
+  if (totals.active != 0 && --totals.active == 0) totals.total += duration;
+}
+
+// The node for a call made from `parent`. Deeper than the tree goes, calls line up side by side under
+// one marker; off the paths of a full tree, they go to the function's Totals.
+uint32_t place_call(Thread& thread, const Frame* parent, uint32_t function) {
+  ThreadRecord& record = *thread.record;
+  const Frame* deepest = thread.root_frame() + kMaxTreeDepth;
+  const bool too_deep = parent >= deepest;
+  uint32_t node = too_deep ? deepest->node : parent->node;
+  if (process.at<Node>(node).totals == node) node = 0;
+  if (too_deep && node != 0) node = child_of(record, node, kFoldedFunction);
+  if (node != 0) node = child_of(record, node, function);
+  return node != 0 ? node : totals_for(record, function);
+}
+
+void start_call(Thread& thread, Frame& frame, uint32_t node) {
+  frame.start = thread.record->clock;
+  frame.node = node;
+  frame.totals = process.at<Node>(node).totals & process.cell_mask();
+  thread.record->current = node;
+  auto& totals = process.at<Totals>(frame.totals);
+  if (totals.active++ == 0) totals.since = frame.start;
+}
+
+Frame* push_frame(Thread& thread, uint32_t node, uintptr_t slot) {
+  if (thread.top == 0) return nullptr;
+  Frame* frame = thread.top_frame() + 1;
+  thread.set_top(frame);
+  in_order();
+  start_call(thread, *frame, node);
+  in_order();
+  frame->slot = slot;
+  return frame;
+}
+
+bool has_room(Thread& thread) { return thread.top_frame() < thread.root_frame() + kMaxFrames; }
+
+void count_untimed(Thread& thread, uint32_t node) {
+  if (const uint32_t counter = untimed_counter(*thread.record, process.at<Node>(node).totals)) {
+    increment(process.at<Node>(counter).calls);
+  }
+}
+
+// Counts a call, after ending those that an exception or a jump skipped. Returns its node, or zero.
+uint32_t count_call(Thread& thread, const Registers& registers) {
+  close_skipped_frames(thread, registers);
+  // A loop of tail calls reuses its last frame.
+  Frame* top = settled_top(thread);
+  if ((top - (MAX_TAIL_CALLS - 1))->slot == registers.slot()) close_frames_above(thread, top - 1);
+  const uint32_t node = place_call(thread, settled_top(thread), registers.operand());
+  if (node == 0) {
+    count_loss(AgentLoss::arena_full);
+    return 0;
+  }
+  increment(process.at<Node>(node).calls);
+  return node;
+}
+
+}  // namespace
+
+Event::Event(Thread& thread, int64_t cost) : thread_(thread) { charge(thread, process.ticks(), cost); }
+
+Event::~Event() {
+  const uint64_t now = process.header().calibrate ? process.ticks() : 0;
+  if (now > thread_.record->last) thread_.record->last = now;
+}
+
+Frame* open_frame(Thread& thread, uint32_t function, uintptr_t slot) {
+  const uint32_t node = has_room(thread) ? place_call(thread, settled_top(thread), function) : 0;
+  return node == 0 ? nullptr : push_frame(thread, node, slot);
+}
+
+void close_frames_above(Thread& thread, Frame* frame) {
+  for (Frame* top = thread.top_frame(); top > frame; --top) {
+    const bool settled = top->slot != 0;
+    top->slot = 0;
+    in_order();
+    if (settled) {
+      end_call(*top, thread.record->clock);
+    } else if (top->totals != 0) {
+      // A jump left the hook that was changing this frame, perhaps with its count half made.
+      uint32_t active = 0;
+      for (const Frame* below = top - 1; below > thread.root_frame(); --below) {
+        active += below->slot != 0 && below->totals == top->totals;
+      }
+      process.at<Totals>(top->totals).active = active;
+    }
+    in_order();
+    thread.set_top(top - 1);
+  }
+  thread.record->current = frame->node;
+}
+
+void close_frames_from(Thread& thread, uintptr_t slot) {
+  const int64_t limit = height(thread, slot);
+  Frame* lowest = nullptr;
+  for (Frame* frame = settled_top(thread); frame > thread.root_frame(); --frame) {
+    if (frame->slot == 0) continue;
+    if (height(thread, frame->slot) > limit) break;
+    lowest = frame;
+  }
+  if (lowest != nullptr) close_frames_above(thread, lowest - 1);
+}
+
+void close_skipped_frames(Thread& thread, const Registers& registers) {
+  // After a tail call the thunk is still in the slot, and the frames that share it are in progress.
+  close_frames_from(thread, registers.slot() - (is_thunk(registers.return_address) ? 1 : 0));
+}
+
+void jump_to(Thread& thread, uintptr_t stack_pointer) {
+  close_frames_from(thread, stack_pointer - sizeof(uintptr_t));
+  close_frames_above(thread, settled_top(thread));
+  thread.calibrating = false;
+}
+
+void reopen_frames(Thread& thread) {
+  Frame* frame = thread.root_frame();
+  *frame = {~uintptr_t{0}, 0, process.offset_of(&thread.record->root), 0, 0};
+  thread.record->current = frame->node;
+  for (; (frame + 1)->slot != 0; ++frame) {
+    const uint32_t node = place_call(thread, frame, process.at<Node>((frame + 1)->node).function);
+    if (node == 0) break;
+    start_call(thread, *(frame + 1), node);
+  }
+  thread.set_top(frame);
+}
+
+void settle_frames(Thread& thread, uint64_t end) {
+  charge(thread, end, 0);
+  const Frame* top = thread.top_frame();
+  thread.top = 0;
+  in_order();
+  for (const Frame* frame = top; frame > thread.root_frame(); --frame) {
+    if (frame->slot != 0) end_call(*frame, thread.record->clock);
+  }
+  thread.record->current = process.offset_of(&thread.record->root);
+}
+
+void restore_return_address(Registers& registers) {
+  if (!is_thunk(registers.return_address)) return;
+  registers.return_address = real_return_address(registers.return_address);
+  if (Thread* thread = recording_thread()) {
+    const Event event{*thread, 0};
+    close_frames_from(*thread, registers.slot());
+  }
+}
+
+void sonde_on_enter(Registers& registers) {
+  Thread* thread = recording_thread();
+  if (thread == nullptr) return;
+  const Event event{*thread, thread->entry_cost};
+  calibrate_if_due(*thread, registers.slot());
+  const uint32_t node = count_call(*thread, registers);
+  if (node == 0) return;
+  if (!has_room(*thread)) {
+    count_loss(AgentLoss::stack_full);
+    return count_untimed(*thread, node);
+  }
+  if (!is_thunk(registers.return_address)) {
+    registers.thunk = thunk_for(registers.return_address);
+    if (registers.thunk == 0) return count_untimed(*thread, node);
+  }
+  push_frame(*thread, node, registers.slot());
+}
+
+void sonde_on_leave(Registers& registers) {
+  Thread* thread = recording_thread();
+  if (thread == nullptr) return;
+  const Event event{*thread, thread->exit_cost};
+  Frame* frame = settled_top(*thread);
+  while (frame > thread->root_frame() && frame->slot != registers.slot()) --frame;
+  if (frame == thread->root_frame()) return count_loss(AgentLoss::missed_return);
+  while (frame->slot == registers.slot()) --frame;
+  close_frames_above(*thread, frame);
+  calibrate_if_due(*thread, registers.slot());
+}
+
+void sonde_on_note(Registers& registers) {
+  if (Thread* thread = recording_thread()) {
+    const Event event{*thread, thread->entry_cost};
+    if (const uint32_t node = count_call(*thread, registers)) count_untimed(*thread, node);
+  }
+  restore_return_address(registers);
+}
+
+void sonde_on_first_count(Registers& registers) {
+  Thread* thread = recording_thread();
+  if (thread == nullptr) return;
+  const uint32_t totals = totals_for(*thread->record, registers.operand());
+  if (totals == 0) return count_loss(AgentLoss::arena_full);
+  uint64_t& calls = process.at<Node>(totals).calls;
+  thread->counters()[registers.operand()] = &calls;
+  increment(calls);
+}
+
+}  // namespace sonde::agent

@@ -1,0 +1,19 @@
+// Finds and adds a thread's nodes in the arena. Safe against signal handlers that do the same.
+#pragma once
+
+#include "agent/process.h"
+
+namespace sonde::agent {
+
+// Each returns an offset in the arena, or zero if there is no room.
+
+// The function's Totals.
+uint32_t totals_for(ThreadRecord& record, uint32_t function);
+
+// The child of a node, unless the tree has reached its limit.
+uint32_t child_of(ThreadRecord& record, uint32_t parent, uint32_t function);
+
+// The node that counts how many calls of a function were not timed.
+uint32_t untimed_counter(ThreadRecord& record, uint32_t totals);
+
+}  // namespace sonde::agent

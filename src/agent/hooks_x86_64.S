@@ -1,0 +1,382 @@
+// The code that runs at each hooked entry and return.
+//
+// sonde_enter and sonde_leave handle the usual case: a known return address, a path already in the
+// tree, and frames in step with the stack. They change nothing until they know that it is that case;
+// otherwise call_stack.cc does the whole job. Both leave every register and flag as they found it,
+// because -fipa-ra callers and hand-written assembly keep values in any of them. They save into the
+// red zone, which is free at an entry or return and which signal handlers skip.
+#include "agent/offsets_x86_64.h"
+
+    .intel_syntax noprefix
+    .text
+
+.macro FUNCTION name
+    .globl \name
+    .hidden \name
+    .type \name, @function
+    .p2align 6
+\name:
+    .cfi_startproc
+.endm
+
+.macro END name
+    .cfi_endproc
+    .size \name, . - \name
+.endm
+
+// Below the return address, in the order of struct Registers.
+#define THUNK [rsp - 8]
+#define RESUME [rsp - 16]
+#define RAX [rsp - 24]
+#define FLAGS [rsp - 32]
+#define R9 [rsp - 56]
+#define R8 [rsp - 64]
+#define RCX [rsp - 72]
+#define RDX [rsp - 80]
+#define RSI [rsp - 88]
+#define RDI [rsp - 96]
+#define REGISTERS_SIZE 96
+
+// Needs rax saved. lahf and sahf cost a cycle each, where popf costs twenty.
+.macro SAVE_SCRATCH
+    mov RDI, rdi
+    mov RSI, rsi
+    mov RDX, rdx
+    mov RCX, rcx
+    mov R8, r8
+    mov R9, r9
+    lahf
+    seto al
+    mov FLAGS, eax
+.endm
+
+.macro RESTORE_SCRATCH
+    mov eax, FLAGS
+    add al, 127
+    sahf
+    mov rdi, RDI
+    mov rsi, RSI
+    mov rdx, RDX
+    mov rcx, RCX
+    mov r8, R8
+    mov r9, R9
+    mov rax, RAX
+.endm
+
+// Calls handler(Registers&) after SAVE_SCRATCH, whatever the stack's alignment.
+.macro CALL_HANDLER handler
+    mov [rsp - 40], r11
+    mov [rsp - 48], r10
+    lea rdi, [rsp - REGISTERS_SIZE]
+    mov rsp, rdi
+    .cfi_adjust_cfa_offset REGISTERS_SIZE
+    push rbp
+    .cfi_adjust_cfa_offset 8
+    .cfi_rel_offset rbp, 0
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+    and rsp, -16
+    call \handler
+    leave
+    .cfi_def_cfa rsp, REGISTERS_SIZE + 8
+    .cfi_restore rbp
+    add rsp, REGISTERS_SIZE
+    .cfi_def_cfa_offset 8
+    mov r11, [rsp - 40]
+    mov r10, [rsp - 48]
+.endm
+
+// rcx = the Thread, rdi = its top frame.
+.macro LOAD_THREAD
+    mov rcx, [rip + sonde_thread@gottpoff]
+    mov rcx, fs:[rcx]
+    mov edi, [rcx + THREAD_TOP]
+    add rdi, rcx
+.endm
+
+// Charges the time since the last event, less `cost`, to the top frame's node. Leaves rax = the
+// thread's clock. A signal handler that ran since rdtsc has moved `last` on, and forces the slow path.
+.macro CHARGE cost, slow
+    rdtsc
+    shl rdx, 32
+    or rdx, rax
+    cmp rdx, [rcx + THREAD_DEADLINE]
+    jae \slow
+    mov rax, rdx
+    sub rax, [r9 + RECORD_LAST]
+    js \slow
+    mov [r9 + RECORD_LAST], rdx
+    sub rax, [rcx + \cost]
+    mov edx, [rdi + FRAME_NODE]
+    add [r8 + rdx + NODE_SELF], rax
+    add rax, [r9 + RECORD_CLOCK]
+    mov [r9 + RECORD_CLOCK], rax
+.endm
+
+// esi = the node for (top frame's node, function esi), r8 = the arena, r9 = the record.
+.macro FIND_NODE slow
+    lea rax, [rcx + THREAD_DEEPEST_FAST_FRAME]
+    cmp rdi, rax
+    jae \slow
+    mov r8, [rcx + THREAD_ARENA]
+    mov eax, [rdi + FRAME_NODE]
+    mov edx, eax
+    shr edx, 5
+    lea edx, [rdx + rdx * 2]
+    add edx, esi
+    and edx, BUCKET_MASK
+    shl rsi, 32
+    or rax, rsi
+    mov esi, [r8 + rdx * 4 + ARENA_BUCKETS]
+    .rept 6
+    and esi, [rcx + THREAD_ARENA_MASK]
+    cmp rax, [r8 + rsi + NODE_KEY]
+    je 9f
+    mov esi, [r8 + rsi + NODE_NEXT]
+    .endr
+    jmp \slow
+9:  mov r9, [rcx + THREAD_RECORD]
+.endm
+
+// Opens a frame for node esi at clock rax.
+.macro PUSH_FRAME
+    inc qword ptr [r8 + rsi + NODE_CALLS]
+    mov edx, [r8 + rsi + NODE_TOTALS]
+    and edx, [rcx + THREAD_ARENA_MASK]
+    add dword ptr [rcx + THREAD_TOP], FRAME_SIZE
+    mov [rdi + FRAME_SIZE + FRAME_START], rax
+    mov [rdi + FRAME_SIZE + FRAME_NODE], esi
+    mov [rdi + FRAME_SIZE + FRAME_TOTALS], edx
+    mov [r9 + RECORD_CURRENT], esi
+    mov esi, [r8 + rdx + TOTALS_ACTIVE]
+    test esi, esi
+    cmovnz rax, [r8 + rdx + TOTALS_SINCE]
+    inc esi
+    mov [r8 + rdx + TOTALS_ACTIVE], esi
+    mov [r8 + rdx + TOTALS_SINCE], rax
+    mov [rdi + FRAME_SIZE + FRAME_SLOT], rsp
+.endm
+
+// The thunk's call puts a return address of its own in the slot, so stack arguments stay in place and
+// the processor's return predictor stays in step.
+.macro GO_TO_THUNK
+    lea rsp, [rsp + 8]
+    .cfi_def_cfa_offset 0
+    jmp [rsp - 16]
+    .cfi_def_cfa_offset 8
+.endm
+
+.macro BEGIN_ENTRY
+    mov RESUME, rax
+    SAVE_SCRATCH
+.endm
+
+FUNCTION sonde_enter
+    mov RESUME, rax
+    mov RSI, rsi
+    mov esi, [rax - 4]
+    mov RDI, rdi
+    mov RDX, rdx
+    mov RCX, rcx
+    mov R8, r8
+    mov R9, r9
+    lahf
+    seto al
+    mov FLAGS, eax
+    LOAD_THREAD
+    mov rdx, [rsp]
+    lea r8, [rip + sonde_thunks]
+    cmp [rdi + FRAME_SLOT], rsp
+    jbe .Ltail_call
+    mov eax, edx
+    shr eax, 2
+    and eax, SITE_INDEX_MASK
+    lea r9, [rip + sonde_site_index]
+    lea r9, [r9 + rax * 4]
+    .rept 4
+    mov eax, [r9]
+    cmp rdx, [r8 + rax + THUNK_AREA_SIZE]
+    je 1f
+    add r9, 4
+    .endr
+    jmp .Lenter_slowly
+1:  add rax, r8
+    mov THUNK, rax
+    FIND_NODE .Lenter_slowly
+    CHARGE THREAD_ENTRY_COST, .Lenter_slowly
+    PUSH_FRAME
+    RESTORE_SCRATCH
+    GO_TO_THUNK
+
+    // The top frame has this slot, and its thunk is still in it. That thunk will end both calls.
+.Ltail_call:
+    jne .Lenter_slowly
+    sub rdx, r8
+    cmp rdx, THUNK_AREA_SIZE
+    jae .Lenter_slowly
+    cmp [rdi - (MAX_TAIL_CALLS - 1) * FRAME_SIZE + FRAME_SLOT], rsp
+    je .Lenter_slowly
+    FIND_NODE .Lenter_slowly
+    CHARGE THREAD_ENTRY_COST, .Lenter_slowly
+    PUSH_FRAME
+    RESTORE_SCRATCH
+    jmp RESUME
+
+.Lenter_slowly:
+    mov qword ptr THUNK, 0
+    CALL_HANDLER sonde_on_enter
+    cmp qword ptr THUNK, 0
+    je 1f
+    RESTORE_SCRATCH
+    GO_TO_THUNK
+1:  RESTORE_SCRATCH
+    jmp RESUME
+END sonde_enter
+
+// sonde_enter for a run that reads no clock.
+FUNCTION sonde_enter_without_clock
+    BEGIN_ENTRY
+    jmp .Lenter_slowly
+END sonde_enter_without_clock
+
+// A thunk jumps here with the real return address back in the slot.
+FUNCTION sonde_leave
+    mov RAX, rax
+    SAVE_SCRATCH
+    LOAD_THREAD
+    cmp [rdi + FRAME_SLOT], rsp
+    jne .Lleave_slowly
+    mov r8, [rcx + THREAD_ARENA]
+    mov r9, [rcx + THREAD_RECORD]
+    CHARGE THREAD_EXIT_COST, .Lleave_slowly
+1:  mov qword ptr [rdi + FRAME_SLOT], 0
+    mov esi, [rdi + FRAME_TOTALS]
+    mov rdx, rax
+    sub rdx, [rdi + FRAME_START]
+    cmp rdx, [r8 + rsi + TOTALS_LONGEST]
+    jg 4f
+2:  dec dword ptr [r8 + rsi + TOTALS_ACTIVE]
+    jnz 3f
+    add [r8 + rsi + TOTALS_TOTAL], rdx
+3:  sub rdi, FRAME_SIZE
+    sub dword ptr [rcx + THREAD_TOP], FRAME_SIZE
+    cmp [rdi + FRAME_SLOT], rsp
+    je 1b
+    mov edx, [rdi + FRAME_NODE]
+    mov [r9 + RECORD_CURRENT], edx
+    RESTORE_SCRATCH
+    ret
+4:  mov [r8 + rsi + TOTALS_LONGEST], rdx
+    jmp 2b
+.Lleave_slowly:
+    CALL_HANDLER sonde_on_leave
+    RESTORE_SCRATCH
+    ret
+END sonde_leave
+
+FUNCTION sonde_leave_without_clock
+    mov RAX, rax
+    SAVE_SCRATCH
+    jmp .Lleave_slowly
+END sonde_leave_without_clock
+
+// An entry that runs a handler and goes on, with no frame.
+.macro PLAIN_ENTRY name, handler
+FUNCTION \name
+    BEGIN_ENTRY
+    CALL_HANDLER \handler
+    RESTORE_SCRATCH
+    jmp RESUME
+END \name
+.endm
+
+PLAIN_ENTRY sonde_note, sonde_on_note
+PLAIN_ENTRY sonde_first_count, sonde_on_first_count
+PLAIN_ENTRY sonde_service, sonde_on_service
+
+// Where a service sends a call that it has answered itself.
+FUNCTION sonde_return
+    ret
+END sonde_return
+
+// What calibration times: a function hooked as a plan would hook it, and its unhooked twin.
+FUNCTION sonde_calibration_hooked
+    jmp 1f
+    .p2align 6
+1:  mov RAX, rax
+    lea rax, [rip + 2f]
+    jmp [rip + calibration_routine]
+    .long 1  // kCalibrationFunction
+2:  jmp sonde_return
+END sonde_calibration_hooked
+
+// Each thunk finds its real return address and the leave routine THUNK_AREA_SIZE bytes after itself.
+// So all thunks are the same bytes, and mapping this template over and over fills the area.
+    .section .text.thunk_template, "ax", @progbits
+    .globl sonde_thunk_template
+    .hidden sonde_thunk_template
+    .p2align 12
+sonde_thunk_template:
+    .rept THUNK_TEMPLATE_SIZE / THUNK_SIZE
+    call [rsp - 24]
+    push [rip + THUNK_AREA_SIZE - 10]
+    jmp [rip + THUNK_AREA_SIZE - 8]
+    .endr
+
+    .section .data.rel.ro, "aw"
+    .p2align 3
+calibration_routine:
+    .quad sonde_enter
+
+// The area lies inside the agent's own image, so every unwinder finds its table.
+    .bss
+    .globl sonde_thunks
+    .hidden sonde_thunks
+    .p2align 12
+sonde_thunks:
+    .skip 2 * THUNK_AREA_SIZE
+
+#define DW_CFA_def_cfa 0x0c
+#define DW_CFA_expression 0x10
+#define DW_CFA_val_expression 0x16
+#define DW_OP_const1s 0x09
+#define DW_OP_and 0x1a
+#define DW_OP_plus 0x22
+#define DW_OP_plus_uconst 0x23
+#define DW_OP_shl 0x24
+#define DW_OP_ge 0x2a
+#define DW_OP_lit(n) (0x30 + n)
+#define DW_OP_breg(n) (0x70 + n)
+#define DWARF_RSP 7
+#define DWARF_RIP 16
+
+    .section .eh_frame, "a", @unwind
+.Lcie:
+    .long .Lcie_end - 1f
+1:  .long 0
+    .byte 1
+    .asciz "zR"
+    .uleb128 1
+    .sleb128 -8
+    .byte DWARF_RIP
+    .byte 1, 0x1b  // Addresses are signed, 32 bits and relative.
+    .p2align 3, 0
+.Lcie_end:
+    .long .Lfde_end - 1f
+1:  .long 1b - .Lcie
+    .long sonde_thunks - .
+    .long THUNK_AREA_SIZE
+    .byte 0
+    // A thunk takes no stack, but libgcc tells frames apart by their CFA. No real frame has this one.
+    .byte DW_CFA_def_cfa, DWARF_RSP, 4
+    // The caller's rsp is ours, or 8 more once the push at offset 4 has run.
+    .byte DW_CFA_val_expression, DWARF_RSP, 2f - 1f
+1:  .byte DW_OP_breg(DWARF_RSP), 0, DW_OP_breg(DWARF_RIP), 0, DW_OP_lit(15), DW_OP_and
+    .byte DW_OP_lit(10), DW_OP_ge, DW_OP_lit(3), DW_OP_shl, DW_OP_plus
+2:  .byte DW_CFA_expression, DWARF_RIP, 2f - 1f
+1:  .byte DW_OP_breg(DWARF_RIP), 0, DW_OP_const1s, -THUNK_SIZE, DW_OP_and, DW_OP_plus_uconst
+    .uleb128 THUNK_AREA_SIZE
+2:  .p2align 3, 0
+.Lfde_end:
+
+    .section .note.GNU-stack, "", @progbits

@@ -1,0 +1,120 @@
+#include "agent/install.h"
+
+#include "agent/hooks.h"
+#include "agent/thread.h"
+
+namespace sonde::agent {
+namespace {
+
+constexpr uintptr_t kReach = 0x7f000000;
+
+template <typename Word>
+void add_to(char* place, uintptr_t amount) {
+  Word word = 0;
+  __builtin_memcpy(&word, place, sizeof word);
+  word += static_cast<Word>(amount);
+  __builtin_memcpy(place, &word, sizeof word);
+}
+
+// Maps the plan where 32-bit distances reach all of the object, and out of the heap's way.
+char* map_near(AddressRange image, const File& file, size_t size) {
+  const auto map_at = [&](uintptr_t start, int flags) -> char* {
+    char* plan = map_memory(start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | flags, file.get());
+    const uintptr_t at = address_of(plan);
+    if (plan == nullptr || (at + size <= image.start + kReach && at + kReach >= image.end)) return plan;
+    sys(SYS_munmap, plan, size);
+    return nullptr;
+  };
+  if (char* plan = map_at(0, 0)) return plan;
+  constexpr uintptr_t kStep = 1 << 20;
+  for (uintptr_t gap = size; gap + kStep < image.start && gap < kReach; gap += kStep) {
+    if (char* plan = map_at((image.start - gap) & -kPageSize, MAP_FIXED_NOREPLACE)) return plan;
+  }
+  for (uintptr_t end = image.start + kReach; end > image.end + size; end -= kStep) {
+    if (char* plan = map_at((end - size) & -kPageSize, MAP_FIXED_NOREPLACE)) return plan;
+  }
+  return nullptr;
+}
+
+void apply_fixups(char* start, uintptr_t base, uint32_t first_function) {
+  auto& plan = *reinterpret_cast<PlanHeader*>(start);
+  const auto route = [&](Routine routine, void (*code)()) {
+    plan.routines[static_cast<size_t>(routine)] = address_of(code);
+  };
+  route(Routine::enter, process.mode == Mode::timed ? sonde_enter : sonde_enter_without_clock);
+  route(Routine::note, sonde_note);
+  route(Routine::first_count, sonde_first_count);
+  route(Routine::service, sonde_service);
+  const uintptr_t thread_pointer = address_of(&sonde_thread) - thread_control_block();
+  for (const Fixup& fixup : entries<Fixup>(plan, plan.fixups)) {
+    char* place = start + fixup.offset;
+    switch (fixup.kind) {
+      case FixupKind::to_object: add_to<uint32_t>(place, base - address_of(start)); break;
+      case FixupKind::object_address: add_to<uint64_t>(place, base); break;
+      case FixupKind::function: add_to<uint32_t>(place, first_function); break;
+      case FixupKind::counter: add_to<uint32_t>(place, first_function * sizeof(uint64_t*)); break;
+      case FixupKind::thread_pointer: add_to<uint32_t>(place, thread_pointer); break;
+    }
+  }
+}
+
+// A debugger's breakpoint or another tracer's probe may be where a patch is to go.
+bool code_is_as_planned(const PlanHeader& plan, uintptr_t base) {
+  for (const Patch& patch : entries<Patch>(plan, plan.patches)) {
+    const auto* code = pointer_to<const uint8_t>(base + patch.address);
+    for (size_t i = 0; i < patch.size; ++i) {
+      if (code[i] != patch.original[i]) return false;
+    }
+  }
+  return true;
+}
+
+bool protect_code(const PlanHeader& plan, uintptr_t base, int protection) {
+  bool done = true;
+  for (const AddressRange& segment : entries<AddressRange>(plan, plan.segments)) {
+    const uintptr_t start = (base + segment.start) & -kPageSize;
+    done &= sys(SYS_mprotect, start, base + segment.end - start, protection) == 0;
+  }
+  return done;
+}
+
+// The code stays executable throughout: a policy that forbids changed code then refuses the first
+// step, when nothing is lost, and not the last.
+bool apply_patches(const PlanHeader& plan, uintptr_t base) {
+  const bool writable = protect_code(plan, base, PROT_READ | PROT_WRITE | PROT_EXEC);
+  for (const Patch& patch : entries<Patch>(plan, writable ? plan.patches : PlanTable{})) {
+    char* code = pointer_to<char>(base + patch.address);
+    for (size_t i = 0; i < patch.size; ++i) code[i] = static_cast<char>(patch.code[i]);
+    add_to<uint32_t>(code + patch.size - sizeof(uint32_t),
+                     address_of(&plan) + patch.stub - address_of(code + patch.size));
+  }
+  protect_code(plan, base, PROT_READ | PROT_EXEC);
+  return writable;
+}
+
+}  // namespace
+
+Installation install_plan(const link_map& object, const File& file, const Reply& reply) {
+  PlanHeader header{};
+  const uintptr_t base = object.l_addr;
+  // The hardware would take the return address that a moved call pushes for an attack.
+  if (has_shadow_stack()) return {nullptr, InstallFault::shadow_stack};
+  if (sys(SYS_pread64, file.get(), &header, sizeof header, 0) != sizeof header ||
+      base + header.dynamic != address_of(object.l_ld)) {
+    return {nullptr, InstallFault::changed};
+  }
+  char* start = map_near({base + header.image.start, base + header.image.end}, file, reply.size);
+  if (start == nullptr) return {nullptr, InstallFault::no_room};
+  const auto& plan = *reinterpret_cast<const PlanHeader*>(start);
+  apply_fixups(start, base, reply.value);
+  const bool as_planned = code_is_as_planned(plan, base);
+  if (as_planned && sys(SYS_mprotect, start, plan.resident_size, PROT_READ | PROT_EXEC) == 0 &&
+      apply_patches(plan, base)) {
+    sys(SYS_munmap, start + plan.resident_size, reply.size - plan.resident_size);
+    return {&plan, {}};
+  }
+  sys(SYS_munmap, start, reply.size);
+  return {nullptr, as_planned ? InstallFault::protected_code : InstallFault::changed};
+}
+
+}  // namespace sonde::agent

@@ -1,0 +1,177 @@
+#include "agent/objects.h"
+
+#include <fcntl.h>
+
+#include "agent/install.h"
+
+#pragma weak _r_debug  // The loader defines it, and the agent links no library.
+
+extern "C" const char __ehdr_start[];  // NOLINT: the linker's name for the agent's load address.
+extern "C" const char _end[];          // NOLINT: and for its end.
+
+namespace sonde::agent {
+namespace {
+
+constexpr size_t kMaxObjects = 8192;
+
+// Other threads search these without a lock. They follow `plan` only for an address inside the object
+// or its stubs, which cannot be unloaded while it is in use.
+struct Object {
+  const link_map* map;  // Null in a free entry.
+  const void* dynamic;
+  uintptr_t base;
+  std::atomic<const PlanHeader*> plan;
+  AddressRange image;
+  size_t plan_size;
+  bool seen;
+};
+
+// glibc's struct r_debug_extended: one for each dlmopen namespace.
+struct Namespace {
+  r_debug debug;
+  const Namespace* next;
+};
+
+constinit Object objects[kMaxObjects] = {};
+std::atomic<size_t> objects_used;
+const Namespace* first_namespace;
+const char* executable_path;
+uintptr_t vdso_base;
+
+Entries<Object> known_objects() { return {objects, objects + objects_used.load()}; }
+
+const Namespace* next_namespace(const Namespace* space) {
+  return space->debug.r_version >= 2 ? space->next : nullptr;
+}
+
+template <typename Visit>
+void for_each_loaded(Visit visit) {
+  for (const Namespace* space = first_namespace; space != nullptr; space = next_namespace(space)) {
+    for (link_map* map = space->debug.r_map; map != nullptr; map = map->l_next) visit(*map);
+  }
+}
+
+// The loader appears in each namespace, so objects are told apart by their dynamic section.
+Object* find_object(const link_map& map) {
+  for (size_t i = 0; i < objects_used.load(); ++i) {
+    if (objects[i].map != nullptr && objects[i].dynamic == map.l_ld) return &objects[i];
+  }
+  return nullptr;
+}
+
+Object* add_object(const link_map& map) {
+  size_t index = 0;
+  while (index < objects_used.load() && objects[index].map != nullptr) ++index;
+  if (index == kMaxObjects) return nullptr;
+  objects[index].map = &map;
+  objects[index].dynamic = map.l_ld;
+  objects[index].base = map.l_addr;
+  if (index == objects_used.load()) objects_used.store(index + 1);
+  return &objects[index];
+}
+
+void forget_unloaded() {
+  for (size_t i = 0; i < objects_used.load(); ++i) objects[i].seen = false;
+  for_each_loaded([](const link_map& map) {
+    if (Object* object = find_object(map)) object->seen = true;
+  });
+  for (size_t i = 0; i < objects_used.load(); ++i) {
+    Object& object = objects[i];
+    if (object.map == nullptr || object.seen) continue;
+    object.map = nullptr;
+    if (const PlanHeader* plan = object.plan.exchange(nullptr)) sys(SYS_munmap, plan, object.plan_size);
+  }
+}
+
+void hook_object(Connection& sonde, const link_map& map, Object& object) {
+  if (process.sandboxed) return count_loss(AgentLoss::sandboxed);
+  const bool is_executable = &map == first_namespace->debug.r_map;
+  const char* name = is_executable ? executable_path : map.l_name;
+  const File file{sys(SYS_open, is_executable ? "/proc/self/exe" : name, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+  Reply reply{};
+  File plan_file;
+  if (!sonde.ask(Ask::plan, is_executable, name, file, reply, plan_file))
+    return count_loss(AgentLoss::unreachable);
+  if (!plan_file) return;
+  const Installation installed = install_plan(map, plan_file, reply);
+  if (installed.plan == nullptr) {
+    sonde.ask(Ask::failed, static_cast<uint32_t>(installed.fault), name, File{}, reply, plan_file);
+    return;
+  }
+  object.image = {map.l_addr + installed.plan->image.start, map.l_addr + installed.plan->image.end};
+  object.plan_size = installed.plan->resident_size;
+  object.plan.store(installed.plan);
+}
+
+void hook_new_objects(Connection& sonde) {
+  for_each_loaded([&](link_map& map) {
+    if (map.l_addr == address_of(__ehdr_start)) {
+      // A debugger would open the agent's path, /proc/self/..., as one of its own descriptors.
+      static char name[] = "sonde-agent";
+      map.l_name = name;
+    } else if ((vdso_base == 0 || map.l_addr != vdso_base) && find_object(map) == nullptr) {
+      Object* object = add_object(map);
+      object != nullptr ? hook_object(sonde, map, *object) : count_loss(AgentLoss::unreachable);
+    }
+  });
+}
+
+// The executable may hold a stale copy of the _r_debug symbol; DT_DEBUG leads to the live one.
+const Namespace* find_first_namespace() {
+  for (const Elf64_Dyn* entry = _r_debug.r_map->l_ld; entry->d_tag != DT_NULL; ++entry) {
+    if (entry->d_tag == DT_DEBUG && entry->d_un.d_ptr != 0)
+      return pointer_to<const Namespace>(entry->d_un.d_ptr);
+  }
+  return reinterpret_cast<const Namespace*>(&_r_debug);
+}
+
+}  // namespace
+
+void hook_initial_objects(Connection& sonde, const Elf64_auxv_t* auxiliary) {
+  executable_path = "";
+  for (; auxiliary->a_type != AT_NULL; ++auxiliary) {
+    if (auxiliary->a_type == AT_EXECFN) executable_path = pointer_to<const char>(auxiliary->a_un.a_val);
+    if (auxiliary->a_type == AT_SYSINFO_EHDR) vdso_base = auxiliary->a_un.a_val;
+  }
+  first_namespace = find_first_namespace();
+  hook_new_objects(sonde);
+}
+
+void hook_changed_objects() {
+  for (const Namespace* space = first_namespace; space != nullptr; space = next_namespace(space)) {
+    if (space->debug.r_state != r_debug::RT_CONSISTENT) return;
+  }
+  forget_unloaded();
+  if (process.header().stopped) return;
+  Connection sonde;
+  hook_new_objects(sonde);
+}
+
+bool is_native_code(uintptr_t address) {
+  if (address >= address_of(__ehdr_start) && address < address_of(_end)) return true;
+  for (const Object& object : known_objects()) {
+    const PlanHeader* plan = object.plan.load();
+    if (plan == nullptr || address < object.image.start || address >= object.image.end) continue;
+    const uintptr_t offset = address - object.base;
+    auto [low, high] = entries<AddressRange>(*plan, plan->native_code);
+    while (low < high) {
+      const AddressRange* middle = low + (high - low) / 2;
+      if (offset >= middle->start && offset <= middle->end) return true;
+      offset < middle->start ? high = middle : low = middle + 1;
+    }
+  }
+  return false;
+}
+
+bool find_stubs(uintptr_t address, FoundObject& found) {
+  for (const Object& object : known_objects()) {
+    const PlanHeader* plan = object.plan.load();
+    const uintptr_t start = address_of(plan);
+    if (plan == nullptr || address - start >= object.plan_size) continue;
+    found = {0, start, start + object.plan_size, object.map, start + plan->unwind_index};
+    return true;
+  }
+  return false;
+}
+
+}  // namespace sonde::agent

@@ -1,0 +1,31 @@
+// The objects that the loader has mapped, and their plans.
+#pragma once
+
+#include <link.h>
+
+#include "agent/connection.h"
+
+namespace sonde::agent {
+
+// Hooks what the program was started with. Call once, before any of its code runs.
+void hook_initial_objects(Connection& sonde, const Elf64_auxv_t* auxiliary);
+
+// Hooks new objects and forgets unloaded ones. The loader holds its lock, and has run none of their code.
+void hook_changed_objects();
+
+// Whether the address is in compiled code of a loaded object.
+bool is_native_code(uintptr_t address);
+
+// glibc's struct dl_find_object.
+struct FoundObject {
+  uint64_t flags;
+  uintptr_t start;
+  uintptr_t end;
+  const link_map* object;
+  uintptr_t unwind_index;
+};
+
+// Answers _dl_find_object for an address among the stubs, which belong to no object that it knows.
+bool find_stubs(uintptr_t address, FoundObject& found);
+
+}  // namespace sonde::agent

@@ -1,0 +1,89 @@
+// A plan: all that the agent needs to hook one object, wherever the object is loaded.
+//
+// The agent maps the whole file within reach of a 32-bit jump from the object, applies the fixups,
+// makes it executable and copies each patch over the object's code.
+#pragma once
+
+#include <cstdint>
+
+namespace sonde::agent {
+
+// The agent's routines that stubs jump to. A stub enters one with the program's rax saved at
+// [rsp - kSavedRaxDepth] and rax pointing at the code to go on with, after a 32-bit operand.
+enum class Routine : uint32_t {
+  enter,        // Operand: a function. Counts the call and follows it to its return.
+  note,         // Operand: a function. Counts the call and leaves its return address alone.
+  first_count,  // Operand: a function. Makes this thread's counter for it, and counts.
+  service,      // Operand: a Service.
+  kinds
+};
+
+constexpr int kSavedRaxDepth = 24;
+constexpr uint32_t kCountersOffset = 8192;  // From the thread pointer to one counter pointer a function.
+
+// Library functions that the agent watches for its own ends.
+enum class Service : uint32_t {
+  none,
+  objects_changed,  // The loader's debugger breakpoint.
+  find_object,      // Unwinders ask it for the table that covers an address.
+  true_caller,      // Acts on behalf of whoever its return address says.
+  execve,
+  execveat,
+  fexecve,
+  raw_syscall,
+  prctl,
+  clone,
+  process_exit,
+  thread_exit,
+  catch_exception,
+  long_jump,
+  swap_context,
+  set_context,
+  signal_stack,
+};
+
+enum class FixupKind : uint32_t {
+  to_object,       // int32: a distance from the plan to the object, written as if both were at zero.
+  object_address,  // uint64: an address in the object.
+  function,        // uint32: a function's number within the object.
+  counter,         // uint32: the offset of such a function's counter pointer.
+  thread_pointer,  // int32: the place of the thread pointer, relative to fs.
+};
+
+struct Fixup {
+  uint32_t offset;
+  FixupKind kind;
+};
+
+// Replaces `size` bytes of the object; the last four of `code` are a distance to `stub`.
+struct Patch {
+  uint64_t address;
+  uint32_t stub;
+  uint8_t size;
+  uint8_t code[7];
+  uint8_t original[7];  // What must be there beforehand.
+};
+
+struct AddressRange {
+  uint64_t start;
+  uint64_t end;
+};
+
+struct PlanTable {
+  uint32_t offset;
+  uint32_t count;
+};
+
+struct PlanHeader {
+  uint64_t routines[static_cast<uint32_t>(Routine::kinds)];  // Filled in by the agent.
+  AddressRange image;                                        // All of the object's segments.
+  uint64_t dynamic;        // Its dynamic section, by which the agent checks that the file is the one loaded.
+  uint32_t unwind_index;   // An .eh_frame_hdr for the stubs.
+  uint32_t resident_size;  // Fixups and patches come after this page boundary, and are dropped once used.
+  PlanTable native_code;   // Sorted AddressRanges. Only calls from here may have their return redirected.
+  PlanTable segments;      // AddressRanges that patches fall in.
+  PlanTable fixups;
+  PlanTable patches;
+};
+
+}  // namespace sonde::agent

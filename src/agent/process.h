@@ -1,0 +1,47 @@
+// What the agent knows about the process that it is in.
+#pragma once
+
+#include <atomic>
+
+#include "agent/arena.h"
+#include "agent/protocol.h"
+#include "agent/system_x86_64.h"
+
+namespace sonde::agent {
+
+struct Process {
+  char* arena;
+  uint32_t arena_number;
+  // Copied from the arena, which a less privileged child could overwrite.
+  uint32_t arena_size;
+  Mode mode;
+  Credentials credentials;
+  // A seccomp filter may kill the process for any system call that it would not have made itself.
+  bool sandboxed;
+  bool clock_denied;
+
+  ArenaHeader& header() const { return *reinterpret_cast<ArenaHeader*>(arena); }
+
+  // Whatever the offset, the cell lies inside the arena's mapping.
+  template <typename Cell>
+  Cell& at(uint32_t offset) const {
+    return *reinterpret_cast<Cell*>(arena + (offset & cell_mask()));
+  }
+  uint32_t cell_mask() const { return arena_size - sizeof(Node); }
+  uint32_t offset_of(const void* cell) const {
+    return static_cast<uint32_t>(address_of(cell) - address_of(arena));
+  }
+
+  uint64_t ticks() const { return mode == Mode::timed && !clock_denied ? read_ticks() : 0; }
+};
+
+extern Process process;
+
+inline void count_loss(AgentLoss loss) {
+  std::atomic_ref{process.header().losses[static_cast<size_t>(loss)]}.fetch_add(1, std::memory_order_relaxed);
+}
+
+// Keeps stores in the order in which a signal handler on this thread must see them.
+inline void in_order() { std::atomic_signal_fence(std::memory_order_seq_cst); }
+
+}  // namespace sonde::agent

@@ -1,0 +1,48 @@
+// What an agent and sonde say to each other.
+//
+// The agent keeps no descriptor open, because targets close them. For each exchange it connects to an
+// abstract SOCK_SEQPACKET socket; each Request gets one Reply, and either may carry one descriptor.
+#pragma once
+
+#include <cstdint>
+
+namespace sonde::agent {
+
+// A program is started with exactly two more variables than it was given, last in its environment:
+//   LD_PRELOAD=FIRST:THE PROGRAM'S OWN LIST:/proc/self/./fd/N      (the first two may be empty)
+//   SONDE_AGENT=ADDRESS TOKEN N      (without the spaces)
+// The odd path keeps the loader from mistaking a later dlopen("/proc/self/fd/N") for the agent.
+constexpr char kPreloadVariable[] = "LD_PRELOAD=";
+constexpr char kAgentVariable[] = "SONDE_AGENT=";
+constexpr char kAgentPathPrefix[] = "/proc/self/./fd/";
+constexpr char kSocketPrefix[] = "sonde-";
+
+struct Credentials {
+  char address[16];  // Follows kSocketPrefix. Anyone can list it.
+  char token[32];    // The secret that only the target's processes know.
+};
+
+enum class Ask : uint32_t {
+  join,    // A program has started. The reply carries its arena.
+  plan,    // Carries a loaded object. The reply carries its plan.
+  failed,  // The latest plan could not be installed; `value` is an InstallFault.
+  exec,    // Carries a program that is about to run. The reply carries the agent, if it may be preloaded.
+};
+
+enum class InstallFault : uint32_t { changed, no_room, protected_code, shadow_stack };
+
+struct Request {
+  char token[32];
+  Ask ask;
+  uint32_t arena;  // From the reply to `join`.
+  uint32_t value;  // join: the pid as the process sees it. plan: 1 for the executable.
+  char name[256];  // plan, exec: the path as the target spelled it, cut to fit.
+};
+
+struct Reply {
+  uint32_t value;   // join: the arena's number. plan: the number of the object's first function.
+  uint32_t size;    // Of the file that the reply carries; zero if it carries none.
+  char first[128];  // exec: a library that insists on being loaded before all others, or empty.
+};
+
+}  // namespace sonde::agent

@@ -1,0 +1,83 @@
+#include "agent/return_sites.h"
+
+#include <elf.h>
+
+#include "agent/hooks.h"
+#include "agent/objects.h"
+
+namespace sonde::agent {
+
+constexpr uint32_t kMaxProbes = 256;
+
+extern "C" {
+extern const char sonde_thunk_template[];
+extern const char __ehdr_start[];  // NOLINT: the linker's name for the agent's load address.
+// Open addressing, by return address. Neighbours in the program stay neighbours here.
+uint32_t sonde_site_index[SITE_INDEX_MASK + 1 + kMaxProbes];
+}
+
+namespace {
+
+struct Site {
+  uintptr_t return_address;
+  uintptr_t leave;
+};
+static_assert(sizeof(Site) == THUNK_SIZE);
+
+// Thunk zero stands for an empty entry of the index.
+constinit std::atomic<uint32_t> thunks_used{THUNK_SIZE};
+
+Site& site_at(uintptr_t offset) {
+  return *pointer_to<Site>(address_of(sonde_thunks) + THUNK_AREA_SIZE + offset);
+}
+
+uint32_t make_thunk(uintptr_t return_address) {
+  if (thunks_used.load() >= THUNK_AREA_SIZE) return 0;
+  const uint32_t offset = thunks_used.fetch_add(THUNK_SIZE);
+  if (offset >= THUNK_AREA_SIZE) return 0;
+  site_at(offset) = {return_address,
+                     address_of(process.mode == Mode::timed ? sonde_leave : sonde_leave_without_clock)};
+  return offset;
+}
+
+}  // namespace
+
+bool map_thunks(int agent_file) {
+  // No return address is this, so an empty entry matches none.
+  site_at(0).return_address = ~uintptr_t{0};
+  // The linker gives the agent's code equal addresses and file offsets.
+  const size_t in_file = address_of(sonde_thunk_template) - address_of(__ehdr_start);
+  for (size_t offset = 0; offset < THUNK_AREA_SIZE; offset += THUNK_TEMPLATE_SIZE) {
+    if (!map_memory(address_of(sonde_thunks) + offset, THUNK_TEMPLATE_SIZE, PROT_READ | PROT_EXEC,
+                    MAP_PRIVATE | MAP_FIXED, agent_file, in_file)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+uintptr_t real_return_address(uintptr_t address) {
+  return site_at((address - address_of(sonde_thunks)) & -uintptr_t{THUNK_SIZE}).return_address;
+}
+
+uintptr_t thunk_for(uintptr_t return_address) {
+  uint32_t* entry = &sonde_site_index[(return_address >> 2) & SITE_INDEX_MASK];
+  for (uint32_t made = 0, probes = 0; probes < kMaxProbes; ++probes, ++entry) {
+    uint32_t offset = std::atomic_ref{*entry}.load(std::memory_order_acquire);
+    if (offset == 0) {
+      // Garbage collectors find their frames by return address, and would be lost with a thunk's.
+      if (!is_native_code(return_address)) {
+        count_loss(AgentLoss::foreign_caller);
+        return 0;
+      }
+      if (made == 0) made = make_thunk(return_address);
+      if (made == 0) break;
+      if (std::atomic_ref{*entry}.compare_exchange_strong(offset, made)) offset = made;
+    }
+    if (site_at(offset).return_address == return_address) return address_of(sonde_thunks) + offset;
+  }
+  count_loss(AgentLoss::return_sites_full);
+  return 0;
+}
+
+}  // namespace sonde::agent

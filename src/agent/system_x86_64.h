@@ -1,0 +1,108 @@
+// The agent's whole interface to the machine. It calls no library, so it never disturbs errno, takes a
+// lock of the target's or runs into one of its own hooks.
+#pragma once
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+namespace sonde::agent {
+
+constexpr size_t kPageSize = 4096;
+
+template <typename T>
+long as_word(T value) {
+  if constexpr (std::is_pointer_v<T> || std::is_null_pointer_v<T>) {
+    return reinterpret_cast<long>(value);
+  } else {
+    return static_cast<long>(value);
+  }
+}
+
+// Returns the result, or the negated errno.
+template <typename... Args>
+long sys(long number, Args... args) {
+  const long words[6] = {as_word(args)...};
+  register long r10 asm("r10") = words[3];
+  register long r8 asm("r8") = words[4];
+  register long r9 asm("r9") = words[5];
+  asm volatile("syscall"
+               : "+a"(number)
+               : "D"(words[0]), "S"(words[1]), "d"(words[2]), "r"(r10), "r"(r8), "r"(r9)
+               : "rcx", "r11", "memory");
+  return number;
+}
+
+template <typename T>
+T* pointer_to(uintptr_t address) {
+  return reinterpret_cast<T*>(address);
+}
+
+inline uintptr_t address_of(const volatile void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+
+// Returns null on failure.
+inline char* map_memory(uintptr_t at, size_t size, int protection, int flags, int fd = -1,
+                        size_t offset = 0) {
+  const long start = sys(SYS_mmap, at, size, protection, flags, fd, offset);
+  return start < 0 ? nullptr : pointer_to<char>(start);
+}
+
+inline char* map_private(size_t size) {
+  return map_memory(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE);
+}
+
+inline uint64_t read_ticks() {
+  uint32_t low = 0;
+  uint32_t high = 0;
+  asm volatile("rdtsc" : "=a"(low), "=d"(high) : : "memory");
+  return uint64_t{high} << 32 | low;
+}
+
+// One instruction, so that a signal handler cannot come between its load and its store.
+inline void increment(uint64_t& counter) { asm volatile("incq %0" : "+m"(counter)); }
+
+// glibc's thread control block, which it puts at the top of each stack that it allocates.
+inline uintptr_t thread_control_block() {
+  uintptr_t block = 0;
+  asm("mov %%fs:0, %0" : "=r"(block));
+  return block;
+}
+
+// rdsspq is a no-op unless this thread has a hardware shadow stack.
+inline bool has_shadow_stack() {
+  uint64_t pointer = 0;
+  asm volatile("rdsspq %0" : "+r"(pointer));
+  return pointer != 0;
+}
+
+// The stack pointer that longjmp will restore. glibc stores it mangled with the pointer guard.
+inline uintptr_t jump_buffer_stack(const uintptr_t* buffer) {
+  uintptr_t guard = 0;
+  asm("mov %%fs:0x30, %0" : "=r"(guard));
+  return (buffer[6] >> 17 | buffer[6] << 47) ^ guard;
+}
+
+// The program's registers at a function's entry or return, as hooks_x86_64.S saves them for C++ code.
+// Changes take effect when the hook resumes.
+struct Registers {
+  uintptr_t arguments[6];
+  uintptr_t r10;
+  uintptr_t r11;
+  uintptr_t flags;
+  uintptr_t rax;
+  uintptr_t resume;          // At an entry: the code to go on with.
+  uintptr_t thunk;           // At an entry: if set, the thunk that is to call `resume`.
+  uintptr_t return_address;  // The real slot on the program's stack.
+
+  uintptr_t slot() const { return address_of(&return_address); }
+  uint32_t operand() const {
+    uint32_t value = 0;
+    __builtin_memcpy(&value, pointer_to<const char>(resume) - sizeof value, sizeof value);
+    return value;
+  }
+};
+
+}  // namespace sonde::agent

@@ -1,0 +1,96 @@
+// A thread's private state: its stack of calls in progress, or its counter pointers.
+//
+// None of it decides where the program goes next. A hooked call returns through a thunk that is tied
+// to its return address for good (return_sites.h), so a wrong guess here can only cost accuracy.
+#pragma once
+
+#include "agent/offsets_x86_64.h"
+#include "agent/plan.h"
+#include "agent/process.h"
+
+namespace sonde::agent {
+
+// A call in progress.
+struct Frame {
+  // The address of its return address, which tail calls share. Zero in a free frame, and in one that
+  // is being opened or closed: a signal handler that finds it so leaves it alone.
+  uintptr_t slot;
+  int64_t start;  // By the thread's clock.
+  uint32_t node;
+  uint32_t totals;
+  uint64_t reserved;
+};
+
+enum class ThreadState : uint32_t { running, exiting };
+
+// Starts a mapping that goes on, at kCountersOffset, with the frames or the counter pointers.
+struct Thread {
+  Frame no_frame;  // What a `top` of zero leads to. Its slot sends the hooks down their slow path.
+  char* arena;
+  ThreadRecord* record;
+  uint64_t deadline;   // The time-stamp counter after which the hooks take the slow path once.
+  int64_t entry_cost;  // Ticks to take out at each entry and return.
+  int64_t exit_cost;
+  uint32_t cell_mask;
+  int32_t pid;
+  int32_t tid;
+  ThreadState state;
+  Thread* next;
+  uintptr_t stack_top;
+  AddressRange signal_stack;
+  uint32_t calibrations;
+  bool calibrating;
+  char* exec_scratch;
+
+  // The kernel wipes this page, and the counter pointers after it, in a forked child. So the child
+  // notices that it needs a record of its own however it was forked, at no cost to the fast path.
+  alignas(kPageSize) uint32_t top;  // The offset of the innermost frame; zero without a record.
+
+  Frame* frame_at(uint32_t offset) { return pointer_to<Frame>(address_of(this) + offset); }
+  Frame* top_frame() { return frame_at(top); }
+  Frame* root_frame() { return frame_at(THREAD_FIRST_FRAME); }
+  void set_top(const Frame* frame) { top = static_cast<uint32_t>(address_of(frame) - address_of(this)); }
+  uint64_t** counters() { return pointer_to<uint64_t*>(address_of(this) + kCountersOffset); }
+};
+
+// Until a thread has state, this points at zeros, which every fast path takes as a miss.
+extern "C" __thread Thread* sonde_thread __attribute__((tls_model("initial-exec")));
+
+// The calling thread, with a record. Null if there is no room for one, or once sonde has stopped.
+Thread* recording_thread();
+
+// The calling thread if it has state, with or without a record.
+Thread* existing_thread();
+
+// The calling thread's state, made if need be. Null if there is no memory for it.
+Thread* own_thread();
+
+// The calling thread is about to end; its record and state can be reused once it has.
+void note_thread_exit();
+
+// The process is about to end or exec. Harmless if it goes on after all.
+void note_process_end();
+
+// Called when the program names the calling thread.
+void note_thread_name(const char* name);
+
+static_assert(sizeof(Thread) == kCountersOffset && sizeof(Frame) == FRAME_SIZE);
+static_assert(THREAD_FIRST_FRAME == kCountersOffset + MAX_TAIL_CALLS * FRAME_SIZE);
+static_assert(THREAD_DEEPEST_FAST_FRAME == THREAD_FIRST_FRAME + kMaxTreeDepth * FRAME_SIZE);
+static_assert(offsetof(Thread, arena) == THREAD_ARENA && offsetof(Thread, record) == THREAD_RECORD &&
+              offsetof(Thread, deadline) == THREAD_DEADLINE &&
+              offsetof(Thread, entry_cost) == THREAD_ENTRY_COST &&
+              offsetof(Thread, exit_cost) == THREAD_EXIT_COST &&
+              offsetof(Thread, cell_mask) == THREAD_ARENA_MASK && offsetof(Thread, top) == THREAD_TOP);
+static_assert(offsetof(Frame, slot) == FRAME_SLOT && offsetof(Frame, start) == FRAME_START &&
+              offsetof(Frame, node) == FRAME_NODE && offsetof(Frame, totals) == FRAME_TOTALS);
+static_assert(offsetof(Node, parent) == NODE_KEY && offsetof(Node, function) == NODE_KEY + 4 &&
+              offsetof(Node, next) == NODE_NEXT && offsetof(Node, totals) == NODE_TOTALS &&
+              offsetof(Node, calls) == NODE_CALLS && offsetof(Node, self) == NODE_SELF);
+static_assert(offsetof(Totals, total) == TOTALS_TOTAL && offsetof(Totals, longest) == TOTALS_LONGEST &&
+              offsetof(Totals, since) == TOTALS_SINCE && offsetof(Totals, active) == TOTALS_ACTIVE);
+static_assert(offsetof(ThreadRecord, last) == RECORD_LAST && offsetof(ThreadRecord, clock) == RECORD_CLOCK &&
+              offsetof(ThreadRecord, current) == RECORD_CURRENT);
+static_assert(kBucketsOffset == ARENA_BUCKETS && kBucketCount == BUCKET_MASK + 1);
+
+}  // namespace sonde::agent

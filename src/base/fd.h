@@ -1,0 +1,54 @@
+// Owned file descriptors and whole-buffer I/O on them.
+#pragma once
+
+#include <fcntl.h>
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/result.h"
+
+namespace sonde {
+
+class Fd {
+ public:
+  Fd() = default;
+  explicit Fd(int number) : number_(number) {}
+  Fd(Fd&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Fd& operator=(Fd&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Fd() { reset(); }
+
+  int get() const { return number_; }
+  explicit operator bool() const { return number_ >= 0; }
+  void reset();
+
+ private:
+  int number_ = -1;
+};
+
+// Always close-on-exec.
+Result<Fd> open_file(const std::string& path, int flags = O_RDONLY, unsigned mode = 0);
+
+// Opens a regular file for reading. Refuses, without blocking, a FIFO, device or directory.
+Result<Fd> open_regular_file(const std::string& path);
+
+// The name under /proc that leads to an open descriptor.
+std::string proc_path(const Fd& fd);
+
+// The path that a descriptor was opened by, with links resolved; empty if /proc cannot tell.
+std::string path_of(const Fd& fd);
+
+Result<void> write_all(int fd, std::string_view bytes, std::string_view what);
+
+// Reads to the end; more than `limit` bytes is an error.
+Result<std::string> read_all(int fd, size_t limit, std::string_view what);
+Result<std::string> read_file(const std::string& path, size_t limit = size_t{1} << 30);
+
+// An anonymous file that holds `bytes` and that nobody can change afterwards.
+Result<Fd> sealed_memory_file(const char* name, std::string_view bytes);
+
+}  // namespace sonde

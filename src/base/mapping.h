@@ -1,0 +1,35 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <memory>
+
+#include "base/cursor.h"
+#include "base/fd.h"
+
+namespace sonde {
+
+// A read-only view of the first `size` bytes of a file, which follows other processes' writes to it.
+class Mapping {
+ public:
+  static Result<Mapping> create(const Fd& file, size_t size, std::string_view what) {
+    void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_NORESERVE, file.get(), 0);
+    if (start == MAP_FAILED) return os_error(errno, "cannot map {}", what);
+    return Mapping{start, size};
+  }
+
+  Bytes bytes() const { return {static_cast<const uint8_t*>(start_.get()), start_.get_deleter().size}; }
+
+ private:
+  struct Unmap {
+    size_t size;
+    void operator()(void* start) const { ::munmap(start, size); }
+  };
+
+  Mapping(void* start, size_t size) : start_(start, Unmap{size}) {}
+
+  std::unique_ptr<void, Unmap> start_;
+};
+
+}  // namespace sonde

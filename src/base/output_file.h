@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/sink.h"
+
+namespace sonde {
+
+// A file that appears whole, at finish(), or not at all; until then an older file of that name is
+// untouched. A path that names a device or a pipe is written in place. Fails at once where the file
+// could not be created, so call it before the work whose result it takes.
+Result<std::unique_ptr<Sink>> create_output_file(const std::string& path, unsigned mode);
+
+// Writes to a descriptor that stays open, such as standard output.
+std::unique_ptr<Sink> descriptor_sink(int fd, std::string name);
+
+}  // namespace sonde

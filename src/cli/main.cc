@@ -1,0 +1,70 @@
+#include <unistd.h>
+
+#include <array>
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "cli/commands.h"
+
+namespace sonde {
+namespace {
+
+struct Command {
+  std::string_view name;
+  int (*run)(Arguments);
+  std::string_view question;
+};
+
+constexpr std::array kCommands = {
+    Command{"profile", profile_command, "How many calls, and how long, per function?"},
+    Command{"report", report_command, "Show or convert a saved profile"},
+};
+
+std::string overview() {
+  std::string text = "Usage: sonde COMMAND [OPTIONS]\n\nCommands:\n";
+  for (const Command& command : kCommands)
+    text += fmt::format("  {:<10}{}\n", command.name, command.question);
+  return text +
+         "\n`sonde COMMAND --help` gives a command's options and examples; `sonde --version`, the version.\n";
+}
+
+int print(int stream, std::string_view text, int status) {
+  return write_all(stream, text, "help") ? status : kFailure;
+}
+
+int run(std::vector<std::string> words) {
+  if (words.empty()) return print(STDERR_FILENO, overview(), kUsageError);
+  if (words[0] == "--version" || words[0] == "version")
+    return print(STDOUT_FILENO, "sonde " SONDE_VERSION "\n", 0);
+  if (words[0] == "--help" || words[0] == "-h" || words[0] == "help") {
+    if (words.size() == 1) return print(STDOUT_FILENO, overview(), 0);
+    words = {words[1], "--help"};
+  }
+  std::vector<std::string> names;
+  for (const Command& command : kCommands) {
+    if (command.name == words[0]) return command.run(Arguments{words}.subspan(1));
+    names.emplace_back(command.name);
+  }
+  const std::vector<std::string> near = near_matches(words[0], names);
+  return fail(
+      error("unknown command '{}'; {}", printable(words[0]),
+            near.empty() ? "`sonde --help` lists them" : fmt::format("did you mean {}?", near.front())),
+      kUsageError);
+}
+
+}  // namespace
+
+void tell_user(std::string_view message) {
+  // Whoever made the message may not have known that a path in it is hostile.
+  std::string text = "sonde: ";
+  for (size_t start = 0; start <= message.size();) {
+    const size_t end = std::min(message.find('\n', start), message.size());
+    text += printable(message.substr(start, end - start)) + "\n";
+    start = end + 1;
+  }
+  print(STDERR_FILENO, text, 0);
+}
+
+}  // namespace sonde
+
+int main(int count, char** words) { return sonde::run({words + std::min(count, 1), words + count}); }

@@ -1,0 +1,126 @@
+#include "cli/options.h"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+
+#include <CLI/CLI.hpp>
+
+#include "base/text.h"
+
+namespace sonde {
+namespace {
+
+// CLI11 carries a callback's complaint out of parse() as an exception.
+[[noreturn]] void reject(const char* names, const std::string& given, std::string_view wanted) {
+  const std::string_view name = names;
+  throw CLI::ValidationError{
+      fmt::format("{} needs {}, not '{}'", name.substr(name.rfind(',') + 1), wanted, given)};
+}
+
+}  // namespace
+
+Options::Options(std::string command, std::string usage, std::string summary, std::string examples,
+                 Words words)
+    : app_(std::make_unique<CLI::App>(std::move(summary), "sonde " + std::move(command))),
+      usage_(std::move(usage)),
+      examples_(std::move(examples)) {
+  app_->set_help_flag("-h,--help", "Show this help");
+  app_->allow_extras();
+  app_->prefix_command(words == Words::command);
+}
+
+Options::~Options() = default;
+
+void Options::flag(const char* names, bool& set, const char* help) { app_->add_flag(names, set, help); }
+
+void Options::text(const char* names, const char* kind, std::optional<std::string>& value, const char* help) {
+  app_->add_option_function<std::string>(
+          names, [&value](const std::string& given) { value = given; }, help)
+      ->type_name(kind);
+}
+
+void Options::texts(const char* names, const char* kind, std::vector<std::string>& values, const char* help) {
+  app_->add_option(names, CLI::callback_t{}, help)
+      ->type_name(kind)
+      ->take_all()
+      ->each([&values](const std::string& given) { values.push_back(given); });
+}
+
+void Options::choice(const char* names, const char* kind, const std::vector<std::string>& choices,
+                     std::optional<std::string>& value, const std::string& help) {
+  const auto store = [=, &value](const std::string& given) {
+    if (std::ranges::find(choices, given) == choices.end())
+      reject(names, given, "one of " + absl::StrJoin(choices, ", "));
+    value = given;
+  };
+  app_->add_option_function<std::string>(names, store, help + ": " + absl::StrJoin(choices, ", "))
+      ->type_name(kind);
+}
+
+void Options::count(const char* names, std::optional<uint64_t>& value, uint64_t least, uint64_t most,
+                    const char* help) {
+  const auto store = [=, &value](const std::string& given) {
+    uint64_t number = 0;
+    if (!absl::SimpleAtoi(given, &number) || number < least || number > most) {
+      reject(names, given, fmt::format("a whole number from {} to {}", least, most));
+    }
+    value = number;
+  };
+  app_->add_option_function<std::string>(names, store, help)->type_name("N");
+}
+
+void Options::seconds(const char* names, std::optional<double>& value, const char* help) {
+  const auto store = [=, &value](const std::string& given) {
+    double number = 0;
+    if (!absl::SimpleAtod(given, &number) || !std::isfinite(number) || number <= 0)
+      reject(names, given, "a positive number of seconds");
+    value = number;
+  };
+  app_->add_option_function<std::string>(names, store, help)->type_name("SECONDS");
+}
+
+void Options::refuse(const char* names, const char* why) {
+  for (const absl::string_view name : absl::StrSplit(names, ','))
+    refused_.emplace_back(std::string{name}, why);
+}
+
+Error Options::unknown_option(const std::string& word) const {
+  const std::string name = word.starts_with("--") ? word.substr(0, word.find('=')) : word.substr(0, 2);
+  for (const auto& [refused, why] : refused_) {
+    if (refused == name) return error("{} is not supported: {}", name, why);
+  }
+  std::vector<std::string> known;
+  for (const CLI::Option* option : std::as_const(*app_).get_options()) {
+    for (const std::string& spelling : option->get_lnames()) known.push_back("--" + spelling);
+  }
+  const std::vector<std::string> near = near_matches(name, known);
+  return error("unknown option {}{}", printable(name),
+               near.empty() ? "" : fmt::format("; did you mean {}?", near.front()));
+}
+
+Result<std::optional<std::vector<std::string>>> Options::parse(Arguments arguments) {
+  try {
+    app_->parse(std::vector<std::string>{arguments.rbegin(), arguments.rend()});
+  } catch (const CLI::CallForHelp&) {
+    CLI::Formatter formatter;
+    formatter.column_width(28);
+    fmt::print("{}\n\nUsage: {} {}\n{}\nExamples:\n{}", app_->get_description(), app_->get_name(), usage_,
+               formatter.make_groups(app_.get(), CLI::AppFormatMode::Normal), examples_);
+    return std::optional<std::vector<std::string>>{};
+  } catch (const CLI::Error& fault) {
+    return Error{printable(fault.what())};
+  }
+  std::vector<std::string> words = app_->remaining();
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    if (*word == "--") {
+      words.erase(word);
+      break;
+    }
+    if (word->size() > 1 && word->front() == '-') return unknown_option(*word);
+    if (app_->get_prefix_command()) break;
+  }
+  return std::optional{std::move(words)};
+}
+
+}  // namespace sonde

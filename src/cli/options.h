@@ -1,0 +1,58 @@
+// A command's options. CLI11 does the parsing, and is compiled once, behind this.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+}
+
+namespace sonde {
+
+using Arguments = std::span<const std::string>;
+
+// `names` are as in "-e,--event", and `kind` stands for the value in help, as in "PROBE".
+class Options {
+ public:
+  enum class Words {
+    anywhere,  // Files, say, which options may follow.
+    command,   // The first one ends the options.
+  };
+
+  Options(std::string command, std::string usage, std::string summary, std::string examples, Words words);
+  Options(const Options&) = delete;
+  Options& operator=(const Options&) = delete;
+  ~Options();
+
+  void flag(const char* names, bool& set, const char* help);
+  void text(const char* names, const char* kind, std::optional<std::string>& value, const char* help);
+  void texts(const char* names, const char* kind, std::vector<std::string>& values, const char* help);
+  void choice(const char* names, const char* kind, const std::vector<std::string>& choices,
+              std::optional<std::string>& value, const std::string& help);
+  void count(const char* names, std::optional<uint64_t>& value, uint64_t least, uint64_t most,
+             const char* help);
+  void seconds(const char* names, std::optional<double>& value, const char* help);
+
+  // An option that users may expect and that the command lacks, refused by name.
+  void refuse(const char* names, const char* why);
+
+  // The words that are not options. Prints the help, and yields nothing, if it was asked for.
+  Result<std::optional<std::vector<std::string>>> parse(Arguments arguments);
+
+ private:
+  Error unknown_option(const std::string& word) const;
+
+  std::unique_ptr<CLI::App> app_;
+  std::string usage_;
+  std::string examples_;
+  std::vector<std::pair<std::string, const char*>> refused_;
+};
+
+}  // namespace sonde

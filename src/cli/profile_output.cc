@@ -1,0 +1,137 @@
+#include "cli/profile_output.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "base/output_file.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "format/csv/csv.h"
+#include "format/folded/folded.h"
+#include "format/json/json.h"
+#include "format/pprof/pprof.h"
+#include "view/profile_text.h"
+#include "view/remarks.h"
+
+namespace sonde {
+namespace {
+
+// In the order of Format and SortKey.
+std::vector<std::string> format_names() { return {"text", "csv", "json", "folded", "pprof"}; }
+std::vector<std::string> sort_names() { return {"calls", "total", "self", "mean", "max"}; }
+constexpr std::array<std::string_view, 5> kExtensions = {".txt", ".csv", ".json", ".folded", ".pb.gz"};
+
+// Text in a file of such a name would mislead whatever opens it.
+constexpr std::array<std::string_view, 5> kOtherExtensions = {".jsonl", ".svg", ".html", ".pftrace",
+                                                              ".parquet"};
+
+template <typename Enum>
+Enum named(const std::vector<std::string>& names, const std::string& name) {
+  return static_cast<Enum>(std::ranges::find(names, name) - names.begin());
+}
+
+}  // namespace
+
+void ProfileOutput::add_options(Options& options) {
+  options.choice("--sort", "KEY", sort_names(), sort_name_, "Largest first by this; by default, self");
+  options.count("--limit", limit_, 0, UINT32_MAX,
+                "Show N rows, or all for 0; by default, a screenful on a terminal");
+  options.flag("--tree", presentation_.tree, "Show call paths");
+  options.flag("--per-thread", per_thread_, "Show each thread apart");
+  options.text("-o,--output", "FILE", path_,
+               "Write to FILE (.csv, .json, .folded, .pb.gz, or else text); - is standard output");
+  options.choice("--format", "FORMAT", format_names(), format_name_, "Override the extension");
+}
+
+Result<void> ProfileOutput::choose_format() {
+  if (format_name_) {
+    format_ = named<Format>(format_names(), *format_name_);
+    return {};
+  }
+  const std::string path = path_.value_or("");
+  const auto is_suffix = [&](std::string_view extension) { return path.ends_with(extension); };
+  if (const auto* other = std::ranges::find_if(kOtherExtensions, is_suffix);
+      other != kOtherExtensions.end()) {
+    return error("a profile cannot be written as {}; use .csv, .json, .folded, .pb.gz or text", *other);
+  }
+  const auto* extension = std::ranges::find_if(kExtensions, is_suffix);
+  format_ =
+      extension != kExtensions.end() ? static_cast<Format>(extension - kExtensions.begin()) : Format::text;
+  return {};
+}
+
+Result<void> ProfileOutput::check_options() {
+  TRY(choose_format());
+  if (sort_name_) presentation_.sort = named<SortKey>(sort_names(), *sort_name_);
+  presentation_.limit = limit_;
+  if ((format_ == Format::folded || format_ == Format::pprof) && (sort_name_ || limit_)) {
+    return error("{} does not apply to {} output, which holds every call path",
+                 sort_name_ ? "--sort" : "--limit", format_names()[static_cast<size_t>(format_)]);
+  }
+  if (presentation_.tree && format_ == Format::csv)
+    return error("CSV has no place for --tree; use .json, .folded or .pb.gz");
+  if (presentation_.tree && format_ == Format::text && presentation_.sort == SortKey::max) {
+    return error(
+        "--sort max does not apply to --tree: the longest call is kept for each function, not for each path");
+  }
+  return {};
+}
+
+Result<void> ProfileOutput::check_figures(const RunFacts& run) const {
+  if (const std::optional<SortKey> key = presentation_.sort) {
+    const bool known = *key == SortKey::calls  ? run.has_calls
+                       : *key == SortKey::mean ? run.has_calls && run.has_times
+                       : *key == SortKey::max  ? run.has_max
+                                               : run.has_times;
+    if (!known)
+      return error("cannot sort by {}: {}", sort_name_.value_or(""),
+                   run.has_times ? "the profile does not have it" : "--calls-only measures no time");
+  }
+  if (needs_paths() && !run.has_paths)
+    return error("the profile has no call paths; record it with --tree, or without --calls-only");
+  if (per_thread_ && !run.per_thread)
+    return error("the profile does not keep threads apart; record it with --per-thread");
+  return {};
+}
+
+Result<void> ProfileOutput::open(int default_stream) {
+  constexpr unsigned kRecordingMode = 0600;
+  constexpr unsigned kReportMode = 0666;
+  if (path_ && *path_ != "-") {
+    sink_ = TRY(create_output_file(*path_, format_ == Format::pprof ? kRecordingMode : kReportMode));
+    return {};
+  }
+  stream_ = path_ ? STDOUT_FILENO : default_stream;
+  if (format_ == Format::pprof && screen_of(stream_))
+    return error("pprof output is binary; give -o FILE.pb.gz, or redirect it");
+  sink_ = descriptor_sink(stream_, stream_ == STDOUT_FILENO ? "to standard output" : "to standard error");
+  return {};
+}
+
+Result<void> ProfileOutput::write(const Profile& profile, Paging paging) {
+  const std::optional<Screen> screen = screen_of(stream_);
+  if (screen && paging == Paging::allowed && format_ == Format::text) sink_ = paging_sink(stream_, *screen);
+  switch (format_) {
+    case Format::text: write_profile_text(*sink_, profile, presentation_, screen); break;
+    case Format::csv: write_csv(*sink_, profile, presentation_); break;
+    case Format::json: write_json(*sink_, profile, presentation_); break;
+    case Format::folded: write_folded(*sink_, profile); break;
+    case Format::pprof: TRY(write_pprof(*sink_, profile)); break;
+  }
+  const Result<void> written = std::exchange(sink_, nullptr)->finish();
+  // A reader that has seen enough, such as head or a pager, is no failure.
+  if (!written && written.error().os_code != EPIPE) return written.error();
+  const bool shown = format_ == Format::text && stream_ >= 0;
+  if (shown || (stream_ == STDERR_FILENO && format_ != Format::csv && format_ != Format::folded)) return {};
+  for (const Remark& caveat : caveats(profile.run)) tell_user(caveat.text);
+  if (!profile.run.skipped.empty() && (format_ == Format::csv || format_ == Format::folded)) {
+    tell_user(fmt::format("Note: {} skipped, as unsafe to hook; text and JSON output list them",
+                          counted(profile.run.skipped.size(), "function")));
+  }
+  return {};
+}
+
+}  // namespace sonde

@@ -1,0 +1,47 @@
+// The options that say how and where a profile is shown, which `profile` and `report` share.
+#pragma once
+
+#include <memory>
+
+#include "cli/options.h"
+#include "model/presentation.h"
+#include "view/terminal.h"
+
+namespace sonde {
+
+class ProfileOutput {
+ public:
+  void add_options(Options& options);
+
+  // After parsing: settles the format, and refuses options that it has no use for.
+  Result<void> check_options();
+
+  // Refuses what a profile with only these figures cannot show.
+  Result<void> check_figures(const RunFacts& run) const;
+
+  bool needs_paths() const { return presentation_.tree || format_ == Format::folded; }
+  bool per_thread() const { return per_thread_; }
+
+  // Fails now if the result could not be written later. Without -o it goes to `default_stream`.
+  Result<void> open(int default_stream);
+
+  enum class Paging { allowed, never };
+  Result<void> write(const Profile& profile, Paging paging);
+
+ private:
+  enum class Format { text, csv, json, folded, pprof };
+
+  Result<void> choose_format();
+
+  std::optional<std::string> path_;
+  std::optional<std::string> format_name_;
+  std::optional<std::string> sort_name_;
+  std::optional<uint64_t> limit_;
+  bool per_thread_ = false;
+  Presentation presentation_;
+  Format format_ = Format::text;
+  int stream_ = -1;  // If the output is no file.
+  std::unique_ptr<Sink> sink_;
+};
+
+}  // namespace sonde

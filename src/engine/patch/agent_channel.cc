@@ -1,0 +1,109 @@
+#include "engine/patch/agent_channel.h"
+
+#include <sys/epoll.h>
+#include <sys/un.h>
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+
+#include "base/random.h"
+
+namespace sonde::patch {
+namespace {
+
+constexpr size_t kAddressSize = sizeof(agent::Credentials::address);
+constexpr size_t kTokenSize = sizeof(agent::Credentials::token);
+
+// A message with room for one descriptor.
+struct Envelope {
+  Envelope(void* body, size_t size) : part{body, size} {}
+  Envelope(const Envelope&) = delete;
+  Envelope& operator=(const Envelope&) = delete;
+
+  iovec part;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{nullptr, 0, &part, 1, control.data(), CMSG_LEN(sizeof(int)), 0};
+};
+
+}  // namespace
+
+bool watch_for_input(int events, const Fd& file) {
+  epoll_event event{EPOLLIN, {.fd = file.get()}};
+  return ::epoll_ctl(events, EPOLL_CTL_ADD, file.get(), &event) == 0;
+}
+
+Result<AgentChannel> AgentChannel::open(int events) {
+  AgentChannel channel;
+  channel.events_ = events;
+  channel.credentials_ = random_hex(sizeof(agent::Credentials) / 2);
+  const std::string name = agent::kSocketPrefix + channel.credentials_.substr(0, kAddressSize);
+  sockaddr_un address{AF_UNIX, {}};
+  name.copy(address.sun_path + 1, name.size());
+  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
+  channel.listener_ = Fd{::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
+  const int listener = channel.listener_.get();
+  if (listener < 0 || ::bind(listener, reinterpret_cast<sockaddr*>(&address), size) != 0 ||
+      ::listen(listener, SOMAXCONN) != 0 || !watch_for_input(events, channel.listener_)) {
+    return os_error(errno, "cannot open a socket for the target to reach sonde by");
+  }
+  return channel;
+}
+
+void AgentChannel::accept() {
+  Fd connection{::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)};
+  // Out of descriptors, refusing everyone lets the target go on; leaving it queued would hang it.
+  if (!connection && (errno == EMFILE || errno == ENFILE)) listener_.reset();
+  if (connection && watch_for_input(events_, connection))
+    connections_.emplace(connection.get(), std::move(connection));
+}
+
+bool AgentChannel::serve(int descriptor, const std::function<Answer(Question&)>& answer) {
+  if (descriptor == listener_.get()) {
+    accept();
+    return true;
+  }
+  if (!connections_.contains(descriptor)) return false;
+  if (!exchange(descriptor, answer)) connections_.erase(descriptor);
+  return true;
+}
+
+bool AgentChannel::exchange(int connection, const std::function<Answer(Question&)>& answer) const {
+  agent::Request request{};
+  Envelope in{&request, sizeof request};
+  const ssize_t size = ::recvmsg(connection, &in.header, MSG_CMSG_CLOEXEC);
+  if (size < 0) return errno == EAGAIN || errno == EINTR;
+  Question question{request.ask,
+                    request.arena,
+                    request.value,
+                    {request.name, ::strnlen(request.name, sizeof request.name)},
+                    {},
+                    {}};
+  if (const cmsghdr* attached = CMSG_FIRSTHDR(&in.header);
+      attached != nullptr && attached->cmsg_type == SCM_RIGHTS) {
+    int file = -1;
+    std::memcpy(&file, CMSG_DATA(attached), sizeof file);
+    question.file = Fd{file};
+  }
+  socklen_t length = sizeof question.sender;
+  if (size != sizeof request ||
+      std::string_view{request.token, kTokenSize} != credentials_.substr(kAddressSize) ||
+      ::getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &question.sender, &length) != 0) {
+    return false;
+  }
+
+  Answer given = answer(question);
+  Envelope out{&given.reply, sizeof given.reply};
+  cmsghdr* attached = CMSG_FIRSTHDR(&out.header);
+  *attached = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  std::memcpy(CMSG_DATA(attached), &given.file, sizeof given.file);
+  if (given.file < 0) out.header.msg_controllen = 0;
+  return ::sendmsg(connection, &out.header, MSG_NOSIGNAL) == sizeof given.reply;
+}
+
+void AgentChannel::close() {
+  listener_.reset();
+  connections_.clear();
+}
+
+}  // namespace sonde::patch

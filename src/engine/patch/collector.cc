@@ -1,0 +1,269 @@
+#include "engine/patch/collector.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "base/mapping.h"
+
+namespace sonde::patch {
+namespace {
+
+using agent::Node;
+using agent::ThreadRecord;
+using agent::Totals;
+
+constexpr FunctionId kFolded = 0;
+constexpr uint32_t kNowhere = ~uint32_t{0};
+
+// By agent::AgentLoss.
+constexpr std::array kAgentLosses = {
+    Loss::uncounted_calls,    Loss::untimed_deep_calls, Loss::untimed_foreign_calls,
+    Loss::untimed_call_sites, Loss::missed_returns,     Loss::shared_tls_threads,
+    Loss::sandboxed_loads,    Loss::unreachable_loads,  Loss::clock_denied,
+};
+static_assert(kAgentLosses.size() == static_cast<size_t>(agent::AgentLoss::kinds));
+
+// Months of ticks. Sums of values below this cannot overflow in any arena's lifetime of use.
+bool plausible(int64_t ticks) { return ticks > -(int64_t{1} << 55) && ticks < int64_t{1} << 55; }
+
+void add_ticks(int64_t& sum, int64_t ticks) {
+  if (plausible(sum) && plausible(ticks)) sum += ticks;
+}
+
+}  // namespace
+
+class ArenaReader {
+ public:
+  ArenaReader(Collector& collector, const Arena& arena, Bytes bytes)
+      : collector_(collector), profile_(collector.profile_), arena_(arena), bytes_(bytes) {}
+
+  void read(const ProcessEnd& process_end) {
+    const auto header = copy_of<agent::ArenaHeader>(0);
+    for (size_t i = 0; i < kAgentLosses.size(); ++i) losses().add(kAgentLosses[i], header.losses[i]);
+    for (uint32_t i = 0; i < std::min(header.records_used, agent::kMaxThreadRecords); ++i) {
+      read_record(copy_of<ThreadRecord>(agent::kRecordsOffset + i * sizeof(ThreadRecord)), process_end);
+    }
+    const size_t chunks =
+        std::min(header.chunks_used, (arena_.size() - agent::kCellsOffset) / agent::kChunkSize);
+    places_.resize(chunks * agent::kChunkSize / sizeof(Node));
+    if (!profile_.run.per_thread && profile_.threads.front().tree.size() == 1)
+      profile_.threads.front().tree.reserve(places_.size());
+    for (size_t cell = 0; cell < places_.size(); ++cell) cell += read_cell(cell) ? 1 : 0;
+    for (const Thread& thread : threads_) charge_running_call(thread);
+  }
+
+ private:
+  struct Thread {
+    uint32_t index;     // In the profile.
+    uint32_t current;   // The node that was running at the end.
+    int64_t remainder;  // From the last event to the end.
+    int64_t end_clock;
+  };
+
+  // What became of a cell.
+  struct Place {
+    uint32_t thread = kNowhere;  // In threads_.
+    NodeId node = CallTree::kRoot;
+  };
+
+  template <typename T>
+  T copy_of(size_t offset) const {
+    return Cursor{bytes_.subspan(offset), "shared memory"}.read<T>();
+  }
+
+  Losses& losses() { return profile_.run.losses; }
+  ThreadProfile& profile_of(uint32_t thread) { return profile_.threads[threads_[thread].index]; }
+
+  void read_record(const ThreadRecord& record, const ProcessEnd& process_end) {
+    using agent::RecordState;
+    uint64_t end = std::max(record.last, record.ended);
+    const bool in_call = record.current != agent::kRecordsOffset + threads_.size() * sizeof record;
+    if (record.state == RecordState::in_use && record.ended < record.last && profile_.run.has_times) {
+      const uint64_t known = process_end(record.pid);
+      losses().add(Loss::unfinished_threads, known == 0 && in_call ? 1 : 0);
+      end = std::max(end, known);
+    }
+    Thread thread{0, record.current, 0, 0};
+    if (record.state != RecordState::free)
+      add_ticks(thread.remainder, static_cast<int64_t>(end - record.last));
+    add_ticks(thread.end_clock, record.clock);
+    add_ticks(thread.end_clock, thread.remainder);
+    add_ticks(profile_.run.hook_cost_ns,
+              static_cast<int64_t>(record.last - record.first + record.elapsed - record.clock));
+    if (profile_.run.per_thread) {
+      const std::string name{record.name, ::strnlen(record.name, sizeof record.name)};
+      const auto [place, added] =
+          collector_.thread_indices_.try_emplace({record.pid, record.tid, name}, profile_.threads.size());
+      if (added) profile_.threads.push_back({record.pid, record.tid, name, {}, {}});
+      thread.index = place->second;
+    }
+    threads_.push_back(thread);
+  }
+
+  // A parent is a root in a record or a cell that has been read.
+  Place place_of(uint32_t offset) const {
+    if (offset >= agent::kCellsOffset) {
+      const size_t cell = (offset - agent::kCellsOffset) / sizeof(Node);
+      return cell < places_.size() ? places_[cell] : Place{};
+    }
+    const uint32_t record = (offset - agent::kRecordsOffset) / uint32_t{sizeof(ThreadRecord)};
+    return record < threads_.size() ? Place{record, CallTree::kRoot} : Place{};
+  }
+
+  std::optional<FunctionId> function_of(uint32_t number) {
+    if (number == agent::kFoldedFunction) return kFolded;
+    const uint32_t index = number - agent::kFirstFunction;
+    return index < arena_.functions().size()
+               ? std::optional{collector_.function_id(arena_.functions()[index])}
+               : std::nullopt;
+  }
+
+  // Returns whether the cell is a Totals, which is two cells long.
+  bool read_cell(size_t cell) {
+    const size_t offset = agent::kCellsOffset + cell * sizeof(Node);
+    const auto node = copy_of<Node>(offset);
+    if (node.parent == 0) return false;
+    const bool is_totals = node.totals == offset;
+    const Place parent = place_of(node.parent);
+    if (node.function == agent::kCalibrationFunction ||
+        (is_totals && node.function == agent::kFoldedFunction)) {
+      // Signal handlers that interrupted the calibration hang beneath it.
+      places_[cell] = {parent.thread, CallTree::kRoot};
+      return is_totals;
+    }
+    const bool counts_untimed = node.function == agent::kUntimedFunction && parent.thread != kNowhere;
+    const std::optional<FunctionId> function =
+        function_of(counts_untimed ? copy_of<Node>(node.parent).function : node.function);
+    if (parent.thread == kNowhere || !function || !plausible(node.self)) {
+      losses().add(Loss::damaged_records);
+    } else if (counts_untimed) {
+      profile_of(parent.thread).totals[*function].untimed_calls += node.calls;
+    } else if (is_totals) {
+      read_totals(copy_of<Totals>(offset), parent.thread, *function, places_[cell]);
+    } else {
+      CallTree& tree = profile_of(parent.thread).tree;
+      if (parent.node != CallTree::kRoot && tree[parent.node].function == kFolded)
+        losses().add(Loss::folded_deep_calls, node.calls);
+      places_[cell] = {parent.thread, add_node(tree, parent.node, *function, node)};
+    }
+    return is_totals;
+  }
+
+  static NodeId add_node(CallTree& tree, NodeId parent, FunctionId function, const Node& node) {
+    const NodeId id = tree.child(parent, function);
+    tree[id].calls += node.calls;
+    add_ticks(tree[id].self_ns, node.self);
+    return id;
+  }
+
+  void read_totals(const Totals& totals, uint32_t thread, FunctionId function, Place& place) {
+    ThreadProfile& profile = profile_of(thread);
+    FunctionTotals& sums = profile.totals[function];
+    int64_t open = 0;
+    if (totals.active != 0 && plausible(totals.since)) open = threads_[thread].end_clock - totals.since;
+    add_ticks(sums.total_ns, totals.total);
+    add_ticks(sums.total_ns, open);
+    if (plausible(totals.longest)) sums.max_ns = std::max({sums.max_ns, totals.longest, open});
+    place.thread = thread;
+    if (totals.node.calls == 0 && totals.node.self == 0) return;
+    const bool folded = profile_.run.has_paths;
+    losses().add(Loss::folded_new_paths, folded ? totals.node.calls : 0);
+    const NodeId parent = folded ? profile.tree.child(CallTree::kRoot, kFolded) : CallTree::kRoot;
+    place.node = add_node(profile.tree, parent, function, totals.node);
+  }
+
+  void charge_running_call(const Thread& thread) {
+    const Place place = place_of(thread.current);
+    if (place.thread == kNowhere || place.node == CallTree::kRoot) return;
+    add_ticks(profile_of(place.thread).tree[place.node].self_ns, thread.remainder);
+  }
+
+  Collector& collector_;
+  Profile& profile_;
+  const Arena& arena_;
+  Bytes bytes_;
+  std::vector<Thread> threads_;
+  std::vector<Place> places_;
+};
+
+Collector::Collector(const RecordingOptions& options) : options_(options), planned_{kNowhere} {
+  RunFacts& run = profile_.run;
+  run.has_max = run.has_times = options.mode == agent::Mode::timed;
+  run.has_paths = options.mode != agent::Mode::count;
+  run.per_thread = options.per_thread;
+  run.calibrated = run.has_times && options.calibrate;
+  if (!options.per_thread) profile_.threads.emplace_back();
+}
+
+FunctionId Collector::function_id(uint32_t planned) {
+  if (planned >= ids_.size()) ids_.resize(planned + 1, kNowhere);
+  if (ids_[planned] == kNowhere) {
+    ids_[planned] = static_cast<FunctionId>(planned_.size());
+    planned_.push_back(planned);
+  }
+  return ids_[planned];
+}
+
+void Collector::add(const Arena& arena, const ProcessEnd& process_end) {
+  const Result<Mapping> mapping = Mapping::create(arena.file(), arena.size(), "a process's results");
+  if (mapping) return ArenaReader{*this, arena, mapping->bytes()}.read(process_end);
+  profile_.run.losses.add(Loss::unhooked_programs);
+  profile_.run.notes.push_back(mapping.error().message);
+}
+
+// Overloads are told apart by their parameters; other names stay short.
+void Collector::name_functions(const PlanCache& plans) {
+  profile_.functions.resize(planned_.size());
+  profile_.functions[kFolded].name = kFoldedName;
+  ids_.resize(plans.function_count(), kNowhere);
+  for (const CachedPlan* cached : plans.plans()) {
+    const ObjectPlan& plan = cached->plan;
+    const std::span ids = std::span{ids_}.subspan(cached->first_function, plan.functions.size());
+    if (std::ranges::count(ids, kNowhere) == std::ssize(ids)) continue;
+    std::vector<std::string> names;
+    absl::flat_hash_map<std::string_view, int> uses;
+    names.reserve(ids.size());
+    for (const PlannedFunction& function : plan.functions)
+      ++uses[names.emplace_back(demangle(function.symbol, Parameters::omit))];
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] == kNowhere) continue;
+      const PlannedFunction& source = plan.functions[i];
+      std::string name = uses[names[i]] > 1 ? demangle(source.symbol, Parameters::show) : names[i];
+      if (name.empty()) name = fmt::format("{}+{:#x}", plan.label, source.address);
+      const bool imported = !source.library.empty();
+      profile_.functions[ids[i]] = {
+          std::move(name), imported ? source.library : plan.label,
+          source.symbol,   imported ? "" : plan.path,
+          source.address,  std::string{profile_.run.has_times ? source.untimed_reason : ""}};
+    }
+  }
+}
+
+Profile Collector::finish(const PlanCache& plans, double nanoseconds_per_tick) {
+  name_functions(plans);
+  const auto convert = [&](int64_t& time) {
+    time = std::llround(static_cast<double>(time) * nanoseconds_per_tick);
+  };
+  convert(profile_.run.hook_cost_ns);
+  if (!profile_.run.calibrated) profile_.run.hook_cost_ns = 0;
+  for (ThreadProfile& thread : profile_.threads) {
+    std::vector<uint64_t> calls(planned_.size());
+    for (NodeId id = 1; id < thread.tree.size(); ++id) {
+      convert(thread.tree[id].self_ns);
+      calls[thread.tree[id].function] += thread.tree[id].calls;
+    }
+    for (auto& [function, totals] : thread.totals) {
+      totals.calls = calls[function];
+      totals.untimed_calls = profile_.run.has_times ? std::min(totals.untimed_calls, totals.calls) : 0;
+      convert(totals.total_ns);
+      convert(totals.max_ns);
+    }
+    settle_negative_times(thread);
+  }
+  if (options_.per_thread)
+    std::erase_if(profile_.threads, [](const ThreadProfile& thread) { return thread.totals.empty(); });
+  return std::move(profile_);
+}
+
+}  // namespace sonde::patch

@@ -1,0 +1,38 @@
+// Adds up the arenas of a run into one profile.
+#pragma once
+
+#include <functional>
+
+#include "engine/patch/arena.h"
+
+namespace sonde::patch {
+
+// When a process ended, or when the run did if it is still alive, in ticks. Zero if nobody knows.
+using ProcessEnd = std::function<uint64_t(int32_t pid)>;
+
+class Collector {
+ public:
+  explicit Collector(const RecordingOptions& options);
+
+  // The arena's contents are untrusted: whatever makes no sense is counted as a loss.
+  void add(const Arena& arena, const ProcessEnd& process_end);
+
+  RunFacts& facts() { return profile_.run; }
+
+  // Names the functions that were called and turns ticks into nanoseconds.
+  Profile finish(const PlanCache& plans, double nanoseconds_per_tick);
+
+ private:
+  friend class ArenaReader;
+
+  FunctionId function_id(uint32_t planned);
+  void name_functions(const PlanCache& plans);
+
+  RecordingOptions options_;
+  Profile profile_;                // Its times are in ticks until finish().
+  std::vector<FunctionId> ids_;    // By number among all plans.
+  std::vector<uint32_t> planned_;  // The reverse.
+  std::map<std::tuple<int32_t, int32_t, std::string>, uint32_t> thread_indices_;
+};
+
+}  // namespace sonde::patch

@@ -1,0 +1,238 @@
+#include "engine/patch/patch_engine.h"
+
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "base/text.h"
+#include "symbols/debug_file.h"
+#include "target/preloading.h"
+
+extern "C" const char sonde_agent_image[];
+extern "C" const char sonde_agent_image_end[];
+
+namespace sonde::patch {
+namespace {
+
+using Verdict = Preloading::Verdict;
+
+std::string_view agent_image() { return {sonde_agent_image, sonde_agent_image_end}; }
+
+std::string root_of(pid_t pid) {
+  std::string root = fmt::format("/proc/{}/root", pid);
+  return ::access(root.c_str(), X_OK) == 0 ? root : "";
+}
+
+std::string_view describe(agent::InstallFault fault) {
+  using agent::InstallFault;
+  switch (fault) {
+    case InstallFault::changed:
+      return "its code in memory differs from its file, as under a debugger or another tracer's probe";
+    case InstallFault::no_room: return "there is no address space for hooks within 2 GiB of it";
+    case InstallFault::protected_code: return "a security policy forbids the process to change its code";
+    case InstallFault::shadow_stack:
+      return "the process has a hardware shadow stack; unset glibc.cpu.hwcaps=SHSTK in GLIBC_TUNABLES";
+  }
+  return "its hooks could not be installed";
+}
+
+}  // namespace
+
+Result<std::unique_ptr<PatchEngine>> PatchEngine::create(FunctionSelector selector,
+                                                         const RecordingOptions& options) {
+  Fd events{::epoll_create1(EPOLL_CLOEXEC)};
+  if (!events) return os_error(errno, "cannot create an event queue");
+  AgentChannel channel = TRY(AgentChannel::open(events.get()));
+  Fd agent = TRY(sealed_memory_file("sonde-agent", agent_image()));
+  if (::access(proc_path(agent).c_str(), R_OK) != 0)
+    return error("/proc is not mounted, and sonde's hooks are loaded through it");
+  return std::unique_ptr<PatchEngine>{
+      new PatchEngine{std::move(selector), options, std::move(events), std::move(channel), std::move(agent)}};
+}
+
+PatchEngine::PatchEngine(FunctionSelector selector, const RecordingOptions& options, Fd events,
+                         AgentChannel channel, Fd agent)
+    : selector_(std::move(selector)),
+      options_(options),
+      events_(std::move(events)),
+      channel_(std::move(channel)),
+      agent_(std::move(agent)) {}
+
+Result<void> PatchEngine::prepare(Launch& launch) {
+  const Preloading preloading =
+      judge_preloading(TRY(open_file(launch.path, O_PATH)), {::getuid(), ::getgid(), {}});
+  if (preloading.verdict == Verdict::impossible) return Error{printable(preloading.remark)};
+  note(preloading.remark);
+  const char* own_preload = std::getenv("LD_PRELOAD");
+  launch.extra_environment = {
+      fmt::format("{}{}:{}:{}{}", agent::kPreloadVariable, preloading.must_be_first,
+                  own_preload != nullptr ? own_preload : "", agent::kAgentPathPrefix, agent_.get()),
+      fmt::format("{}{}{}", agent::kAgentVariable, channel_.credentials(), agent_.get())};
+  launch.inherited_file = agent_.get();
+  return {};
+}
+
+void PatchEngine::serve() {
+  epoll_event event{};
+  if (::epoll_wait(events_.get(), &event, 1, 0) != 1) return;
+  const int descriptor = event.data.fd;
+  if (channel_.serve(descriptor, [this](Question& question) { return answer(question); })) return;
+  for (auto& [number, image] : images_) {
+    if (image.watch.get() == descriptor) mark_ended(image);
+  }
+  collect_abandoned();
+}
+
+Answer PatchEngine::answer(Question& question) {
+  switch (question.ask) {
+    case agent::Ask::join: return join(question);
+    case agent::Ask::plan: return plan(question);
+    case agent::Ask::exec: return exec(question);
+    case agent::Ask::failed:
+      leave_unhooked(question.name, describe(static_cast<agent::InstallFault>(question.value)));
+  }
+  return {};
+}
+
+Answer PatchEngine::join(const Question& question) {
+  for (auto& [number, image] : images_) {
+    if (image.pid == question.sender.pid) mark_ended(image);
+  }
+  collect_abandoned();
+  Result<Arena> arena = Arena::create(options_);
+  if (!arena) {
+    collector_.facts().losses.add(Loss::unhooked_programs);
+    note(arena.error().message);
+    return {};
+  }
+  const uint32_t number = images_made_++;
+  Image made{arena.take(), question.sender.pid, static_cast<pid_t>(question.value),
+             watch_process(question.sender.pid)};
+  const Image& image = images_.emplace(number, std::move(made)).first->second;
+  watch_for_input(events_.get(), image.watch);
+  return {{number, image.arena.size(), {}}, image.arena.file().get()};
+}
+
+Answer PatchEngine::plan(Question& question) {
+  const auto image = images_.find(question.arena);
+  if (image == images_.end()) return {};
+  const Result<const CachedPlan*> made = plans_.plan_for(std::move(question.file), question.name,
+                                                         question.value != 0, root_of(question.sender.pid));
+  if (!made) {
+    leave_unhooked(question.name, made.error().message);
+    return {};
+  }
+  const CachedPlan& cached = **made;
+  if (!cached.plan.refusal.empty()) leave_unhooked(cached.plan.label, cached.plan.refusal);
+  if (!cached.plan.unwatched.empty()) {
+    note(fmt::format("{} in {} cannot be hooked, so what it leads to may be missed", cached.plan.unwatched,
+                     cached.plan.label));
+  }
+  const std::optional<uint32_t> first = image->second.arena.admit(cached);
+  if (first) return {{*first, cached.image_size, {}}, cached.image.get()};
+  leave_unhooked(cached.plan.label,
+                 "the process already has a million hooked functions; select fewer with -e");
+  return {};
+}
+
+Answer PatchEngine::exec(const Question& question) {
+  const Preloading preloading = judge_preloading(
+      question.file, {question.sender.uid, question.sender.gid, root_of(question.sender.pid)});
+  note(preloading.remark);
+  if (preloading.verdict == Verdict::impossible) collector_.facts().losses.add(Loss::unhooked_programs);
+  if (preloading.verdict != Verdict::possible) return {};
+  Answer given{{0, static_cast<uint32_t>(agent_image().size()), {}}, agent_.get()};
+  preloading.must_be_first.copy(given.reply.first, sizeof given.reply.first - 1);
+  return given;
+}
+
+void PatchEngine::note(const std::string& text) {
+  constexpr size_t kMostNotes = 1000;
+  if (!text.empty() && noted_.size() < kMostNotes && noted_.insert(text).second)
+    collector_.facts().notes.push_back(text);
+}
+
+void PatchEngine::leave_unhooked(std::string_view object, std::string_view reason) {
+  collector_.facts().losses.add(Loss::unhooked_objects);
+  note(fmt::format("{} is not hooked: {}", base_name(object), reason));
+}
+
+void PatchEngine::mark_ended(Image& image) {
+  if (image.ended == 0) image.ended = read_ticks();
+  image.watch.reset();
+}
+
+void PatchEngine::collect(const Image& image, uint64_t now) {
+  collector_.add(image.arena, [&](int32_t pid) -> uint64_t {
+    if (pid == image.own_pid || pid == 0) return image.ended != 0 ? image.ended : now;
+    const bool alive = image.pid == image.own_pid && pid > 0 && ::kill(pid, 0) == 0;
+    return alive ? now : 0;
+  });
+}
+
+// Freeing each arena as soon as it is final keeps memory flat through a build of any length.
+void PatchEngine::collect_abandoned() {
+  std::erase_if(images_, [&](const auto& entry) {
+    const Image& image = entry.second;
+    if (image.ended == 0 || !image.arena.is_abandoned()) return false;
+    collect(image, 0);
+    return true;
+  });
+}
+
+Profile PatchEngine::finish() {
+  const uint64_t now = read_ticks();
+  channel_.close();
+  size_t in_use = 0;
+  for (const auto& [number, image] : images_) {
+    image.arena.stop();
+    in_use += image.arena.is_abandoned() ? 0 : 1;
+  }
+  if (in_use > 0) {
+    std::this_thread::sleep_for(std::chrono::milliseconds{3});
+    note(fmt::format("{} still running; calls are counted and timed up to this moment",
+                     counted(in_use, "program was", "programs were")));
+  }
+  for (const auto& [number, image] : std::exchange(images_, {})) collect(image, now);
+  if (images_made_ == 0) {
+    collector_.facts().losses.add(Loss::unhooked_programs);
+    note("the command never loaded sonde's hooks: it failed to start, or its loader ran in secure mode");
+  }
+  Profile profile = collector_.finish(plans_, tick_rate_.nanoseconds_per_tick());
+  describe_plans(profile);
+  return profile;
+}
+
+void PatchEngine::describe_plans(Profile& profile) const {
+  constexpr size_t kMostAdvice = 3;
+  RunFacts& run = profile.run;
+  run.hooked_functions = plans_.function_count();
+  for (const CachedPlan* cached : plans_.plans()) {
+    run.skipped.insert(run.skipped.end(), cached->plan.skipped.begin(), cached->plan.skipped.end());
+  }
+  // Stripped objects, those with the most time or calls under an address first.
+  std::vector<const Function*> stripped;
+  for (const FunctionRow& row : sorted_rows(profile, combined_totals(profile), SortKey::self)) {
+    if (row.function->symbol.empty() &&
+        std::ranges::count(stripped, row.function->path, &Function::path) == 0) {
+      stripped.push_back(row.function);
+    }
+  }
+  const std::vector<std::string> advice = [&] {
+    std::vector<std::string> paths;
+    for (size_t i = 0; i < std::min(stripped.size(), kMostAdvice); ++i) paths.push_back(stripped[i]->path);
+    return debug_symbols_advice(paths);
+  }();
+  for (size_t i = 0; i < advice.size(); ++i) {
+    run.notes.push_back(
+        fmt::format("{0} is stripped; to name the {0}+0x... functions, {1}", stripped[i]->object, advice[i]));
+  }
+  if (stripped.size() > kMostAdvice) {
+    run.notes.push_back(
+        counted(stripped.size() - kMostAdvice, "more object is stripped", "more objects are stripped"));
+  }
+}
+
+}  // namespace sonde::patch

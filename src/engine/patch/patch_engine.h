@@ -1,0 +1,68 @@
+// Hooks a launched command's functions inside its processes, following fork, exec and dlopen.
+#pragma once
+
+#include <memory>
+#include <set>
+
+#include "engine/patch/agent_channel.h"
+#include "engine/patch/clock_x86_64.h"
+#include "engine/patch/collector.h"
+#include "target/child.h"
+
+namespace sonde::patch {
+
+class PatchEngine {
+ public:
+  static Result<std::unique_ptr<PatchEngine>> create(FunctionSelector selector,
+                                                     const RecordingOptions& options);
+
+  // Adds what brings the agent in. Fails, with the reason and an alternative, if it cannot be brought in.
+  Result<void> prepare(Launch& launch);
+
+  // The command's processes wait for sonde whenever they load code: call serve() when this is readable.
+  int descriptor() const { return events_.get(); }
+  void serve();
+
+  // Stops recording and yields the result. Processes that go on keep their hooks, which do nothing.
+  Profile finish();
+
+  const FunctionSelector& selector() const { return selector_; }
+
+ private:
+  // One executed program and its forks.
+  struct Image {
+    Arena arena;
+    pid_t pid;      // Of its first process, as sonde sees it,
+    pid_t own_pid;  // and as that process does.
+    Fd watch;
+    uint64_t ended = 0;
+  };
+
+  PatchEngine(FunctionSelector selector, const RecordingOptions& options, Fd events, AgentChannel channel,
+              Fd agent);
+
+  Answer answer(Question& question);
+  Answer join(const Question& question);
+  Answer plan(Question& question);
+  Answer exec(const Question& question);
+  void note(const std::string& text);
+  void leave_unhooked(std::string_view object, std::string_view reason);
+  void mark_ended(Image& image);
+  void collect(const Image& image, uint64_t now);
+  void collect_abandoned();
+  void describe_plans(Profile& profile) const;
+
+  FunctionSelector selector_;
+  RecordingOptions options_;
+  Fd events_;
+  AgentChannel channel_;
+  Fd agent_;
+  TickRate tick_rate_;
+  PlanCache plans_{selector_, options_.mode};
+  Collector collector_{options_};
+  std::map<uint32_t, Image> images_;
+  uint32_t images_made_ = 0;
+  std::set<std::string> noted_;
+};
+
+}  // namespace sonde::patch

@@ -1,0 +1,40 @@
+// The plans of one run. A wrapper script or a build runs the same programs again and again.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "engine/patch/planner.h"
+
+namespace sonde::patch {
+
+struct CachedPlan {
+  ObjectPlan plan;  // Without its image.
+  Fd image;
+  uint32_t image_size = 0;
+  uint32_t first_function = 0;  // Among the functions of all plans.
+};
+
+class PlanCache {
+ public:
+  PlanCache(FunctionSelector& selector, agent::Mode mode) : selector_(selector), mode_(mode) {}
+
+  Result<const CachedPlan*> plan_for(Fd file, std::string_view spelled, bool is_executable,
+                                     const std::string& root);
+
+  // In the order of their functions' numbers.
+  const std::vector<const CachedPlan*>& plans() const { return in_order_; }
+  uint32_t function_count() const { return function_count_; }
+
+ private:
+  // By file and not by build ID, which a stripped copy shares with its original.
+  using Key = std::tuple<uint64_t, uint64_t, int64_t, int64_t, int64_t, bool>;
+
+  FunctionSelector& selector_;
+  agent::Mode mode_;
+  std::map<Key, CachedPlan> plans_;
+  std::vector<const CachedPlan*> in_order_;
+  uint32_t function_count_ = 0;
+};
+
+}  // namespace sonde::patch

@@ -1,0 +1,236 @@
+#include "engine/patch/planner.h"
+
+#include <absl/container/flat_hash_set.h>
+
+#include <algorithm>
+
+#include "engine/patch/hazards.h"
+#include "engine/patch/stubs_x86_64.h"
+#include "symbols/linkage_x86_64.h"
+#include "symbols/runtimes.h"
+
+namespace sonde::patch {
+namespace {
+
+using agent::AddressRange;
+
+constexpr size_t kPageSize = 4096;
+
+// Where compiled code lies, as opposed to a runtime's generated code that was linked in as a blob.
+std::vector<AddressRange> native_code(const ObjectCode& code) {
+  constexpr uint64_t kLargestGap = 1024;  // Alignment, and start-up code with neither symbol nor table.
+  std::vector<AddressRange> ranges;
+  uint64_t covered = 0;
+  bool joinable = false;
+  for (const CodeUnit& unit : code.units()) {
+    const bool managed = std::ranges::any_of(unit.symbols, is_managed_function);
+    if (!managed) {
+      covered += unit.end - unit.start;
+      if (!joinable || unit.start > ranges.back().end + 4 * kLargestGap) {
+        ranges.push_back({ranges.empty() ? unit.start - std::min(unit.start, kLargestGap) : unit.start, 0});
+      }
+      ranges.back().end = unit.end;
+    }
+    joinable = !managed;
+  }
+  if (joinable) ranges.back().end += kLargestGap;
+  // A stripped object that was built without unwind tables leaves nothing to go by.
+  const Section* text = code.elf().section(".text");
+  if (code.stripped() && text != nullptr && covered < text->bytes.size() / 2) return {{0, UINT64_MAX}};
+  return ranges;
+}
+
+class Planner {
+ public:
+  Planner(const ObjectCode& code, const ObjectNames& names, agent::Mode mode)
+      : code_(code), names_(names), mode_(mode) {
+    plan_.label = names.label;
+    plan_.path = code.elf().path();
+    const std::vector<std::string_view> sonames = code.elf().dynamic_strings(DT_SONAME);
+    if (!sonames.empty()) soname_ = sonames.front();
+  }
+
+  ObjectPlan plan(FunctionSelector& selector, bool is_executable) {
+    std::vector<SelectedUnit> selected = selector.select(names_, code_);
+    std::string refusal = object_refusal(code_);
+    if (soname_.starts_with("ld-linux"))
+      refusal = "it is the loader, which runs before threads have their storage";
+    if (!refusal.empty() && !selected.empty()) {
+      plan_.refusal = refusal;
+      for (const SelectedUnit& choice : std::exchange(selected, {}))
+        skip(code_.units()[choice.unit], choice.symbol, refusal);
+    }
+    const std::map<uint32_t, agent::Service> services = find_services();
+    std::vector<uint32_t> wanted;
+    wanted.reserve(selected.size() + services.size());
+    for (const SelectedUnit& choice : selected) wanted.push_back(choice.unit);
+    for (const auto& [unit, service] : services) {
+      if (!std::ranges::binary_search(selected, unit, {}, &SelectedUnit::unit)) wanted.push_back(unit);
+    }
+    const CodeScan scan{code_, wanted};
+
+    for (const SelectedUnit& choice : selected) add_function(choice, scan);
+    for (const auto& [unit, service] : services) add_service(code_.units()[unit], service, scan);
+    if (is_executable && code_.stripped() && refusal.empty()) add_imports(selector, scan);
+    const Windows windows = choose_windows(code_, scan, hooks_);
+    number_functions();
+    plan_.image = build_image(scan, windows);
+    return std::move(plan_);
+  }
+
+ private:
+  void skip(const CodeUnit& unit, std::string_view symbol, std::string_view reason) {
+    // A clone keeps its suffix here: the function's other pieces may well be hooked.
+    const std::string_view own =
+        unit.symbols.empty() || code_.index_of(unit) == unit.family ? symbol : unit.symbols.front();
+    const std::string_view origin = split_clone_suffix(own).origin;
+    const std::string name = own.empty()
+                                 ? unit_name(names_, unit)
+                                 : demangle(origin, Parameters::omit).append(own.substr(origin.size()));
+    plan_.skipped.push_back({name, names_.label, std::string{reason}});
+  }
+
+  std::map<uint32_t, agent::Service> find_services() const {
+    std::map<uint32_t, agent::Service> services;
+    if (!offers_services(soname_)) return services;
+    for (const Symbol& symbol : code_.symbols()) {
+      const agent::Service service = symbol.type == STT_FUNC && symbol.binding != STB_LOCAL
+                                         ? service_of(soname_, symbol.name, mode_)
+                                         : agent::Service::none;
+      const CodeUnit* unit = service != agent::Service::none ? code_.unit_at(symbol.address) : nullptr;
+      if (unit != nullptr) services[code_.index_of(*unit)] = service;
+    }
+    return services;
+  }
+
+  // Until number_functions(), a hook's function is an index into candidates_.
+  void add_hook(Hook hook, PlannedFunction function) {
+    hook.treatment = function.untimed_reason.empty() ? Treatment::follow : Treatment::note;
+    hook.function = static_cast<uint32_t>(candidates_.size());
+    hooks_.push_back(hook);
+    candidates_.push_back(std::move(function));
+  }
+
+  void add_function(const SelectedUnit& choice, const CodeScan& scan) {
+    const CodeUnit& unit = code_.units()[choice.unit];
+    const UnitFacts& facts = scan.facts(unit);
+    if (is_fragment(unit, facts)) return;
+    Hook hook;
+    hook.address = unit.start;
+    hook.unit = &unit;
+    hook.keep_flags = facts.reads_flags_at_entry;
+    hook.refusal = entry_refusal(unit, scan);
+    add_hook(hook, {std::string{choice.symbol}, unit.start, {}, untimed_reason(unit, facts), choice.probes});
+  }
+
+  void add_service(const CodeUnit& unit, agent::Service service, const CodeScan& scan) {
+    auto hook = std::ranges::find(hooks_, &unit, &Hook::unit);
+    if (hook == hooks_.end()) {
+      hook = hooks_.emplace(hook);
+      hook->address = unit.start;
+      hook->unit = &unit;
+      hook->refusal = entry_refusal(unit, scan);
+    }
+    hook->service = service;
+  }
+
+  void add_imports(FunctionSelector& selector, const CodeScan& scan) {
+    absl::flat_hash_map<uint64_t, uint64_t> entries;
+    for (const LinkageEntry& entry : linkage_entries(code_.elf())) entries[entry.slot] = entry.address;
+    absl::flat_hash_set<uint64_t> called_directly;
+    for (const Branch& branch : scan.slot_branches()) called_directly.insert(branch.to);
+    for (const Import& import : code_.elf().imports()) {
+      const auto entry = entries.find(import.slot);
+      const bool direct = called_directly.contains(import.slot);
+      // Start-up is no call that the program makes, and would head every path.
+      if ((entry == entries.end() && !direct) || import.name == "__libc_start_main") continue;
+      const std::vector<uint32_t> probes = selector.select_import(names_, import);
+      if (probes.empty()) continue;
+      const PlannedFunction function{std::string{import.name}, 0, std::string{import.library},
+                                     untimed_reason(import.name), probes};
+      Hook hook;
+      hook.slot = direct ? import.slot : 0;
+      if (direct) add_hook(hook, function);
+      if (entry == entries.end()) continue;
+      // Where the slot has a stub, the linkage entry's jump is moved only to reach it.
+      hook.slot = 0;
+      hook.address = entry->second;
+      direct ? hooks_.push_back(hook) : add_hook(hook, function);
+    }
+  }
+
+  // Gives one number to each family of clones, and to each IFUNC's implementations.
+  void number_functions() {
+    absl::flat_hash_map<uint32_t, uint32_t> by_family;
+    absl::flat_hash_map<std::string_view, uint32_t> by_alias;
+    for (Hook& hook : hooks_) {
+      if (!hook.refusal.empty() && hook.service != agent::Service::none)
+        plan_.unwatched = hook.unit->symbols.front();
+      if (hook.treatment == Treatment::none) continue;
+      const PlannedFunction& candidate = candidates_[hook.function];
+      if (!hook.refusal.empty()) {
+        if (hook.unit != nullptr) skip(*hook.unit, candidate.symbol, hook.refusal);
+        continue;
+      }
+      const auto next = static_cast<uint32_t>(plan_.functions.size());
+      const CodeUnit* unit = hook.unit;
+      const bool own_name =
+          unit != nullptr && (candidate.symbol.empty() || unit->family != code_.index_of(*unit) ||
+                              std::ranges::count(unit->symbols, candidate.symbol) > 0);
+      hook.function = own_name ? by_family.try_emplace(unit->family, next).first->second
+                               : by_alias.try_emplace(candidate.symbol, next).first->second;
+      if (hook.function == next) {
+        plan_.functions.push_back(candidate);
+        plan_.functions.back().symbol = split_clone_suffix(candidate.symbol).origin;
+      }
+    }
+  }
+
+  std::string build_image(const CodeScan& scan, const Windows& windows) const {
+    const ElfFile& elf = code_.elf();
+    PlanImage image;
+    agent::PlanHeader header{};
+    const Stubs stubs = put_stubs(image, elf, scan, hooks_, windows, mode_);
+    header.unwind_index = stubs.unwind_index;
+    header.dynamic = elf.program_header(PT_DYNAMIC).value_or(Segment{}).address;
+    header.image.start = UINT64_MAX;
+    std::vector<AddressRange> patched;
+    for (const Segment& segment : elf.segments()) {
+      const AddressRange range{segment.address, segment.address + segment.size};
+      header.image = {std::min(header.image.start, range.start), std::max(header.image.end, range.end)};
+      const auto holds = [&](const agent::Patch& patch) {
+        return patch.address >= range.start && patch.address < range.end;
+      };
+      if (std::ranges::any_of(stubs.patches, holds)) patched.push_back(range);
+    }
+    header.native_code =
+        image.put_table(managed_runtime(code_).empty() ? native_code(code_) : std::vector<AddressRange>{});
+    header.segments = image.put_table(patched);
+    image.align(kPageSize);
+    header.resident_size = image.size();
+    header.fixups = image.put_table(image.fixups());
+    header.patches = image.put_table(stubs.patches);
+    image.overwrite(0, header);
+    return image.take();
+  }
+
+  const ObjectCode& code_;
+  const ObjectNames& names_;
+  agent::Mode mode_;
+  std::string_view soname_;
+  std::vector<Hook> hooks_;
+  std::vector<PlannedFunction> candidates_;
+  ObjectPlan plan_;
+};
+
+}  // namespace
+
+ObjectPlan plan_object(ElfFile elf, std::string_view spelled, bool is_executable, const std::string& root,
+                       FunctionSelector& selector, agent::Mode mode) {
+  const ObjectNames names = name_object(elf, spelled, is_executable);
+  const std::unique_ptr<ObjectCode> code = selector.concerns(names) ? ObjectCode::read(std::move(elf), root)
+                                                                    : ObjectCode::read_alone(std::move(elf));
+  return Planner{*code, names, mode}.plan(selector, is_executable);
+}
+
+}  // namespace sonde::patch

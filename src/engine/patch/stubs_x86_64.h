@@ -1,0 +1,18 @@
+// Writes the stubs that patched code jumps to, and the patches that lead to them.
+#pragma once
+
+#include "agent/arena.h"
+#include "engine/patch/plan_image.h"
+#include "engine/patch/windows_x86_64.h"
+
+namespace sonde::patch {
+
+struct Stubs {
+  std::vector<agent::Patch> patches;
+  uint32_t unwind_index;
+};
+
+Stubs put_stubs(PlanImage& image, const ElfFile& elf, const CodeScan& scan, const std::vector<Hook>& hooks,
+                const Windows& windows, agent::Mode mode);
+
+}  // namespace sonde::patch

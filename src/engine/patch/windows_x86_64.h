@@ -1,0 +1,35 @@
+// Chooses the instructions that move to stubs, to make room for the jumps that lead there.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "engine/patch/code_scan.h"
+#include "engine/patch/hook.h"
+
+namespace sonde::patch {
+
+constexpr uint64_t kJumpSize = 5;
+
+// Whole instructions that a jump overwrites and a stub runs instead.
+struct Window {
+  std::vector<Instruction> moved;
+  const Hook* hook = nullptr;  // Null for one that exists to redirect a short branch.
+
+  uint64_t start() const { return moved.front().address; }
+  uint64_t end() const { return moved.back().end(); }
+};
+
+struct Windows {
+  std::map<uint64_t, Window> by_start;
+  // By their own address: branches that must go to the moved copy of their target. They either aim at
+  // overwritten bytes, or reach an entry without being a new call: a loop, or a function's .part.
+  std::map<uint64_t, Branch> redirected;
+
+  const Window* containing(uint64_t address) const;
+};
+
+// Sets the refusal of each hook for which there is no safe window.
+Windows choose_windows(const ObjectCode& code, const CodeScan& scan, std::vector<Hook>& hooks);
+
+}  // namespace sonde::patch

@@ -1,0 +1,38 @@
+#include "format/csv/csv.h"
+
+#include <absl/strings/str_replace.h>
+
+#include <cmath>
+
+#include "base/text.h"
+
+namespace sonde {
+
+std::string csv_text(std::string_view text) {
+  std::string field = printable(text);
+  const size_t first = field.find_first_not_of(' ');
+  if (first != std::string::npos && std::string_view{"=+-@"}.find(field[first]) != std::string_view::npos)
+    field.insert(0, "'");
+  if (field.find_first_of(",;\"") == std::string::npos) return field;
+  return '"' + absl::StrReplaceAll(field, {{"\"", "\"\""}}) + '"';
+}
+
+void write_csv(Sink& out, const Profile& profile, const Presentation& presentation) {
+  const RunFacts& run = profile.run;
+  const auto figure = [](bool known, auto value) { return known ? std::to_string(value) : std::string{}; };
+  out.print("name,object,calls,total_ns,self_ns,mean_ns,max_ns,untimed_calls{}\n",
+            run.per_thread ? ",pid,tid,thread" : "");
+  for (const ThreadProfile& thread : profile.threads) {
+    for (const auto& [function, totals] : presented_rows(profile, thread.totals, presentation)) {
+      const bool both = run.has_times && run.has_calls;
+      out.print("{},{},{},{},{},{},{},{}", csv_text(function->name), csv_text(function->object),
+                figure(run.has_calls, totals.calls), figure(run.has_times, totals.total_ns),
+                figure(run.has_times, totals.self_ns), figure(both, std::llround(totals.mean_ns())),
+                figure(run.has_max, totals.max_ns), figure(both, totals.untimed_calls));
+      if (run.per_thread) out.print(",{},{},{}", thread.pid, thread.tid, csv_text(thread.name));
+      out.write("\n");
+    }
+  }
+}
+
+}  // namespace sonde

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "base/sink.h"
+#include "model/presentation.h"
+
+namespace sonde {
+
+// One field, quoted if need be. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+std::string csv_text(std::string_view text);
+
+// A row for each function, and for each thread if the profile keeps them apart.
+void write_csv(Sink& out, const Profile& profile, const Presentation& presentation);
+
+}  // namespace sonde

@@ -1,0 +1,161 @@
+#include "format/json/json.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+namespace sonde {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Plain ASCII, so that no name can steer a terminal.
+std::string text_of(const Json& value) { return value.dump(-1, ' ', true, Json::error_handler_t::replace); }
+
+template <typename Value>
+Json figure(bool known, Value value) {
+  return known ? Json(value) : Json();
+}
+
+// Writes an array with an element on each line, without holding it in memory.
+class ArrayWriter {
+ public:
+  ArrayWriter(Sink& out, std::string_view key) : out_(out) { out.print("\"{}\": [", key); }
+  ArrayWriter(const ArrayWriter&) = delete;
+  ArrayWriter& operator=(const ArrayWriter&) = delete;
+  ~ArrayWriter() { out_.write(empty_ ? "]" : "\n]"); }
+
+  // Starts an element, which the caller writes.
+  Sink& next() {
+    out_.write(std::exchange(empty_, false) ? "\n  " : ",\n  ");
+    return out_;
+  }
+
+ private:
+  Sink& out_;
+  bool empty_ = true;
+};
+
+Json skipped_json(const SkippedFunction& skipped) {
+  return {{"name", skipped.name}, {"object", skipped.object}, {"reason", skipped.reason}};
+}
+
+Json facts_json(const RunFacts& run) {
+  Json losses = Json::object();
+  for (const auto& [loss, count] : run.losses.counts()) losses[std::string{loss_key(loss)}] = count;
+  return {{"losses", losses},
+          {"notes", run.notes},
+          {"command", run.command},
+          {"start_unix_ns", run.start_unix_ns},
+          {"elapsed_ns", run.elapsed_ns},
+          {"hooked_functions", run.hooked_functions},
+          {"calibrated", run.calibrated},
+          {"hook_cost_ns", run.hook_cost_ns}};
+}
+
+void write_functions(Sink& out, const Profile& profile, const std::map<FunctionId, FunctionTotals>& all,
+                     const Presentation& presentation) {
+  const RunFacts& run = profile.run;
+  const bool both = run.has_times && run.has_calls;
+  ArrayWriter array{out, "functions"};
+  for (const auto& [function, totals] : presented_rows(profile, all, presentation)) {
+    Json row{{"name", function->name},
+             {"object", function->object},
+             {"calls", figure(run.has_calls, totals.calls)},
+             {"total_ns", figure(run.has_times, totals.total_ns)},
+             {"self_ns", figure(run.has_times, totals.self_ns)},
+             {"mean_ns", figure(both, std::llround(totals.mean_ns()))},
+             {"max_ns", figure(run.has_max, totals.max_ns)},
+             {"untimed_calls", figure(both, totals.untimed_calls)},
+             {"symbol", function->symbol},
+             {"path", function->path},
+             {"address", function->address}};
+    if (!function->untimed_reason.empty()) row["untimed_reason"] = function->untimed_reason;
+    array.next().write(text_of(row));
+  }
+}
+
+void write_tree(Sink& out, const Profile& profile, const CallTree& tree) {
+  const std::vector<int64_t> totals = tree.inclusive_ns();
+  ArrayWriter array{out, "tree"};
+  for (NodeId id = 1; id < tree.size() && !out.failed(); ++id) {
+    const CallTree::Node& node = tree[id];
+    const Function& function = profile.functions[node.function];
+    array.next().write(text_of({{"id", id},
+                                {"parent", figure(node.parent != CallTree::kRoot, node.parent)},
+                                {"name", function.name},
+                                {"object", function.object},
+                                {"calls", figure(profile.run.has_calls, node.calls)},
+                                {"total_ns", figure(profile.run.has_times, totals[id])},
+                                {"self_ns", figure(profile.run.has_times, node.self_ns)}}));
+  }
+}
+
+void write_threads(Sink& out, const Profile& profile, const Presentation& presentation) {
+  ArrayWriter array{out, "threads"};
+  for (const ThreadProfile& thread : profile.threads) {
+    array.next().print(R"({{"pid": {}, "tid": {}, "name": {}, )", thread.pid, thread.tid,
+                       text_of(thread.name));
+    write_functions(out, profile, thread.totals, presentation);
+    if (presentation.tree) {
+      out.write(", ");
+      write_tree(out, profile, thread.tree);
+    }
+    out.write("}");
+  }
+}
+
+}  // namespace
+
+void write_json(Sink& out, const Profile& profile, const Presentation& presentation) {
+  out.write("{\n");
+  write_functions(out, profile, combined_totals(profile), presentation);
+  if (profile.run.per_thread || presentation.tree) {
+    out.write(",\n");
+    profile.run.per_thread ? write_threads(out, profile, presentation)
+                           : write_tree(out, profile, profile.threads.front().tree);
+  }
+  out.write(",\n");
+  {
+    ArrayWriter array{out, "skipped"};
+    for (const SkippedFunction& skipped : profile.run.skipped)
+      array.next().write(text_of(skipped_json(skipped)));
+  }
+  const Json facts = facts_json(profile.run);
+  for (const auto& [key, value] : facts.items()) out.print(",\n\"{}\": {}", key, text_of(value));
+  out.write("\n}\n");
+}
+
+std::string run_facts_to_json(const RunFacts& run) {
+  Json facts = facts_json(run);
+  facts["has_paths"] = run.has_paths;
+  facts["skipped"] = Json::array();
+  for (const SkippedFunction& skipped : run.skipped) facts["skipped"].push_back(skipped_json(skipped));
+  return text_of(facts);
+}
+
+Result<RunFacts> run_facts_from_json(std::string_view text) try {
+  constexpr int kDeepest = 16;
+  const Json facts =
+      Json::parse(text, [](int depth, Json::parse_event_t, Json&) { return depth <= kDeepest; });
+  RunFacts run;
+  facts.at("notes").get_to(run.notes);
+  facts.at("command").get_to(run.command);
+  facts.at("start_unix_ns").get_to(run.start_unix_ns);
+  facts.at("elapsed_ns").get_to(run.elapsed_ns);
+  facts.at("hooked_functions").get_to(run.hooked_functions);
+  facts.at("calibrated").get_to(run.calibrated);
+  facts.at("hook_cost_ns").get_to(run.hook_cost_ns);
+  facts.at("has_paths").get_to(run.has_paths);
+  for (const auto& [key, count] : facts.at("losses").items()) {
+    const std::optional<Loss> loss = loss_from_key(key);
+    loss ? run.losses.add(*loss, count)
+         : run.notes.push_back(fmt::format("loss {}: {}", key, count.get<uint64_t>()));
+  }
+  for (const Json& skipped : facts.at("skipped"))
+    run.skipped.push_back({skipped.at("name"), skipped.at("object"), skipped.at("reason")});
+  return run;
+} catch (const Json::exception& fault) {
+  return Error{fault.what()};
+}
+
+}  // namespace sonde

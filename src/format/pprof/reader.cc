@@ -1,0 +1,319 @@
+#include <algorithm>
+#include <protozero/pbf_message.hpp>
+#include <tuple>
+
+#include "base/gzip.h"
+#include "base/text.h"
+#include "format/json/json.h"
+#include "format/pprof/pprof.h"
+#include "format/pprof/schema.h"
+
+namespace sonde {
+namespace {
+
+using namespace pprof;
+using protozero::pbf_wire_type;
+
+constexpr size_t kLargestExpansion = size_t{1} << 30;
+constexpr size_t kMostEntries = 1 << 25;  // Of any table, and of the call tree.
+constexpr int64_t kLargestSum = int64_t{1} << 62;
+
+// One field of a message: a number or some bytes.
+struct Field {
+  uint32_t tag = 0;
+  uint64_t number = 0;
+  std::string_view bytes;
+  bool has_bytes = false;
+
+  template <typename Tag>
+  bool is(Tag wanted) const {
+    return tag == static_cast<uint32_t>(wanted);
+  }
+
+  // A repeated number comes packed or one at a time.
+  void append_to(std::vector<uint64_t>& numbers) const {
+    if (!has_bytes) return numbers.push_back(number);
+    for (const char *next = bytes.data(), *end = next + bytes.size(); next != end;) {
+      numbers.push_back(protozero::decode_varint(&next, end));
+    }
+  }
+};
+
+bool next_field(protozero::pbf_reader& message, Field& field) {
+  if (!message.next()) return false;
+  field = {message.tag(), 0, {}, message.wire_type() == pbf_wire_type::length_delimited};
+  if (field.has_bytes) {
+    const protozero::data_view view = message.get_view();
+    field.bytes = {view.data(), view.size()};
+  } else if (message.wire_type() == pbf_wire_type::varint) {
+    field.number = message.get_uint64();
+  } else {
+    message.skip();
+  }
+  return true;
+}
+
+template <typename Visit>
+void for_each_field(std::string_view bytes, Visit visit) {
+  protozero::pbf_reader message{bytes.data(), bytes.size()};
+  for (Field field; next_field(message, field);) visit(field);
+}
+
+template <typename Tag>
+uint64_t number_in(std::string_view message, Tag tag) {
+  uint64_t number = 0;
+  for_each_field(message, [&](const Field& field) { number = field.is(tag) ? field.number : number; });
+  return number;
+}
+
+struct Label {
+  std::string_view text;
+  int64_t number = 0;
+  bool present = false;
+};
+
+class PprofReader {
+ public:
+  explicit PprofReader(std::string_view bytes) : bytes_(bytes) {}
+
+  // protozero reports damage by throwing.
+  Result<Profile> read() try {
+    TRY(each_top_field([&](const Field& field) { return read_table_entry(field); }));
+    if (strings_.empty() || !strings_.front().empty() || sample_types_.empty())
+      return error("it is not a pprof profile");
+    TRY(read_facts());
+    TRY(choose_values());
+    TRY(each_top_field([&](const Field& field) {
+      return field.is(ProfileField::sample) ? read_sample(field.bytes) : Result<void>{};
+    }));
+    if (profile_.threads.empty()) profile_.threads.emplace_back();
+    for (ThreadProfile& thread : profile_.threads) add_up(thread);
+    profile_.run.has_max &= summarised_;
+    return std::move(profile_);
+  } catch (const protozero::exception& fault) {
+    return error("it is damaged or no pprof profile: {} in the field at offset {}", fault.what(), offset_);
+  }
+
+ private:
+  template <typename Visit>
+  Result<void> each_top_field(Visit visit) {
+    protozero::pbf_reader message{bytes_.data(), bytes_.size()};
+    offset_ = 0;
+    for (Field field; next_field(message, field); offset_ = bytes_.size() - message.length())
+      TRY(visit(field));
+    return {};
+  }
+
+  Error damaged(std::string_view what) const {
+    return error("it is damaged: {} in the field at offset {}", what, offset_);
+  }
+
+  Result<std::string_view> string_at(uint64_t index) const {
+    if (index >= strings_.size()) return damaged("a string that the table lacks is used");
+    return strings_[index];
+  }
+
+  Result<void> read_table_entry(const Field& field) {
+    if (field.is(ProfileField::string_table)) strings_.push_back(field.bytes);
+    if (field.is(ProfileField::sample_type)) sample_types_.push_back(field.bytes);
+    if (field.is(ProfileField::mapping)) mappings_[number_in(field.bytes, MappingField::id)] = field.bytes;
+    if (field.is(ProfileField::location)) locations_[number_in(field.bytes, LocationField::id)] = field.bytes;
+    if (field.is(ProfileField::function)) functions_[number_in(field.bytes, FunctionField::id)] = field.bytes;
+    if (field.is(ProfileField::comment)) field.append_to(comments_);
+    if (field.is(ProfileField::time_nanos)) profile_.run.start_unix_ns = static_cast<int64_t>(field.number);
+    if (field.is(ProfileField::duration_nanos)) profile_.run.elapsed_ns = static_cast<int64_t>(field.number);
+    if (std::max({strings_.size(), sample_types_.size(), locations_.size(), comments_.size()}) <=
+        kMostEntries)
+      return {};
+    return error("one of its tables has more than the limit of {} entries", grouped(kMostEntries));
+  }
+
+  Result<void> read_facts() {
+    for (const uint64_t index : comments_) {
+      const std::string_view comment = TRY(string_at(index));
+      if (!comment.starts_with(kFactsComment)) continue;
+      Result<RunFacts> facts = run_facts_from_json(comment.substr(kFactsComment.size()));
+      if (!facts)
+        return error("it is damaged: its description of the run cannot be read: {}", facts.error().message);
+      profile_.run = facts.take();
+      break;
+    }
+    return {};
+  }
+
+  Result<void> choose_values() {
+    std::string kinds;
+    for (size_t i = 0; i < sample_types_.size(); ++i) {
+      const std::string_view type = TRY(string_at(number_in(sample_types_[i], ValueTypeField::type)));
+      const std::string_view unit = TRY(string_at(number_in(sample_types_[i], ValueTypeField::unit)));
+      if (type == kCalls) calls_index_ = i;
+      if (unit == kNanoseconds) time_index_ = i;
+      if (i < 8) kinds += fmt::format("{}{} in {}", i == 0 ? "" : ", ", type, unit);
+    }
+    profile_.run.has_calls = calls_index_.has_value();
+    profile_.run.has_max = profile_.run.has_times = time_index_.has_value();
+    if (calls_index_ || time_index_) return {};
+    return error("it holds neither calls nor time, only {}; `go tool pprof` shows those", printable(kinds));
+  }
+
+  Result<FunctionId> function_id(uint64_t id, uint64_t address, std::string_view path) {
+    const auto [place, added] =
+        function_ids_.try_emplace({id, id == 0 ? address : 0}, profile_.functions.size());
+    if (!added) return place->second;
+    Function function{{},      std::string{base_name(path)},
+                      {},      std::string{path.find('/') != std::string_view::npos ? path : ""},
+                      address, {}};
+    if (id != 0) {
+      const auto found = functions_.find(id);
+      if (found == functions_.end()) return damaged("a function that the table lacks is used");
+      function.name = TRY(string_at(number_in(found->second, FunctionField::name)));
+      function.symbol = TRY(string_at(number_in(found->second, FunctionField::system_name)));
+    }
+    if (function.name.empty()) function.name = fmt::format("{:#x}", address);
+    profile_.functions.push_back(std::move(function));
+    return place->second;
+  }
+
+  // Outermost first; there are several where functions were inlined.
+  Result<const std::vector<FunctionId>*> frames_at(uint64_t location) {
+    if (const auto known = frames_.find(location); known != frames_.end()) return &known->second;
+    const auto found = locations_.find(location);
+    if (found == locations_.end()) return damaged("a location that the table lacks is used");
+    const auto mapping = mappings_.find(number_in(found->second, LocationField::mapping_id));
+    const std::string_view path =
+        TRY(string_at(mapping != mappings_.end() ? number_in(mapping->second, MappingField::filename) : 0));
+    std::vector<uint64_t> lines;
+    for_each_field(found->second, [&](const Field& field) {
+      if (field.is(LocationField::line)) lines.push_back(number_in(field.bytes, LineField::function_id));
+    });
+    if (lines.empty()) lines.push_back(0);
+    const uint64_t address = number_in(found->second, LocationField::address);
+    std::vector<FunctionId> frames;
+    for (auto line = lines.rbegin(); line != lines.rend(); ++line)
+      frames.push_back(TRY(function_id(*line, address, path)));
+    return &(frames_[location] = std::move(frames));
+  }
+
+  ThreadProfile& thread_for(std::map<std::string_view, Label>& labels) {
+    profile_.run.per_thread |= labels.contains(kTid);
+    const auto pid = static_cast<int32_t>(labels[kPid].number);
+    const auto tid = static_cast<int32_t>(labels[kTid].number);
+    const std::string_view name = labels[kThread].text;
+    const auto [place, added] = threads_.try_emplace({pid, tid, name}, profile_.threads.size());
+    profile_.run.per_thread |= place->second > 0;
+    if (added) profile_.threads.push_back({pid, tid, std::string{name}, {}, {}});
+    return profile_.threads[place->second];
+  }
+
+  Result<int64_t> checked(int64_t value) {
+    if (value < 0)
+      return error(
+          "it holds negative values, as a difference between profiles does; `go tool pprof` shows those");
+    if (value > kLargestSum - sum_) return damaged("an impossibly large value is");
+    sum_ += value;
+    return value;
+  }
+
+  Result<void> read_summary(ThreadProfile& thread, FunctionId id, std::map<std::string_view, Label>& labels) {
+    summarised_ = true;
+    profile_.functions[id].object = labels[kSummary].text;
+    profile_.functions[id].untimed_reason = labels[kUntimedReason].text;
+    thread.totals[id].add({0, static_cast<uint64_t>(TRY(checked(labels[kUntimedCalls].number))),
+                           TRY(checked(labels[kTotal].number)), 0, TRY(checked(labels[kMax].number))});
+    if (!labels[kMax].present) profile_.run.has_max = false;
+    return {};
+  }
+
+  Result<void> read_sample(std::string_view sample) {
+    std::vector<uint64_t> locations;
+    std::vector<uint64_t> values;
+    std::vector<std::string_view> encoded_labels;
+    for_each_field(sample, [&](const Field& field) {
+      if (field.is(SampleField::location_id)) field.append_to(locations);
+      if (field.is(SampleField::value)) field.append_to(values);
+      if (field.is(SampleField::label)) encoded_labels.push_back(field.bytes);
+    });
+    if (values.size() != sample_types_.size()) return damaged("a sample with the wrong number of values is");
+    std::map<std::string_view, Label> labels;
+    for (const std::string_view label : encoded_labels) {
+      labels[TRY(string_at(number_in(label, LabelField::key)))] = {
+          TRY(string_at(number_in(label, LabelField::text))),
+          static_cast<int64_t>(number_in(label, LabelField::number)), true};
+    }
+    ThreadProfile& thread = thread_for(labels);
+    if (locations.empty()) {
+      locations.push_back(0);
+      frames_.try_emplace(0, std::vector{TRY(function_id(0, 0, ""))});
+    }
+    if (labels.contains(kSummary))
+      return read_summary(thread, TRY(frames_at(locations.front()))->back(), labels);
+
+    // Neighbouring samples share most of their path, which spares a look-up for each frame.
+    std::ranges::reverse(locations);
+    if (&thread - profile_.threads.data() != last_thread_) last_locations_.clear();
+    last_thread_ = &thread - profile_.threads.data();
+    last_nodes_.resize(std::ranges::mismatch(locations, last_locations_).in1 - locations.begin());
+    while (last_nodes_.size() < locations.size()) {
+      NodeId node = last_nodes_.empty() ? CallTree::kRoot : last_nodes_.back();
+      for (const FunctionId function : *TRY(frames_at(locations[last_nodes_.size()])))
+        node = thread.tree.child(node, function);
+      if (thread.tree.size() > kMostEntries)
+        return error("it has more than the limit of {} call paths", grouped(kMostEntries));
+      last_nodes_.push_back(node);
+    }
+    last_locations_ = std::move(locations);
+    CallTree::Node& node = thread.tree[last_nodes_.back()];
+    if (calls_index_) node.calls += TRY(checked(static_cast<int64_t>(values[*calls_index_])));
+    if (time_index_) node.self_ns += TRY(checked(static_cast<int64_t>(values[*time_index_])));
+    return {};
+  }
+
+  // Without summaries, a function's total is that of its outermost nodes.
+  void add_up(ThreadProfile& thread) const {
+    const CallTree& tree = thread.tree;
+    const std::vector<int64_t> inclusive = tree.inclusive_ns();
+    absl::flat_hash_map<FunctionId, uint32_t> on_path;
+    std::vector<FunctionId> open;
+    tree.walk(std::less<>{}, [&](std::span<const NodeId> path) {
+      for (; open.size() >= path.size(); open.pop_back()) --on_path[open.back()];
+      const CallTree::Node& node = tree[path.back()];
+      open.push_back(node.function);
+      const bool outermost = on_path[node.function]++ == 0;
+      if (profile_.functions[node.function].name != kFoldedName) {
+        thread.totals[node.function].add(
+            {node.calls, 0, outermost && !summarised_ ? inclusive[path.back()] : 0, node.self_ns, 0});
+      }
+      return true;
+    });
+  }
+
+  std::string_view bytes_;
+  size_t offset_ = 0;
+  Profile profile_;
+  std::vector<std::string_view> strings_;
+  std::vector<std::string_view> sample_types_;
+  std::vector<uint64_t> comments_;
+  absl::flat_hash_map<uint64_t, std::string_view> mappings_;
+  absl::flat_hash_map<uint64_t, std::string_view> locations_;
+  absl::flat_hash_map<uint64_t, std::string_view> functions_;
+  absl::flat_hash_map<uint64_t, std::vector<FunctionId>> frames_;
+  absl::flat_hash_map<std::pair<uint64_t, uint64_t>, FunctionId> function_ids_;
+  std::map<std::tuple<int32_t, int32_t, std::string_view>, size_t> threads_;
+  std::optional<size_t> calls_index_;
+  std::optional<size_t> time_index_;
+  std::vector<uint64_t> last_locations_;
+  std::vector<NodeId> last_nodes_;
+  ptrdiff_t last_thread_ = 0;
+  int64_t sum_ = 0;
+  bool summarised_ = false;
+};
+
+}  // namespace
+
+Result<Profile> read_pprof(std::string_view bytes) {
+  if (!is_gzip(bytes)) return PprofReader{bytes}.read();
+  const std::string expanded = TRY(gunzip(bytes, kLargestExpansion));
+  return PprofReader{expanded}.read();
+}
+
+}  // namespace sonde

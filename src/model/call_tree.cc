@@ -1,0 +1,43 @@
+#include "model/call_tree.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace sonde {
+
+std::vector<int64_t> CallTree::inclusive_ns() const {
+  std::vector<int64_t> totals(size());
+  for (NodeId id = size() - 1; id > kRoot; --id) {
+    totals[id] += nodes_[id].self_ns;
+    totals[nodes_[id].parent] += totals[id];
+  }
+  return totals;
+}
+
+void CallTree::walk(const std::function<bool(NodeId, NodeId)>& before,
+                    const std::function<bool(std::span<const NodeId>)>& visit) const {
+  // The children of node n are children[first[n]] up to children[first[n + 1]].
+  std::vector<NodeId> first(size() + 2);
+  for (NodeId id = 1; id < size(); ++id) ++first[nodes_[id].parent + 2];
+  std::partial_sum(first.begin(), first.end(), first.begin());
+  std::vector<NodeId> children(size());
+  for (NodeId id = 1; id < size(); ++id) children[first[nodes_[id].parent + 1]++] = id;
+
+  std::vector<NodeId> path;
+  std::vector<NodeId> pending;
+  const auto add_children = [&](NodeId parent) {
+    const std::span siblings{children.data() + first[parent], children.data() + first[parent + 1]};
+    std::ranges::stable_sort(siblings, before);
+    pending.insert(pending.end(), siblings.rbegin(), siblings.rend());
+  };
+  add_children(kRoot);
+  while (!pending.empty()) {
+    const NodeId id = pending.back();
+    pending.pop_back();
+    while (!path.empty() && path.back() != nodes_[id].parent) path.pop_back();
+    path.push_back(id);
+    if (visit(path)) add_children(id);
+  }
+}
+
+}  // namespace sonde

@@ -1,0 +1,82 @@
+#include "model/losses.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+
+namespace sonde {
+namespace {
+
+struct LossText {
+  Loss loss;
+  std::string_view key;
+  std::string_view noun;
+  std::string_view text;  // Follows "3 nouns".
+};
+
+constexpr std::array kTexts = {
+    LossText{Loss::uncounted_calls, "uncounted_calls", "call",
+             "not counted for lack of memory. Raise --max-nodes or the memory limit, or drop --per-thread."},
+    LossText{
+        Loss::folded_deep_calls, "folded_deep_calls", "call",
+        "deeper than 512 frames folded under [folded] in the call tree. Each function's figures are exact."},
+    LossText{Loss::folded_new_paths, "folded_new_paths", "call",
+             "folded under [folded] because the call tree was full. Each function's figures are exact; raise "
+             "--max-nodes for the paths."},
+    LossText{Loss::untimed_deep_calls, "untimed_deep_calls", "call",
+             "deeper than 524,288 frames counted but not timed. The time is in the caller's."},
+    LossText{Loss::untimed_foreign_calls, "untimed_foreign_calls", "call",
+             "from generated or managed code counted but not timed, since such runtimes read return "
+             "addresses. The "
+             "time is in the nearest timed caller's."},
+    LossText{Loss::untimed_call_sites, "untimed_call_sites", "call",
+             "counted but not timed, because the program calls from too many places. Select fewer functions "
+             "with -e."},
+    LossText{
+        Loss::missed_returns, "missed_returns", "call",
+        "returned after a stack switch that sonde could not follow. Counts are exact, but the time after the "
+        "switch went to whoever resumed the call."},
+    LossText{Loss::unfinished_threads, "unfinished_threads", "thread",
+             "ended at an unknown moment. The calls then in progress are timed up to the last hooked call."},
+    LossText{Loss::shared_tls_threads, "shared_tls_threads", "thread",
+             "made by clone() without thread-local storage of its own. Its calls mix with its creator's, and "
+             "some may "
+             "be missed."},
+    LossText{Loss::clock_denied, "clock_denied", "recording",
+             "ended early, when a process turned off its time-stamp counter. --calls-only needs no clock."},
+    LossText{
+        Loss::sandboxed_loads, "sandboxed_loads", "load",
+        "of a program or library not followed, because the process had installed a seccomp filter that might "
+        "kill it for asking. Turn off its sandbox to see those functions."},
+    LossText{Loss::unreachable_loads, "unreachable_loads", "load",
+             "of a program or library not followed. The process needs /proc, a few free descriptors, sonde's "
+             "network "
+             "namespace and equal real and effective ids, and must not be under a second sonde."},
+    LossText{Loss::unhooked_programs, "unhooked_programs", "run",
+             "of a program that cannot be hooked left out, with any children. The notes name each."},
+    LossText{Loss::unhooked_objects, "unhooked_objects", "load",
+             "of an object left unhooked. The notes name each."},
+    LossText{
+        Loss::damaged_records, "damaged_records", "record",
+        "in shared memory made no sense and left out. The program may have written over sonde's memory."},
+};
+
+const LossText& text_of(Loss loss) { return *std::ranges::find(kTexts, loss, &LossText::loss); }
+
+}  // namespace
+
+std::string_view loss_key(Loss loss) { return text_of(loss).key; }
+
+std::optional<Loss> loss_from_key(std::string_view key) {
+  const auto* found = std::ranges::find(kTexts, key, &LossText::key);
+  return found != kTexts.end() ? std::optional{found->loss} : std::nullopt;
+}
+
+std::string describe_loss(Loss loss, uint64_t count) {
+  return fmt::format("{} {}", counted(count, text_of(loss).noun), text_of(loss).text);
+}
+
+}  // namespace sonde

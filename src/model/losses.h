@@ -1,0 +1,49 @@
+// Every way in which a result can fall short of exact, counted.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace sonde {
+
+enum class Loss {
+  uncounted_calls,
+  folded_deep_calls,
+  folded_new_paths,
+  untimed_deep_calls,
+  untimed_foreign_calls,
+  untimed_call_sites,
+  missed_returns,
+  unfinished_threads,
+  shared_tls_threads,
+  clock_denied,
+  sandboxed_loads,
+  unreachable_loads,
+  unhooked_programs,
+  unhooked_objects,
+  damaged_records,
+};
+
+// Holds only the kinds that occurred.
+class Losses {
+ public:
+  void add(Loss loss, uint64_t count = 1) {
+    if (count != 0) counts_[loss] += count;
+  }
+  const std::map<Loss, uint64_t>& counts() const { return counts_; }
+
+ private:
+  std::map<Loss, uint64_t> counts_;
+};
+
+// The name in machine-readable output. It never changes.
+std::string_view loss_key(Loss loss);
+std::optional<Loss> loss_from_key(std::string_view key);
+
+// What happened, what it means for the numbers, and the remedy.
+std::string describe_loss(Loss loss, uint64_t count);
+
+}  // namespace sonde

@@ -1,0 +1,84 @@
+#include "model/profile.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace sonde {
+namespace {
+
+double sort_value(const FunctionTotals& totals, SortKey key) {
+  switch (key) {
+    case SortKey::calls: return static_cast<double>(totals.calls);
+    case SortKey::total: return static_cast<double>(totals.total_ns);
+    case SortKey::self: return static_cast<double>(totals.self_ns);
+    case SortKey::mean: return totals.mean_ns();
+    case SortKey::max: return static_cast<double>(totals.max_ns);
+  }
+  return 0;
+}
+
+}  // namespace
+
+void FunctionTotals::add(const FunctionTotals& other) {
+  calls += other.calls;
+  untimed_calls += other.untimed_calls;
+  total_ns += other.total_ns;
+  self_ns += other.self_ns;
+  max_ns = std::max(max_ns, other.max_ns);
+}
+
+std::map<FunctionId, FunctionTotals> combined_totals(const Profile& profile) {
+  std::map<FunctionId, FunctionTotals> combined;
+  for (const ThreadProfile& thread : profile.threads) {
+    for (const auto& [function, totals] : thread.totals) combined[function].add(totals);
+  }
+  return combined;
+}
+
+void merge_threads(Profile& profile) {
+  if (!profile.run.per_thread) return;
+  ThreadProfile merged;
+  merged.totals = combined_totals(profile);
+  for (const ThreadProfile& thread : profile.threads) {
+    std::vector<NodeId> places(thread.tree.size(), CallTree::kRoot);
+    for (NodeId id = 1; id < thread.tree.size(); ++id) {
+      const CallTree::Node& node = thread.tree[id];
+      places[id] = merged.tree.child(places[node.parent], node.function);
+      merged.tree[places[id]].calls += node.calls;
+      merged.tree[places[id]].self_ns += node.self_ns;
+    }
+  }
+  profile.threads.clear();
+  profile.threads.push_back(std::move(merged));
+  profile.run.per_thread = false;
+}
+
+void settle_negative_times(ThreadProfile& thread) {
+  CallTree& tree = thread.tree;
+  absl::flat_hash_map<FunctionId, int64_t> self;
+  for (NodeId id = tree.size() - 1; id > CallTree::kRoot; --id) {
+    if (tree[id].self_ns < 0) tree[tree[id].parent].self_ns += std::exchange(tree[id].self_ns, 0);
+    self[tree[id].function] += tree[id].self_ns;
+  }
+  tree[CallTree::kRoot].self_ns = 0;
+  for (auto& [function, totals] : thread.totals) {
+    totals.self_ns = self[function];
+    totals.total_ns = std::max(totals.total_ns, totals.self_ns);
+    totals.max_ns = std::clamp(totals.max_ns, static_cast<int64_t>(totals.mean_ns()), totals.total_ns);
+  }
+}
+
+std::vector<FunctionRow> sorted_rows(const Profile& profile,
+                                     const std::map<FunctionId, FunctionTotals>& totals, SortKey key) {
+  std::vector<FunctionRow> rows;
+  rows.reserve(totals.size());
+  for (const auto& [function, figures] : totals) rows.push_back({&profile.functions[function], figures});
+  const auto rank = [&](const FunctionRow& row) {
+    return std::tuple{-sort_value(row.totals, key), ~row.totals.calls, std::string_view{row.function->name},
+                      std::string_view{row.function->object}, row.function->address};
+  };
+  std::ranges::sort(rows, {}, rank);
+  return rows;
+}
+
+}  // namespace sonde

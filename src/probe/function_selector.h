@@ -1,0 +1,75 @@
+// Which functions of a program's objects a set of `user:` probes means.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "probe/syntax.h"
+#include "symbols/object_code.h"
+
+namespace sonde {
+
+// A loaded object, by the names that a probe may give it.
+struct ObjectNames {
+  std::string label;              // What results call it.
+  std::vector<std::string> also;  // Its soname, and the base names of its link and of its file.
+  FileId id;
+};
+
+// `spelled` is the path that it was loaded or executed by.
+ObjectNames name_object(const ElfFile& elf, std::string_view spelled, bool is_executable);
+
+// The C and C++ runtimes and their kin, which a profile leaves out unless they are asked for.
+bool is_runtime_library(std::string_view file_name);
+
+// What results call a unit: its demangled name without parameters, or OBJECT+0xADDRESS.
+std::string unit_name(const ObjectNames& object, const CodeUnit& unit);
+
+struct SelectedUnit {
+  uint32_t unit;
+  std::string_view symbol;       // The alias that was asked for, or the best. Empty if it has no name.
+  std::vector<uint32_t> probes;  // Which of the probes include it.
+};
+
+class FunctionSelector {
+ public:
+  // No probes to include means every function outside the runtimes. Fails for a probe of another kind,
+  // and for a path that cannot be read or has no such function.
+  static Result<FunctionSelector> create(const std::vector<Probe>& include,
+                                         const std::vector<Probe>& exclude);
+
+  // False if select() would yield nothing, whatever the object holds.
+  bool concerns(const ObjectNames& object) const;
+
+  std::vector<SelectedUnit> select(const ObjectNames& object, const ObjectCode& code);
+
+  // The probes that include an executable's calls of a function that is itself left out with its runtime.
+  std::vector<uint32_t> select_import(const ObjectNames& executable, const Import& import);
+
+  // For each probe that has matched nothing so far: why, and the near matches.
+  std::vector<std::string> unmatched_includes() const { return unmatched(include_); }
+  std::vector<std::string> unmatched_excludes() const { return unmatched(exclude_); }
+
+ private:
+  struct Pattern {
+    Probe probe;
+    std::optional<FileId> file;
+    bool excludes = false;
+    bool object_seen = false;
+    bool matched = false;
+    std::vector<std::string> near;
+    std::vector<std::string> stripped;  // Paths of the stripped objects that it was tried on.
+
+    bool applies_to(const ObjectNames& object) const;
+  };
+
+  static Result<Pattern> compile(const Probe& probe, bool excludes);
+  static void remember_misses(Pattern& pattern, const ObjectNames& object, const ObjectCode& code);
+  static std::vector<std::string> unmatched(const std::vector<Pattern>& patterns);
+
+  std::vector<Pattern> include_;
+  std::vector<Pattern> exclude_;
+};
+
+}  // namespace sonde

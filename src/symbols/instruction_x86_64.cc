@@ -1,0 +1,144 @@
+#include "symbols/instruction_x86_64.h"
+
+#include <Zydis/Zydis.h>
+
+namespace sonde {
+namespace {
+
+constexpr unsigned kRsp = 4;
+constexpr unsigned kRbp = 5;
+
+const ZydisDecoder& decoder() {
+  static const ZydisDecoder shared = [] {
+    ZydisDecoder made;
+    ZydisDecoderInit(&made, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+    return made;
+  }();
+  return shared;
+}
+
+// The bits that extend the base, index and register fields. Vector encodings store them inverted.
+struct Extension {
+  unsigned base, index, reg;
+};
+
+Extension extension(const ZydisDecodedInstruction& in) {
+  const auto bits = [](unsigned base, unsigned index, unsigned reg) {
+    return Extension{base << 3, index << 3, reg << 3};
+  };
+  switch (in.encoding) {
+    case ZYDIS_INSTRUCTION_ENCODING_VEX: return bits(!in.raw.vex.B, !in.raw.vex.X, !in.raw.vex.R);
+    case ZYDIS_INSTRUCTION_ENCODING_EVEX: return bits(!in.raw.evex.B, !in.raw.evex.X, !in.raw.evex.R);
+    case ZYDIS_INSTRUCTION_ENCODING_XOP: return bits(!in.raw.xop.B, !in.raw.xop.X, !in.raw.xop.R);
+    default: return bits(in.raw.rex.B, in.raw.rex.X, in.raw.rex.R);
+  }
+}
+
+void read_memory_operand(const ZydisDecodedInstruction& in, Instruction& out) {
+  if (!(in.attributes & ZYDIS_ATTRIB_HAS_MODRM)) return;
+  out.modrm_offset = in.raw.modrm.offset;
+  if (in.raw.modrm.mod == 3) return;
+  const Extension extended = extension(in);
+  const bool has_sib = (in.attributes & ZYDIS_ATTRIB_HAS_SIB) != 0;
+  const unsigned base = has_sib ? in.raw.sib.base : in.raw.modrm.rm;
+  out.indexed = has_sib && (in.raw.sib.index | extended.index) != kRsp;
+  out.displacement = in.raw.disp.value;
+  out.displacement_offset = in.raw.disp.offset;
+  if (in.raw.modrm.mod == 0 && base == kRbp) {
+    out.base = has_sib ? Base::absolute : Base::rip;
+  } else {
+    out.base = (base | extended.base) == kRsp   ? Base::rsp
+               : (base | extended.base) == kRbp ? Base::rbp
+                                                : Base::other;
+  }
+}
+
+Flow flow_of(const ZydisDecodedInstruction& in) {
+  const bool direct = in.raw.imm[0].is_relative;
+  switch (in.mnemonic) {
+    case ZYDIS_MNEMONIC_JMP: return direct ? Flow::jump : Flow::indirect_jump;
+    case ZYDIS_MNEMONIC_CALL: return direct ? Flow::call : Flow::indirect_call;
+    case ZYDIS_MNEMONIC_RET: return Flow::return_;
+    case ZYDIS_MNEMONIC_UD0:
+    case ZYDIS_MNEMONIC_UD1:
+    case ZYDIS_MNEMONIC_UD2:
+    case ZYDIS_MNEMONIC_HLT:
+    case ZYDIS_MNEMONIC_INT3: return Flow::trap;
+    default: return direct ? Flow::conditional_jump : Flow::next;
+  }
+}
+
+Role role_of_move(const ZydisDecodedInstruction& in) {
+  if (in.operand_width != 64 || (in.opcode != 0x89 && in.opcode != 0x8b)) return Role::other;
+  constexpr unsigned kMemory = 16;
+  const Extension extended = extension(in);
+  const unsigned reg = in.raw.modrm.reg | extended.reg;
+  const unsigned rm = in.raw.modrm.mod == 3 ? in.raw.modrm.rm | extended.base : kMemory;
+  const auto [to, from] = in.opcode == 0x8b ? std::pair{reg, rm} : std::pair{rm, reg};
+  if (to == kRbp && from == kRsp) return Role::set_frame;
+  return to == kRsp && from != kRbp ? Role::load_stack : Role::other;
+}
+
+Role role_of(const ZydisDecodedInstruction& in) {
+  if (in.attributes & ZYDIS_ATTRIB_HAS_LOCK) return Role::fence;
+  switch (in.mnemonic) {
+    case ZYDIS_MNEMONIC_NOP: return Role::no_op;
+    case ZYDIS_MNEMONIC_ENDBR64: return Role::landing_mark;
+    case ZYDIS_MNEMONIC_LEA: return Role::load_address;
+    case ZYDIS_MNEMONIC_PUSH: return Role::push;
+    case ZYDIS_MNEMONIC_POP: return Role::pop;
+    case ZYDIS_MNEMONIC_MOV: return role_of_move(in);
+    case ZYDIS_MNEMONIC_ADD:
+    case ZYDIS_MNEMONIC_SUB: {
+      const bool of_rsp = in.raw.modrm.mod == 3 && (in.raw.modrm.rm | extension(in).base) == kRsp;
+      return of_rsp && (in.opcode == 0x81 || in.opcode == 0x83) ? Role::adjust_stack : Role::other;
+    }
+    case ZYDIS_MNEMONIC_LOOP:
+    case ZYDIS_MNEMONIC_LOOPE:
+    case ZYDIS_MNEMONIC_LOOPNE:
+    case ZYDIS_MNEMONIC_JECXZ:
+    case ZYDIS_MNEMONIC_JRCXZ:
+    case ZYDIS_MNEMONIC_XBEGIN: return Role::unmovable;
+    default: return in.meta.branch_type == ZYDIS_BRANCH_TYPE_FAR ? Role::unmovable : Role::other;
+  }
+}
+
+}  // namespace
+
+std::optional<Instruction> decode_instruction(Bytes code, uint64_t address) {
+  ZydisDecodedInstruction in;
+  if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder(), nullptr, code.data(), code.size(), &in)))
+    return std::nullopt;
+  Instruction out{address, in.length, flow_of(in), role_of(in)};
+  read_memory_operand(in, out);
+  out.immediate = in.raw.imm[0].value.s;
+  if (out.role == Role::adjust_stack && in.mnemonic == ZYDIS_MNEMONIC_SUB) out.immediate = -out.immediate;
+  if (out.is_direct_branch()) {
+    out.target = out.end() + out.immediate;
+    out.short_form = in.raw.imm[0].size != 32;
+    out.condition = in.opcode & 0x0f;
+  }
+  constexpr ZydisAccessedFlagsMask kArithmetic =
+      ZYDIS_CPUFLAG_CF | ZYDIS_CPUFLAG_PF | ZYDIS_CPUFLAG_ZF | ZYDIS_CPUFLAG_SF | ZYDIS_CPUFLAG_OF;
+  if (const ZydisAccessedFlags* flags = in.cpu_flags) {
+    out.reads_flags = (flags->tested & kArithmetic) != 0;
+    out.writes_flags =
+        ((flags->modified | flags->set_0 | flags->set_1 | flags->undefined) & kArithmetic) == kArithmetic;
+  }
+  return out;
+}
+
+std::vector<Instruction> decode_range(const ElfFile& elf, uint64_t start, uint64_t end) {
+  std::vector<Instruction> instructions;
+  Bytes code = elf.bytes_at(start);
+  code = code.first(std::min<uint64_t>(code.size(), end - start));
+  instructions.reserve(code.size() / 3);
+  while (const std::optional<Instruction> instruction = decode_instruction(code, start)) {
+    instructions.push_back(*instruction);
+    code = code.subspan(instruction->size);
+    start = instruction->end();
+  }
+  return instructions;
+}
+
+}  // namespace sonde

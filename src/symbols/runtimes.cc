@@ -1,0 +1,29 @@
+#include "symbols/runtimes.h"
+
+namespace sonde {
+
+bool is_go(const ElfFile& elf) {
+  return elf.section(".go.buildinfo") != nullptr || elf.section(".note.go.buildid") != nullptr ||
+         elf.section(".gopclntab") != nullptr;
+}
+
+std::string_view managed_runtime(const ObjectCode& code) {
+  if (is_go(code.elf())) return "Go";
+  for (const Symbol& symbol : code.symbols()) {
+    const std::string_view name = symbol.name;
+    if (name == "caml_frametable" || (name.starts_with("caml") && name.ends_with("frametable")))
+      return "OCaml";
+    if (name == "stg_returnToSched" || name.ends_with("_con_info")) return "Haskell";
+    if (name == "_kDartVmSnapshotInstructions") return "Dart";
+    if (name == "__svm_code_section") return "GraalVM";
+  }
+  return code.elf().section("__managedcode") != nullptr ? ".NET" : "";
+}
+
+bool is_managed_function(std::string_view symbol) {
+  return symbol.starts_with("Builtins_") || symbol.starts_with("lj_BC_") || symbol.starts_with("lj_vm_") ||
+         symbol.starts_with("lj_ff_") || symbol.starts_with("llint_") ||
+         symbol.find("embedded_blob") != std::string_view::npos;
+}
+
+}  // namespace sonde

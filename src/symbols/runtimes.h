@@ -1,0 +1,19 @@
+// Recognises code whose runtime does not use the stack as C does.
+#pragma once
+
+#include <string_view>
+
+#include "symbols/object_code.h"
+
+namespace sonde {
+
+bool is_go(const ElfFile& elf);
+
+// The language, if the object's runtime finds its frames by return address or runs on stacks of its
+// own. Empty for an ordinary object.
+std::string_view managed_runtime(const ObjectCode& code);
+
+// The same for one function among ordinary ones, such as a V8 built-in.
+bool is_managed_function(std::string_view symbol);
+
+}  // namespace sonde

@@ -1,0 +1,72 @@
+// Launching a command, and waiting for it or for the user to end the run.
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+
+namespace sonde {
+
+// The file that a shell would run for this word. The error's os_code tells not found from not allowed.
+Result<std::string> find_command(const std::string& word);
+
+// Catches Ctrl-C, SIGTERM and SIGHUP as events while it lives.
+class StopSignals {
+ public:
+  static Result<StopSignals> catch_them();
+  StopSignals(StopSignals&&) = default;
+  ~StopSignals();
+
+  // Readable once one has arrived.
+  int descriptor() const { return signals_.get(); }
+  bool arrived();
+  const sigset_t& original_mask() const { return original_; }
+
+ private:
+  StopSignals() = default;
+
+  Fd signals_;
+  sigset_t original_{};
+};
+
+struct Launch {
+  std::string path;
+  std::vector<std::string> arguments;
+  std::vector<std::string> extra_environment;  // Put after our own.
+  int inherited_file = -1;                     // One close-on-exec descriptor to leave open.
+};
+
+// Readable once the process has ended. Not open if it already has.
+Fd watch_process(pid_t pid);
+
+// The command gets sonde's own streams, limits and signal settings, and outlives sonde.
+class Child {
+ public:
+  static Result<Child> start(const Launch& launch, const StopSignals& signals);
+
+  pid_t pid() const { return pid_; }
+  // Readable once it has ended.
+  int descriptor() const { return watch_.get(); }
+
+  struct Ending {
+    int status;  // As a shell gives it: 128 plus the signal for one that was killed.
+    int signal;  // Zero if it exited.
+  };
+  Ending wait();
+
+  // Sends SIGTERM, and gives the command a moment to go so that it does not write over the prompt.
+  void terminate();
+
+ private:
+  Child(pid_t pid, Fd watch) : pid_(pid), watch_(std::move(watch)) {}
+
+  pid_t pid_;
+  Fd watch_;
+};
+
+}  // namespace sonde

@@ -1,0 +1,98 @@
+#include "target/preloading.h"
+
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "base/text.h"
+#include "symbols/elf_file.h"
+#include "symbols/runtimes.h"
+
+namespace sonde {
+namespace {
+
+using Verdict = Preloading::Verdict;
+
+constexpr int kMostInterpreters = 5;
+constexpr std::string_view kSample = "sample it with `perf record -g`";
+
+Preloading impossible(const std::string& path, std::string_view why, std::string_view instead) {
+  return {Verdict::impossible, fmt::format("{} {}; {}", path, why, instead), {}};
+}
+
+// The word after "#!", or nothing if the file is no script.
+std::string script_interpreter(const Fd& file) {
+  std::array<char, 256> head{};
+  const ssize_t size = ::pread(file.get(), head.data(), head.size(), 0);
+  std::string_view line{head.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
+  if (!line.starts_with("#!")) return {};
+  line.remove_prefix(std::min(line.find_first_not_of(" \t", 2), line.size()));
+  return std::string{line.substr(0, line.find_first_of(" \t\n"))};
+}
+
+Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launcher& launcher) {
+  const std::string& path = elf.path();
+  if (elf.machine() != EM_X86_64 || !elf.is_64_bit())
+    return impossible(path, "is not an x86-64 program", kSample);
+  if (is_go(elf)) {
+    return impossible(path, "is a Go program, whose runtime walks and moves its own stacks",
+                      fmt::format("use Go's pprof, or {}", kSample));
+  }
+  if (elf.interpreter().empty()) {
+    return impossible(path, "is statically linked, so it has no loader to bring in sonde's hooks",
+                      fmt::format("link it dynamically, or {}", kSample));
+  }
+  if (!base_name(elf.interpreter()).starts_with("ld-linux-x86-64") &&
+      !base_name(elf.interpreter()).starts_with("ld-lsb")) {
+    return impossible(path, fmt::format("is loaded by {}, and sonde's hooks need glibc", elf.interpreter()),
+                      kSample);
+  }
+  const bool setuid = (status.st_mode & S_ISUID) != 0;
+  const bool setgid = (status.st_mode & (S_ISGID | S_IXGRP)) == (S_ISGID | S_IXGRP);
+  const char* marked = setuid ? "setuid" : "setgid";
+  if ((setuid && status.st_uid != launcher.user) || (setgid && status.st_gid != launcher.group)) {
+    return impossible(path, fmt::format("is {}, so its loader refuses sonde's hooks", marked),
+                      fmt::format("profile a copy without that bit, or {}", kSample));
+  }
+  if (launcher.user != 0 && ::fgetxattr(elf.descriptor().get(), "security.capability", nullptr, 0) > 0) {
+    return impossible(path, "has file capabilities, so its loader refuses sonde's hooks",
+                      "profile it as root");
+  }
+  Preloading preloading;
+  if (setuid || setgid)
+    preloading.remark = fmt::format("{} is {}; it can be hooked only because you own it", path, marked);
+  for (const std::string_view library : elf.dynamic_strings(DT_NEEDED)) {
+    if (library.starts_with("libasan.") || library.starts_with("libclang_rt.asan"))
+      preloading.must_be_first = library;
+  }
+  return preloading;
+}
+
+Preloading judge(const Fd& program, const Launcher& launcher, int interpreters) {
+  struct stat status {};
+  if (::fstat(program.get(), &status) != 0 || !S_ISREG(status.st_mode) || (status.st_mode & 0111) == 0 ||
+      interpreters > kMostInterpreters) {
+    return {Verdict::not_a_program, {}, {}};
+  }
+  const std::string path = path_of(program);
+  Result<Fd> file = open_file(proc_path(program));
+  if (!file)
+    return impossible(path, "cannot be read, so its functions cannot be found", "profile it as root");
+  if (const std::string interpreter = script_interpreter(*file); !interpreter.empty()) {
+    const Result<Fd> next =
+        open_file(interpreter.starts_with('/') ? launcher.root + interpreter : interpreter, O_PATH);
+    return next ? judge(*next, launcher, interpreters + 1) : Preloading{Verdict::not_a_program, {}, {}};
+  }
+  const Result<ElfFile> elf = ElfFile::open(file.take(), path);
+  return elf ? judge_elf(*elf, status, launcher) : Preloading{Verdict::not_a_program, {}, {}};
+}
+
+}  // namespace
+
+Preloading judge_preloading(const Fd& program, const Launcher& launcher) {
+  return judge(program, launcher, 0);
+}
+
+}  // namespace sonde

@@ -1,0 +1,34 @@
+// Whether a library can be preloaded into a program.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+#include "base/fd.h"
+
+namespace sonde {
+
+struct Preloading {
+  enum class Verdict {
+    possible,
+    impossible,
+    not_a_program,  // Neither ELF nor a script with an interpreter that exists.
+  };
+
+  Verdict verdict = Verdict::possible;
+  // If impossible: why, and what to use instead. If possible: anything that the user should know.
+  std::string remark;
+  std::string must_be_first;  // A library that aborts unless it leads the preload list.
+};
+
+struct Launcher {
+  uid_t user;
+  gid_t group;
+  std::string root;  // Where its root directory is seen from here; empty for our own.
+};
+
+// Follows a script to its interpreter. `program` may be an O_PATH descriptor.
+Preloading judge_preloading(const Fd& program, const Launcher& launcher);
+
+}  // namespace sonde

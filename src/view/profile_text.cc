@@ -1,0 +1,191 @@
+#include "view/profile_text.h"
+
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+
+#include "base/text.h"
+#include "view/remarks.h"
+
+namespace sonde {
+namespace {
+
+constexpr size_t kWidestAlignedName = 56;
+constexpr size_t kFewestRows = 5;
+
+// Cuts at a character boundary.
+std::string shortened(std::string text, size_t width) {
+  if (text.size() <= width) return text;
+  size_t end = width - 3;
+  while ((text[end] & 0xc0) == 0x80) --end;
+  return text.substr(0, end) + "...";
+}
+
+class ProfileText {
+ public:
+  ProfileText(Sink& out, const Profile& profile, const Presentation& presentation,
+              const std::optional<Screen>& screen)
+      : out_(out), profile_(profile), run_(profile.run), presentation_(presentation), screen_(screen) {}
+
+  void write() {
+    const std::vector<Remark> footer =
+        remarks(profile_, presentation_.limit ? *presentation_.limit != 0 : screen_.has_value());
+    const std::map<FunctionId, FunctionTotals> all = combined_totals(profile_);
+    uint64_t calls = 0;
+    for (const auto& [function, totals] : all) calls += totals.calls;
+    calls_width_ = std::max<size_t>(grouped(calls).size(), 7);
+    limit_ = presentation_.limit.value_or(screen_ ? rows_that_fit(*screen_, footer) : 0);
+    if (limit_ == 0) limit_ = SIZE_MAX;
+
+    write_title(calls, all.size());
+    for (const ThreadProfile& thread : profile_.threads) {
+      if (thread.totals.empty()) continue;
+      out_.write("\n");
+      if (run_.per_thread)
+        line(Style::heading,
+             fmt::format("{} (pid {}, tid {})", printable(thread.name), thread.pid, thread.tid));
+      presentation_.tree ? write_tree(thread.tree) : write_table(thread);
+    }
+    if (!footer.empty()) out_.write("\n");
+    for (const Remark& remark : footer) line(remark.style, remark.text);
+  }
+
+ private:
+  void line(Style style, std::string_view text) { out_.print("{}\n", styled(screen_, style, text)); }
+
+  size_t rows_that_fit(const Screen& screen, const std::vector<Remark>& footer) const {
+    const size_t threads = std::max<size_t>(profile_.threads.size(), 1);
+    size_t used = 4 + threads * (run_.per_thread ? 4 : 3);
+    for (const Remark& remark : footer) used += remark.text.size() / screen.columns + 1;
+    return std::max((screen.rows - std::min(used, screen.rows)) / threads, kFewestRows);
+  }
+
+  void write_title(uint64_t calls, size_t functions) {
+    std::string title = run_.has_calls ? fmt::format("{} of ", counted(calls, "call")) : "";
+    title += counted(functions, "function");
+    if (run_.elapsed_ns > 0) title += " in " + duration_text(static_cast<double>(run_.elapsed_ns));
+    if (!run_.command.empty()) title += ": " + printable(shell_words(run_.command));
+    line(Style::heading, screen_ ? shortened(title, std::max<size_t>(screen_->columns, 60)) : title);
+  }
+
+  // The figures of one line, each with the gap after it.
+  std::string figures(std::string_view calls, std::initializer_list<std::string> times) const {
+    std::string text = run_.has_calls ? fmt::format("{:>{}}  ", calls, calls_width_) : "";
+    for (const std::string& time : times) {
+      if (run_.has_times && !time.empty()) text += fmt::format("{:>7}  ", time);
+    }
+    return text;
+  }
+
+  std::string table_figures(const FunctionTotals& totals) const {
+    const auto time = [&](auto value) {
+      return totals.timed() ? duration_text(static_cast<double>(value)) : "-";
+    };
+    return figures(grouped(totals.calls),
+                   {time(totals.total_ns), time(totals.self_ns), run_.has_calls ? time(totals.mean_ns()) : "",
+                    run_.has_max ? time(totals.max_ns) : ""});
+  }
+
+  void write_table(const ThreadProfile& thread) {
+    std::vector<FunctionRow> rows =
+        sorted_rows(profile_, thread.totals, presentation_.sort.value_or(SortKey::self));
+    const size_t hidden = rows.size() - std::min(rows.size(), limit_);
+    rows.resize(rows.size() - hidden);
+    const std::string heading =
+        figures("calls", {"total", "self", run_.has_calls ? "mean" : "", run_.has_max ? "max" : ""});
+    size_t name_width = std::string_view{"function"}.size();
+    size_t object_width = 0;
+    for (const FunctionRow& row : rows) {
+      name_width = std::max(name_width, printable(row.function->name).size());
+      object_width = std::max(object_width, row.function->object.size());
+    }
+    // A screenful must not wrap. Anywhere else, a long name only pushes its object to the right.
+    const bool fitted = screen_ && !presentation_.limit;
+    const size_t room =
+        fitted ? std::max(screen_->columns, heading.size() + 28) - heading.size() - 2 : SIZE_MAX;
+    object_width = std::min(object_width, room / 3);
+    name_width = std::min(name_width, fitted ? room - std::max<size_t>(object_width, 6) : kWidestAlignedName);
+
+    line(Style::heading, fmt::format("{}{:<{}}  object", heading, "function", name_width));
+    for (const auto& [function, totals] : rows) {
+      out_.print("{}{:<{}}  {}\n", table_figures(totals),
+                 shortened(printable(function->name), fitted ? name_width : SIZE_MAX), name_width,
+                 styled(screen_, Style::faint,
+                        shortened(printable(function->object), fitted ? room - name_width : SIZE_MAX)));
+    }
+    write_hidden(hidden, "more function");
+  }
+
+  void write_hidden(size_t hidden, std::string_view what) {
+    if (hidden > 0) line(Style::faint, fmt::format("... and {}; --limit 0 shows all", counted(hidden, what)));
+  }
+
+  // By node: time, or calls where there is no time, with all beneath it. A parent is never lighter.
+  std::vector<int64_t> weights(const CallTree& tree) const {
+    if (run_.has_times) return tree.inclusive_ns();
+    std::vector<int64_t> calls(tree.size());
+    for (NodeId id = tree.size() - 1; id > 0; --id)
+      calls[tree[id].parent] += calls[id] += static_cast<int64_t>(tree[id].calls);
+    return calls;
+  }
+
+  double sort_value(const CallTree::Node& node, int64_t weight) const {
+    switch (presentation_.sort.value_or(SortKey::total)) {
+      case SortKey::calls: return static_cast<double>(node.calls);
+      case SortKey::self: return static_cast<double>(node.self_ns);
+      case SortKey::mean:
+        return static_cast<double>(weight) / static_cast<double>(std::max<uint64_t>(node.calls, 1));
+      default: return static_cast<double>(weight);
+    }
+  }
+
+  void write_tree(const CallTree& tree) {
+    const std::vector<int64_t> weight = weights(tree);
+    // The heaviest nodes always form a tree, since a tie goes to the parent.
+    const auto heavier = [&](NodeId a, NodeId b) {
+      return std::tuple{weight[a], b} > std::tuple{weight[b], a};
+    };
+    std::vector<NodeId> nodes(tree.size() - 1);
+    std::iota(nodes.begin(), nodes.end(), 1);
+    const size_t shown = std::min(nodes.size(), limit_);
+    if (shown < nodes.size())
+      std::ranges::nth_element(nodes, nodes.begin() + static_cast<ptrdiff_t>(shown), heavier);
+
+    line(Style::heading, figures("calls", {"total", "self"}) + "function");
+    const auto before = [&](NodeId a, NodeId b) {
+      return sort_value(tree[a], weight[a]) > sort_value(tree[b], weight[b]);
+    };
+    tree.walk(before, [&](std::span<const NodeId> path) {
+      if (out_.failed() || (shown < nodes.size() && !heavier(path.back(), nodes[shown]))) return false;
+      const CallTree::Node& node = tree[path.back()];
+      const Function& function = profile_.functions[node.function];
+      const auto time = [&](int64_t value) {
+        return function.untimed_reason.empty() || value != 0 ? duration_text(static_cast<double>(value))
+                                                             : "-";
+      };
+      const std::string text = fmt::format(
+          "{}{:{}}{}", figures(grouped(node.calls), {time(weight[path.back()]), time(node.self_ns)}), "",
+          2 * (path.size() - 1), printable(function.name));
+      out_.print("{}\n", text);
+      return true;
+    });
+    write_hidden(nodes.size() - shown, "lighter path");
+  }
+
+  Sink& out_;
+  const Profile& profile_;
+  const RunFacts& run_;
+  const Presentation& presentation_;
+  const std::optional<Screen>& screen_;
+  size_t calls_width_ = 0;
+  size_t limit_ = 0;
+};
+
+}  // namespace
+
+void write_profile_text(Sink& out, const Profile& profile, const Presentation& presentation,
+                        const std::optional<Screen>& screen) {
+  ProfileText{out, profile, presentation, screen}.write();
+}
+
+}  // namespace sonde

@@ -1,0 +1,65 @@
+#include "view/remarks.h"
+
+#include "base/text.h"
+
+namespace sonde {
+namespace {
+
+std::string cost_remark(const RunFacts& run, uint64_t calls) {
+  if (!run.calibrated) return "Times include the hooks' own cost.";
+  const auto cost = static_cast<double>(run.hook_cost_ns);
+  const std::string each =
+      calls >= 100'000 ? fmt::format(", {} a call", duration_text(cost / static_cast<double>(calls))) : "";
+  return fmt::format("Times leave out the hooks' own cost: {}{}. --no-calibrate keeps it in.",
+                     duration_text(cost), each);
+}
+
+void add_skipped(std::vector<Remark>& lines, const RunFacts& run, bool brief) {
+  constexpr size_t kFew = 3;
+  if (run.skipped.empty()) return;
+  const bool listed = !brief || run.skipped.size() <= kFew;
+  lines.push_back(
+      {Style::faint, fmt::format("{} of {} skipped, as unsafe to hook{}", grouped(run.skipped.size()),
+                                 counted(run.skipped.size() + run.hooked_functions, "function"),
+                                 listed ? ":" : "; --limit 0 lists them.")});
+  for (size_t i = 0; listed && i < run.skipped.size(); ++i) {
+    const SkippedFunction& skipped = run.skipped[i];
+    lines.push_back({Style::faint,
+                     printable(fmt::format("  {} ({}): {}", skipped.name, skipped.object, skipped.reason))});
+  }
+}
+
+}  // namespace
+
+std::vector<Remark> caveats(const RunFacts& run) {
+  std::vector<Remark> lines;
+  for (const auto& [loss, count] : run.losses.counts())
+    lines.push_back({Style::warning, "Warning: " + describe_loss(loss, count)});
+  for (const std::string& note : run.notes) lines.push_back({Style::warning, "Note: " + printable(note)});
+  return lines;
+}
+
+std::vector<Remark> remarks(const Profile& profile, bool brief) {
+  std::vector<Remark> lines;
+  std::vector<Remark> untimed;
+  uint64_t calls = 0;
+  for (const auto& [id, totals] : combined_totals(profile)) {
+    const Function& function = profile.functions[id];
+    calls += totals.calls;
+    if (function.untimed_reason.empty() || totals.timed()) continue;
+    untimed.push_back({Style::faint, printable(fmt::format("  {} ({}): {}", function.name, function.object,
+                                                           function.untimed_reason))});
+  }
+  if (profile.run.has_times && profile.run.has_calls && calls > 0)
+    lines.push_back({Style::faint, cost_remark(profile.run, calls)});
+  if (!brief && !untimed.empty()) {
+    lines.push_back(
+        {Style::faint, fmt::format("{} counted but not timed:", counted(untimed.size(), "function"))});
+    lines.insert(lines.end(), untimed.begin(), untimed.end());
+  }
+  add_skipped(lines, profile.run, brief);
+  for (Remark& caveat : caveats(profile.run)) lines.push_back(std::move(caveat));
+  return lines;
+}
+
+}  // namespace sonde

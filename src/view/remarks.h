@@ -1,0 +1,24 @@
+// What a reader must know about a profile besides its figures.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/profile.h"
+#include "view/terminal.h"
+
+namespace sonde {
+
+struct Remark {
+  Style style;
+  std::string text;  // One line, safe for a terminal.
+};
+
+// Losses and notes: every way in which the figures are less than the whole truth.
+std::vector<Remark> caveats(const RunFacts& run);
+
+// The hook's cost, untimed and skipped functions, and then the caveats. `brief` counts the skipped
+// functions instead of listing them.
+std::vector<Remark> remarks(const Profile& profile, bool brief);
+
+}  // namespace sonde
