@@ -25,18 +25,18 @@ __attribute__((noinline)) void call_repeatedly(void (*function)(), int64_t times
   }
 }
 
-// The hooked function is empty. So its self time is what a return adds to the interval before it, and
-// its caller's is what an entry adds.
+// The hooked function is empty. So its self time is what an entry costs, and its caller's is what a
+// return costs.
 Costs measure_once(Thread& thread, Node& caller, const Node& callee) {
   const uint64_t start = read_ticks();
   call_repeatedly(sonde_return, kCalls);
   const auto unhooked = static_cast<int64_t>(read_ticks() - start);
   call_repeatedly(sonde_calibration_hooked, 2);
-  const Costs before{caller.self, callee.self};
+  const Costs before{callee.self, caller.self};
   call_repeatedly(sonde_calibration_hooked, kCalls);
   in_order();
-  return {thread.entry_cost + (caller.self - before.entry - unhooked + kCalls / 2) / kCalls,
-          thread.exit_cost + (callee.self - before.exit + kCalls / 2) / kCalls};
+  return {thread.entry_cost + (callee.self - before.entry + kCalls / 2) / kCalls,
+          thread.exit_cost + (caller.self - before.exit - unhooked + kCalls / 2) / kCalls};
 }
 
 // Moves an estimate a tick at a time, so that it follows the median and ignores interrupts.
@@ -74,6 +74,7 @@ void calibrate(Thread& thread, uintptr_t slot) {
   // The calls go through the real hooks and the thread's real state, so a signal handler that arrives
   // meanwhile is counted as ever. A frame of their own keeps them apart from the program's.
   const int64_t clock = record.clock;
+  const int64_t last_cost = thread.last_cost;
   const uint32_t current = record.current;
   Frame* frame = thread.top_frame() + 1;
   thread.set_top(frame);
@@ -88,6 +89,7 @@ void calibrate(Thread& thread, uintptr_t slot) {
   in_order();
   thread.set_top(frame - 1);
   record.current = current;
+  thread.last_cost = last_cost;
   thread.entry_cost = latest.entry;
   thread.exit_cost = latest.exit;
 }

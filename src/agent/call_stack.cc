@@ -28,7 +28,8 @@ int64_t height(const Thread& thread, uintptr_t slot) {
 void charge(Thread& thread, uint64_t now, int64_t cost) {
   ThreadRecord& record = *thread.record;
   if (now <= record.last) return;
-  const int64_t spent = static_cast<int64_t>(now - record.last) - cost;
+  const int64_t spent = static_cast<int64_t>(now - record.last) - thread.last_cost;
+  thread.last_cost = cost;
   record.last = now;
   in_order();
   process.at<Node>(settled_top(thread)->node).self += spent;
@@ -89,7 +90,7 @@ uint32_t count_call(Thread& thread, const Registers& registers) {
   // A loop of tail calls reuses its last frame.
   Frame* top = settled_top(thread);
   if ((top - (MAX_TAIL_CALLS - 1))->slot == registers.slot()) close_frames_above(thread, top - 1);
-  const uint32_t node = place_call(thread, settled_top(thread), registers.operand());
+  const uint32_t node = place_call(thread, settled_top(thread), registers.operand);
   if (node == 0) {
     count_loss(AgentLoss::arena_full);
     return 0;
@@ -228,10 +229,10 @@ void sonde_on_note(Registers& registers) {
 void sonde_on_first_count(Registers& registers) {
   Thread* thread = recording_thread();
   if (thread == nullptr) return;
-  const uint32_t totals = totals_for(*thread->record, registers.operand());
+  const uint32_t totals = totals_for(*thread->record, registers.operand);
   if (totals == 0) return count_loss(AgentLoss::arena_full);
   uint64_t& calls = process.at<Node>(totals).calls;
-  thread->counters()[registers.operand()] = &calls;
+  thread->counters()[registers.operand] = &calls;
   increment(calls);
 }
 

@@ -25,7 +25,7 @@
 .endm
 
 // Below the return address, in the order of struct Registers.
-#define THUNK [rsp - 8]
+#define OPERAND [rsp - 8]
 #define RESUME [rsp - 16]
 #define RAX [rsp - 24]
 #define FLAGS [rsp - 32]
@@ -35,7 +35,8 @@
 #define RDX [rsp - 80]
 #define RSI [rsp - 88]
 #define RDI [rsp - 96]
-#define REGISTERS_SIZE 96
+#define THUNK [rsp - 104]
+#define REGISTERS_SIZE 104
 
 // Needs rax saved. lahf and sahf cost a cycle each, where popf costs twenty.
 .macro SAVE_SCRATCH
@@ -86,38 +87,55 @@
     mov r10, [rsp - 48]
 .endm
 
-// rcx = the Thread, rdi = its top frame.
-.macro LOAD_THREAD
+// Reads the clock first, so that the loads which follow overlap it. Leaves r9 = the time-stamp counter,
+// rcx = the Thread and rdi = its top frame, with the scratch registers and flags saved.
+.macro BEGIN_TIMED
+    mov RDX, rdx
+    rdtsc
+    mov RCX, rcx
     mov rcx, [rip + sonde_thread@gottpoff]
     mov rcx, fs:[rcx]
+    mov RDI, rdi
     mov edi, [rcx + THREAD_TOP]
+    mov R9, r9
+    mov r9d, eax
+    lahf
+    seto al
+    mov FLAGS, eax
+    mov RSI, rsi
+    mov R8, r8
     add rdi, rcx
+    shl rdx, 32
+    or r9, rdx
 .endm
 
-// Charges the time since the last event, less `cost`, to the top frame's node. Leaves rax = the
-// thread's clock. A signal handler that ran since rdtsc has moved `last` on, and forces the slow path.
+// Charges the time since the last event to the top frame's node, less that event's cost: a hook does
+// its work after it reads the clock. `cost` is this event's. Leaves rax = the thread's clock and
+// r9 = its record. A signal handler that has run since rdtsc has moved `last` on, and forces the slow path.
 .macro CHARGE cost, slow
-    rdtsc
-    shl rdx, 32
-    or rdx, rax
-    cmp rdx, [rcx + THREAD_DEADLINE]
+    cmp r9, [rcx + THREAD_DEADLINE]
     jae \slow
-    mov rax, rdx
+    mov rdx, r9
+    mov rax, r9
+    mov r9, [rcx + THREAD_RECORD]
     sub rax, [r9 + RECORD_LAST]
     js \slow
     mov [r9 + RECORD_LAST], rdx
-    sub rax, [rcx + \cost]
+    sub rax, [rcx + THREAD_LAST_COST]
+    mov rdx, [rcx + \cost]
+    mov [rcx + THREAD_LAST_COST], rdx
     mov edx, [rdi + FRAME_NODE]
     add [r8 + rdx + NODE_SELF], rax
     add rax, [r9 + RECORD_CLOCK]
     mov [r9 + RECORD_CLOCK], rax
 .endm
 
-// esi = the node for (top frame's node, function esi), r8 = the arena, r9 = the record.
-.macro FIND_NODE slow
+// esi = the node for (top frame's node, function esi), and r8 = the arena. The rest of a bucket's
+// chain is searched out of line, since taken branches push the program's own out of the predictor.
+.macro FIND_NODE name
     lea rax, [rcx + THREAD_DEEPEST_FAST_FRAME]
     cmp rdi, rax
-    jae \slow
+    jae .Lenter_slowly
     mov r8, [rcx + THREAD_ARENA]
     mov eax, [rdi + FRAME_NODE]
     mov edx, eax
@@ -128,14 +146,21 @@
     shl rsi, 32
     or rax, rsi
     mov esi, [r8 + rdx * 4 + ARENA_BUCKETS]
-    .rept 6
     and esi, [rcx + THREAD_ARENA_MASK]
     cmp rax, [r8 + rsi + NODE_KEY]
-    je 9f
+    jne .Lsearch_\name
+.Lfound_\name:
+.endm
+
+.macro SEARCH_CHAIN name
+.Lsearch_\name:
+    .rept 6
     mov esi, [r8 + rsi + NODE_NEXT]
+    and esi, [rcx + THREAD_ARENA_MASK]
+    cmp rax, [r8 + rsi + NODE_KEY]
+    je .Lfound_\name
     .endr
-    jmp \slow
-9:  mov r9, [rcx + THREAD_RECORD]
+    jmp .Lenter_slowly
 .endm
 
 // Opens a frame for node esi at clock rax.
@@ -162,7 +187,7 @@
 .macro GO_TO_THUNK
     lea rsp, [rsp + 8]
     .cfi_def_cfa_offset 0
-    jmp [rsp - 16]
+    jmp [rsp - 112]
     .cfi_def_cfa_offset 8
 .endm
 
@@ -173,36 +198,23 @@
 
 FUNCTION sonde_enter
     mov RESUME, rax
-    mov RSI, rsi
-    mov esi, [rax - 4]
-    mov RDI, rdi
-    mov RDX, rdx
-    mov RCX, rcx
-    mov R8, r8
-    mov R9, r9
-    lahf
-    seto al
-    mov FLAGS, eax
-    LOAD_THREAD
+    BEGIN_TIMED
+    mov esi, OPERAND
     mov rdx, [rsp]
-    lea r8, [rip + sonde_thunks]
     cmp [rdi + FRAME_SLOT], rsp
     jbe .Ltail_call
-    mov eax, edx
-    shr eax, 2
-    and eax, SITE_INDEX_MASK
-    lea r9, [rip + sonde_site_index]
-    lea r9, [r9 + rax * 4]
-    .rept 4
-    mov eax, [r9]
-    cmp rdx, [r8 + rax + THUNK_AREA_SIZE]
-    je 1f
-    add r9, 4
-    .endr
-    jmp .Lenter_slowly
-1:  add rax, r8
+    and edx, SITE_INDEX_MASK << 2
+    lea rax, [rip + sonde_site_index]
+    add rdx, rax
+    lea r8, [rip + sonde_thunks]
+    mov eax, [rdx]
+    add rax, r8
     mov THUNK, rax
-    FIND_NODE .Lenter_slowly
+    mov rax, [rax + THUNK_AREA_SIZE]
+    cmp rax, [rsp]
+    jne .Lsearch_sites
+.Lfound_site:
+    FIND_NODE call
     CHARGE THREAD_ENTRY_COST, .Lenter_slowly
     PUSH_FRAME
     RESTORE_SCRATCH
@@ -211,16 +223,30 @@ FUNCTION sonde_enter
     // The top frame has this slot, and its thunk is still in it. That thunk will end both calls.
 .Ltail_call:
     jne .Lenter_slowly
-    sub rdx, r8
+    lea rax, [rip + sonde_thunks]
+    sub rdx, rax
     cmp rdx, THUNK_AREA_SIZE
     jae .Lenter_slowly
     cmp [rdi - (MAX_TAIL_CALLS - 1) * FRAME_SIZE + FRAME_SLOT], rsp
     je .Lenter_slowly
-    FIND_NODE .Lenter_slowly
+    FIND_NODE tail_call
     CHARGE THREAD_ENTRY_COST, .Lenter_slowly
     PUSH_FRAME
     RESTORE_SCRATCH
     jmp RESUME
+
+    SEARCH_CHAIN call
+    SEARCH_CHAIN tail_call
+
+.Lsearch_sites:
+    .irp probe, 4, 8, 12, 16
+    mov eax, [rdx + \probe]
+    add rax, r8
+    mov THUNK, rax
+    mov rax, [rax + THUNK_AREA_SIZE]
+    cmp rax, [rsp]
+    je .Lfound_site
+    .endr
 
 .Lenter_slowly:
     mov qword ptr THUNK, 0
@@ -242,12 +268,10 @@ END sonde_enter_without_clock
 // A thunk jumps here with the real return address back in the slot.
 FUNCTION sonde_leave
     mov RAX, rax
-    SAVE_SCRATCH
-    LOAD_THREAD
+    BEGIN_TIMED
     cmp [rdi + FRAME_SLOT], rsp
     jne .Lleave_slowly
     mov r8, [rcx + THREAD_ARENA]
-    mov r9, [rcx + THREAD_RECORD]
     CHARGE THREAD_EXIT_COST, .Lleave_slowly
 1:  mov qword ptr [rdi + FRAME_SLOT], 0
     mov esi, [rdi + FRAME_TOTALS]
@@ -256,9 +280,9 @@ FUNCTION sonde_leave
     cmp rdx, [r8 + rsi + TOTALS_LONGEST]
     jg 4f
 2:  dec dword ptr [r8 + rsi + TOTALS_ACTIVE]
-    jnz 3f
+    cmovnz rdx, [rdi + FRAME_SLOT]  // Zero: a call within another of its function adds nothing.
     add [r8 + rsi + TOTALS_TOTAL], rdx
-3:  sub rdi, FRAME_SIZE
+    sub rdi, FRAME_SIZE
     sub dword ptr [rcx + THREAD_TOP], FRAME_SIZE
     cmp [rdi + FRAME_SLOT], rsp
     je 1b
@@ -304,9 +328,9 @@ FUNCTION sonde_calibration_hooked
     jmp 1f
     .p2align 6
 1:  mov RAX, rax
+    mov dword ptr OPERAND, 1  // kCalibrationFunction
     lea rax, [rip + 2f]
-    jmp [rip + calibration_routine]
-    .long 1  // kCalibrationFunction
+    jmp sonde_enter
 2:  jmp sonde_return
 END sonde_calibration_hooked
 
@@ -317,16 +341,15 @@ END sonde_calibration_hooked
     .hidden sonde_thunk_template
     .p2align 12
 sonde_thunk_template:
-    .rept THUNK_TEMPLATE_SIZE / THUNK_SIZE
+    .rept THUNK_TEMPLATE_SIZE / THUNK_SIZE - 1
     call [rsp - 24]
     push [rip + THUNK_AREA_SIZE - 10]
-    jmp [rip + THUNK_AREA_SIZE - 8]
+    {disp32} jmp 1f
+    int3
     .endr
-
-    .section .data.rel.ro, "aw"
-    .p2align 3
-calibration_routine:
-    .quad sonde_enter
+    // One indirect jump serves them all, since the processor predicts only so many.
+    .fill 10, 1, 0xcc
+1:  jmp [rip + THUNK_AREA_SIZE - 8]
 
 // The area lies inside the agent's own image, so every unwinder finds its table.
     .bss

@@ -36,6 +36,15 @@ char* map_near(AddressRange image, const File& file, size_t size) {
   return nullptr;
 }
 
+// Directly if it can: the processor predicts only so many indirect jumps.
+void aim_at_routine(const PlanHeader& plan, char* place) {
+  const auto routine = static_cast<uint8_t>(*place);
+  const uintptr_t next = address_of(place + sizeof(uint32_t));
+  const uintptr_t direct = plan.routines[routine] - next;
+  const uintptr_t far = address_of(&plan + 1) + routine * size_t{kFarJumpSize} - next;
+  add_to<uint32_t>(place, (direct + kReach < 2 * kReach ? direct : far) - routine);
+}
+
 void apply_fixups(char* start, uintptr_t base, uint32_t first_function) {
   auto& plan = *reinterpret_cast<PlanHeader*>(start);
   const auto route = [&](Routine routine, void (*code)()) {
@@ -53,6 +62,7 @@ void apply_fixups(char* start, uintptr_t base, uint32_t first_function) {
       case FixupKind::object_address: add_to<uint64_t>(place, base); break;
       case FixupKind::function: add_to<uint32_t>(place, first_function); break;
       case FixupKind::counter: add_to<uint32_t>(place, first_function * sizeof(uint64_t*)); break;
+      case FixupKind::routine: aim_at_routine(plan, place); break;
       case FixupKind::thread_pointer: add_to<uint32_t>(place, thread_pointer); break;
     }
   }

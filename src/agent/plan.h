@@ -9,7 +9,7 @@
 namespace sonde::agent {
 
 // The agent's routines that stubs jump to. A stub enters one with the program's rax saved at
-// [rsp - kSavedRaxDepth] and rax pointing at the code to go on with, after a 32-bit operand.
+// [rsp - kSavedRaxDepth], a 32-bit operand at [rsp - kOperandDepth], and rax at the code to go on with.
 enum class Routine : uint32_t {
   enter,        // Operand: a function. Counts the call and follows it to its return.
   note,         // Operand: a function. Counts the call and leaves its return address alone.
@@ -19,6 +19,7 @@ enum class Routine : uint32_t {
 };
 
 constexpr int kSavedRaxDepth = 24;
+constexpr int kOperandDepth = 8;
 constexpr uint32_t kCountersOffset = 8192;  // From the thread pointer to one counter pointer a function.
 
 // Library functions that the agent watches for its own ends.
@@ -47,6 +48,7 @@ enum class FixupKind : uint32_t {
   object_address,  // uint64: an address in the object.
   function,        // uint32: a function's number within the object.
   counter,         // uint32: the offset of such a function's counter pointer.
+  routine,  // int32: a Routine, to be replaced by the distance to it.
   thread_pointer,  // int32: the place of the thread pointer, relative to fs.
 };
 
@@ -73,6 +75,9 @@ struct PlanTable {
   uint32_t offset;
   uint32_t count;
 };
+
+// The header is followed by a jump through each of its `routines`.
+constexpr uint32_t kFarJumpSize = 6;
 
 struct PlanHeader {
   uint64_t routines[static_cast<uint32_t>(Routine::kinds)];  // Filled in by the agent.

@@ -31,12 +31,15 @@ Site& site_at(uintptr_t offset) {
   return *pointer_to<Site>(address_of(sonde_thunks) + THUNK_AREA_SIZE + offset);
 }
 
+// The last place in each copy of the template holds the jump to the leave routine.
+bool is_shared_jump(uint32_t offset) { return (offset + THUNK_SIZE) % THUNK_TEMPLATE_SIZE == 0; }
+
 uint32_t make_thunk(uintptr_t return_address) {
   if (thunks_used.load() >= THUNK_AREA_SIZE) return 0;
-  const uint32_t offset = thunks_used.fetch_add(THUNK_SIZE);
-  if (offset >= THUNK_AREA_SIZE) return 0;
-  site_at(offset) = {return_address,
-                     address_of(process.mode == Mode::timed ? sonde_leave : sonde_leave_without_clock)};
+  uint32_t offset = thunks_used.fetch_add(THUNK_SIZE);
+  if (is_shared_jump(offset)) offset = thunks_used.fetch_add(THUNK_SIZE);
+  if (offset >= THUNK_AREA_SIZE || is_shared_jump(offset)) return 0;
+  site_at(offset).return_address = return_address;
   return offset;
 }
 
@@ -52,6 +55,7 @@ bool map_thunks(int agent_file) {
                     MAP_PRIVATE | MAP_FIXED, agent_file, in_file)) {
       return false;
     }
+    site_at(offset + THUNK_TEMPLATE_SIZE - THUNK_SIZE).leave = address_of(process.mode == Mode::timed ? sonde_leave : sonde_leave_without_clock);
   }
   return true;
 }

@@ -101,7 +101,7 @@ void on_find_object(Registers& registers) {
 void sonde_on_service(Registers& registers) {
   const uintptr_t* arguments = registers.arguments;
   const auto leave_skipped = [&](Thread& thread) { close_skipped_frames(thread, registers); };
-  switch (static_cast<Service>(registers.operand())) {
+  switch (static_cast<Service>(registers.operand)) {
     case Service::none: return;
     case Service::objects_changed: return on_objects_changed();
     case Service::find_object: return on_find_object(registers);

@@ -88,21 +88,17 @@ inline uintptr_t jump_buffer_stack(const uintptr_t* buffer) {
 // The program's registers at a function's entry or return, as hooks_x86_64.S saves them for C++ code.
 // Changes take effect when the hook resumes.
 struct Registers {
+  uintptr_t thunk;  // At an entry: if set, the thunk that is to call `resume`.
   uintptr_t arguments[6];
   uintptr_t r10;
   uintptr_t r11;
   uintptr_t flags;
   uintptr_t rax;
-  uintptr_t resume;          // At an entry: the code to go on with.
-  uintptr_t thunk;           // At an entry: if set, the thunk that is to call `resume`.
+  uintptr_t resume;  // At an entry: the code to go on with,
+  uint32_t operand;  // and the stub's operand.
   uintptr_t return_address;  // The real slot on the program's stack.
 
   uintptr_t slot() const { return address_of(&return_address); }
-  uint32_t operand() const {
-    uint32_t value = 0;
-    __builtin_memcpy(&value, pointer_to<const char>(resume) - sizeof value, sizeof value);
-    return value;
-  }
 };
 
 }  // namespace sonde::agent

@@ -31,6 +31,7 @@ struct Thread {
   uint64_t deadline;   // The time-stamp counter after which the hooks take the slow path once.
   int64_t entry_cost;  // Ticks to take out at each entry and return.
   int64_t exit_cost;
+  int64_t last_cost;  // Of the latest event, still to be taken out.
   uint32_t cell_mask;
   int32_t pid;
   int32_t tid;
@@ -81,7 +82,7 @@ static_assert(offsetof(Thread, arena) == THREAD_ARENA && offsetof(Thread, record
               offsetof(Thread, deadline) == THREAD_DEADLINE &&
               offsetof(Thread, entry_cost) == THREAD_ENTRY_COST &&
               offsetof(Thread, exit_cost) == THREAD_EXIT_COST &&
-              offsetof(Thread, cell_mask) == THREAD_ARENA_MASK && offsetof(Thread, top) == THREAD_TOP);
+              offsetof(Thread, cell_mask) == THREAD_ARENA_MASK && offsetof(Thread, last_cost) == THREAD_LAST_COST && offsetof(Thread, top) == THREAD_TOP);
 static_assert(offsetof(Frame, slot) == FRAME_SLOT && offsetof(Frame, start) == FRAME_START &&
               offsetof(Frame, node) == FRAME_NODE && offsetof(Frame, totals) == FRAME_TOTALS);
 static_assert(offsetof(Node, parent) == NODE_KEY && offsetof(Node, function) == NODE_KEY + 4 &&

@@ -25,6 +25,7 @@ class StubWriter {
       : image_(image), elf_(elf), windows_(windows), mode_(mode) {}
 
   Stubs write(const CodeScan& scan, const std::vector<Hook>& hooks) {
+    put_far_jumps();
     for (const Hook& hook : hooks) {
       if (hook.slot != 0) put_slot_stub(hook);
     }
@@ -68,11 +69,21 @@ class StubWriter {
 
   // Needs rax saved. The routine comes back to what is written next.
   void put_routine_jump(Routine routine, uint32_t operand) {
-    image_.put_bytes({0x48, 0x8d, 0x05, 10, 0, 0, 0});  // lea rax, [past the operand]
-    image_.put_bytes({0xff, 0x25});                     // jmp [routine]
-    image_.put_distance(static_cast<uint32_t>(routine) * uint32_t{sizeof(uint64_t)});
+    image_.put_bytes({0xc7, 0x44, 0x24, -agent::kOperandDepth & 0xff});  // mov dword [rsp - 8], operand
     if (routine != Routine::service) image_.fix_up(image_.size(), FixupKind::function);
     image_.put(operand);
+    image_.put_bytes({0x48, 0x8d, 0x05, 5, 0, 0, 0});  // lea rax, [past the jump]
+    image_.put(kJump);
+    image_.put_fixed_up(static_cast<uint32_t>(routine), FixupKind::routine);
+  }
+
+  // For an object that is out of a direct jump's reach of the agent.
+  void put_far_jumps() {
+    stand_in_for(0);
+    for (uint32_t routine = 0; routine < static_cast<uint32_t>(Routine::kinds); ++routine) {
+      image_.put_bytes({0xff, 0x25});  // jmp [routine]
+      image_.put_distance(routine * uint32_t{sizeof(uint64_t)});
+    }
   }
 
   // Counts in line. The rare path, which makes the counter, comes before the entry.
@@ -81,7 +92,6 @@ class StubWriter {
     put_routine_jump(Routine::first_count, function);
     image_.put_bytes({0xeb, 0});  // jmp past the count
     const uint32_t after_jump = image_.size();
-    image_.align(kStubAlignment, kTrap);
     const uint32_t entry = image_.size();
     put_save_rax();
     image_.put_bytes({0x64, 0x48, 0x8b, 0x04, 0x25});  // mov rax, fs:[thread]
