@@ -334,8 +334,8 @@ FUNCTION sonde_calibration_hooked
 2:  jmp sonde_return
 END sonde_calibration_hooked
 
-// Each thunk finds its real return address and the leave routine THUNK_AREA_SIZE bytes after itself.
-// So all thunks are the same bytes, and mapping this template over and over fills the area.
+// Each thunk finds its real return address THUNK_AREA_SIZE bytes after itself, so mapping this
+// template over and over fills the area.
     .section .text.thunk_template, "ax", @progbits
     .globl sonde_thunk_template
     .hidden sonde_thunk_template
@@ -363,10 +363,12 @@ sonde_thunks:
 #define DW_CFA_expression 0x10
 #define DW_CFA_val_expression 0x16
 #define DW_OP_const1s 0x09
+#define DW_OP_drop 0x13
 #define DW_OP_and 0x1a
 #define DW_OP_plus 0x22
 #define DW_OP_plus_uconst 0x23
 #define DW_OP_shl 0x24
+#define DW_OP_bra 0x28
 #define DW_OP_ge 0x2a
 #define DW_OP_lit(n) (0x30 + n)
 #define DW_OP_breg(n) (0x70 + n)
@@ -396,8 +398,12 @@ sonde_thunks:
     .byte DW_CFA_val_expression, DWARF_RSP, 2f - 1f
 1:  .byte DW_OP_breg(DWARF_RSP), 0, DW_OP_breg(DWARF_RIP), 0, DW_OP_lit(15), DW_OP_and
     .byte DW_OP_lit(10), DW_OP_ge, DW_OP_lit(3), DW_OP_shl, DW_OP_plus
+    // The return address is in the thunk's entry, or on the stack once it has been pushed.
 2:  .byte DW_CFA_expression, DWARF_RIP, 2f - 1f
-1:  .byte DW_OP_breg(DWARF_RIP), 0, DW_OP_const1s, -THUNK_SIZE, DW_OP_and, DW_OP_plus_uconst
+1:  .byte DW_OP_breg(DWARF_RSP), 0, DW_OP_breg(DWARF_RIP), 0, DW_OP_lit(15), DW_OP_and
+    .byte DW_OP_lit(10), DW_OP_ge, DW_OP_bra
+    .short 2f - 3f
+3:  .byte DW_OP_drop, DW_OP_breg(DWARF_RIP), 0, DW_OP_const1s, -THUNK_SIZE, DW_OP_and, DW_OP_plus_uconst
     .uleb128 THUNK_AREA_SIZE
 2:  .p2align 3, 0
 .Lfde_end:

@@ -48,7 +48,7 @@ enum class FixupKind : uint32_t {
   object_address,  // uint64: an address in the object.
   function,        // uint32: a function's number within the object.
   counter,         // uint32: the offset of such a function's counter pointer.
-  routine,  // int32: a Routine, to be replaced by the distance to it.
+  routine,         // int32: a Routine, to be replaced by the distance to it.
   thread_pointer,  // int32: the place of the thread pointer, relative to fs.
 };
 

@@ -94,8 +94,8 @@ struct Registers {
   uintptr_t r11;
   uintptr_t flags;
   uintptr_t rax;
-  uintptr_t resume;  // At an entry: the code to go on with,
-  uint32_t operand;  // and the stub's operand.
+  uintptr_t resume;          // At an entry: the code to go on with,
+  uint32_t operand;          // and the stub's operand.
   uintptr_t return_address;  // The real slot on the program's stack.
 
   uintptr_t slot() const { return address_of(&return_address); }

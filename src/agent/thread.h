@@ -82,7 +82,8 @@ static_assert(offsetof(Thread, arena) == THREAD_ARENA && offsetof(Thread, record
               offsetof(Thread, deadline) == THREAD_DEADLINE &&
               offsetof(Thread, entry_cost) == THREAD_ENTRY_COST &&
               offsetof(Thread, exit_cost) == THREAD_EXIT_COST &&
-              offsetof(Thread, cell_mask) == THREAD_ARENA_MASK && offsetof(Thread, last_cost) == THREAD_LAST_COST && offsetof(Thread, top) == THREAD_TOP);
+              offsetof(Thread, cell_mask) == THREAD_ARENA_MASK &&
+              offsetof(Thread, last_cost) == THREAD_LAST_COST && offsetof(Thread, top) == THREAD_TOP);
 static_assert(offsetof(Frame, slot) == FRAME_SLOT && offsetof(Frame, start) == FRAME_START &&
               offsetof(Frame, node) == FRAME_NODE && offsetof(Frame, totals) == FRAME_TOTALS);
 static_assert(offsetof(Node, parent) == NODE_KEY && offsetof(Node, function) == NODE_KEY + 4 &&

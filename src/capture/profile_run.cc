@@ -12,6 +12,7 @@ namespace sonde {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Milliseconds = std::chrono::duration<double, std::milli>;
 
 // Serves the target until it ends, which yields true, or until the run is stopped.
 bool serve_until_end(patch::PatchEngine& engine, const Child& child, StopSignals& signals,
@@ -22,7 +23,8 @@ bool serve_until_end(patch::PatchEngine& engine, const Child& child, StopSignals
   const Clock::time_point start = Clock::now();
   for (;;) {
     constexpr double kLongestWaitMs = 1e6;
-    const double left_ms = duration ? (*duration - (Clock::now() - start)).count() * 1000 : kLongestWaitMs;
+    const double left_ms =
+        duration ? Milliseconds{*duration - (Clock::now() - start)}.count() : kLongestWaitMs;
     if (left_ms <= 0) return false;
     if (::poll(watched.data(), watched.size(),
                static_cast<int>(std::ceil(std::min(left_ms, kLongestWaitMs)))) <= 0)

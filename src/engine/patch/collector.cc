@@ -226,6 +226,9 @@ void Collector::name_functions(const PlanCache& plans) {
     names.reserve(ids.size());
     for (const PlannedFunction& function : plan.functions)
       ++uses[names.emplace_back(demangle(function.symbol, Parameters::omit))];
+    for (const std::string& symbol : plan.other_symbols) {
+      if (const auto same = uses.find(demangle(symbol, Parameters::omit)); same != uses.end()) ++same->second;
+    }
     for (size_t i = 0; i < ids.size(); ++i) {
       if (ids[i] == kNowhere) continue;
       const PlannedFunction& source = plan.functions[i];

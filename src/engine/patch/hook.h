@@ -21,6 +21,7 @@ struct Hook {
   Treatment treatment = Treatment::none;
   uint32_t function = 0;
   agent::Service service = agent::Service::none;
+  std::string_view ifunc;  // The IFUNC that the unit implements, if it is hooked under that name.
   bool keep_flags = false;
   std::string_view refusal;  // Why it cannot be hooked after all.
 };

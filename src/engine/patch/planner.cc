@@ -74,6 +74,7 @@ class Planner {
     if (is_executable && code_.stripped() && refusal.empty()) add_imports(selector, scan);
     const Windows windows = choose_windows(code_, scan, hooks_);
     number_functions();
+    list_possible_overloads();
     plan_.image = build_image(scan, windows);
     return std::move(plan_);
   }
@@ -119,6 +120,10 @@ class Planner {
     hook.address = unit.start;
     hook.unit = &unit;
     hook.keep_flags = facts.reads_flags_at_entry;
+    const auto is_own = [&](const CodeUnit& named) {
+      return std::ranges::count(named.symbols, choice.symbol) > 0;
+    };
+    if (!is_own(unit) && !is_own(code_.units()[unit.family])) hook.ifunc = choice.symbol;
     hook.refusal = entry_refusal(unit, scan);
     add_hook(hook, {std::string{choice.symbol}, unit.start, {}, untimed_reason(unit, facts), choice.probes});
   }
@@ -173,16 +178,29 @@ class Planner {
         continue;
       }
       const auto next = static_cast<uint32_t>(plan_.functions.size());
-      const CodeUnit* unit = hook.unit;
-      const bool own_name =
-          unit != nullptr && (candidate.symbol.empty() || unit->family != code_.index_of(*unit) ||
-                              std::ranges::count(unit->symbols, candidate.symbol) > 0);
-      hook.function = own_name ? by_family.try_emplace(unit->family, next).first->second
-                               : by_alias.try_emplace(candidate.symbol, next).first->second;
+      hook.function = hook.unit != nullptr && hook.ifunc.empty()
+                          ? by_family.try_emplace(hook.unit->family, next).first->second
+                          : by_alias.try_emplace(candidate.symbol, next).first->second;
       if (hook.function == next) {
         plan_.functions.push_back(candidate);
         plan_.functions.back().symbol = split_clone_suffix(candidate.symbol).origin;
       }
+    }
+  }
+
+  void list_possible_overloads() {
+    const auto mangled = [](std::string_view symbol) { return symbol.starts_with("_Z"); };
+    if (std::ranges::none_of(plan_.functions, mangled, &PlannedFunction::symbol)) return;
+    std::vector<bool> planned(code_.units().size());
+    for (const Hook& hook : hooks_) {
+      if (hook.unit != nullptr && hook.treatment != Treatment::none && hook.refusal.empty())
+        planned[hook.unit->family] = true;
+    }
+    for (const CodeUnit& unit : code_.units()) {
+      if (planned[unit.family] || unit.family != code_.index_of(unit) || unit.symbols.empty() ||
+          !mangled(unit.symbols.front()))
+        continue;
+      plan_.other_symbols.emplace_back(split_clone_suffix(unit.symbols.front()).origin);
     }
   }
 

@@ -23,6 +23,8 @@ struct ObjectPlan {
   std::string path;
   std::string image;  // See agent/plan.h.
   std::vector<PlannedFunction> functions;
+  std::vector<std::string>
+      other_symbols;  // C++ functions outside the plan, which may be overloads of those in it.
   std::vector<SkippedFunction> skipped;
   std::string refusal;    // Why none of its selected functions is hooked, if so.
   std::string unwatched;  // A function that the agent needs to watch and cannot.

@@ -23,6 +23,7 @@ class WindowChooser {
 
   Windows choose(std::vector<Hook>& hooks) {
     for (Hook& hook : hooks) {
+      if (!hook.ifunc.empty()) ifuncs_[hook.unit] = hook.ifunc;
       if (hook.refusal.empty() && hook.address != 0) hook.refusal = open_entry(hook);
     }
     // A window that is given up may have held another hook's short branch, so go round again.
@@ -110,9 +111,13 @@ class WindowChooser {
     return {};
   }
 
-  bool continues_call(const Branch& branch, const CodeUnit& unit) const {
-    if (branch.flow == Flow::call && unit.piece != Piece::part) return false;
+  bool continues_call(const Branch& branch, const Hook& hook) const {
+    const CodeUnit& unit = *hook.unit;
+    if (branch.flow == Flow::call && unit.piece != Piece::part && hook.ifunc.empty()) return false;
     const CodeUnit* source = code_.unit_at(branch.from);
+    // One implementation of an IFUNC may hand the hard cases to another.
+    const auto sibling = ifuncs_.find(source);
+    if (source != &unit && sibling != ifuncs_.end() && sibling->second == hook.ifunc) return true;
     if (source == nullptr || source->family != unit.family) return false;
     if (unit.piece == Piece::part && source->piece == Piece::whole) return true;
     return branch.flow != Flow::call && (source == &unit || source->piece == Piece::cold);
@@ -122,7 +127,7 @@ class WindowChooser {
     const CodeUnit& unit = *window.hook->unit;
     for (Branch branch : scan_.branches_into(unit.start, window.end())) {
       const bool to_entry = branch.to <= window.start();
-      if (to_entry && !continues_call(branch, unit)) continue;
+      if (to_entry && !continues_call(branch, *window.hook)) continue;
       branch.to = std::max(branch.to, window.start());
       if (!starts_instruction(window, branch.to))
         return "a jump leads into the middle of one of its first instructions";
@@ -186,6 +191,7 @@ class WindowChooser {
 
   const ObjectCode& code_;
   const CodeScan& scan_;
+  std::map<const CodeUnit*, std::string_view> ifuncs_;
   Windows windows_;
 };
 

@@ -1,0 +1,123 @@
+"""Builds workloads and runs them with and without sonde."""
+
+import fcntl
+import hashlib
+import json
+import os
+import subprocess
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Optional, Sequence, Union
+
+ROOT = Path(__file__).resolve().parents[2]
+SONDE = Path(os.environ.get("SONDE", ROOT / "build/release/sonde"))
+WORKLOADS = ROOT / "tests/workloads"
+TIMEOUT_SECONDS = 120
+
+Word = Union[str, Path]
+Completed = subprocess.CompletedProcess[str]
+Row = dict[str, Any]
+
+
+def run(*words: Word, **options: Any) -> Completed:
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    return subprocess.run(
+        words, capture_output=True, text=True, errors="surrogateescape", timeout=TIMEOUT_SECONDS, **options
+    )
+
+
+def check(*words: Word, **options: Any) -> str:
+    done = run(*words, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def sonde(*words: Word, **options: Any) -> Completed:
+    return run(SONDE, *words, **options)
+
+
+def build(source: str, *flags: Word, compiler: str = "gcc", name: Optional[str] = None) -> Path:
+    """Compiles a workload, once for each state of the sources and each set of flags."""
+    recipe = repr((source, flags, compiler, name)).encode()
+    for path in (WORKLOADS / source, *sorted(WORKLOADS.glob("*.[hS]"))):
+        recipe += path.read_bytes()
+    folder = ROOT / "build/workloads" / hashlib.sha256(recipe).hexdigest()[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    output = folder / (name or Path(source).stem)
+    if source.endswith(".cc"):
+        compiler = {"gcc": "g++", "clang": "clang++"}[compiler]
+    libraries = [] if compiler == "rustc" else ["-pthread", "-lm"]
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (folder / "done").exists():
+            check(compiler, WORKLOADS / source, *flags, *libraries, "-o", output)
+            (folder / "done").touch()
+    return output
+
+
+@dataclass
+class Profiled:
+    done: Completed
+    result: dict[str, Any]
+
+    @property
+    def calls(self) -> Counter[str]:
+        calls: Counter[str] = Counter()
+        for row in self.result["functions"]:
+            calls[row["name"]] += row["calls"]
+        return calls
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        return {row["name"]: row["reason"] for row in self.result["skipped"]}
+
+    @property
+    def notes(self) -> str:
+        return "\n".join(self.result["notes"])
+
+    def row(self, name: str) -> Row:
+        rows: list[Row] = [row for row in self.result["functions"] if row["name"] == name]
+        assert len(rows) == 1, f"{len(rows)} rows for {name}"
+        return rows[0]
+
+    def paths(self) -> Counter[str]:
+        """Calls by path, of a run with --tree."""
+        names = {None: ""}
+        calls: Counter[str] = Counter()
+        for node in self.result["tree"]:
+            names[node["id"]] = f"{names[node['parent']]};{node['name']}"
+            calls[names[node["id"]][1:]] += node["calls"]
+        return calls
+
+    def assert_stated_calls(self) -> None:
+        """Holds the profile to the "calls" and "skipped" lines that the workload printed."""
+        stated: Counter[str] = Counter()
+        for line in self.done.stdout.splitlines():
+            kind, *rest = line.split() or [""]
+            if kind == "calls":
+                stated[rest[0]] += int(rest[1])
+            elif kind == "skipped":
+                assert self.skipped[rest[0]] and rest[0] not in self.calls
+        assert stated, self.done.stdout + self.done.stderr
+        calls = self.calls
+        assert {name: calls[name] for name in stated} == dict(stated), self.skipped
+
+
+def profile(options: Sequence[Word], *command: Word, **run_options: Any) -> Profiled:
+    with tempfile.TemporaryDirectory() as folder:
+        output = Path(folder, "profile.json")
+        done = sonde("profile", *options, "-o", output, "--", *command, **run_options)
+        assert output.exists(), done.stderr
+        return Profiled(done, json.loads(output.read_text()))
+
+
+def profile_unharmed(options: Sequence[Word], *command: Word, **run_options: Any) -> Profiled:
+    """Profiles a command that must succeed, and print what it prints untraced."""
+    expected = check(*command, **run_options)
+    profiled = profile(options, *command, **run_options)
+    assert profiled.done.returncode == 0, profiled.done.stdout[-2000:] + profiled.done.stderr
+    assert profiled.done.stdout == expected
+    return profiled

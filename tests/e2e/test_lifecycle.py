@@ -1,0 +1,159 @@
+"""How a run starts and ends, and what it needs."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+from harness import SONDE, TIMEOUT_SECONDS, Profiled, Word, build, check, profile, profile_unharmed, run, sonde
+
+NOBODY = 65534
+
+
+def start_waiting(*options: Word) -> "subprocess.Popen[str]":
+    """Starts sonde on a workload, and returns once that waits for a line of input."""
+    words = [SONDE, "profile", *options, "--", build("endings.c", "-O2"), "wait"]
+    process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    assert process.stdout is not None and "ready\n" in process.stdout
+    return process
+
+
+def rest_of_output(process: "subprocess.Popen[str]") -> str:
+    assert process.stdout is not None
+    return process.stdout.read()
+
+
+@pytest.mark.parametrize("how, status", [("exit", 42), ("crash", 139), ("kill", 137)])
+@pytest.mark.parametrize("wrapper", [[], ["sh", "-c", '"$0" "$@"; exit $?']], ids=["launched", "grandchild"])
+def test_result_survives_the_target(wrapper: list[str], how: str, status: int) -> None:
+    profiled = profile([], *wrapper, build("endings.c", "-O2"), how)
+    assert profiled.done.returncode == status
+    profiled.assert_stated_calls()
+    # The call that never returned slept for 20 ms.
+    assert profiled.row("ends")["total_ns"] >= profiled.row("ends")["self_ns"] > 19_000_000
+    assert profiled.result["losses"] == {}
+
+
+@pytest.mark.parametrize("options", [[], ["--calls-only"]], ids=str)
+def test_target_survives_sonde(options: list[str], tmp_path: Path) -> None:
+    with start_waiting(*options, "-o", tmp_path / "never.json") as process:
+        process.kill()
+        process.wait(TIMEOUT_SECONDS)
+        assert process.stdin is not None
+        print(file=process.stdin, flush=True)
+        assert rest_of_output(process) == "survived\n"
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_signal_prints_the_result_and_ends_the_command(stop: signal.Signals, tmp_path: Path) -> None:
+    output = tmp_path / "profile.json"
+    with start_waiting("-o", output) as process:
+        process.send_signal(stop)
+        assert rest_of_output(process) == "terminated\n"
+        assert process.wait(TIMEOUT_SECONDS) == 0
+    calls = {row["name"]: row["calls"] for row in json.loads(output.read_text())["functions"]}
+    assert calls["work"] == 1234 and "on_term" not in calls
+
+
+def test_duration_ends_the_run() -> None:
+    profiled = profile(["--duration", "0.2"], "sleep", "1000")
+    assert profiled.done.returncode == 0
+    assert profiled.result["elapsed_ns"] >= 200_000_000 and "still running" in profiled.notes
+
+
+def test_times_lie_between_the_workloads_own_readings() -> None:
+    profiled = profile([], build("durations.cc", "-O2"))
+    bounds: dict[str, tuple[int, int]] = {}
+    for _, name, low, high in map(str.split, profiled.done.stdout.splitlines()):
+        before = bounds.get(name, (0, 0))
+        bounds[name] = (before[0] + int(low), before[1] + int(high))
+    assert len(bounds) == 6
+    for name, (least, most) in bounds.items():
+        row = profiled.row(name)
+        assert 0.99 * least <= row["self_ns"] <= row["total_ns"] <= 1.01 * most, name
+        assert 0.99 * least <= row["max_ns"] <= row["total_ns"], name
+
+
+@pytest.fixture
+def public_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        yield Path(folder)
+
+
+def test_needs_no_privilege(public_folder: Path) -> None:
+    tool, program = (shutil.copy(file, public_folder) for file in (SONDE, build("processes.c", "-O2")))
+    as_nobody: dict[str, Any] = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
+    assert "CapEff:\t0000000000000000" in check("cat", "/proc/self/status", **as_nobody)
+    output = public_folder / "profile.json"
+    done = run(tool, "profile", "-o", output, program, cwd=public_folder, **as_nobody)
+    assert done.returncode == 0, done.stderr
+    Profiled(done, json.loads(output.read_text())).assert_stated_calls()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can change user")
+def test_follows_a_command_that_changes_user(public_folder: Path) -> None:
+    program = shutil.copy(build("processes.c", "-O2"), public_folder)
+    drop = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    profile_unharmed([], *drop, program).assert_stated_calls()
+
+
+def go_program(folder: Path) -> Path:
+    (folder / "main.go").write_text('package main\nfunc main() { println("ran") }\n')
+    check("go", "build", "-o", "program", "main.go", cwd=folder)
+    return folder / "program"
+
+
+def test_go_program_is_refused(tmp_path: Path) -> None:
+    done = sonde("profile", go_program(tmp_path))
+    assert done.returncode == 1 and "is a Go program" in done.stderr and "pprof" in done.stderr
+
+
+@pytest.mark.parametrize("linking", ["-static", "-static-pie"])
+def test_static_program_is_refused(linking: str) -> None:
+    done = sonde("profile", build("library_calls.c", "-O2", linking))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "statically linked" in done.stderr and "link it dynamically" in done.stderr
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_setuid_program_is_refused(public_folder: Path) -> None:
+    program = shutil.copy(build("library_calls.c", "-O2"), public_folder)
+    os.chown(program, NOBODY, NOBODY)
+    os.chmod(program, 0o4700)
+    done = sonde("profile", program)
+    assert done.returncode == 1 and "is setuid" in done.stderr and "a copy" in done.stderr
+
+
+def test_static_child_runs_untouched_and_is_reported() -> None:
+    profiled = profile_unharmed([], "env", build("surroundings.c", "-O2", "-static"))
+    assert profiled.result["losses"] == {"unhooked_programs": 1}
+    assert "statically linked" in profiled.notes
+
+
+def test_inner_sonde_keeps_its_command(tmp_path: Path) -> None:
+    inner = tmp_path / "inner.json"
+    outer = profile([], SONDE, "profile", "-o", inner, build("tail_calls.c", "-O2"))
+    Profiled(outer.done, json.loads(inner.read_text())).assert_stated_calls()
+    assert "unreachable_loads" in outer.result["losses"]
+
+
+def test_commands_that_cannot_run(tmp_path: Path) -> None:
+    (tmp_path / "plain").write_text("true\n")
+    (tmp_path / "orphan").write_text("#!/no/such/interpreter\n")
+    (tmp_path / "orphan").chmod(0o755)
+    for command, status, message in [
+        ("no-such-command", 127, "no such command in PATH"),
+        ("orphan", 127, "did you mean ./orphan?"),
+        ("./plain", 126, "Permission denied"),
+        ("./orphan", 1, "interpreter: No such file"),
+    ]:
+        done = sonde("profile", command, cwd=tmp_path)
+        assert done.returncode == status and message in done.stderr

@@ -1,0 +1,115 @@
+#include "model/profile.h"
+
+#include "base/gzip.h"
+#include "format/folded/folded.h"
+#include "format/json/json.h"
+#include "format/pprof/pprof.h"
+#include "property.h"
+#include "view/profile_text.h"
+
+namespace sonde {
+namespace {
+
+constexpr FunctionId kFunctions = 6;
+
+CallTree any_tree() {
+  CallTree tree;
+  for (int i = *rc::gen::inRange(1, 40); i > 0; --i) {
+    CallTree::Node& node = tree[tree.child(*rc::gen::inRange<NodeId>(0, tree.size()),
+                                           *rc::gen::inRange<FunctionId>(0, kFunctions))];
+    node.calls += *rc::gen::inRange(1, 1000);
+    node.self_ns += *rc::gen::inRange<int64_t>(0, 100000);
+  }
+  return tree;
+}
+
+Profile any_profile() {
+  Profile profile;
+  for (FunctionId id = 0; id < kFunctions; ++id) {
+    profile.functions.push_back(
+        {fmt::format("f<{}, \"é\">", id), "app", fmt::format("_Z{}", id), "/bin/app", 16 * id, ""});
+  }
+  profile.run.per_thread = *rc::gen::arbitrary<bool>();
+  profile.run.command = {"app", "two words"};
+  profile.run.skipped = {{"g", "app", "it is too short"}};
+  profile.run.losses.add(Loss::missed_returns, *rc::gen::inRange(0, 3));
+  for (int tid = 1; tid <= (profile.run.per_thread ? 3 : 1); ++tid) {
+    ThreadProfile& thread = profile.threads.emplace_back();
+    if (profile.run.per_thread) std::tie(thread.pid, thread.tid, thread.name) = std::tuple{1, tid, "worker"};
+    thread.tree = any_tree();
+    for (NodeId id = 1; id < thread.tree.size(); ++id) {
+      const CallTree::Node& node = thread.tree[id];
+      thread.totals[node.function].add(
+          {node.calls, node.calls % 2, 2 * node.self_ns, node.self_ns, node.self_ns});
+    }
+  }
+  return profile;
+}
+
+template <typename Write>
+std::string written(Write write) {
+  StringSink sink;
+  write(sink);
+  INVARIANT(sink.finish());
+  return sink.text();
+}
+
+std::string as_pprof(const Profile& profile) {
+  return written([&](Sink& sink) { INVARIANT(write_pprof(sink, profile)); });
+}
+
+std::string every_view(const Profile& profile) {
+  return written([&](Sink& sink) {
+    write_json(sink, profile, {});
+    write_folded(sink, profile);
+    write_profile_text(sink, profile, {}, Screen{24, 40, true});
+  });
+}
+
+TEST(Pprof, KeepsAllThatAProfileShows) {
+  check_property([] {
+    const Profile profile = any_profile();
+    const Result<Profile> read = read_pprof(as_pprof(profile));
+    RC_ASSERT(static_cast<bool>(read));
+    RC_ASSERT(every_view(*read) == every_view(profile));
+  });
+}
+
+TEST(Pprof, DamageIsAnErrorOrAProfileThatCanBeShown) {
+  check_property([] {
+    std::string bytes = gunzip(as_pprof(any_profile()), 1 << 20).take();
+    bytes[*rc::gen::resize(100, rc::gen::inRange<size_t>(0, bytes.size()))] =
+        *rc::gen::resize(100, rc::gen::arbitrary<char>());
+    const Result<Profile> read = read_pprof(bytes);
+    RC_ASSERT(!(read ? every_view(*read) : read.error().message).empty());
+  });
+}
+
+TEST(Profile, SettlingMovesDebtsToCallers) {
+  ThreadProfile thread;
+  const NodeId caller = thread.tree.child(CallTree::kRoot, 0);
+  const NodeId callee = thread.tree.child(caller, 1);
+  thread.tree[caller].self_ns = 100;
+  thread.tree[callee].self_ns = -30;
+  thread.totals[0] = {1, 0, 70, 0, 70};
+  thread.totals[1] = {5, 0, -30, 0, 2};
+  settle_negative_times(thread);
+  EXPECT_EQ(std::pair(thread.totals[0].self_ns, thread.totals[0].total_ns), std::pair(70L, 70L));
+  EXPECT_EQ(std::pair(thread.totals[1].self_ns, thread.totals[1].total_ns), std::pair(0L, 0L));
+}
+
+TEST(CallTree, WalkVisitsEachNodeOnceByItsPath) {
+  check_property([] {
+    const CallTree tree = any_tree();
+    std::vector<int> visits(tree.size());
+    tree.walk(std::greater<>{}, [&](std::span<const NodeId> path) {
+      for (size_t i = 0; i < path.size(); ++i)
+        RC_ASSERT(tree[path[i]].parent == (i == 0 ? CallTree::kRoot : path[i - 1]));
+      return ++visits[path.back()] == 1;
+    });
+    RC_ASSERT(std::count(visits.begin(), visits.end(), 1) + 1 == std::ssize(visits));
+  });
+}
+
+}  // namespace
+}  // namespace sonde
