@@ -72,7 +72,7 @@ TEST(ProbeSyntax, AnyTextParsesOrIsLocated) {
     std::string text;
     for (const std::string& piece : pieces) text += piece;
     const Result<std::vector<Probe>> probes = parse_probes(text);
-    RC_ASSERT(probes ? !probes->empty() : probes.error().message.ends_with('^'));
+    RC_ASSERT((probes ? !probes->empty() : probes.error().message.ends_with('^')));
   });
 }
 
