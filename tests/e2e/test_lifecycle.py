@@ -18,7 +18,7 @@ NOBODY = 65534
 
 def start_waiting(*options: Word) -> "subprocess.Popen[str]":
     """Starts sonde on a workload, and returns once that waits for a line of input."""
-    words = [SONDE, "profile", *options, "--", build("endings.c", "-O2"), "wait"]
+    words: list[Word] = [SONDE, "profile", *options, "--", build("endings.c", "-O2"), "wait"]
     process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     assert process.stdout is not None and "ready\n" in process.stdout
     return process

@@ -92,7 +92,8 @@ def callgrind_calls(path: Path) -> Counter[str]:
 
 
 def test_counts_agree_with_callgrind(tmp_path: Path) -> None:
-    command = ["sqlite3", ":memory:", "with n(i) as (values(1) union select i + 1 from n where i < 999) select * from n"]
+    query = "with n(i) as (values(1) union select i + 1 from n where i < 999) select * from n"
+    command = ["sqlite3", ":memory:", query]
     output = tmp_path / "callgrind.out"
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "LD_BIND_NOW": "1"}
     check("valgrind", "--tool=callgrind", "--compress-strings=no", f"--callgrind-out-file={output}", *command,

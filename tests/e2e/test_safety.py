@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import WORKLOADS, build, check, profile, profile_unharmed
+from harness import WORKLOADS, Word, build, check, profile, profile_unharmed
 
 BUILDS = pytest.mark.parametrize("compiler, level", list(itertools.product(["gcc", "clang"], ["-O0", "-O2"])))
 EVERYTHING = ["-e", "user:*,user:lib*:*"]
@@ -141,7 +141,7 @@ def test_surroundings_are_unchanged(wrapper: list[str]) -> None:
 
     preloaded = build("plugin.c", "-O2", "-shared", "-fPIC", name="liblinked.so")
     environment = {"PATH": os.environ["PATH"], "LD_PRELOAD": str(preloaded), "LAST": "value"}
-    command = [*wrapper, build("surroundings.c", "-O2"), "--limit", "", "-o"]
+    command: list[Word] = [*wrapper, build("surroundings.c", "-O2"), "--limit", "", "-o"]
     profiled = profile_unharmed([], *command, env=environment, preexec_fn=unusual_start)
     assert profiled.calls["main"] == 1 and profiled.calls["plugin_start"] >= 1
 

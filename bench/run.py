@@ -1,0 +1,37 @@
+"""Runs the benchmarks that are named, or all, and prints each figure beside its target."""
+
+import shutil
+import sys
+
+import profiling
+from measure import SCRATCH
+
+BENCHMARKS = {
+    "calls": profiling.calls,
+    "interpreter": profiling.interpreter,
+    "coverage": profiling.coverage,
+    "accuracy": profiling.accuracy,
+    "start-up": profiling.start_up,
+    "scaling": profiling.scaling,
+}
+
+
+def main(names: list[str]) -> int:
+    if unknown := set(names) - set(BENCHMARKS):
+        raise SystemExit(f"no benchmark called {', '.join(sorted(unknown))}; there are {', '.join(BENCHMARKS)}")
+    missed = 0
+    SCRATCH.mkdir(parents=True, exist_ok=True)
+    try:
+        for name in names or BENCHMARKS:
+            for figure in BENCHMARKS[name]():
+                verdict = {True: "met", False: "MISSED", None: ""}[figure.met]
+                target = f" (target: {figure.target})" if figure.target else ""
+                print(f"{verdict:7}{figure.what}: {figure.measured}{target}", flush=True)
+                missed += figure.met is False
+    finally:
+        shutil.rmtree(SCRATCH)
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
