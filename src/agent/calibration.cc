@@ -8,62 +8,56 @@ namespace {
 
 constexpr uint64_t kPeriod = 2'000'000;  // Ticks: under a millisecond.
 constexpr int64_t kCalls = 64;
-constexpr int kFirstRounds = 8;
-
-struct Costs {
-  int64_t entry;
-  int64_t exit;
-};
+constexpr int kFirstRounds = 6;
+constexpr int64_t kSmoothing = 4;
 
 // The latest of any thread, for a new one to start from.
-Costs latest;
+HookCosts latest;
 
-__attribute__((noinline)) void call_repeatedly(void (*function)(), int64_t times) {
+__attribute__((noinline)) int64_t time_calls(void (*function)(), int64_t times) {
+  const uint64_t start = read_ticks();
   for (int64_t i = 0; i < times; ++i) {
     asm volatile("" : "+r"(function));
     function();
   }
+  return static_cast<int64_t>(read_ticks() - start);
 }
+
+int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 // The hooked function is empty. So its self time is what an entry costs, and its caller's is what a
-// return costs.
-Costs measure_once(Thread& thread, Node& caller, const Node& callee) {
-  const uint64_t start = read_ticks();
-  call_repeatedly(sonde_return, kCalls);
-  const auto unhooked = static_cast<int64_t>(read_ticks() - start);
-  call_repeatedly(sonde_calibration_hooked, 2);
-  const Costs before{callee.self, caller.self};
-  call_repeatedly(sonde_calibration_hooked, kCalls);
+// return costs, once the time of the bare calls is taken off.
+HookCosts measure_once(Thread& thread, const Node& caller, const Node& callee) {
+  const int64_t unhooked = smaller(time_calls(sonde_return, kCalls), time_calls(sonde_return, kCalls));
+  time_calls(sonde_calibration_hooked, 2);
+  const HookCosts before{callee.self, caller.self};
+  time_calls(sonde_calibration_hooked, kCalls);
   in_order();
-  return {thread.entry_cost + (callee.self - before.entry + kCalls / 2) / kCalls,
-          thread.exit_cost + (caller.self - before.exit - unhooked + kCalls / 2) / kCalls};
+  return {thread.entry_cost * kCalls + callee.self - before.entry,
+          thread.exit_cost * kCalls + caller.self - before.exit - unhooked};
 }
 
-// Moves an estimate a tick at a time, so that it follows the median and ignores interrupts.
-int64_t nudged(int64_t estimate, int64_t sample) {
-  return estimate + (sample > estimate) - (sample < estimate);
+// A running mean, since a core that is shared in bursts slows the hooks by the mean and not by the
+// median. The bounds keep one long interruption from weighing on it.
+int64_t smoothed(int64_t estimate, int64_t sample) {
+  return estimate + (smaller(sample > 0 ? sample : 0, 3 * estimate + kCalls) - estimate) / kSmoothing;
 }
 
-int64_t median(int64_t (&samples)[kFirstRounds]) {
-  for (int i = 1; i < kFirstRounds; ++i) {
-    for (int j = i; j > 0 && samples[j] < samples[j - 1]; --j) std::swap(samples[j], samples[j - 1]);
+HookCosts measure(Thread& thread, const Node& caller, const Node& callee) {
+  const HookCosts known = thread.measured_costs;
+  HookCosts costs = measure_once(thread, caller, callee);
+  if (known.entry != 0) return {smoothed(known.entry, costs.entry), smoothed(known.exit, costs.exit)};
+  for (int round = 1; round < kFirstRounds; ++round) {
+    const HookCosts again = measure_once(thread, caller, callee);
+    costs = {smaller(costs.entry, again.entry), smaller(costs.exit, again.exit)};
   }
-  return samples[kFirstRounds / 2 - 1];
+  return costs.entry > 0 && costs.exit > 0 ? costs : known;
 }
 
-Costs measure(Thread& thread, Node& caller, const Node& callee) {
-  if (thread.calibrations++ > 0) {
-    const Costs sample = measure_once(thread, caller, callee);
-    return {nudged(thread.entry_cost, sample.entry), nudged(thread.exit_cost, sample.exit)};
-  }
-  int64_t entries[kFirstRounds];
-  int64_t exits[kFirstRounds];
-  for (int round = 0; round < kFirstRounds; ++round) {
-    const Costs sample = measure_once(thread, caller, callee);
-    entries[round] = sample.entry;
-    exits[round] = sample.exit;
-  }
-  return {median(entries), median(exits)};
+void adopt(Thread& thread, HookCosts costs) {
+  thread.measured_costs = costs;
+  thread.entry_cost = (costs.entry + kCalls / 2) / kCalls;
+  thread.exit_cost = (costs.exit + kCalls / 2) / kCalls;
 }
 
 void calibrate(Thread& thread, uintptr_t slot) {
@@ -73,13 +67,12 @@ void calibrate(Thread& thread, uintptr_t slot) {
   if (callee == 0 || thread.top == 0 || thread.top >= THREAD_DEEPEST_FAST_FRAME - FRAME_SIZE) return;
   // The calls go through the real hooks and the thread's real state, so a signal handler that arrives
   // meanwhile is counted as ever. A frame of their own keeps them apart from the program's.
-  const int64_t clock = record.clock;
   const int64_t last_cost = thread.last_cost;
   const uint32_t current = record.current;
   Frame* frame = thread.top_frame() + 1;
   thread.set_top(frame);
   in_order();
-  *frame = {0, clock, root, process.at<Node>(callee).totals & process.cell_mask(), 0};
+  *frame = {0, record.clock, root, process.at<Node>(callee).totals & process.cell_mask(), 0};
   in_order();
   frame->slot = slot - sizeof(uintptr_t);
   const int64_t own_before = record.calibration_root.self + process.at<Node>(callee).self;
@@ -90,8 +83,7 @@ void calibrate(Thread& thread, uintptr_t slot) {
   thread.set_top(frame - 1);
   record.current = current;
   thread.last_cost = last_cost;
-  thread.entry_cost = latest.entry;
-  thread.exit_cost = latest.exit;
+  adopt(thread, latest);
 }
 
 }  // namespace
@@ -101,12 +93,7 @@ void calibrate_if_due(Thread& thread, uintptr_t slot) {
   if (process.mode != Mode::timed || now < thread.deadline) return;
   thread.deadline = now + kPeriod;
   if (!process.header().calibrate || thread.calibrating) return;
-  if (thread.calibrations == 0 && latest.exit != 0) {
-    thread.calibrations = 1;
-    thread.entry_cost = latest.entry;
-    thread.exit_cost = latest.exit;
-    return;
-  }
+  if (thread.measured_costs.entry == 0 && latest.entry != 0) return adopt(thread, latest);
   thread.calibrating = true;
   calibrate(thread, slot);
   thread.calibrating = false;

@@ -76,8 +76,8 @@ void exec_with_agent(int directory, const char* path, char* const* arguments, ch
   program.reset(-1);
   note_process_end();
   if (!agent) return;
-  reply.first[sizeof reply.first - 1] = '\0';
-  char** extended = extend_environment(environment, agent.get(), reply.first);
+  reply.text[sizeof reply.text - 1] = '\0';
+  char** extended = extend_environment(environment, agent.get(), reply.text);
   if (extended == nullptr) return count_loss(AgentLoss::unreachable);
   sys(SYS_fcntl, agent.get(), F_SETFD, 0);
   const long failure = directory == AT_FDCWD && flags == 0

@@ -91,9 +91,11 @@
 // rcx = the Thread and rdi = its top frame, with the scratch registers and flags saved.
 .macro BEGIN_TIMED
     mov RDX, rdx
-    rdtsc
     mov RCX, rcx
-    mov rcx, [rip + sonde_thread@gottpoff]
+    mov ecx, [rip + sonde_clock_allowed]
+    jrcxz 8f  // It leaves the flags alone. Without the clock, the thread has no record and goes slowly.
+    rdtsc
+8:  mov rcx, [rip + sonde_thread@gottpoff]
     mov rcx, fs:[rcx]
     mov RDI, rdi
     mov edi, [rcx + THREAD_TOP]

@@ -106,9 +106,8 @@ void hook_object(Connection& sonde, const link_map& map, Object& object) {
 void hook_new_objects(Connection& sonde) {
   for_each_loaded([&](link_map& map) {
     if (map.l_addr == address_of(__ehdr_start)) {
-      // A debugger would open the agent's path, /proc/self/..., as one of its own descriptors.
-      static char name[] = "sonde-agent";
-      map.l_name = name;
+      // A debugger would open the path that it was loaded by, /proc/self/..., as a descriptor of its own.
+      map.l_name = process.agent_path;
     } else if ((vdso_base == 0 || map.l_addr != vdso_base) && find_object(map) == nullptr) {
       Object* object = add_object(map);
       object != nullptr ? hook_object(sonde, map, *object) : count_loss(AgentLoss::unreachable);

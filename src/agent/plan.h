@@ -33,6 +33,7 @@ enum class Service : uint32_t {
   fexecve,
   raw_syscall,
   prctl,
+  fork,
   clone,
   process_exit,
   thread_exit,

@@ -9,6 +9,9 @@
 
 namespace sonde::agent {
 
+// Zero once the program has made rdtsc fault.
+extern "C" uint32_t sonde_clock_allowed;
+
 struct Process {
   char* arena;
   uint32_t arena_number;
@@ -16,9 +19,9 @@ struct Process {
   uint32_t arena_size;
   Mode mode;
   Credentials credentials;
+  char agent_path[64];
   // A seccomp filter may kill the process for any system call that it would not have made itself.
   bool sandboxed;
-  bool clock_denied;
 
   ArenaHeader& header() const { return *reinterpret_cast<ArenaHeader*>(arena); }
 
@@ -32,7 +35,7 @@ struct Process {
     return static_cast<uint32_t>(address_of(cell) - address_of(arena));
   }
 
-  uint64_t ticks() const { return mode == Mode::timed && !clock_denied ? read_ticks() : 0; }
+  uint64_t ticks() const { return mode == Mode::timed && sonde_clock_allowed != 0 ? read_ticks() : 0; }
 };
 
 extern Process process;

@@ -29,7 +29,7 @@ enum class Ask : uint32_t {
   exec,    // Carries a program that is about to run. The reply carries the agent, if it may be preloaded.
 };
 
-enum class InstallFault : uint32_t { changed, no_room, protected_code, shadow_stack };
+enum class InstallFault : uint32_t { changed, no_memory, no_room, protected_code, shadow_stack };
 
 struct Request {
   char token[32];
@@ -40,9 +40,10 @@ struct Request {
 };
 
 struct Reply {
-  uint32_t value;   // join: the arena's number. plan: the number of the object's first function.
-  uint32_t size;    // Of the file that the reply carries; zero if it carries none.
-  char first[128];  // exec: a library that insists on being loaded before all others, or empty.
+  uint32_t value;  // join: the arena's number. plan: the number of the object's first function.
+  uint32_t size;   // Of the file that the reply carries; zero if it carries none.
+  // join: a path by which debuggers can read the agent. exec: a library that must be loaded first, or empty.
+  char text[128];
 };
 
 }  // namespace sonde::agent

@@ -36,10 +36,10 @@ void exec(int directory, uintptr_t path, uintptr_t arguments, uintptr_t environm
 
 // The hooks' rdtsc would fault from here on, so this process stops recording.
 void deny_clock() {
-  if (process.mode != Mode::timed || process.clock_denied) return;
+  if (process.mode != Mode::timed || sonde_clock_allowed == 0) return;
   note_process_end();
   count_loss(AgentLoss::clock_denied);
-  process.clock_denied = true;
+  sonde_clock_allowed = 0;
 }
 
 void enter_sandbox(bool strict) {
@@ -61,6 +61,9 @@ void on_system_call(uintptr_t number, const uintptr_t* arguments) {
     case SYS_execve: return exec(AT_FDCWD, arguments[0], arguments[1], arguments[2], 0);
     case SYS_execveat:
       return exec(static_cast<int>(arguments[0]), arguments[1], arguments[2], arguments[3], arguments[4]);
+    case SYS_fork:
+    case SYS_clone:
+    case SYS_clone3: return note_fork();
     case SYS_prctl: return on_prctl(arguments);
     case SYS_exit_group: return note_process_end();
     case SYS_seccomp:
@@ -112,10 +115,11 @@ void sonde_on_service(Registers& registers) {
       return exec(static_cast<int>(arguments[0]), address_of(""), arguments[1], arguments[2], AT_EMPTY_PATH);
     case Service::raw_syscall: return on_system_call(arguments[0], arguments + 1);
     case Service::prctl: return on_prctl(arguments);
+    case Service::fork: return note_fork();
     case Service::clone:
       if ((arguments[2] & (CLONE_VM | CLONE_VFORK | CLONE_SETTLS)) == CLONE_VM)
         count_loss(AgentLoss::shared_tls);
-      return;
+      return note_fork();
     case Service::process_exit: return note_process_end();
     case Service::thread_exit: with_frames(leave_skipped); return note_thread_exit();
     case Service::catch_exception: return with_frames(leave_skipped);

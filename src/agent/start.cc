@@ -9,6 +9,7 @@
 namespace sonde::agent {
 
 Process process;
+uint32_t sonde_clock_allowed = 1;
 
 namespace {
 
@@ -33,7 +34,7 @@ int take_variables(char** end) {
   return file;
 }
 
-bool join(Connection& sonde) {
+bool join(Connection& sonde, const File& agent) {
   Reply reply{};
   File arena;
   if (!sonde.ask(Ask::join, static_cast<uint32_t>(sys(SYS_getpid)), "", File{}, reply, arena) || !arena)
@@ -41,7 +42,12 @@ bool join(Connection& sonde) {
   // A Totals at the last cell that an offset can name reaches into a page of its own beyond the size.
   const size_t size = size_t{reply.size} + kPageSize;
   process.arena = map_memory(0, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, arena.get());
-  if (process.arena == nullptr) return false;
+  if (process.arena == nullptr ||
+      (process.header().mode != Mode::count && !map_thunks(agent.get(), process.header().mode))) {
+    sonde.ask(Ask::failed, static_cast<uint32_t>(InstallFault::no_memory), "a program", File{}, reply, arena);
+    return false;
+  }
+  TextBuffer{process.agent_path, sizeof process.agent_path}.add(reply.text);
   sys(SYS_madvise, process.arena, size, MADV_DONTDUMP);
   process.arena_number = reply.value;
   process.arena_size = reply.size;
@@ -56,8 +62,7 @@ __attribute__((constructor)) void start(int /*count*/, char** /*arguments*/, cha
   if (end - environment < 2) return;
   const File agent{take_variables(end)};
   Connection sonde;
-  if (!agent || !join(sonde)) return;
-  if (process.mode != Mode::count && !map_thunks(agent.get())) return count_loss(AgentLoss::unreachable);
+  if (!agent || !join(sonde, agent)) return;
   hook_initial_objects(sonde, reinterpret_cast<const Elf64_auxv_t*>(end + 1));
 }
 

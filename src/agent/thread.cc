@@ -42,6 +42,7 @@ void leave_record(Thread& thread, uint64_t end) {
   }
   record.elapsed += static_cast<int64_t>(record.last - record.first);
   record.first = record.last;
+  thread.forked_at = 0;
   std::atomic_ref{record.state}.store(RecordState::free);
 }
 
@@ -102,7 +103,8 @@ bool join_record(Thread& thread) {
   thread.pid = record->pid = ask_id(SYS_getpid);
   thread.tid = record->tid = ask_id(SYS_gettid);
   read_name(*record);
-  record->first = record->last = process.ticks();
+  record->first = record->last = thread.forked_at != 0 ? thread.forked_at : process.ticks();
+  thread.forked_at = 0;
   record->ended = 0;
   thread.record = record;
   if (process.mode == Mode::count) {
@@ -128,6 +130,7 @@ Thread* own_thread() {
   const uintptr_t block = thread_control_block();
   thread->stack_top = block > address_of(__builtin_frame_address(0)) ? block : ~uintptr_t{0};
   thread->signal_stack = {};
+  thread->forked_at = 0;
   in_order();
   // A signal handler may have got here first.
   if (existing_thread() == nullptr) sonde_thread = thread;
@@ -135,7 +138,7 @@ Thread* own_thread() {
 }
 
 Thread* recording_thread() {
-  if (process.header().stopped || process.clock_denied) return nullptr;
+  if (process.header().stopped || sonde_clock_allowed == 0) return nullptr;
   Thread* thread = own_thread();
   if (thread != nullptr && (thread->top != 0 || join_record(*thread))) return thread;
   count_loss(AgentLoss::arena_full);
@@ -156,7 +159,15 @@ void note_thread_exit() {
   std::atomic_ref{thread->state}.store(ThreadState::exiting);
 }
 
+void note_fork() {
+  // A child that forks again before any hooked call must first take its own record.
+  if (existing_thread() != nullptr && recording_thread() != nullptr)
+    sonde_thread->forked_at = process.ticks();
+}
+
 void note_process_end() {
+  // A forked child has spent its life in the calls that it inherited, even if it made none.
+  if (sonde_thread->forked_at != 0) recording_thread();
   const int32_t pid = ask_id(SYS_getpid);
   const uint64_t now = process.ticks();
   for (Thread* thread = all_threads.load(); thread != nullptr; thread = thread->next) {

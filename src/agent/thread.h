@@ -21,6 +21,12 @@ struct Frame {
   uint64_t reserved;
 };
 
+// Ticks for one calibration's worth of calls.
+struct HookCosts {
+  int64_t entry;
+  int64_t exit;
+};
+
 enum class ThreadState : uint32_t { running, exiting };
 
 // Starts a mapping that goes on, at kCountersOffset, with the frames or the counter pointers.
@@ -39,7 +45,8 @@ struct Thread {
   Thread* next;
   uintptr_t stack_top;
   AddressRange signal_stack;
-  uint32_t calibrations;
+  HookCosts measured_costs;
+  uint64_t forked_at;  // When it last forked: where a child's time starts, once the child notices.
   bool calibrating;
   char* exec_scratch;
 
@@ -68,6 +75,9 @@ Thread* own_thread();
 
 // The calling thread is about to end; its record and state can be reused once it has.
 void note_thread_exit();
+
+// The calling thread is about to fork.
+void note_fork();
 
 // The process is about to end or exec. Harmless if it goes on after all.
 void note_process_end();

@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 #include <fmt/core.h>
 #include <fnmatch.h>
@@ -15,6 +16,14 @@ namespace {
 bool steers_terminal(char32_t c) {
   return c < 0x20 || (c >= 0x7f && c < 0xa0) || (c >= 0x2028 && c <= 0x202e) ||
          (c >= 0x2066 && c <= 0x2069) || c > 0x10ffff;
+}
+
+// Whether some word of `text` starts with `part`.
+bool has_word(std::string_view text, std::string_view part) {
+  for (size_t at = text.find(part); at != std::string_view::npos; at = text.find(part, at + 1)) {
+    if (at == 0 || !absl::ascii_islower(text[at - 1]) || !absl::ascii_islower(part.front())) return true;
+  }
+  return false;
 }
 
 // Insertions, deletions, changes and swaps of neighbours.
@@ -109,7 +118,7 @@ std::vector<std::string> near_matches(std::string_view name, std::span<const std
     if (candidate == name) continue;
     const size_t gap = std::max(candidate.size(), name.size()) - std::min(candidate.size(), name.size());
     const size_t distance = gap <= tolerance ? edit_distance(name, candidate) : gap;
-    if (distance <= tolerance || (name.size() >= 4 && candidate.find(name) != std::string::npos)) {
+    if (distance <= tolerance || (name.size() >= 4 && has_word(candidate, name))) {
       ranked.emplace_back(distance, candidate);
     }
   }

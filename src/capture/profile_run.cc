@@ -43,6 +43,7 @@ Result<ProfileRun> run_profile(const ProfileRequest& request, StopSignals& signa
   const std::unique_ptr<patch::PatchEngine> engine = TRY(patch::PatchEngine::create(
       TRY(FunctionSelector::create(request.include, request.exclude)), request.recording));
   Launch launch{request.program, request.command, {}};
+  launch.keep_output = request.writes_to_output;
   TRY(engine->prepare(launch));
   const auto started = std::chrono::system_clock::now();
   const Clock::time_point start = Clock::now();
@@ -58,6 +59,7 @@ Result<ProfileRun> run_profile(const ProfileRequest& request, StopSignals& signa
   for (const std::string& miss : engine->selector().unmatched_excludes())
     facts.notes.push_back("--exclude: " + miss);
   if (!ended) {
+    child.restore_terminal();
     run.running = std::move(child);
     return run;
   }

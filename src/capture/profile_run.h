@@ -18,6 +18,7 @@ struct ProfileRequest {
   std::vector<Probe> exclude;
   patch::RecordingOptions recording;
   std::optional<std::chrono::duration<double>> duration;
+  bool writes_to_output = false;  // The result will go to standard output.
 };
 
 struct ProfileRun {

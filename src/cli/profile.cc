@@ -49,6 +49,7 @@ Result<std::vector<Probe>> function_probes(const std::vector<std::string>& lists
       if (probe.on_return)
         return error("'{}': a profile follows each function to its return; drop %return",
                      printable(probe.text));
+      TRY(require_program_function(probe));
       probes.push_back(std::move(probe));
     }
   }
@@ -80,6 +81,7 @@ Result<ProfileRequest> make_request(const ProfileOptions& given, ProfileOutput& 
   recording.per_thread = output.per_thread();
   recording.calibrate = !given.no_calibrate;
   recording.max_nodes = static_cast<uint32_t>(given.max_nodes.value_or(recording.max_nodes));
+  request.writes_to_output = output.uses_standard_output();
   if (given.duration) request.duration = std::chrono::duration<double>{*given.duration};
   return request;
 }

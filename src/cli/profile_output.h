@@ -20,6 +20,7 @@ class ProfileOutput {
   Result<void> check_figures(const RunFacts& run) const;
 
   bool needs_paths() const { return presentation_.tree || format_ == Format::folded; }
+  bool uses_standard_output() const { return path_ == "-"; }
   bool per_thread() const { return per_thread_; }
 
   // Fails now if the result could not be written later. Without -o it goes to `default_stream`.

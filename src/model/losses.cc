@@ -52,13 +52,17 @@ constexpr std::array kTexts = {
         "of a program or library not followed, because the process had installed a seccomp filter that might "
         "kill it for asking. Turn off its sandbox to see those functions."},
     LossText{Loss::unreachable_loads, "unreachable_loads", "load",
-             "of a program or library not followed. The process needs /proc, a few free descriptors, sonde's "
-             "network "
-             "namespace and equal real and effective ids, and must not be under a second sonde."},
+             "of a program or library not followed. The process needs /proc, free descriptors and memory, "
+             "sonde's network namespace, equal real and effective ids and under 65,536 variables, and must "
+             "not be under a second sonde."},
     LossText{Loss::unhooked_programs, "unhooked_programs", "run",
              "of a program that cannot be hooked left out, with any children. The notes name each."},
     LossText{Loss::unhooked_objects, "unhooked_objects", "load",
              "of an object left unhooked. The notes name each."},
+    LossText{Loss::inlined_copies, "inlined_copies", "place",
+             "where a selected function was inlined, so that calls there go uncounted. Rebuild it with "
+             "noinline to "
+             "count them."},
     LossText{
         Loss::damaged_records, "damaged_records", "record",
         "in shared memory made no sense and left out. The program may have written over sonde's memory."},

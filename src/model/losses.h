@@ -24,6 +24,7 @@ enum class Loss {
   unreachable_loads,
   unhooked_programs,
   unhooked_objects,
+  inlined_copies,
   damaged_records,
 };
 

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/text.h"
 #include "symbols/debug_file.h"
+#include "symbols/inlined_copies.h"
 #include "symbols/linkage_x86_64.h"
 
 namespace sonde {
@@ -90,6 +92,7 @@ std::string unit_name(const ObjectNames& object, const CodeUnit& unit) {
 // Without an object, a wildcard means the program's own code, and a plain name means it wherever it is.
 bool FunctionSelector::Pattern::applies_to(const ObjectNames& object) const {
   if (file) return *file == object.id;
+  if (probe.object == "*" && is_loader(object.label)) return false;
   if (probe.object.empty()) {
     return excludes ||
            (has_wildcard(probe.name) ? !is_runtime_library(object.label) : !is_loader(object.label));
@@ -98,13 +101,18 @@ bool FunctionSelector::Pattern::applies_to(const ObjectNames& object) const {
                              [&](const std::string& name) { return names_object(probe.object, name); });
 }
 
-Result<FunctionSelector::Pattern> FunctionSelector::compile(const Probe& probe, bool excludes) {
+Result<void> require_program_function(const Probe& probe) {
   if ((probe.kind != ProbeKind::user && probe.kind != ProbeKind::bare) || !probe.modifiers.empty()) {
     const bool meant_object = probe.kind == ProbeKind::tracepoint && probe.scope.starts_with("lib");
     return error("'{}' is not a function of a program; {}", printable(probe.text),
                  meant_object ? fmt::format("did you mean user:{}?", printable(probe.text))
                               : "spell those user:FUNCTION or user:OBJECT:FUNCTION");
   }
+  return {};
+}
+
+Result<FunctionSelector::Pattern> FunctionSelector::compile(const Probe& probe, bool excludes) {
+  TRY(require_program_function(probe));
   Pattern pattern{probe, {}, excludes, false, false, {}, {}};
   if (probe.object.find('/') == std::string::npos) return pattern;
 
@@ -152,13 +160,18 @@ std::vector<SelectedUnit> FunctionSelector::select(const ObjectNames& object, co
   const std::vector<Pattern*> excludes = applying(exclude_);
   const auto implementations = ifunc_implementations(code);
 
+  std::set<std::string_view> implemented;
+  for (const auto& [unit, ifuncs] : implementations) implemented.insert(ifuncs.begin(), ifuncs.end());
+
   std::vector<SelectedUnit> selected;
   std::vector<std::string_view> names;
   for (const CodeUnit& unit : code.units()) {
-    if (unit.piece == Piece::cold || !unit.resolves.empty()) continue;
+    // A resolver stands in for an IFUNC whose implementations are not known, to be skipped by that name.
+    if (unit.piece == Piece::cold || (!unit.resolves.empty() && implemented.contains(unit.resolves.front())))
+      continue;
     SelectedUnit choice{code.index_of(unit), {}, {}};
     const auto ifunc = implementations.find(choice.unit);
-    names = ifunc != implementations.end() ? ifunc->second : std::vector<std::string_view>{};
+    names = ifunc != implementations.end() ? ifunc->second : unit.resolves;
     names.insert(names.end(), unit.symbols.begin(), unit.symbols.end());
     // A clone answers to every alias of its original.
     const CodeUnit& original = code.units()[unit.family];
@@ -178,6 +191,8 @@ std::vector<SelectedUnit> FunctionSelector::select(const ObjectNames& object, co
     }
     if (!excluded) selected.push_back(std::move(choice));
   }
+  // Reading DWARF takes longer than all the rest, and a runtime's own copies are seldom what is meant.
+  if (!is_runtime_library(object.label)) find_inlined(includes, code);
   for (const std::vector<Pattern*>& patterns : {includes, excludes}) {
     for (Pattern* pattern : patterns) remember_misses(*pattern, object, code);
   }
@@ -209,6 +224,18 @@ std::vector<uint32_t> FunctionSelector::select_import(const ObjectNames& executa
   return selected;
 }
 
+void FunctionSelector::find_inlined(const std::vector<Pattern*>& patterns, const ObjectCode& code) {
+  const auto is_plain = [](const Pattern* pattern) { return !has_wildcard(pattern->probe.name); };
+  if (std::ranges::none_of(patterns, is_plain)) return;
+  for (const auto& [symbol, copies] : inlined_copies(code.debug_elf())) {
+    bool named = false;
+    for (Pattern* pattern : patterns) {
+      if (is_plain(pattern) && names_symbol(pattern->probe.name, symbol)) named = pattern->inlined = true;
+    }
+    if (named) inlined_[demangle(symbol, Parameters::omit)] += copies;
+  }
+}
+
 void FunctionSelector::remember_misses(Pattern& pattern, const ObjectNames& object, const ObjectCode& code) {
   pattern.object_seen = true;
   if (pattern.matched) return;
@@ -231,7 +258,9 @@ std::vector<std::string> FunctionSelector::unmatched(const std::vector<Pattern>&
     if (pattern.matched) continue;
     const Probe& probe = pattern.probe;
     std::string message = fmt::format("no function matches '{}'", probe.text);
-    if (!pattern.object_seen && !probe.object.empty()) {
+    if (pattern.inlined) {
+      message += ": it exists only inlined; probe a caller, or rebuild it with noinline";
+    } else if (!pattern.object_seen && !probe.object.empty()) {
       message +=
           (pattern.excludes ? ": nothing was selected in " : ": the program never loaded ") + probe.object;
     } else if (!pattern.near.empty()) {

@@ -1,6 +1,7 @@
 // Which functions of a program's objects a set of `user:` probes means.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,6 +27,9 @@ bool is_runtime_library(std::string_view file_name);
 // What results call a unit: its demangled name without parameters, or OBJECT+0xADDRESS.
 std::string unit_name(const ObjectNames& object, const CodeUnit& unit);
 
+// Fails for a probe of any other kind.
+Result<void> require_program_function(const Probe& probe);
+
 struct SelectedUnit {
   uint32_t unit;
   std::string_view symbol;       // The alias that was asked for, or the best. Empty if it has no name.
@@ -47,6 +51,9 @@ class FunctionSelector {
   // The probes that include an executable's calls of a function that is itself left out with its runtime.
   std::vector<uint32_t> select_import(const ObjectNames& executable, const Import& import);
 
+  // By function: the places where one that a probe names outright was inlined, and no hook can see it.
+  const std::map<std::string, uint64_t>& inlined() const { return inlined_; }
+
   // For each probe that has matched nothing so far: why, and the near matches.
   std::vector<std::string> unmatched_includes() const { return unmatched(include_); }
   std::vector<std::string> unmatched_excludes() const { return unmatched(exclude_); }
@@ -60,16 +67,19 @@ class FunctionSelector {
     bool matched = false;
     std::vector<std::string> near;
     std::vector<std::string> stripped;  // Paths of the stripped objects that it was tried on.
+    bool inlined = false;
 
     bool applies_to(const ObjectNames& object) const;
   };
 
   static Result<Pattern> compile(const Probe& probe, bool excludes);
+  void find_inlined(const std::vector<Pattern*>& patterns, const ObjectCode& code);
   static void remember_misses(Pattern& pattern, const ObjectNames& object, const ObjectCode& code);
   static std::vector<std::string> unmatched(const std::vector<Pattern>& patterns);
 
   std::vector<Pattern> include_;
   std::vector<Pattern> exclude_;
+  std::map<std::string, uint64_t> inlined_;
 };
 
 }  // namespace sonde

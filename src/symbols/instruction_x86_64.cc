@@ -68,18 +68,19 @@ Flow flow_of(const ZydisDecodedInstruction& in) {
   }
 }
 
-Role role_of_move(const ZydisDecodedInstruction& in) {
+Role role_of_move(const ZydisDecodedInstruction& in, uint8_t& moved_register) {
   if (in.operand_width != 64 || (in.opcode != 0x89 && in.opcode != 0x8b)) return Role::other;
   constexpr unsigned kMemory = 16;
   const Extension extended = extension(in);
   const unsigned reg = in.raw.modrm.reg | extended.reg;
   const unsigned rm = in.raw.modrm.mod == 3 ? in.raw.modrm.rm | extended.base : kMemory;
   const auto [to, from] = in.opcode == 0x8b ? std::pair{reg, rm} : std::pair{rm, reg};
-  if (to == kRbp && from == kRsp) return Role::set_frame;
+  moved_register = static_cast<uint8_t>(to == kRsp ? from : to);
+  if (from == kRsp && to != kMemory) return to == kRbp ? Role::set_frame : Role::save_stack;
   return to == kRsp && from != kRbp ? Role::load_stack : Role::other;
 }
 
-Role role_of(const ZydisDecodedInstruction& in) {
+Role role_of(const ZydisDecodedInstruction& in, uint8_t& moved_register) {
   if (in.attributes & ZYDIS_ATTRIB_HAS_LOCK) return Role::fence;
   switch (in.mnemonic) {
     case ZYDIS_MNEMONIC_NOP: return Role::no_op;
@@ -87,7 +88,7 @@ Role role_of(const ZydisDecodedInstruction& in) {
     case ZYDIS_MNEMONIC_LEA: return Role::load_address;
     case ZYDIS_MNEMONIC_PUSH: return Role::push;
     case ZYDIS_MNEMONIC_POP: return Role::pop;
-    case ZYDIS_MNEMONIC_MOV: return role_of_move(in);
+    case ZYDIS_MNEMONIC_MOV: return role_of_move(in, moved_register);
     case ZYDIS_MNEMONIC_ADD:
     case ZYDIS_MNEMONIC_SUB: {
       const bool of_rsp = in.raw.modrm.mod == 3 && (in.raw.modrm.rm | extension(in).base) == kRsp;
@@ -109,7 +110,8 @@ std::optional<Instruction> decode_instruction(Bytes code, uint64_t address) {
   ZydisDecodedInstruction in;
   if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder(), nullptr, code.data(), code.size(), &in)))
     return std::nullopt;
-  Instruction out{address, in.length, flow_of(in), role_of(in)};
+  Instruction out{address, in.length, flow_of(in)};
+  out.role = role_of(in, out.moved_register);
   read_memory_operand(in, out);
   out.immediate = in.raw.imm[0].value.s;
   if (out.role == Role::adjust_stack && in.mnemonic == ZYDIS_MNEMONIC_SUB) out.immediate = -out.immediate;

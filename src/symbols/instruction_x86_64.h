@@ -31,7 +31,8 @@ enum class Role : uint8_t {
   push,
   pop,
   adjust_stack,  // Adds `immediate` to rsp.
-  load_stack,    // Sets rsp from memory, or from a register other than rbp.
+  load_stack,    // Sets rsp from memory, or from `moved_register` if that is not rbp.
+  save_stack,    // Copies rsp to `moved_register`, if that is not rbp.
   set_frame,     // mov rbp, rsp.
   fence,         // A locked operation, which compilers aim at the top of the stack.
   unmovable,     // loop, jrcxz, xbegin and far branches.
@@ -53,6 +54,7 @@ struct Instruction {
   uint8_t displacement_offset = 0;
   uint8_t modrm_offset = 0;
   int64_t immediate = 0;
+  uint8_t moved_register = 0;  // By its encoding; 16 for memory.
   bool reads_flags = false;
   bool writes_flags = false;  // All the arithmetic ones.
 

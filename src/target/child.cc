@@ -38,6 +38,16 @@ void raise_descriptor_limit() {
   ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// Whoever is at the other end of a pipe must see it close when the command closes it.
+void let_go_of(int stream) {
+  struct stat status {};
+  if (::fstat(stream, &status) != 0 || (::fcntl(stream, F_GETFD) & FD_CLOEXEC) != 0 ||
+      (!S_ISFIFO(status.st_mode) && !S_ISSOCK(status.st_mode))) {
+    return;
+  }
+  if (const Result<Fd> null = open_file("/dev/null", O_RDWR)) ::dup2(null->get(), stream);
+}
+
 }  // namespace
 
 Result<std::string> find_command(const std::string& word) {
@@ -62,8 +72,8 @@ Result<std::string> find_command(const std::string& word) {
 Result<StopSignals> StopSignals::catch_them() {
   sigset_t caught;
   sigemptyset(&caught);
-  sigaddset(&caught, SIGINT);
-  sigaddset(&caught, SIGTERM);
+  for (const int number : {SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXFSZ})
+    sigaddset(&caught, number);
   struct sigaction hangup {};
   ::sigaction(SIGHUP, nullptr, &hangup);
   if (hangup.sa_handler != SIG_IGN) sigaddset(&caught, SIGHUP);  // Not under nohup.
@@ -76,14 +86,17 @@ Result<StopSignals> StopSignals::catch_them() {
 
 StopSignals::~StopSignals() {
   if (!signals_) return;
-  while (arrived()) {
-  }
+  arrived();
   ::pthread_sigmask(SIG_SETMASK, &original_, nullptr);
 }
 
 bool StopSignals::arrived() {
   signalfd_siginfo details{};
-  return ::read(signals_.get(), &details, sizeof details) > 0;
+  bool stop = false;
+  while (::read(signals_.get(), &details, sizeof details) > 0) {
+    stop |= details.ssi_signo == SIGINT || details.ssi_signo == SIGTERM || details.ssi_signo == SIGHUP;
+  }
+  return stop;
 }
 
 Fd watch_process(pid_t pid) { return Fd{static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))}; }
@@ -94,6 +107,8 @@ Result<Child> Child::start(const Launch& launch, const StopSignals& signals) {
   while (*end != nullptr) ++end;
   const std::vector<char*> environment = pointers_to(launch.extra_environment, {environ, end});
 
+  termios terminal{};
+  const bool has_terminal = ::tcgetattr(STDIN_FILENO, &terminal) == 0;
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return os_error(errno, "cannot start {}", launch.path);
   const Fd failure_in{ends[0]};
@@ -112,10 +127,12 @@ Result<Child> Child::start(const Launch& launch, const StopSignals& signals) {
   }
   failure_out.reset();
   raise_descriptor_limit();
+  let_go_of(STDIN_FILENO);
+  if (!launch.keep_output) let_go_of(STDOUT_FILENO);
   // From here a closed pipe or a file size limit is an error to report, with a command to look after.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  Child child{pid, watch_process(pid)};
+  Child child{pid, watch_process(pid), has_terminal ? std::optional{terminal} : std::nullopt};
   int code = child.watch_ ? 0 : errno;
   if (code != 0) ::kill(pid, SIGKILL);
   if (code == 0 && ::read(failure_in.get(), &code, sizeof code) <= 0) return child;
@@ -127,6 +144,7 @@ Child::Ending Child::wait() {
   int status = 0;
   while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
   }
+  if (WIFSIGNALED(status)) restore_terminal();
   return WIFSIGNALED(status) ? Ending{128 + WTERMSIG(status), WTERMSIG(status)}
                              : Ending{WEXITSTATUS(status), 0};
 }
@@ -136,6 +154,11 @@ void Child::terminate() {
   ::kill(pid_, SIGTERM);
   pollfd ended{watch_.get(), POLLIN, 0};
   if (::poll(&ended, 1, kGraceMs) > 0) wait();
+  restore_terminal();
+}
+
+void Child::restore_terminal() const {
+  if (terminal_ && ::tcgetpgrp(STDIN_FILENO) == ::getpgrp()) ::tcsetattr(STDIN_FILENO, TCSANOW, &*terminal_);
 }
 
 }  // namespace sonde

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/types.h>
+#include <termios.h>
 
 #include <csignal>
 #include <optional>
@@ -15,7 +16,8 @@ namespace sonde {
 // The file that a shell would run for this word. The error's os_code tells not found from not allowed.
 Result<std::string> find_command(const std::string& word);
 
-// Catches Ctrl-C, SIGTERM and SIGHUP as events while it lives.
+// Catches Ctrl-C, SIGTERM and SIGHUP as events while it lives, and sits out the signals that are meant
+// for the command and reach sonde by sharing its process group.
 class StopSignals {
  public:
   static Result<StopSignals> catch_them();
@@ -39,6 +41,7 @@ struct Launch {
   std::vector<std::string> arguments;
   std::vector<std::string> extra_environment;  // Put after our own.
   int inherited_file = -1;                     // One close-on-exec descriptor to leave open.
+  bool keep_output = false;                    // sonde has something of its own for standard output.
 };
 
 // Readable once the process has ended. Not open if it already has.
@@ -62,11 +65,17 @@ class Child {
   // Sends SIGTERM, and gives the command a moment to go so that it does not write over the prompt.
   void terminate();
 
+  // Undoes what a command that did not end by itself left in the terminal's settings. A shell does so
+  // only for its own child.
+  void restore_terminal() const;
+
  private:
-  Child(pid_t pid, Fd watch) : pid_(pid), watch_(std::move(watch)) {}
+  Child(pid_t pid, Fd watch, std::optional<termios> terminal)
+      : pid_(pid), watch_(std::move(watch)), terminal_(terminal) {}
 
   pid_t pid_;
   Fd watch_;
+  std::optional<termios> terminal_;
 };
 
 }  // namespace sonde

@@ -1,5 +1,6 @@
 #include "target/preloading.h"
 
+#include <absl/strings/numbers.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -32,6 +33,32 @@ std::string script_interpreter(const Fd& file) {
   return std::string{line.substr(0, line.find_first_of(" \t\n"))};
 }
 
+// The first word after `label` in one of a process's files under /proc; empty if there is none.
+std::string proc_field(pid_t pid, std::string_view file, std::string_view label) {
+  const Result<std::string> text = read_file(fmt::format("/proc/{}/{}", pid, file));
+  const size_t found = text ? text->find(label) : std::string::npos;
+  if (found == std::string::npos) return {};
+  const size_t start = std::min(text->find_first_not_of(" \t", found + label.size()), text->size());
+  return text->substr(start, text->find_first_of(" \n", start) - start);
+}
+
+// The agent's own mappings would fail, or use up what the program needs.
+std::string_view tight_limit(pid_t pid) {
+  const auto below = [&](std::string_view label, uint64_t least) {
+    uint64_t limit = 0;
+    return absl::SimpleAtoi(proc_field(pid, "limits", label), &limit) && limit < least;
+  };
+  if (below("Max address space", 512 << 20)) return "less than 512 MiB of address space (ulimit -v)";
+  return below("Max data size", 256 << 20) ? "less than 256 MiB of data (ulimit -d)" : "";
+}
+
+// A debugger's breakpoints would land in patched code. Whatever traces sonde too, such as strace -f, is let
+// be.
+bool has_own_tracer(pid_t pid) {
+  const std::string tracer = proc_field(pid, "status", "\nTracerPid:");
+  return !tracer.empty() && tracer != "0" && tracer != proc_field(::getpid(), "status", "\nTracerPid:");
+}
+
 Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launcher& launcher) {
   const std::string& path = elf.path();
   if (elf.machine() != EM_X86_64 || !elf.is_64_bit())
@@ -39,6 +66,10 @@ Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launch
   if (is_go(elf)) {
     return impossible(path, "is a Go program, whose runtime walks and moves its own stacks",
                       fmt::format("use Go's pprof, or {}", kSample));
+  }
+  if (base_name(path).starts_with("ld-linux")) {
+    return impossible(path, "is the loader, run as a program",
+                      "run the program itself, with LD_LIBRARY_PATH if need be");
   }
   if (elf.interpreter().empty()) {
     return impossible(path, "is statically linked, so it has no loader to bring in sonde's hooks",
@@ -60,6 +91,12 @@ Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launch
     return impossible(path, "has file capabilities, so its loader refuses sonde's hooks",
                       "profile it as root");
   }
+  if (const std::string_view limit = tight_limit(launcher.pid); !limit.empty()) {
+    return impossible(path, fmt::format("is allowed {}, too little to share with sonde's hooks", limit),
+                      "raise the limit");
+  }
+  if (has_own_tracer(launcher.pid))
+    return impossible(path, "runs under a debugger or tracer", "profile it by itself");
   Preloading preloading;
   if (setuid || setgid)
     preloading.remark = fmt::format("{} is {}; it can be hooked only because you own it", path, marked);

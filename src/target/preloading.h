@@ -22,7 +22,9 @@ struct Preloading {
   std::string must_be_first;  // A library that aborts unless it leads the preload list.
 };
 
+// The process that is about to run the program.
 struct Launcher {
+  pid_t pid;
   uid_t user;
   gid_t group;
   std::string root;  // Where its root directory is seen from here; empty for our own.

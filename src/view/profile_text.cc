@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 #include <tuple>
 
 #include "base/text.h"
@@ -11,14 +12,30 @@ namespace sonde {
 namespace {
 
 constexpr size_t kWidestAlignedName = 56;
+constexpr size_t kNarrowestName = 24;
 constexpr size_t kFewestRows = 5;
 
-// Cuts at a character boundary.
+// Cuts out the middle, at character boundaries: long names tend to share their start.
 std::string shortened(std::string text, size_t width) {
   if (text.size() <= width) return text;
-  size_t end = width - 3;
-  while ((text[end] & 0xc0) == 0x80) --end;
-  return text.substr(0, end) + "...";
+  size_t head = (width - 3) / 2;
+  size_t tail = text.size() - (width - 3 - head);
+  while (head > 0 && (text[head] & 0xc0) == 0x80) --head;
+  while ((text[tail] & 0xc0) == 0x80) ++tail;
+  return text.substr(0, head) + "..." + text.substr(tail);
+}
+
+// The objects whose short name several files share.
+std::set<std::string_view> ambiguous_objects(const Profile& profile) {
+  std::map<std::string_view, std::string_view> paths;
+  std::set<std::string_view> ambiguous;
+  for (const Function& function : profile.functions) {
+    if (!function.path.empty() &&
+        paths.try_emplace(function.object, function.path).first->second != function.path) {
+      ambiguous.insert(function.object);
+    }
+  }
+  return ambiguous;
 }
 
 class ProfileText {
@@ -53,6 +70,13 @@ class ProfileText {
  private:
   void line(Style style, std::string_view text) { out_.print("{}\n", styled(screen_, style, text)); }
 
+  bool fitted() const { return screen_ && !presentation_.limit; }
+
+  std::string object_of(const Function& function) const {
+    return printable(ambiguous_.contains(function.object) && !function.path.empty() ? function.path
+                                                                                    : function.object);
+  }
+
   size_t rows_that_fit(const Screen& screen, const std::vector<Remark>& footer) const {
     const size_t threads = std::max<size_t>(profile_.threads.size(), 1);
     size_t used = 4 + threads * (run_.per_thread ? 4 : 3);
@@ -81,9 +105,11 @@ class ProfileText {
     const auto time = [&](auto value) {
       return totals.timed() ? duration_text(static_cast<double>(value)) : "-";
     };
-    return figures(grouped(totals.calls),
-                   {time(totals.total_ns), time(totals.self_ns), run_.has_calls ? time(totals.mean_ns()) : "",
-                    run_.has_max ? time(totals.max_ns) : ""});
+    return figures(grouped(totals.calls), {time(totals.total_ns), time(totals.self_ns),
+                                           !run_.has_calls     ? ""
+                                           : totals.calls == 0 ? "-"
+                                                               : time(totals.mean_ns()),
+                                           run_.has_max ? time(totals.max_ns) : ""});
   }
 
   void write_table(const ThreadProfile& thread) {
@@ -97,21 +123,21 @@ class ProfileText {
     size_t object_width = 0;
     for (const FunctionRow& row : rows) {
       name_width = std::max(name_width, printable(row.function->name).size());
-      object_width = std::max(object_width, row.function->object.size());
+      object_width = std::max(object_width, object_of(*row.function).size());
     }
     // A screenful must not wrap. Anywhere else, a long name only pushes its object to the right.
-    const bool fitted = screen_ && !presentation_.limit;
     const size_t room =
-        fitted ? std::max(screen_->columns, heading.size() + 28) - heading.size() - 2 : SIZE_MAX;
+        fitted() ? std::max(screen_->columns, heading.size() + 28) - heading.size() - 2 : SIZE_MAX;
     object_width = std::min(object_width, room / 3);
-    name_width = std::min(name_width, fitted ? room - std::max<size_t>(object_width, 6) : kWidestAlignedName);
+    name_width =
+        std::min(name_width, fitted() ? room - std::max<size_t>(object_width, 6) : kWidestAlignedName);
 
     line(Style::heading, fmt::format("{}{:<{}}  object", heading, "function", name_width));
     for (const auto& [function, totals] : rows) {
       out_.print("{}{:<{}}  {}\n", table_figures(totals),
-                 shortened(printable(function->name), fitted ? name_width : SIZE_MAX), name_width,
+                 shortened(printable(function->name), fitted() ? name_width : SIZE_MAX), name_width,
                  styled(screen_, Style::faint,
-                        shortened(printable(function->object), fitted ? room - name_width : SIZE_MAX)));
+                        shortened(object_of(*function), fitted() ? room - name_width : SIZE_MAX)));
     }
     write_hidden(hidden, "more function");
   }
@@ -163,10 +189,14 @@ class ProfileText {
         return function.untimed_reason.empty() || value != 0 ? duration_text(static_cast<double>(value))
                                                              : "-";
       };
-      const std::string text = fmt::format(
-          "{}{:{}}{}", figures(grouped(node.calls), {time(weight[path.back()]), time(node.self_ns)}), "",
-          2 * (path.size() - 1), printable(function.name));
-      out_.print("{}\n", text);
+      std::string text = figures(grouped(node.calls), {time(weight[path.back()]), time(node.self_ns)});
+      // On a screen, the depth is given as a number once the indentation would crowd out the name.
+      const size_t room =
+          fitted() ? std::max(screen_->columns, text.size() + 2 * kNarrowestName) - text.size() : SIZE_MAX;
+      const size_t depth = path.size() - 1;
+      const size_t indent = std::min(2 * depth, room - kNarrowestName);
+      text += fmt::format("{:>{}}", indent < 2 * depth ? fmt::format("{}> ", depth) : "", indent);
+      out_.print("{}{}\n", text, shortened(printable(function.name), room - indent));
       return true;
     });
     write_hidden(nodes.size() - shown, "lighter path");
@@ -177,6 +207,7 @@ class ProfileText {
   const RunFacts& run_;
   const Presentation& presentation_;
   const std::optional<Screen>& screen_;
+  const std::set<std::string_view> ambiguous_ = ambiguous_objects(profile_);
   size_t calls_width_ = 0;
   size_t limit_ = 0;
 };

@@ -34,9 +34,10 @@ class PagingSink : public Sink {
   }
 
   void start_pager() {
-    const std::string command = fmt::format(
-        R"(exec >&{}; export LESS="${{LESS-FRSX}}"; [ -n "$PAGER" ] || PAGER=$(command -v less || echo cat); eval "$PAGER")",
-        fd_);
+    const std::string command =
+        fmt::format(R"(exec >&{}; export LESS="${{LESS-FRSX}}"; PAGER=${{PAGER:-less}}; )"
+                    R"(command -v "${{PAGER%% *}}" >/dev/null || PAGER=cat; eval "$PAGER")",
+                    fd_);
     pager_ = ::popen(command.c_str(),
                      "we");  // NOLINT(cert-env33-c): $PAGER is a shell command, and no traced text is in it.
     std::signal(SIGPIPE, SIG_IGN);

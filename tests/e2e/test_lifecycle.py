@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -74,11 +75,11 @@ def test_times_lie_between_the_workloads_own_readings() -> None:
     for _, name, low, high in map(str.split, profiled.done.stdout.splitlines()):
         before = bounds.get(name, (0, 0))
         bounds[name] = (before[0] + int(low), before[1] + int(high))
-    assert len(bounds) == 6
+    assert len(bounds) == 7
     for name, (least, most) in bounds.items():
         row = profiled.row(name)
         assert 0.99 * least <= row["self_ns"] <= row["total_ns"] <= 1.01 * most, name
-        assert 0.99 * least <= row["max_ns"] <= row["total_ns"], name
+        assert 0.99 * least / (2 if name == "forks" else 1) <= row["max_ns"] <= row["total_ns"], name
 
 
 @pytest.fixture
@@ -157,3 +158,47 @@ def test_commands_that_cannot_run(tmp_path: Path) -> None:
     ]:
         done = sonde("profile", command, cwd=tmp_path)
         assert done.returncode == status and message in done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGQUIT, signal.SIGUSR1])
+def test_signals_for_the_command_do_not_end_sonde(number: signal.Signals, tmp_path: Path) -> None:
+    with start_waiting("-o", tmp_path / "profile.json") as process:
+        process.send_signal(number)
+        assert process.communicate("\n", TIMEOUT_SECONDS)[0] == "survived\n"
+    assert process.returncode == 0 and (tmp_path / "profile.json").exists()
+
+
+def test_pipe_closes_when_the_command_closes_it() -> None:
+    words: list[Word] = [SONDE, "profile", "-o", os.devnull, "sh", "-c", "exec >&-; read line"]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout is not None and select.select([process.stdout], [], [], TIMEOUT_SECONDS)[0]
+        assert process.stdout.read() == "" and process.poll() is None
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="attaching may need privilege")
+def test_debugger_can_unwind_a_hooked_process() -> None:
+    with start_waiting("-o", os.devnull) as process:
+        target = check("pgrep", "-P", str(process.pid)).strip()
+        stack = run("gdb", "-nx", "-batch", "-p", target, "-ex", "backtrace").stdout
+        process.terminate()
+    assert " ends ()" in stack and " main ()" in stack
+
+
+@pytest.mark.parametrize("limit, cause", [("-v 150000", "ulimit -v"), ("-d 20000", "ulimit -d")])
+def test_tight_memory_limit_is_named(limit: str, cause: str) -> None:
+    done = run("sh", "-c", f'ulimit {limit}; exec "$0" profile echo ran', SONDE)
+    assert (done.returncode, done.stdout) == (1, "") and cause in done.stderr
+    assert cause in profile_unharmed([], "sh", "-c", f"ulimit {limit}; /bin/echo ran").notes
+
+
+def test_file_size_limit_is_named() -> None:
+    done = run("sh", "-c", 'ulimit -f 100; exec "$0" profile echo ran', SONDE)
+    assert (done.returncode, done.stdout) == (1, "") and "File too large" in done.stderr
+
+
+def test_file_that_is_rewritten_in_place_is_planned_again(tmp_path: Path) -> None:
+    for name in ("one", "two"):
+        check("objcopy", f"--redefine-sym=leaf={name}", build("shapes.cc", "-O2"), tmp_path / name)
+        os.utime(tmp_path / name, (1, 1))
+    calls = profile([], "sh", "-c", "cp -p one same; ./same; cp -p two same; ./same", cwd=tmp_path).calls
+    assert (calls["one"], calls["two"]) == (40, 40)

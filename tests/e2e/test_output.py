@@ -8,6 +8,7 @@ import json
 import os
 import pty
 import re
+import shlex
 import struct
 import subprocess
 import termios
@@ -223,3 +224,25 @@ def test_options_end_at_the_command() -> None:
 def test_help_has_examples(command: str) -> None:
     assert f"Examples:\n  sonde {command} " in check(SONDE, command, "--help")
     assert command in check(SONDE, "--help")
+
+
+def test_missing_pager_loses_nothing() -> None:
+    text = on_terminal("profile", "--limit", "0", "sqlite3", "-version", rows=10, columns=200, PAGER="no-such-pager")
+    assert len(table_rows(text)) > 10
+
+
+def test_deep_tree_fits_the_screen() -> None:
+    text = on_terminal("profile", "--tree", build("recursion.c", "-O2"), "100", rows=60, columns=80, NO_COLOR="1")
+    assert max(len(line) for line in text.splitlines() if re.match(r" +\d", line)) <= 80
+
+
+def test_terminal_settings_are_restored_after_a_killed_command() -> None:
+    script = '"$0" profile -o /dev/null sh -c \'stty -echo; kill -9 $$\'; stty -a'
+    settings = check("script", "-qec", f"sh -c {shlex.quote(script)} {shlex.quote(str(SONDE))}", os.devnull, input="")
+    assert " echo " in settings
+
+
+def test_programs_of_one_name_are_told_apart(shapes: Path) -> None:
+    other = build("shapes.cc", "-O1")
+    text = output_of("-e", "leaf", "sh", "-c", '"$0"; "$1"', shapes, other)
+    assert {row[-1] for row in table_rows(text)} == {str(shapes), str(other)}

@@ -170,3 +170,22 @@ def test_code_that_the_loader_rewrites_is_left_alone(tmp_path: Path) -> None:
     library = build("plugin.c", "-O2", "-shared", "-fno-pic", "-mcmodel=large", "-Wl,-z,notext", "-D__thread=")
     profiled = profile_unharmed([], "true", env={**os.environ, "LD_PRELOAD": str(library)}, cwd=tmp_path)
     assert "text relocations" in profiled.skipped["plugin_work"]
+
+
+@pytest.mark.parametrize("how", ["strict", "tsc"])
+def test_program_that_turns_off_the_clock(how: str) -> None:
+    program = build("no_clock.c", "-O2")
+    assert profile_unharmed([], program, how).result["losses"] == {"clock_denied": 1}
+    assert profile_unharmed(["--calls-only"], program, how).calls["after"] == 2
+
+
+@BUILDS
+def test_llvm_unwinder(compiler: str, level: str) -> None:
+    program = build("exceptions.cc", level, "-Wl,--no-as-needed", "-l:libunwind.so.1", compiler=compiler)
+    profile_unharmed([], program).assert_stated_calls()
+
+
+def test_debugger_keeps_its_program() -> None:
+    command: list[Word] = ["gdb", "-nx", "-batch", "-ex", "break leaf", "-ex", "run", "-ex", "continue 99"]
+    profiled = profile(["-e", "user:libc:ptrace"], *command, build("shapes.cc", "-O0"))
+    assert "exited normally" in profiled.done.stdout and "runs under a debugger" in profiled.notes

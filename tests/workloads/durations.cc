@@ -1,6 +1,7 @@
 // Sleeps in known places. A "bounds NAME LOW HIGH" line says between which two readings of the
 // workload's own clock the total time of NAME must lie, however slow the machine is.
 #include <pthread.h>
+#include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -47,6 +48,15 @@ OUT_OF_LINE void* exits(void* /*unused*/) {
   pthread_exit(nullptr);
 }
 
+OUT_OF_LINE void forks() {
+  if (fork() == 0) {
+    nap();
+    _exit(0);
+  }
+  wait(nullptr);
+  nap();
+}
+
 // Each is followed by a sleep that a frame left open would be charged for.
 template <typename Action>
 static inline __attribute__((always_inline)) void bound(const char* name, Action action) {
@@ -85,6 +95,12 @@ int main() {
   context.uc_link = &scheduler;
   makecontext(&context, yields, 0);
   for (int turn = 0; turn < 2; ++turn) bound("yields", [] { swapcontext(&scheduler, &context); });
+
+  // The child makes no hooked call, and its time belongs to the call that it inherits.
+  fflush(stdout);
+  const long fork_start = now_ns();
+  forks();
+  printf("bounds forks 30000000 %ld\n", 2 * (now_ns() - fork_start));
 
   bound("exits", [] {
     pthread_t thread{};

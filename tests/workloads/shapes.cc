@@ -9,7 +9,7 @@ namespace geometry {
 
 struct Parser {
   OUT_OF_LINE void parse(int value) { sink = value; }
-  OUT_OF_LINE void parse(const char* text) { sink = *text; }
+  OUT_OF_LINE void parse(const char* text) { sink = text[0] != 0; }
   OUT_OF_LINE void finish() { sink = 0; }
 };
 

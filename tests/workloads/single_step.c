@@ -18,6 +18,7 @@ OUT_OF_LINE void on_step(int number) {
   (void)number;
   void* frames[64];
   int found = 0;
+  // NOLINTNEXTLINE(bugprone-signal-handler): main has loaded the unwinder.
   for (int i = backtrace(frames, 64); i-- > 0;) found |= frames[i] == place_in_main;
   ++steps;
   broken += !found;

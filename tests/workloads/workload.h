@@ -42,7 +42,7 @@ static inline void state(const char* name, long calls) { printf("calls %s %ld\n"
 
 // Prints the tallies and starts them again.
 static inline void state_tallies(void) {
-  for (size_t i = 0; i < sizeof tallies / sizeof *tallies; ++i) {
+  for (size_t i = 0; i < sizeof tallies / sizeof *tallies; ++i) {  // NOLINT(modernize-loop-convert): C too.
     if (tallies[i].calls != 0) state(tallies[i].name, tallies[i].calls);
     tallies[i].calls = 0;
   }

@@ -61,6 +61,8 @@ constexpr std::array kWatched = {
     Watched{"fexecve", Service::fexecve, false},
     Watched{"syscall", Service::raw_syscall, false},
     Watched{"prctl", Service::prctl, false},
+    Watched{"fork", Service::fork, true},
+    Watched{"_Fork", Service::fork, true},
     Watched{"clone", Service::clone, false},
     Watched{"_exit", Service::process_exit, false},
     Watched{"pthread_exit", Service::thread_exit, false},
@@ -111,6 +113,8 @@ std::string object_refusal(const ObjectCode& code) {
 
 std::string_view entry_refusal(const CodeUnit& unit, const CodeScan& scan) {
   const UnitFacts& facts = scan.facts(unit);
+  if (!unit.resolves.empty())
+    return "its IFUNC selects code outside the object, such as the kernel's vDSO, or by a table";
   for (const std::string_view symbol : unit.symbols) {
     if (is_managed_function(symbol)) return "it belongs to a runtime that walks its own stacks";
     if (symbol.find("SafeFetch") != std::string_view::npos || symbol.starts_with("__syscall_cancel_arch")) {

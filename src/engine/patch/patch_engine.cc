@@ -30,6 +30,8 @@ std::string_view describe(agent::InstallFault fault) {
   switch (fault) {
     case InstallFault::changed:
       return "its code in memory differs from its file, as under a debugger or another tracer's probe";
+    case InstallFault::no_memory:
+      return "the process could not map sonde's shared memory; raise its memory limits";
     case InstallFault::no_room: return "there is no address space for hooks within 2 GiB of it";
     case InstallFault::protected_code: return "a security policy forbids the process to change its code";
     case InstallFault::shadow_stack:
@@ -62,9 +64,10 @@ PatchEngine::PatchEngine(FunctionSelector selector, const RecordingOptions& opti
 
 Result<void> PatchEngine::prepare(Launch& launch) {
   const Preloading preloading =
-      judge_preloading(TRY(open_file(launch.path, O_PATH)), {::getuid(), ::getgid(), {}});
+      judge_preloading(TRY(open_file(launch.path, O_PATH)), {::getpid(), ::getuid(), ::getgid(), {}});
   if (preloading.verdict == Verdict::impossible) return Error{printable(preloading.remark)};
   note(preloading.remark);
+  TRY(Arena::create(options_));  // A limit on file size is better found now.
   const char* own_preload = std::getenv("LD_PRELOAD");
   launch.extra_environment = {
       fmt::format("{}{}:{}:{}{}", agent::kPreloadVariable, preloading.must_be_first,
@@ -112,7 +115,9 @@ Answer PatchEngine::join(const Question& question) {
              watch_process(question.sender.pid)};
   const Image& image = images_.emplace(number, std::move(made)).first->second;
   watch_for_input(events_.get(), image.watch);
-  return {{number, image.arena.size(), {}}, image.arena.file().get()};
+  Answer given{{number, image.arena.size(), {}}, image.arena.file().get()};
+  fmt::format_to_n(given.reply.text, sizeof given.reply.text - 1, "/proc/{}/fd/{}", ::getpid(), agent_.get());
+  return given;
 }
 
 Answer PatchEngine::plan(Question& question) {
@@ -139,12 +144,13 @@ Answer PatchEngine::plan(Question& question) {
 
 Answer PatchEngine::exec(const Question& question) {
   const Preloading preloading = judge_preloading(
-      question.file, {question.sender.uid, question.sender.gid, root_of(question.sender.pid)});
+      question.file,
+      {question.sender.pid, question.sender.uid, question.sender.gid, root_of(question.sender.pid)});
   note(preloading.remark);
   if (preloading.verdict == Verdict::impossible) collector_.facts().losses.add(Loss::unhooked_programs);
   if (preloading.verdict != Verdict::possible) return {};
   Answer given{{0, static_cast<uint32_t>(agent_image().size()), {}}, agent_.get()};
-  preloading.must_be_first.copy(given.reply.first, sizeof given.reply.first - 1);
+  preloading.must_be_first.copy(given.reply.text, sizeof given.reply.text - 1);
   return given;
 }
 
@@ -196,7 +202,7 @@ Profile PatchEngine::finish() {
                      counted(in_use, "program was", "programs were")));
   }
   for (const auto& [number, image] : std::exchange(images_, {})) collect(image, now);
-  if (images_made_ == 0) {
+  if (images_made_ == 0 && collector_.facts().losses.counts().empty()) {
     collector_.facts().losses.add(Loss::unhooked_programs);
     note("the command never loaded sonde's hooks: it failed to start, or its loader ran in secure mode");
   }
@@ -206,11 +212,15 @@ Profile PatchEngine::finish() {
 }
 
 void PatchEngine::describe_plans(Profile& profile) const {
-  constexpr size_t kMostAdvice = 3;
+  constexpr size_t kMostAdvice = 2;
   RunFacts& run = profile.run;
   run.hooked_functions = plans_.function_count();
   for (const CachedPlan* cached : plans_.plans()) {
     run.skipped.insert(run.skipped.end(), cached->plan.skipped.begin(), cached->plan.skipped.end());
+  }
+  for (const auto& [name, copies] : selector_.inlined()) {
+    run.losses.add(Loss::inlined_copies, copies);
+    run.notes.push_back(fmt::format("{} is inlined at {}", name, counted(copies, "place")));
   }
   // Stripped objects, those with the most time or calls under an address first.
   std::vector<const Function*> stripped;

@@ -9,7 +9,7 @@ Result<const CachedPlan*> PlanCache::plan_for(Fd file, std::string_view spelled,
   struct stat status {};
   if (::fstat(file.get(), &status) != 0) return error("the process could not open its file");
   const Key key{status.st_dev,         status.st_ino,          status.st_size,
-                status.st_mtim.tv_sec, status.st_mtim.tv_nsec, is_executable};
+                status.st_ctim.tv_sec, status.st_ctim.tv_nsec, is_executable};
   if (const auto found = plans_.find(key); found != plans_.end()) return &found->second;
 
   std::string path = path_of(file);

@@ -84,8 +84,11 @@ class UnitScanner {
     }
     if (row.outermost) return;
     facts_.reads_return_address |= touches_return_address(instruction, row);
-    // With a frame pointer, the same instruction frees a variable-length array.
-    facts_.switches_stack |= instruction.role == Role::load_stack && row.cfa_register == kDwarfRsp;
+    const uint32_t moved = 1U << instruction.moved_register;
+    if (instruction.role == Role::save_stack) stack_copies_ |= moved;
+    // With a frame pointer, or from a copy of rsp, the same instruction frees a variable-length array.
+    facts_.switches_stack |=
+        instruction.role == Role::load_stack && row.cfa_register == kDwarfRsp && (stack_copies_ & moved) == 0;
   }
 
   void note_targets(const Instruction& instruction) {
@@ -162,6 +165,7 @@ class UnitScanner {
   std::span<const Pointer> pointers_;
   Findings& findings_;
   UnitFacts facts_;
+  uint32_t stack_copies_ = 0;  // A bit for each register that has held rsp.
   std::vector<uint64_t> tables_;
 };
 

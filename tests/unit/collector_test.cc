@@ -1,0 +1,54 @@
+#include "engine/patch/collector.h"
+
+#include <unistd.h>
+
+#include "format/json/json.h"
+#include "property.h"
+#include "system_library.h"
+
+namespace sonde::patch {
+namespace {
+
+// The target can write anything into its arena. Under the sanitizers this shows that reading stays in
+// bounds and overflows nothing.
+TEST(Collector, ScribbledArenaYieldsASaneProfile) {
+  FunctionSelector selector = FunctionSelector::create({}, {}).take();
+  PlanCache plans{selector, agent::Mode::timed};
+  const std::string library = open_system_library("libz.so.1").path();
+  const CachedPlan* plan = plans.plan_for(open_file(library).take(), library, false, "").take();
+  check_property([&] {
+    RecordingOptions options;
+    options.per_thread = *rc::gen::arbitrary<bool>();
+    Arena arena = Arena::create(options).take();
+    RC_ASSERT(arena.admit(*plan) == agent::kFirstFunction);
+    const auto put = [&](size_t offset, uint32_t word) {
+      RC_ASSERT(::pwrite(arena.file().get(), &word, 4, offset) == 4);
+    };
+    put(offsetof(agent::ArenaHeader, records_used), 2);
+    put(offsetof(agent::ArenaHeader, chunks_used), 1);
+    const auto plausible_word = rc::gen::resize(
+        100, rc::gen::oneOf(rc::gen::arbitrary<uint32_t>(), rc::gen::inRange<uint32_t>(0, 8),
+                            rc::gen::map(rc::gen::inRange<uint32_t>(0, 16),
+                                         [](uint32_t n) { return agent::kRecordsOffset + 32 * n; }),
+                            rc::gen::map(rc::gen::inRange<uint32_t>(0, 16),
+                                         [](uint32_t n) { return agent::kCellsOffset + 32 * n; })));
+    for (size_t at = 0; at < 512; at += 4) {
+      put(agent::kRecordsOffset + at, *plausible_word);
+      put(agent::kCellsOffset + at, *plausible_word);
+    }
+
+    Collector collector{options};
+    collector.add(arena, [](int32_t) { return uint64_t{1000}; });
+    const Profile profile = collector.finish(plans, 0.4);
+    for (const auto& [function, totals] : combined_totals(profile)) {
+      RC_ASSERT(function < profile.functions.size());
+      RC_ASSERT(totals.self_ns >= 0 && totals.self_ns <= totals.total_ns && totals.max_ns <= totals.total_ns);
+    }
+    StringSink sink;
+    write_json(sink, profile, {{}, {}, true});
+    RC_ASSERT(static_cast<bool>(sink.finish()));
+  });
+}
+
+}  // namespace
+}  // namespace sonde::patch
