@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import statistics
 from collections import Counter
 from collections.abc import Iterator
@@ -64,9 +65,12 @@ def interpreter() -> Iterator[Figure]:
     if uftrace is None:
         yield Figure("CPython, start to table", f"{ours:.2f} s; uftrace is not installed")
         return
+    script = shutil.copy(SCRIPT, SCRATCH)  # The peer may see no other folder.
     entering = run(*uftrace, "--version").seconds
-    record = run(*uftrace, "record", "--force", "--no-libcall", "-P", ".@libpython3", "-P", ".", python, SCRIPT)
-    theirs = record.seconds + run(*uftrace, "report").seconds - 2 * entering
+    record = run(*uftrace, "record", "--force", "--no-libcall", "-P", ".@libpython3", "-P", ".", python, script)
+    if "_PyEval_EvalFrameDefault" not in (report := run(*uftrace, "report")).output:
+        raise SystemExit("uftrace did not trace CPython's functions")
+    theirs = record.seconds + report.seconds - 2 * entering
     yield Figure("CPython, start to table", f"{ours:.2f} s, 1/{theirs / ours:.1f} of uftrace's {theirs:.1f} s",
                  "an eighth or less", ours <= theirs / 8)
 

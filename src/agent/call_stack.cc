@@ -101,7 +101,9 @@ uint32_t count_call(Thread& thread, const Registers& registers) {
 
 }  // namespace
 
-Event::Event(Thread& thread, int64_t cost) : thread_(thread) { charge(thread, process.ticks(), cost); }
+Event::Event(Thread& thread, int64_t cost, uint64_t began) : thread_(thread) {
+  charge(thread, began != 0 ? began : process.ticks(), cost);
+}
 
 Event::~Event() {
   const uint64_t now = process.header().calibrate ? process.ticks() : 0;
@@ -191,7 +193,7 @@ void restore_return_address(Registers& registers) {
 void sonde_on_enter(Registers& registers) {
   Thread* thread = recording_thread();
   if (thread == nullptr) return;
-  const Event event{*thread, thread->entry_cost};
+  const Event event{*thread, thread->entry_cost, registers.ticks};
   calibrate_if_due(*thread, registers.slot());
   const uint32_t node = count_call(*thread, registers);
   if (node == 0) return;
@@ -209,7 +211,7 @@ void sonde_on_enter(Registers& registers) {
 void sonde_on_leave(Registers& registers) {
   Thread* thread = recording_thread();
   if (thread == nullptr) return;
-  const Event event{*thread, thread->exit_cost};
+  const Event event{*thread, thread->exit_cost, registers.ticks};
   Frame* frame = settled_top(*thread);
   while (frame > thread->root_frame() && frame->slot != registers.slot()) --frame;
   if (frame == thread->root_frame()) return count_loss(AgentLoss::missed_return);

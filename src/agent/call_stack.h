@@ -9,7 +9,8 @@ namespace sonde::agent {
 // page faults included, out of the profile.
 class Event {
  public:
-  Event(Thread& thread, int64_t cost);
+  // `began` is the time-stamp counter as the hook began, if it was read.
+  Event(Thread& thread, int64_t cost, uint64_t began = 0);
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;
   ~Event();

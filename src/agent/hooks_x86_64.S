@@ -36,7 +36,8 @@
 #define RSI [rsp - 88]
 #define RDI [rsp - 96]
 #define THUNK [rsp - 104]
-#define REGISTERS_SIZE 104
+#define TICKS [rsp - 112]
+#define REGISTERS_SIZE 112
 
 // Needs rax saved. lahf and sahf cost a cycle each, where popf costs twenty.
 .macro SAVE_SCRATCH
@@ -121,7 +122,7 @@
     mov rax, r9
     mov r9, [rcx + THREAD_RECORD]
     sub rax, [r9 + RECORD_LAST]
-    js \slow
+    js \slow\()_without_ticks
     mov [r9 + RECORD_LAST], rdx
     sub rax, [rcx + THREAD_LAST_COST]
     mov rdx, [rcx + \cost]
@@ -135,8 +136,7 @@
 // esi = the node for (top frame's node, function esi), and r8 = the arena. The rest of a bucket's
 // chain is searched out of line, since taken branches push the program's own out of the predictor.
 .macro FIND_NODE name
-    lea rax, [rcx + THREAD_DEEPEST_FAST_FRAME]
-    cmp rdi, rax
+    cmp dword ptr [rcx + THREAD_TOP], THREAD_DEEPEST_FAST_FRAME
     jae .Lenter_slowly
     mov r8, [rcx + THREAD_ARENA]
     mov eax, [rdi + FRAME_NODE]
@@ -251,7 +251,11 @@ FUNCTION sonde_enter
     .endr
 
 .Lenter_slowly:
-    mov qword ptr THUNK, 0
+    mov TICKS, r9
+    jmp 1f
+.Lenter_slowly_without_ticks:
+    mov qword ptr TICKS, 0
+1:  mov qword ptr THUNK, 0
     CALL_HANDLER sonde_on_enter
     cmp qword ptr THUNK, 0
     je 1f
@@ -264,7 +268,7 @@ END sonde_enter
 // sonde_enter for a run that reads no clock.
 FUNCTION sonde_enter_without_clock
     BEGIN_ENTRY
-    jmp .Lenter_slowly
+    jmp .Lenter_slowly_without_ticks
 END sonde_enter_without_clock
 
 // A thunk jumps here with the real return address back in the slot.
@@ -294,7 +298,10 @@ FUNCTION sonde_leave
     ret
 4:  mov [r8 + rsi + TOTALS_LONGEST], rdx
     jmp 2b
+.Lleave_slowly_without_ticks:
+    xor r9d, r9d
 .Lleave_slowly:
+    mov TICKS, r9
     CALL_HANDLER sonde_on_leave
     RESTORE_SCRATCH
     ret
@@ -303,7 +310,7 @@ END sonde_leave
 FUNCTION sonde_leave_without_clock
     mov RAX, rax
     SAVE_SCRATCH
-    jmp .Lleave_slowly
+    jmp .Lleave_slowly_without_ticks
 END sonde_leave_without_clock
 
 // An entry that runs a handler and goes on, with no frame.

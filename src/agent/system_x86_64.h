@@ -88,6 +88,7 @@ inline uintptr_t jump_buffer_stack(const uintptr_t* buffer) {
 // The program's registers at a function's entry or return, as hooks_x86_64.S saves them for C++ code.
 // Changes take effect when the hook resumes.
 struct Registers {
+  uint64_t ticks;   // For sonde_enter and sonde_leave: the time-stamp counter as they began, or zero.
   uintptr_t thunk;  // At an entry: if set, the thunk that is to call `resume`.
   uintptr_t arguments[6];
   uintptr_t r10;
