@@ -76,11 +76,21 @@ def interpreter() -> Iterator[Figure]:
 
 
 def callgrind_calls(*words: Word) -> Counter[str]:
-    run("valgrind", "--tool=callgrind", "--compress-strings=no", "--callgrind-out-file=callgrind.out", *words)
+    run("valgrind", "-q", "--tool=callgrind", "--compress-strings=no", "--callgrind-out-file=callgrind.out", *words)
     counts: Counter[str] = Counter()
     for name, count in re.findall(r"^cfn=(.*)\ncalls=(\d+)", (SCRATCH / "callgrind.out").read_text(), re.MULTILINE):
         counts[name.split("'")[0]] += int(count)
     return counts
+
+
+def uftrace_calls(functions: list[str], *words: Word) -> dict[str, int]:
+    uftrace = peer("uftrace")
+    if uftrace is None:
+        return {}
+    patterns = [f"--patch=^{name}$@libpython3" for name in functions]
+    run(*uftrace, "record", "--force", "--no-libcall", *patterns, *words)
+    rows = map(str.split, run(*uftrace, "report", "--output-fields=call").output.splitlines())
+    return {row[1]: int(row[0]) for row in rows if len(row) == 2 and row[0].isdigit()}
 
 
 def coverage() -> Iterator[Figure]:
@@ -93,19 +103,27 @@ def coverage() -> Iterator[Figure]:
     # Addresses decide how tables collide and arenas fill. A function is deterministic if its count is
     # the same under several layouts.
     os.environ["PYTHONHASHSEED"] = "0"
+    # The interpreter converts each variable, so give it those that valgrind adds.
+    environment = run("valgrind", "--tool=callgrind", "env", "-0").output.split("\0")[:-1]
+    command: list[Word] = ["env", "-i", *environment, python, "-S", SCRIPT]
     ours: list[Counter[str]] = []
     for _ in range(6):
         ours.append(Counter())
-        for row in filter(is_cpython, profile("--calls-only", python, "-S", SCRIPT)[1]["functions"]):
+        for row in filter(is_cpython, profile("--calls-only", *command)[1]["functions"]):
             ours[-1][row["name"]] += row["calls"]
     theirs = callgrind_calls(python, "-S", SCRIPT)
-    del os.environ["PYTHONHASHSEED"]
     # callgrind counts a function's clones apart, and sonde counts them as one.
     cloned = {name.split(".")[0] for name in theirs if "." in name}
     steady = [name for name in ours[0] if name in theirs and name not in cloned and len({c[name] for c in ours}) == 1]
-    differing = [f"{name} {ours[0][name]} for {theirs[name]}" for name in steady if ours[0][name] != theirs[name]]
-    yield Figure("Counts equal to callgrind's", f"{len(steady) - len(differing):,} of {len(steady):,} functions"
-                 + "".join(f"; {text}" for text in differing[:40]), "all", not differing)
+    differing = [name for name in steady if ours[0][name] != theirs[name]]
+    agreed = f"{len(steady) - len(differing):,} of {len(steady):,} functions"
+    # valgrind's addresses are small numbers, which CPython compares by other paths. uftrace's are not.
+    natively = uftrace_calls(differing, python, "-S", shutil.copy(SCRIPT, SCRATCH)) if differing else {}
+    del os.environ["PYTHONHASHSEED"]
+    details = "".join(f"; {name} {ours[0][name]} (callgrind {theirs[name]}, uftrace {natively.get(name)})"
+                      for name in differing[:10])
+    yield Figure("Counts equal to callgrind's", agreed + details, "all that do not depend on addresses",
+                 all(natively.get(name) == ours[0][name] for name in differing))
 
 
 def accuracy() -> Iterator[Figure]:

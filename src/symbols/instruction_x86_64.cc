@@ -7,14 +7,18 @@ namespace {
 
 constexpr unsigned kRsp = 4;
 constexpr unsigned kRbp = 5;
+constexpr uint8_t kLockPrefix = 0xf0;
 
-const ZydisDecoder& decoder() {
-  static const ZydisDecoder shared = [] {
-    ZydisDecoder made;
-    ZydisDecoderInit(&made, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-    return made;
-  }();
-  return shared;
+// A minimal decoder is much quicker, and gives the mnemonic and the raw fields.
+ZydisDecoder make_decoder(bool minimal) {
+  ZydisDecoder made;
+  ZydisDecoderInit(&made, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+  ZydisDecoderEnableMode(&made, ZYDIS_DECODER_MODE_MINIMAL, minimal);
+  return made;
+}
+
+bool decode(const ZydisDecoder& decoder, Bytes code, ZydisDecodedInstruction& in) {
+  return ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder, nullptr, code.data(), code.size(), &in));
 }
 
 // The bits that extend the base, index and register fields. Vector encodings store them inverted.
@@ -81,7 +85,7 @@ Role role_of_move(const ZydisDecodedInstruction& in, uint8_t& moved_register) {
 }
 
 Role role_of(const ZydisDecodedInstruction& in, uint8_t& moved_register) {
-  if (in.attributes & ZYDIS_ATTRIB_HAS_LOCK) return Role::fence;
+  if (in.raw.prefix_count > 0 && in.raw.prefixes[0].value == kLockPrefix) return Role::fence;
   switch (in.mnemonic) {
     case ZYDIS_MNEMONIC_NOP: return Role::no_op;
     case ZYDIS_MNEMONIC_ENDBR64: return Role::landing_mark;
@@ -104,43 +108,49 @@ Role role_of(const ZydisDecodedInstruction& in, uint8_t& moved_register) {
   }
 }
 
-}  // namespace
-
-std::optional<Instruction> decode_instruction(Bytes code, uint64_t address) {
-  ZydisDecodedInstruction in;
-  if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder(), nullptr, code.data(), code.size(), &in)))
-    return std::nullopt;
-  Instruction out{address, in.length, flow_of(in)};
+void describe(const ZydisDecodedInstruction& in, uint64_t address, Instruction& out) {
+  out.address = address;
+  out.size = in.length;
+  out.flow = flow_of(in);
   out.role = role_of(in, out.moved_register);
   read_memory_operand(in, out);
   out.immediate = in.raw.imm[0].value.s;
   if (out.role == Role::adjust_stack && in.mnemonic == ZYDIS_MNEMONIC_SUB) out.immediate = -out.immediate;
-  if (out.is_direct_branch()) {
-    out.target = out.end() + out.immediate;
-    out.short_form = in.raw.imm[0].size != 32;
-    out.condition = in.opcode & 0x0f;
+  if (!out.is_direct_branch()) return;
+  out.target = out.end() + out.immediate;
+  out.short_form = in.raw.imm[0].size != 32;
+  out.condition = in.opcode & 0x0f;
+}
+
+}  // namespace
+
+std::vector<Instruction> decode_instructions(Bytes code, uint64_t address) {
+  const ZydisDecoder decoder = make_decoder(true);
+  std::vector<Instruction> instructions;
+  instructions.reserve(code.size() / 3);
+  for (ZydisDecodedInstruction in; decode(decoder, code, in);
+       address += in.length, code = code.subspan(in.length)) {
+    describe(in, address, instructions.emplace_back());
   }
-  constexpr ZydisAccessedFlagsMask kArithmetic =
-      ZYDIS_CPUFLAG_CF | ZYDIS_CPUFLAG_PF | ZYDIS_CPUFLAG_ZF | ZYDIS_CPUFLAG_SF | ZYDIS_CPUFLAG_OF;
-  if (const ZydisAccessedFlags* flags = in.cpu_flags) {
-    out.reads_flags = (flags->tested & kArithmetic) != 0;
-    out.writes_flags =
-        ((flags->modified | flags->set_0 | flags->set_1 | flags->undefined) & kArithmetic) == kArithmetic;
-  }
-  return out;
+  return instructions;
 }
 
 std::vector<Instruction> decode_range(const ElfFile& elf, uint64_t start, uint64_t end) {
-  std::vector<Instruction> instructions;
-  Bytes code = elf.bytes_at(start);
-  code = code.first(std::min<uint64_t>(code.size(), end - start));
-  instructions.reserve(code.size() / 3);
-  while (const std::optional<Instruction> instruction = decode_instruction(code, start)) {
-    instructions.push_back(*instruction);
-    code = code.subspan(instruction->size);
-    start = instruction->end();
+  const Bytes code = elf.bytes_at(start);
+  return decode_instructions(code.first(std::min<uint64_t>(code.size(), end - start)), start);
+}
+
+bool reads_flags_first(Bytes code) {
+  constexpr ZydisAccessedFlagsMask kArithmetic =
+      ZYDIS_CPUFLAG_CF | ZYDIS_CPUFLAG_PF | ZYDIS_CPUFLAG_ZF | ZYDIS_CPUFLAG_SF | ZYDIS_CPUFLAG_OF;
+  const ZydisDecoder decoder = make_decoder(false);
+  for (ZydisDecodedInstruction in; decode(decoder, code, in); code = code.subspan(in.length)) {
+    const ZydisAccessedFlags flags = in.cpu_flags != nullptr ? *in.cpu_flags : ZydisAccessedFlags{};
+    if ((flags.tested & kArithmetic) != 0) return true;
+    const ZydisAccessedFlagsMask written = flags.modified | flags.set_0 | flags.set_1 | flags.undefined;
+    if ((written & kArithmetic) == kArithmetic || flow_of(in) != Flow::next) break;
   }
-  return instructions;
+  return false;
 }
 
 }  // namespace sonde

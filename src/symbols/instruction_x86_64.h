@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "symbols/elf_file.h"
@@ -55,8 +54,6 @@ struct Instruction {
   uint8_t modrm_offset = 0;
   int64_t immediate = 0;
   uint8_t moved_register = 0;  // By its encoding; 16 for memory.
-  bool reads_flags = false;
-  bool writes_flags = false;  // All the arithmetic ones.
 
   uint64_t end() const { return address + size; }
   bool is_direct_branch() const {
@@ -70,10 +67,12 @@ struct Instruction {
   }
 };
 
-std::optional<Instruction> decode_instruction(Bytes code, uint64_t address);
-
-// The instructions of [start, end), up to the first that cannot be decoded or does not fit.
+// Up to the first that cannot be decoded or does not fit.
+std::vector<Instruction> decode_instructions(Bytes code, uint64_t address);
 std::vector<Instruction> decode_range(const ElfFile& elf, uint64_t start, uint64_t end);
+
+// Whether the code reads an arithmetic flag before it has set them or branched.
+bool reads_flags_first(Bytes code);
 
 // DWARF's numbers for the registers that frames are based on.
 constexpr uint32_t kDwarfRbp = 6;

@@ -77,7 +77,7 @@ TEST(Ifunc, CandidatesIncludeWhatTheLoaderChose) {
 }
 
 Instruction decoded(std::initializer_list<uint8_t> bytes) {
-  return decode_instruction({bytes.begin(), bytes.size()}, 0x1000).value();
+  return decode_instructions({bytes.begin(), bytes.size()}, 0x1000).at(0);
 }
 
 TEST(Instruction, OperandsAndRoles) {
@@ -90,6 +90,8 @@ TEST(Instruction, OperandsAndRoles) {
   EXPECT_EQ(decoded({0xc4, 0xc1, 0x78, 0x10, 0x04, 0x24}).base, Base::other);  // vmovups xmm0, [r12]
   EXPECT_EQ(decoded({0x48, 0x8b, 0x27}).role, Role::load_stack);               // mov rsp, [rdi]
   EXPECT_EQ(decoded({0x48, 0x83, 0xec, 0x18}).immediate, -24);                 // sub rsp, 24
+  EXPECT_EQ(decoded({0xf0, 0x48, 0x83, 0x0c, 0x24, 0}).role, Role::fence);     // lock or qword [rsp], 0
+  EXPECT_EQ(decoded({0xff, 0x28}).role, Role::unmovable);                      // jmp far [rax]
   EXPECT_EQ(decoded({0xe3, 0x02}).role, Role::unmovable);                      // jrcxz
 }
 

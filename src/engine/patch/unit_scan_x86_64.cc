@@ -40,14 +40,6 @@ bool touches_return_address(const Instruction& instruction, const FrameRow& row)
   return row.cfa_register == kDwarfRbp && instruction.displacement == row.cfa_offset - kWord;
 }
 
-bool reads_flags_first(std::span<const Instruction> code) {
-  for (const Instruction& instruction : code) {
-    if (instruction.reads_flags) return true;
-    if (instruction.writes_flags || instruction.flow != Flow::next) return false;
-  }
-  return false;
-}
-
 class UnitScanner {
  public:
   UnitScanner(const ObjectCode& code, const CodeUnit& unit, std::span<const Pointer> pointers,
@@ -59,7 +51,8 @@ class UnitScanner {
     const std::vector<Instruction> instructions = decode_range(code_.elf(), unit_.start, unit_.end);
     facts_.undecodable = instructions.empty() || instructions.back().end() != unit_.end;
     if (instructions.empty()) return facts_;
-    facts_.reads_flags_at_entry = reads_flags_first(instructions);
+    facts_.reads_flags_at_entry =
+        reads_flags_first(code_.elf().bytes_at(unit_.start).first(unit_.end - unit_.start));
     const std::vector<FrameRow> rows =
         unit_.frame != nullptr ? code_.frames().rows(*unit_.frame) : guess_rows(instructions);
     auto row = rows.begin();
