@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import statistics
 from collections import Counter
@@ -83,14 +84,13 @@ def callgrind_calls(*words: Word) -> Counter[str]:
     return counts
 
 
-def uftrace_calls(functions: list[str], *words: Word) -> dict[str, int]:
-    uftrace = peer("uftrace")
-    if uftrace is None:
-        return {}
-    patterns = [f"--patch=^{name}$@libpython3" for name in functions]
-    run(*uftrace, "record", "--force", "--no-libcall", *patterns, *words)
-    rows = map(str.split, run(*uftrace, "report", "--output-fields=call").output.splitlines())
-    return {row[1]: int(row[0]) for row in rows if len(row) == 2 and row[0].isdigit()}
+def breakpoint_hits(function: str, python: Path) -> int:
+    # CPython does a little more at start-up if something has already written to its standard error.
+    commands = ["set breakpoint pending on", "break Py_BytesMain", f"run -S {shlex.quote(str(SCRIPT))} 2>/dev/null",
+                f"break *{function}", "ignore 2 50000", "continue", "info breakpoints 2"]
+    output = run("gdb", "-nx", "-batch", *(f"--ex={command}" for command in commands), python).output
+    hits = re.search(r"already hit (\d+) time", output)
+    return int(hits[1]) if hits else 0
 
 
 def coverage() -> Iterator[Figure]:
@@ -117,10 +117,10 @@ def coverage() -> Iterator[Figure]:
     steady = [name for name in ours[0] if name in theirs and name not in cloned and len({c[name] for c in ours}) == 1]
     differing = [name for name in steady if ours[0][name] != theirs[name]]
     agreed = f"{len(steady) - len(differing):,} of {len(steady):,} functions"
-    # valgrind's addresses are small numbers, which CPython compares by other paths. uftrace's are not.
-    natively = uftrace_calls(differing, python, "-S", shutil.copy(SCRIPT, SCRATCH)) if differing else {}
+    # valgrind's addresses are small numbers, which CPython compares by other paths. A debugger's are not.
+    natively = {name: breakpoint_hits(name, python) for name in differing[:10]}
     del os.environ["PYTHONHASHSEED"]
-    details = "".join(f"; {name} {ours[0][name]} (callgrind {theirs[name]}, uftrace {natively.get(name)})"
+    details = "".join(f"; {name} {ours[0][name]} (callgrind {theirs[name]}, gdb {natively[name]})"
                       for name in differing[:10])
     yield Figure("Counts equal to callgrind's", agreed + details, "all that do not depend on addresses",
                  all(natively.get(name) == ours[0][name] for name in differing))
