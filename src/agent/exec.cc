@@ -64,6 +64,7 @@ void exec_with_agent(int directory, const char* path, char* const* arguments, ch
                      int flags) {
   if (process.header().stopped) return;
   if (process.sandboxed) return count_loss(AgentLoss::sandboxed);
+  if (!is_readable(environment)) return;
   const bool by_descriptor = (flags & AT_EMPTY_PATH) != 0 && path != nullptr && *path == '\0';
   File program{by_descriptor ? sys(SYS_fcntl, directory, F_DUPFD_CLOEXEC, 0)
                              : sys(SYS_openat, directory, path, O_PATH | O_CLOEXEC)};

@@ -149,8 +149,11 @@ void hook_changed_objects() {
 bool is_native_code(uintptr_t address) {
   if (address >= address_of(__ehdr_start) && address < address_of(_end)) return true;
   for (const Object& object : known_objects()) {
-    const PlanHeader* plan = object.plan.load();
-    if (plan == nullptr || address < object.image.start || address >= object.image.end) continue;
+    // The range comes first: the entry may pass to another object between the two reads.
+    const bool inside = address >= object.image.start && address < object.image.end;
+    std::atomic_thread_fence(std::memory_order_acquire);
+    const PlanHeader* plan = inside ? object.plan.load() : nullptr;
+    if (plan == nullptr) continue;
     const uintptr_t offset = address - object.base;
     auto [low, high] = entries<AddressRange>(*plan, plan->native_code);
     while (low < high) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cerrno>
 
 #include "agent/arena.h"
 #include "agent/protocol.h"
@@ -42,6 +43,14 @@ extern Process process;
 
 inline void count_loss(AgentLoss loss) {
   std::atomic_ref{process.header().losses[static_cast<size_t>(loss)]}.fetch_add(1, std::memory_order_relaxed);
+}
+
+// Whether a pointer that the program is passing to the kernel can be read here. The kernel would answer
+// a bad one with EFAULT, where the agent would crash. It reads the set before it checks the operation.
+inline bool is_readable(const void* pointer) {
+  constexpr int kNoSuchOperation = -1;
+  return process.sandboxed ||
+         sys(SYS_rt_sigprocmask, kNoSuchOperation, pointer, 0, sizeof(uint64_t)) != -EFAULT;
 }
 
 // Keeps stores in the order in which a signal handler on this thread must see them.

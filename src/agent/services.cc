@@ -53,7 +53,7 @@ void on_prctl(const uintptr_t* arguments) {
   const auto option = static_cast<int>(arguments[0]);
   if (option == PR_SET_SECCOMP) enter_sandbox(arguments[1] == SECCOMP_MODE_STRICT);
   if (option == PR_SET_TSC && arguments[1] == PR_TSC_SIGSEGV) deny_clock();
-  if (option == PR_SET_NAME && arguments[1] != 0) note_thread_name(pointer_to<const char>(arguments[1]));
+  if (option == PR_SET_NAME) note_thread_name(arguments[1]);
 }
 
 void on_system_call(uintptr_t number, const uintptr_t* arguments) {
@@ -76,7 +76,8 @@ void on_system_call(uintptr_t number, const uintptr_t* arguments) {
 }
 
 void on_signal_stack(const stack_t* stack) {
-  Thread* thread = stack != nullptr && process.mode != Mode::count ? own_thread() : nullptr;
+  Thread* thread =
+      stack != nullptr && process.mode != Mode::count && is_readable(stack) ? own_thread() : nullptr;
   if (thread == nullptr) return;
   const uintptr_t start = address_of(stack->ss_sp);
   thread->signal_stack =

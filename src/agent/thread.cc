@@ -182,12 +182,11 @@ void note_process_end() {
   }
 }
 
-void note_thread_name(const char* name) {
+void note_thread_name(uintptr_t name) {
   Thread* thread = existing_thread();
-  if (thread == nullptr || thread->top == 0) return;
-  char* kept = thread->record->name;
-  for (size_t i = 0; i + 1 < sizeof thread->record->name && name[i] != '\0'; ++i) *kept++ = name[i];
-  *kept = '\0';
+  if (thread == nullptr || thread->top == 0 || process.sandboxed) return;
+  // Setting it twice does no harm, and leaves a bad pointer for the kernel to refuse.
+  if (sys(SYS_prctl, PR_SET_NAME, name) == 0) read_name(*thread->record);
 }
 
 }  // namespace sonde::agent

@@ -83,7 +83,7 @@ void note_fork();
 void note_process_end();
 
 // Called when the program names the calling thread.
-void note_thread_name(const char* name);
+void note_thread_name(uintptr_t name);
 
 static_assert(sizeof(Thread) == kCountersOffset && sizeof(Frame) == FRAME_SIZE);
 static_assert(THREAD_FIRST_FRAME == kCountersOffset + MAX_TAIL_CALLS * FRAME_SIZE);

@@ -10,7 +10,7 @@
 
 #include "base/result.h"
 
-namespace CLI {  // NOLINT(readability-identifier-naming)
+namespace CLI {
 class App;
 }
 

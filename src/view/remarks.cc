@@ -16,6 +16,7 @@ std::string cost_remark(const RunFacts& run, uint64_t calls) {
 
 void add_skipped(std::vector<Remark>& lines, const RunFacts& run, bool brief) {
   constexpr size_t kFew = 3;
+  constexpr size_t kMany = 100;
   if (run.skipped.empty()) return;
   const bool listed = !brief || run.skipped.size() <= kFew;
   lines.push_back(
@@ -24,8 +25,16 @@ void add_skipped(std::vector<Remark>& lines, const RunFacts& run, bool brief) {
                                  listed ? ":" : "; --limit 0 lists them.")});
   for (size_t i = 0; listed && i < run.skipped.size(); ++i) {
     const SkippedFunction& skipped = run.skipped[i];
-    lines.push_back({Style::faint,
-                     printable(fmt::format("  {} ({}): {}", skipped.name, skipped.object, skipped.reason))});
+    size_t alike = 1;
+    while (i + alike < run.skipped.size() && run.skipped[i + alike].object == skipped.object &&
+           run.skipped[i + alike].reason == skipped.reason)
+      ++alike;
+    // A whole object that cannot be hooked gets one line; JSON has every name.
+    if (alike < kMany) alike = 1;
+    const std::string name = alike == 1 ? skipped.name : counted(alike, "function");
+    i += alike - 1;
+    lines.push_back(
+        {Style::faint, printable(fmt::format("  {} ({}): {}", name, skipped.object, skipped.reason))});
   }
 }
 

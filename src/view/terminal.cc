@@ -39,7 +39,7 @@ class PagingSink : public Sink {
                     R"(command -v "${{PAGER%% *}}" >/dev/null || PAGER=cat; eval "$PAGER")",
                     fd_);
     pager_ = ::popen(command.c_str(),
-                     "we");  // NOLINT(cert-env33-c): $PAGER is a shell command, and no traced text is in it.
+                     "we");  // $PAGER is a shell command, and no traced text is in it.
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGINT, SIG_IGN);
   }

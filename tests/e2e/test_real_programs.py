@@ -102,3 +102,15 @@ def test_counts_agree_with_callgrind(tmp_path: Path) -> None:
     calls = profile_unharmed([], *command, env=environment).calls
     assert len(expected) > 100
     assert {name: calls[name] for name in expected} == expected
+
+
+def test_go_library_is_left_alone(tmp_path: Path) -> None:
+    (tmp_path / "main.go").write_text(
+        'package main\n// #include <stdlib.h>\nimport "C"\nimport "runtime"\n'
+        "func deep(n int) int { if n == 0 { runtime.GC(); return int(C.abs(-1)) }; return deep(n-1) + 1 }\n"
+        "//export Grow\nfunc Grow(n C.int) C.int { return C.int(deep(int(n))) }\nfunc main() {}\n"
+    )
+    check("go", "build", "-buildmode=c-shared", "-o", "libgrow.so", "main.go", cwd=tmp_path)
+    script = "import ctypes; print(ctypes.CDLL('./libgrow.so').Grow(50000))"
+    profiled = profile_unharmed(["-e", "user:*:*"], PYTHON, "-c", script, cwd=tmp_path)
+    assert profiled.done.stdout == "50001\n" and "Go code" in profiled.skipped["main.deep"]

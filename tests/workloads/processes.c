@@ -1,8 +1,10 @@
 // Every way to start a process or a program, with descriptors closed and the environment scrubbed.
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <signal.h>
 #include <spawn.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -56,6 +58,10 @@ int main(int count, char** words) {
     return 0;
   }
   child_words[0] = words[0];
+  // The kernel refuses bad pointers, and nothing may trip over them on the way there.
+  void* volatile bad = (void*)8;
+  CHECK(execve(words[0], child_words, bad) == -1 && execve(bad, child_words, scrubbed) == -1);
+  CHECK(prctl(PR_SET_NAME, bad) == -1 && sigaltstack(bad, NULL) == -1);
   for (int raw = 0; raw < 2; ++raw) {
     const pid_t child = forks(raw);
     if (child == 0) {
