@@ -156,3 +156,8 @@ def test_ifunc_that_selects_the_vdso_is_listed_as_skipped() -> None:
 
 def test_exclusion_that_matches_nothing_gets_a_note() -> None:
     assert "did you mean leaf" in profile(["--exclude", "laef"], build("shapes.cc", "-O2")).notes
+
+
+def test_import_has_one_row_for_all_programs() -> None:
+    programs = [build("library_calls.c", level, "-s") for level in ("-O1", "-O2")]
+    assert profile([], "sh", "-c", '"$0"; "$1"', *programs).row("getppid")["calls"] >= 2 * 250

@@ -35,7 +35,7 @@ std::optional<uint32_t> Arena::admit(const CachedPlan& plan) {
   if (const auto found = admitted_.find(&plan); found != admitted_.end()) return found->second;
   const auto first = static_cast<uint32_t>(agent::kFirstFunction + functions_.size());
   if (first + plan.plan.functions.size() > agent::kMaxFunctions) return std::nullopt;
-  for (uint32_t i = 0; i < plan.plan.functions.size(); ++i) functions_.push_back(plan.first_function + i);
+  functions_.insert(functions_.end(), plan.counted_as.begin(), plan.counted_as.end());
   return admitted_[&plan] = first;
 }
 

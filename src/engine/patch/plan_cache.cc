@@ -23,7 +23,13 @@ Result<const CachedPlan*> PlanCache::plan_for(Fd file, std::string_view spelled,
   made.image = TRY(sealed_memory_file("sonde-plan", image));
   made.image_size = static_cast<uint32_t>(image.size());
   made.first_function = function_count_;
-  function_count_ += static_cast<uint32_t>(made.plan.functions.size());
+  for (const PlannedFunction& function : made.plan.functions) {
+    const uint32_t own = function_count_++;
+    made.counted_as.push_back(
+        function.library.empty()
+            ? own
+            : imports_.try_emplace({function.library, function.symbol}, own).first->second);
+  }
   in_order_.push_back(&plans_.emplace(key, std::move(made)).first->second);
   return in_order_.back();
 }

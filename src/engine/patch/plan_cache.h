@@ -13,6 +13,8 @@ struct CachedPlan {
   Fd image;
   uint32_t image_size = 0;
   uint32_t first_function = 0;  // Among the functions of all plans.
+  // What each function is counted as: itself, or the same import in an earlier plan.
+  std::vector<uint32_t> counted_as;
 };
 
 class PlanCache {
@@ -34,6 +36,7 @@ class PlanCache {
   agent::Mode mode_;
   std::map<Key, CachedPlan> plans_;
   std::vector<const CachedPlan*> in_order_;
+  std::map<std::pair<std::string, std::string>, uint32_t> imports_;
   uint32_t function_count_ = 0;
 };
 
