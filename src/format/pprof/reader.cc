@@ -189,6 +189,7 @@ class PprofReader {
     if (lines.empty()) lines.push_back(0);
     const uint64_t address = number_in(found->second, LocationField::address);
     std::vector<FunctionId> frames;
+    frames.reserve(lines.size());
     std::ranges::reverse(lines);
     for (const uint64_t line : lines) frames.push_back(TRY(function_id(line, address, path)));
     return &(frames_[location] = std::move(frames));
