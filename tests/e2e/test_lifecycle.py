@@ -64,9 +64,9 @@ def test_signal_prints_the_result_and_ends_the_command(stop: signal.Signals, tmp
 
 
 def test_duration_ends_the_run() -> None:
-    profiled = profile(["--duration", "0.2"], "sleep", "1000")
+    profiled = profile(["--duration", "2"], "sleep", "1000")
     assert profiled.done.returncode == 0
-    assert profiled.result["elapsed_ns"] >= 200_000_000 and "still running" in profiled.notes
+    assert profiled.result["elapsed_ns"] >= 2_000_000_000 and "still running" in profiled.notes
 
 
 def test_times_lie_between_the_workloads_own_readings() -> None:

@@ -173,7 +173,7 @@ def test_traced_text_stays_text(kind: str, shapes: Path, tmp_path: Path) -> None
 def test_terminal_gets_a_screenful() -> None:
     command = ["profile", "sqlite3", ":memory:", "select 1 where 0"]
     plain = on_terminal(*command, rows=30, columns=90, NO_COLOR="1")
-    assert sum(len(line) // 90 + 1 for line in plain.splitlines()) <= 30 and "\x1b" not in plain
+    assert sum(max(len(line) - 1, 0) // 90 + 1 for line in plain.splitlines()) <= 30 and "\x1b" not in plain
     assert len(table_rows(plain)) >= 10 and "more functions" in plain
     assert "\x1b[1m" in on_terminal(*command, rows=30, columns=90)
     assert "more functions" not in sonde(*command).stderr

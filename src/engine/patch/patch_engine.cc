@@ -230,6 +230,10 @@ void PatchEngine::describe_plans(Profile& profile) const {
       stripped.push_back(row.function);
     }
   }
+  // The command itself always gets its advice.
+  std::ranges::stable_partition(stripped, [&](const Function* function) {
+    return function->path == plans_.plans().front()->plan.path;
+  });
   const std::vector<std::string> advice = [&] {
     std::vector<std::string> paths;
     for (size_t i = 0; i < std::min(stripped.size(), kMostAdvice); ++i) paths.push_back(stripped[i]->path);
