@@ -231,7 +231,7 @@ void PatchEngine::describe_plans(Profile& profile) const {
     }
   }
   // The command itself always gets its advice.
-  std::ranges::stable_partition(stripped, [&](const Function* function) {
+  std::stable_partition(stripped.begin(), stripped.end(), [&](const Function* function) {
     return function->path == plans_.plans().front()->plan.path;
   });
   const std::vector<std::string> advice = [&] {
