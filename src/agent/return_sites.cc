@@ -45,7 +45,7 @@ uint32_t make_thunk(uintptr_t return_address) {
 
 }  // namespace
 
-bool map_thunks(int agent_file, Mode mode) {
+bool map_thunks(int agent_file) {
   // No return address is this, so an empty entry matches none.
   site_at(0).return_address = ~uintptr_t{0};
   // The linker gives the agent's code equal addresses and file offsets.
@@ -56,7 +56,7 @@ bool map_thunks(int agent_file, Mode mode) {
       return false;
     }
     site_at(offset + THUNK_TEMPLATE_SIZE - THUNK_SIZE).leave =
-        address_of(mode == Mode::timed ? sonde_leave : sonde_leave_without_clock);
+        address_of(process.mode == Mode::timed ? sonde_leave : sonde_leave_without_clock);
   }
   return true;
 }

@@ -14,7 +14,7 @@ namespace sonde::agent {
 extern "C" char sonde_thunks[];
 
 // Fills the thunk area from the agent's own file.
-bool map_thunks(int agent_file, Mode mode);
+bool map_thunks(int agent_file);
 
 inline bool is_thunk(uintptr_t address) { return address - address_of(sonde_thunks) < THUNK_AREA_SIZE; }
 

@@ -42,8 +42,8 @@ bool join(Connection& sonde, const File& agent) {
   // A Totals at the last cell that an offset can name reaches into a page of its own beyond the size.
   const size_t size = size_t{reply.size} + kPageSize;
   process.arena = map_memory(0, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, arena.get());
-  if (process.arena == nullptr ||
-      (process.header().mode != Mode::count && !map_thunks(agent.get(), process.header().mode))) {
+  if (process.arena != nullptr) process.mode = process.header().mode;
+  if (process.arena == nullptr || (process.mode != Mode::count && !map_thunks(agent.get()))) {
     sonde.ask(Ask::failed, static_cast<uint32_t>(InstallFault::no_memory), "a program", File{}, reply, arena);
     return false;
   }
@@ -51,7 +51,6 @@ bool join(Connection& sonde, const File& agent) {
   sys(SYS_madvise, process.arena, size, MADV_DONTDUMP);
   process.arena_number = reply.value;
   process.arena_size = reply.size;
-  process.mode = process.header().mode;
   return true;
 }
 

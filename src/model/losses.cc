@@ -61,8 +61,7 @@ constexpr std::array kTexts = {
              "of an object left unhooked. The notes name each."},
     LossText{Loss::inlined_copies, "inlined_copies", "place",
              "where a selected function was inlined, so that calls there go uncounted. Rebuild it with "
-             "noinline to "
-             "count them."},
+             "noinline to count them."},
     LossText{
         Loss::damaged_records, "damaged_records", "record",
         "in shared memory made no sense and left out. The program may have written over sonde's memory."},

@@ -10,14 +10,13 @@
 #include "symbols/debug_file.h"
 #include "symbols/inlined_copies.h"
 #include "symbols/linkage_x86_64.h"
+#include "symbols/runtimes.h"
 
 namespace sonde {
 namespace {
 
 // "libc" for libc.so.6, "libpython3.11" for libpython3.11.so.1.0.
 std::string_view short_name(std::string_view file_name) { return file_name.substr(0, file_name.find(".so")); }
-
-bool is_loader(std::string_view file_name) { return file_name.starts_with("ld-linux"); }
 
 bool names_object(const std::string& pattern, std::string_view file_name) {
   const std::string_view stem = short_name(file_name);

@@ -2,6 +2,8 @@
 
 namespace sonde {
 
+bool is_loader(std::string_view file_name) { return file_name.starts_with("ld-linux"); }
+
 bool is_go(const ElfFile& elf) {
   return elf.section(".go.buildinfo") != nullptr || elf.section(".note.go.buildid") != nullptr ||
          elf.section(".gopclntab") != nullptr;

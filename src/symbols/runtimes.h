@@ -1,4 +1,4 @@
-// Recognises code whose runtime does not use the stack as C does.
+// Recognises the loader, and code whose runtime does not use the stack as C does.
 #pragma once
 
 #include <string_view>
@@ -6,6 +6,9 @@
 #include "symbols/object_code.h"
 
 namespace sonde {
+
+// Whether a file name or soname is that of glibc's loader.
+bool is_loader(std::string_view file_name);
 
 bool is_go(const ElfFile& elf);
 

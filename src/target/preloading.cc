@@ -33,20 +33,28 @@ std::string script_interpreter(const Fd& file) {
   return std::string{line.substr(0, line.find_first_of(" \t\n"))};
 }
 
-// The first word after `label` in one of a process's files under /proc; empty if there is none.
-std::string proc_field(pid_t pid, std::string_view file, std::string_view label) {
-  const Result<std::string> text = read_file(fmt::format("/proc/{}/{}", pid, file));
-  const size_t found = text ? text->find(label) : std::string::npos;
-  if (found == std::string::npos) return {};
-  const size_t start = std::min(text->find_first_not_of(" \t", found + label.size()), text->size());
-  return text->substr(start, text->find_first_of(" \n", start) - start);
+// One of a process's files under /proc; empty if it cannot be read.
+std::string proc_text(pid_t pid, std::string_view file) {
+  Result<std::string> text = read_file(fmt::format("/proc/{}/{}", pid, file));
+  return text ? text.take() : "";
 }
+
+// Empty if the text lacks the label.
+std::string word_after(const std::string& text, std::string_view label) {
+  const size_t found = text.find(label);
+  if (found == std::string::npos) return {};
+  const size_t start = std::min(text.find_first_not_of(" \t", found + label.size()), text.size());
+  return text.substr(start, text.find_first_of(" \n", start) - start);
+}
+
+std::string tracer_of(pid_t pid) { return word_after(proc_text(pid, "status"), "\nTracerPid:"); }
 
 // The agent's own mappings would fail, or use up what the program needs.
 std::string_view tight_limit(pid_t pid) {
+  const std::string limits = proc_text(pid, "limits");
   const auto below = [&](std::string_view label, uint64_t least) {
     uint64_t limit = 0;
-    return absl::SimpleAtoi(proc_field(pid, "limits", label), &limit) && limit < least;
+    return absl::SimpleAtoi(word_after(limits, label), &limit) && limit < least;
   };
   if (below("Max address space", 512 << 20)) return "less than 512 MiB of address space (ulimit -v)";
   return below("Max data size", 256 << 20) ? "less than 256 MiB of data (ulimit -d)" : "";
@@ -55,8 +63,8 @@ std::string_view tight_limit(pid_t pid) {
 // A debugger's breakpoints would land in patched code. Whatever traces sonde too, such as strace -f, is let
 // be.
 bool has_own_tracer(pid_t pid) {
-  const std::string tracer = proc_field(pid, "status", "\nTracerPid:");
-  return !tracer.empty() && tracer != "0" && tracer != proc_field(::getpid(), "status", "\nTracerPid:");
+  const std::string tracer = tracer_of(pid);
+  return !tracer.empty() && tracer != "0" && tracer != tracer_of(::getpid());
 }
 
 Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launcher& launcher) {
@@ -67,7 +75,7 @@ Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launch
     return impossible(path, "is a Go program, whose runtime walks and moves its own stacks",
                       fmt::format("use Go's pprof, or {}", kSample));
   }
-  if (base_name(path).starts_with("ld-linux")) {
+  if (is_loader(base_name(path))) {
     return impossible(path, "is the loader, run as a program",
                       "run the program itself, with LD_LIBRARY_PATH if need be");
   }

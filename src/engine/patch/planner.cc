@@ -53,8 +53,7 @@ class Planner {
   ObjectPlan plan(FunctionSelector& selector, bool is_executable) {
     std::vector<SelectedUnit> selected = selector.select(names_, code_);
     std::string refusal = object_refusal(code_);
-    if (soname_.starts_with("ld-linux"))
-      refusal = "it is the loader, which runs before threads have their storage";
+    if (is_loader(soname_)) refusal = "it is the loader, which runs before threads have their storage";
     if (!refusal.empty() && !selected.empty()) {
       plan_.refusal = refusal;
       for (const SelectedUnit& choice : std::exchange(selected, {}))

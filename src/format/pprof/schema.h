@@ -21,7 +21,7 @@ enum class ProfileField : uint32_t {
 enum class ValueTypeField : uint32_t { type = 1, unit = 2 };
 enum class SampleField : uint32_t { location_id = 1, value = 2, label = 3 };
 enum class LabelField : uint32_t { key = 1, text = 2, number = 3, unit = 4 };
-enum class MappingField : uint32_t { id = 1, memory_limit = 3, filename = 5, has_functions = 7 };
+enum class MappingField : uint32_t { id = 1, filename = 5, has_functions = 7 };
 enum class LocationField : uint32_t { id = 1, mapping_id = 2, address = 3, line = 4 };
 enum class LineField : uint32_t { function_id = 1 };
 enum class FunctionField : uint32_t { id = 1, name = 2, system_name = 3 };
