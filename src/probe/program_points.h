@@ -21,6 +21,8 @@ struct ProbePoint {
   bool has_result = false;   // It leaves by returning, and not by jumping to another function.
   bool comes_round = false;  // It leads to an entry of the same function, and so to no new call.
   uint8_t condition = kAlways;
+  // It only takes the return address off the stack, and is no entry, where a return probe may replace that.
+  bool is_plain_return = false;
 };
 
 struct FunctionPoints {

@@ -21,6 +21,11 @@ bool can_step(const ElfFile& elf, const Instruction& instruction) {
          kRefused.find(bytes[first]) == std::string_view::npos;
 }
 
+bool is_plain_return(const ElfFile& elf, const Instruction& instruction) {
+  const std::string_view bytes = as_text(elf.bytes_at(instruction.address).first(instruction.size));
+  return bytes == "\xc3" || bytes == "\xf3\xc3";
+}
+
 // Go compares the stack pointer with a bound in the goroutine, and starts the function again after growing.
 std::optional<size_t> past_stack_check(const std::vector<Instruction>& code) {
   constexpr size_t kLongestCheck = 6;
@@ -90,6 +95,7 @@ class PointFinder {
                        starts_.contains(unit.start) && starts_[unit.start] == now.address};
       if (now.flow == Flow::conditional_jump) point.condition = now.condition;
       point.has_result = now.flow == Flow::return_;
+      point.is_plain_return = now.address != unit.start && !point.enters && is_plain_return(code_.elf(), now);
       point.comes_round = comes_round(now, unit);
       const bool jumps_out = now.flow == Flow::indirect_jump
                                  ? !is_switch(code_.elf(), code, i)

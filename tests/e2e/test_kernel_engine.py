@@ -49,6 +49,24 @@ def test_recursion_is_timed_to_the_bottom() -> None:
     assert profiled.row("direct")["total_ns"] == profiled.row("direct")["max_ns"] <= profiled.row("run")["total_ns"]
 
 
+RETURNING = [*UPROBES, "-e", "user:prefixed,user:*popping,user:returns_to_*,user:sets_trap_flag"]
+
+
+def test_returns_are_the_processors() -> None:
+    profiled = profile_unharmed(RETURNING, build("returns_x86_64.c", "-O2"))
+    profiled.assert_stated_calls()
+    assert profiled.result["losses"] == {}
+
+
+def test_two_runs_both_see_each_return(tmp_path: Path) -> None:
+    program = build("recursion.c", "-O2")
+    options = [*UPROBES, "-e", f"user:{program}:direct", "--tree"]
+    outer = profile_unharmed(options, SONDE, "profile", *options, "-o", tmp_path / "out.json", program, "100")
+    for profiled in (outer, Profiled(outer.done, json.loads((tmp_path / "out.json").read_text()))):
+        assert profiled.calls["direct"] == stated_calls(outer.done.stdout)["direct"]
+        assert profiled.result["losses"] == {}
+
+
 @pytest.mark.parametrize("linking", ["-static", "-static-pie"])
 @pytest.mark.parametrize("wrapper", [[], ["env"]], ids=["command", "child"])
 def test_static_programs(linking: str, wrapper: list[str]) -> None:

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <thread>
@@ -56,7 +57,9 @@ Result<Fd> link_program(const Loaded& handler, const std::string& path, std::spa
                         pid_t pid) {
   const std::vector<uint64_t> offsets = column(sites, &ProgramSite::offset);
   const std::vector<uint64_t> semaphores = column(sites, &ProgramSite::semaphore);
-  const std::vector<uint64_t> numbers = column(sites, &ProgramSite::number);
+  std::vector<uint64_t> numbers = column(sites, &ProgramSite::number);
+  for (size_t i = 0; i < sites.size(); ++i)
+    numbers[i] |= sites[i].is_plain_return && handler.can_return() ? kDoesReturn : 0;
   return create_link(handler, 0, kUprobeMultiAttachment,
                      {word_of(path.c_str()), word_of(offsets.data()), word_of(semaphores.data()),
                       word_of(numbers.data()), sites.size(), static_cast<uint32_t>(pid)});
@@ -133,6 +136,13 @@ Hook Attachments::hook_for_programs() {
   };
   return for_programs_.emplace(handler && refusal(0) == EBADF && refusal(-1) == EINVAL ? Hook::uprobe_multi
                                                                                        : Hook::probe);
+}
+
+std::optional<ReturnLayout> Attachments::returns_for(std::span<const ProgramSite> sites,
+                                                     RunningKernel& kernel) {
+  if (std::ranges::none_of(sites, &ProgramSite::is_plain_return)) return std::nullopt;
+  if (!returns_) returns_ = try_returning(kernel, *this);
+  return *returns_;
 }
 
 Result<void> Attachments::to_raw_tracepoint(const Loaded& handler, const char* name) {

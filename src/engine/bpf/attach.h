@@ -16,6 +16,7 @@ struct ProgramSite {
   uint64_t offset;  // In the file, as is the semaphore's, or zero.
   uint64_t semaphore;
   uint64_t number;
+  bool is_plain_return = false;  // As a ProbePoint is.
 };
 
 // The sites that the kernel refused, by their index, each with its errno.
@@ -31,6 +32,8 @@ class Attachments {
   // The hook that serves many such sites at least cost on this kernel, found by trying.
   Hook hook_for_kernel_functions();
   Hook hook_for_programs();
+  // What to load the handler of these sites with, so that it does their returns.
+  std::optional<ReturnLayout> returns_for(std::span<const ProgramSite> sites, RunningKernel& kernel);
 
   // A system_call handler knows its own, and takes no name.
   Result<void> to_raw_tracepoint(const Loaded& handler, const char* name);
@@ -69,6 +72,7 @@ class Attachments {
   std::vector<Link> links_;
   std::optional<Hook> for_kernel_;
   std::optional<Hook> for_programs_;
+  std::optional<std::optional<ReturnLayout>> returns_;
 };
 
 // The BTF of a loaded module, as the kernel holds it.

@@ -31,19 +31,16 @@ Result<TaskHooks*> CallEngine::task_hooks() {
 }
 
 Result<void> CallEngine::attach(const ir::Program& program, const TaskHook& site) {
-  return site.attach(*TRY(load_for(program, site.hook, site.tracepoint)), attachments_);
+  return site.attach(*TRY(load(program, site.hook, site.tracepoint)), attachments_);
 }
 
-Result<const Loaded*> CallEngine::load_for(const ir::Program& program, Hook hook, TypedFunction function) {
-  std::pair key{hook, fmt::format("{} {}\n{}", function.id, function.module_types > 0 ? loaded_.size() : 0,
-                                  program.fingerprint())};
+Result<const Loaded*> CallEngine::load(const ir::Program& program, Hook hook, TypedFunction function,
+                                       const std::optional<ReturnLayout>& returns) {
+  std::pair key{hook, fmt::format("{} {} {}\n{}", returns.has_value(), function.id,
+                                  function.module_types > 0 ? loaded_.size() : 0, program.fingerprint())};
   if (const auto found = loaded_.find(key); found != loaded_.end()) return &found->second;
-  Loaded loaded = TRY(Loaded::load(program, hook, maps_, function));
+  Loaded loaded = TRY(Loaded::load(program, hook, maps_, function, returns));
   return &loaded_.emplace(std::move(key), std::move(loaded)).first->second;
-}
-
-Result<const Loaded*> CallEngine::load(const ir::Program& program, Hook hook) {
-  return load_for(program, hook, {});
 }
 
 std::optional<uint32_t> CallEngine::add_subject(Function function, const ir::TestSet::Fitted& fitted) {

@@ -42,8 +42,8 @@ class CallEngine {
   Losses& losses() { return facts_.losses; }
 
   // Each distinct handler is loaded once.
-  Result<const Loaded*> load(const ir::Program& program, Hook hook);
-  Result<const Loaded*> load_for(const ir::Program& program, Hook hook, TypedFunction function);
+  Result<const Loaded*> load(const ir::Program& program, Hook hook, TypedFunction function = {},
+                             const std::optional<ReturnLayout>& returns = {});
   Result<TaskHooks*> task_hooks();
   Result<void> attach(const ir::Program& program, const TaskHook& site);
 

@@ -63,6 +63,7 @@ class Generator : Emitter {
       out.place(way_to(region->end));
       if (layout.scratch_size != 0) out.store(kScratchInUse, 0);
       out.place(leave);
+      if (linkage.returns) emit_return(out, *linkage.returns);
       // A tracepoint's program must answer 1, or every other perf event there goes without the hit.
       out.move(r0, int64_t{linkage.hook == Hook::tracepoint || is_system_call_event(linkage.hook) ? 1 : 0});
       return out.exit();

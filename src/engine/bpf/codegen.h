@@ -4,6 +4,7 @@
 #include <span>
 
 #include "engine/bpf/layout.h"
+#include "engine/bpf/returns.h"
 
 namespace sonde::bpf {
 
@@ -44,6 +45,7 @@ struct Linkage {
   int events = -1;
   int records = -1;  // Where drafts are sent.
   int cgroup = -1;
+  std::optional<ReturnLayout> returns;
 };
 
 // `program` has no calls.

@@ -62,6 +62,9 @@ void emit_input(Emitter& emitter, const ir::Instruction& now) {
     case Input::site:
       out.load(r1, kContextSlot);
       out.call(BPF_FUNC_get_attach_cookie);
+      if (!emitter.linkage.returns) break;
+      out.move(r1, static_cast<int64_t>(~kDoesReturn));
+      out.compute(BPF_AND, r0, r1);
       break;
     case Input::ids: out.call(BPF_FUNC_get_current_pid_tgid); break;
     case Input::user:

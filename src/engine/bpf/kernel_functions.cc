@@ -100,7 +100,7 @@ class Attacher {
     for (const Hook hook : {Hook::function_entry, Hook::function_exit}) {
       if (hook == Hook::function_exit && !handlers_.follows(tests)) break;
       const ir::Program program = TRY(handlers_.for_kernel_function(tests, hook == Hook::function_exit));
-      const Result<const Loaded*> handler = engine_.load_for(program, hook, trampoline.function());
+      const Result<const Loaded*> handler = engine_.load(program, hook, trampoline.function());
       if (handler && attachments.to_typed_function(**handler, hook, site.number)) continue;
       attachments.drop_since(mark);
       return Error{};

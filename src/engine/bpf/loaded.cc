@@ -77,7 +77,8 @@ Error report_rejection(int code, const std::string& log) {
 
 }  // namespace
 
-Result<Loaded> Loaded::load(const ir::Program& handler, Hook hook, const Maps& maps, TypedFunction function) {
+Result<Loaded> Loaded::load(const ir::Program& handler, Hook hook, const Maps& maps, TypedFunction function,
+                            const std::optional<ReturnLayout>& returns) {
   const ir::Program program = ir::without_calls(handler);
   const Layout layout = TRY(lay_out(program));
   Loaded loaded;
@@ -92,6 +93,8 @@ Result<Loaded> Loaded::load(const ir::Program& handler, Hook hook, const Maps& m
                 ? create_map(BPF_MAP_TYPE_PERCPU_ARRAY, "scratch", 4, layout.scratch_size, loaded.slots_)
                 : create_map(BPF_MAP_TYPE_ARRAY, "scratch", 4, layout.scratch_size,
                              loaded.slots_ * possible_cpus()));
+  loaded.can_return_ = returns.has_value();
+  linkage.returns = returns;
   linkage.constants = constants.get();
   linkage.scratch = loaded.scratch_.get();
   const Assembled assembled = TRY(generate(program, layout, linkage));
@@ -116,6 +119,7 @@ Result<Loaded> Loaded::load(const ir::Program& handler, Hook hook, const Maps& m
   const int descriptor = try_load();
   loaded.program_ = Fd{descriptor};
   if (loaded.program_) return loaded;
+  if (returns) return load(handler, hook, maps, function);
   if (function.id != 0 && hook != Hook::system_call)
     return os_error(-descriptor, "cannot attach through BTF");
 

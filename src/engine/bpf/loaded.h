@@ -16,9 +16,11 @@ class Loaded {
   // If the verifier refuses it, that is a bug in sonde: the error says so, and where its log is. Only for a
   // kernel function is the refusal taken to be the function's, and plain.
   static Result<Loaded> load(const ir::Program& program, Hook hook, const Maps& maps,
-                             TypedFunction function = {});
+                             TypedFunction function = {}, const std::optional<ReturnLayout>& returns = {});
 
   int descriptor() const { return program_.get(); }
+  // Whether it was given `returns`, and the verifier allowed that.
+  bool can_return() const { return can_return_; }
 
   // Runs a raw_tracepoint handler here and now.
   Result<void> run(Words words) const;
@@ -32,6 +34,7 @@ class Loaded {
   size_t scratch_size_ = 0;
   uint32_t slots_ = 0;
   bool has_scratch_per_cpu_ = true;
+  bool can_return_ = false;
 };
 
 // Linux 6.6's value, which Debian 12's headers lack.

@@ -110,7 +110,8 @@ Result<void> ProgramSites::add_site(const ir::CallTests& tests, CallHandlers::Pr
   kinds_.try_emplace(key, Kind{tests, kind})
       .first->second.sites.push_back({elf.file_offset_of(point.address).value_or(0),
                                       semaphore != 0 ? elf.file_offset_of(semaphore).value_or(0) : 0,
-                                      CallHandlers::site_number(counter, tests, point)});
+                                      CallHandlers::site_number(counter, tests, point),
+                                      point.is_plain_return});
   return {};
 }
 
@@ -121,7 +122,8 @@ Result<void> ProgramSites::attach(pid_t pid) {
   TRY(check_program_probes(sites, attachments));
   for (const auto& [key, kind] : kinds_) {
     const Loaded& handler = *TRY(engine_.load(
-        TRY(engine_.handlers().for_program(kind.tests, kind.program_kind)), attachments.hook_for_programs()));
+        TRY(engine_.handlers().for_program(kind.tests, kind.program_kind)), attachments.hook_for_programs(),
+        {}, attachments.returns_for(kind.sites, engine_.kernel())));
     for (const auto& [index, code] :
          TRY(attachments.to_program(handler, code_->elf().descriptor(), kind.sites, pid)))
       engine_.withdraw(static_cast<uint32_t>(kind.sites[index].number),

@@ -79,8 +79,9 @@ void Probes::add_place(std::vector<Share>& shares, std::span<const Use> uses) {
   }
 }
 
-Result<const bpf::Loaded*> Probes::verify(Writer& writer, Hook hook, bpf::TypedFunction function) {
-  Result<bpf::Loaded> loaded = bpf::Loaded::load(writer.builder.finish(), hook, maps_, function);
+Result<const bpf::Loaded*> Probes::verify(Writer& writer, Hook hook, bpf::TypedFunction function,
+                                          const std::optional<bpf::ReturnLayout>& returns) {
+  Result<bpf::Loaded> loaded = bpf::Loaded::load(writer.builder.finish(), hook, maps_, function, returns);
   if (loaded) return &loaded_.emplace_back(loaded.take());
   if (loaded.error().os_code != 0 || !writer.first_handler) return loaded.error();
   return error_at(program_.handlers[*writer.first_handler].at,

@@ -68,7 +68,8 @@ class Probes {
   const Site& site_of(Use use) const { return (*program_.handlers[use.handler].sites)[use.site]; }
   static std::vector<uint32_t> handlers_of(std::span<const Use> uses);
   static void add_place(std::vector<Share>& shares, std::span<const Use> uses);
-  Result<const bpf::Loaded*> verify(Writer& writer, bpf::Hook hook, bpf::TypedFunction function = {});
+  Result<const bpf::Loaded*> verify(Writer& writer, bpf::Hook hook, bpf::TypedFunction function = {},
+                                    const std::optional<bpf::ReturnLayout>& returns = {});
   Result<void> load_tracepoints(std::span<const Use> uses);
   Result<void> load_samples(std::span<const Use> uses);
   Result<void> load_syscalls(std::span<const Use> uses, bool at_return);

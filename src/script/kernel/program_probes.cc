@@ -84,6 +84,7 @@ Result<void> Probes::load_object(const Object& object, pid_t only_in, std::span<
     std::vector<Use> entering, leaving;
     ProgramGroup::Manner manner;
     uint64_t semaphore = 0;
+    bool is_plain_return = false;
   };
   std::set<int64_t> looping;
   for (const Use use : uses) {
@@ -96,7 +97,8 @@ Result<void> Probes::load_object(const Object& object, pid_t only_in, std::span<
     const bool at_return = program_.handlers[use.handler].at_return;
     for (const ProbePoint& point : site.points.points) {
       if (at_return ? !point.leaves : !point.enters && !point.comes_round) continue;
-      auto& [entering, leaving, manner, semaphore] = places[point.address];
+      auto& [entering, leaving, manner, semaphore, is_plain_return] = places[point.address];
+      is_plain_return |= point.is_plain_return;
       semaphore |= site.semaphore;
       if (at_return || point.enters) (at_return ? leaving : entering).push_back(use);
       if (at_return || point.comes_round) manner.condition = point.condition;
@@ -119,14 +121,16 @@ Result<void> Probes::load_object(const Object& object, pid_t only_in, std::span<
     add_place(group.leaving, place.leaving);
     group.sites.push_back({elf.file_offset_of(address).value_or(0),
                            place.semaphore != 0 ? elf.file_offset_of(place.semaphore).value_or(0) : 0,
-                           group.addresses.size()});
+                           group.addresses.size(), place.is_plain_return});
     group.addresses.push_back(static_cast<int64_t>(address));
   }
   const bool is_for_target = attaches_ && TRY(is_only_for_target(object, only_in));
   for (const auto& [manner, group] : groups) {
     Writer writer{*this};
     group.write(writer, manner);
-    const InProgram made{TRY(verify(writer, attachments_.hook_for_programs())), &object, group.sites};
+    const InProgram made{TRY(verify(writer, attachments_.hook_for_programs(), {},
+                                    attachments_.returns_for(group.sites, world_.kernel))),
+                         &object, group.sites};
     if (is_for_target) in_target_.push_back(made);
     if (attaches_ && !is_for_target) TRY(attach_in(made, only_in));
   }
