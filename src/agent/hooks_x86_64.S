@@ -1,8 +1,9 @@
 // The code that runs at each hooked entry and return.
 //
 // sonde_enter and sonde_leave handle the usual case: a known return address, a path already in the
-// tree, and frames in step with the stack. They change nothing until they know that it is that case;
-// otherwise call_stack.cc does the whole job. Both leave every register and flag as they found it,
+// tree, and frames in step with the stack. They change no frame until they know that it is that case;
+// otherwise call_stack.cc does the job. Stores are what they wait for most, so they make do with five
+// registers. Both leave every register and flag as they found it,
 // because -fipa-ra callers and hand-written assembly keep values in any of them. They save into the
 // red zone, which is free at an entry or return and which signal handlers skip.
 #include "agent/offsets_x86_64.h"
@@ -45,8 +46,6 @@
     mov RSI, rsi
     mov RDX, rdx
     mov RCX, rcx
-    mov R8, r8
-    mov R9, r9
     lahf
     seto al
     mov FLAGS, eax
@@ -60,8 +59,6 @@
     mov rsi, RSI
     mov rdx, RDX
     mov rcx, RCX
-    mov r8, R8
-    mov r9, R9
     mov rax, RAX
 .endm
 
@@ -69,6 +66,8 @@
 .macro CALL_HANDLER handler
     mov [rsp - 40], r11
     mov [rsp - 48], r10
+    mov R9, r9
+    mov R8, r8
     lea rdi, [rsp - REGISTERS_SIZE]
     mov rsp, rdi
     .cfi_adjust_cfa_offset REGISTERS_SIZE
@@ -87,9 +86,11 @@
     .cfi_def_cfa_offset 8
     mov r11, [rsp - 40]
     mov r10, [rsp - 48]
+    mov r9, R9
+    mov r8, R8
 .endm
 
-// Reads the clock first, so that the loads which follow overlap it. Leaves r9 = the time-stamp counter,
+// Reads the clock first, so that the loads which follow overlap it. Leaves rsi = the time-stamp counter,
 // rcx = the Thread and rdi = its top frame, with the scratch registers and flags saved.
 .macro BEGIN_TIMED
     mov RDX, rdx
@@ -101,45 +102,43 @@
     mov rcx, fs:[rcx]
     mov RDI, rdi
     mov edi, [rcx + THREAD_TOP]
-    mov R9, r9
-    mov r9d, eax
+    mov RSI, rsi
+    mov esi, eax
     lahf
     seto al
     mov FLAGS, eax
-    mov RSI, rsi
-    mov R8, r8
     add rdi, rcx
     shl rdx, 32
-    or r9, rdx
+    or rsi, rdx
 .endm
 
 // Charges the time since the last event to the top frame's node, less that event's cost: a hook does
-// its work after it reads the clock. `cost` is this event's. Leaves rax = the thread's clock and
-// r9 = its record. A signal handler that has run since rdtsc has moved `last` on, and forces the slow path.
+// its work after it reads the clock. `cost` is this event's. Leaves rax = the thread's clock. A signal
+// handler that has run since rdtsc has moved `last` on, and forces the slow path.
 .macro CHARGE cost, slow
-    cmp r9, [rcx + THREAD_DEADLINE]
+    cmp rsi, [rcx + THREAD_DEADLINE]
     jae \slow
-    mov rdx, r9
-    mov rax, r9
-    mov r9, [rcx + THREAD_RECORD]
-    sub rax, [r9 + RECORD_LAST]
+    mov rdx, [rcx + THREAD_RECORD]
+    mov rax, rsi
+    sub rax, [rdx + RECORD_LAST]
     js \slow\()_without_ticks
-    mov [r9 + RECORD_LAST], rdx
+    mov [rdx + RECORD_LAST], rsi
     sub rax, [rcx + THREAD_LAST_COST]
-    mov rdx, [rcx + \cost]
-    mov [rcx + THREAD_LAST_COST], rdx
-    mov edx, [rdi + FRAME_NODE]
-    add [r8 + rdx + NODE_SELF], rax
-    add rax, [r9 + RECORD_CLOCK]
-    mov [r9 + RECORD_CLOCK], rax
+    mov rsi, [rcx + \cost]
+    mov [rcx + THREAD_LAST_COST], rsi
+    mov esi, [rdi + FRAME_NODE]
+    add rsi, [rcx + THREAD_ARENA]
+    add [rsi + NODE_SELF], rax
+    add rax, [rdx + RECORD_CLOCK]
+    mov [rdx + RECORD_CLOCK], rax
 .endm
 
-// esi = the node for (top frame's node, function esi), and r8 = the arena. The rest of a bucket's
+// edx = the node for the top frame's node and this function, and rsi = the arena. The rest of a bucket's
 // chain is searched out of line, since taken branches push the program's own out of the predictor.
 .macro FIND_NODE name
     cmp dword ptr [rcx + THREAD_TOP], THREAD_DEEPEST_FAST_FRAME
-    jae .Lenter_slowly
-    mov r8, [rcx + THREAD_ARENA]
+    jae .Lenter_slowly_once_charged
+    mov esi, OPERAND
     mov eax, [rdi + FRAME_NODE]
     mov edx, eax
     shr edx, 5
@@ -148,9 +147,10 @@
     and edx, BUCKET_MASK
     shl rsi, 32
     or rax, rsi
-    mov esi, [r8 + rdx * 4 + ARENA_BUCKETS]
-    and esi, [rcx + THREAD_ARENA_MASK]
-    cmp rax, [r8 + rsi + NODE_KEY]
+    mov rsi, [rcx + THREAD_ARENA]
+    mov edx, [rsi + rdx * 4 + ARENA_BUCKETS]
+    and edx, [rcx + THREAD_ARENA_MASK]
+    cmp rax, [rsi + rdx + NODE_KEY]
     jne .Lsearch_\name
 .Lfound_\name:
 .endm
@@ -158,30 +158,32 @@
 .macro SEARCH_CHAIN name
 .Lsearch_\name:
     .rept 6
-    mov esi, [r8 + rsi + NODE_NEXT]
-    and esi, [rcx + THREAD_ARENA_MASK]
-    cmp rax, [r8 + rsi + NODE_KEY]
+    mov edx, [rsi + rdx + NODE_NEXT]
+    and edx, [rcx + THREAD_ARENA_MASK]
+    cmp rax, [rsi + rdx + NODE_KEY]
     je .Lfound_\name
     .endr
-    jmp .Lenter_slowly
+    jmp .Lenter_slowly_once_charged
 .endm
 
-// Opens a frame for node esi at clock rax.
+// Opens a frame for what FIND_NODE found.
 .macro PUSH_FRAME
-    inc qword ptr [r8 + rsi + NODE_CALLS]
-    mov edx, [r8 + rsi + NODE_TOTALS]
-    and edx, [rcx + THREAD_ARENA_MASK]
+    inc qword ptr [rsi + rdx + NODE_CALLS]
+    mov rax, [rcx + THREAD_RECORD]
     add dword ptr [rcx + THREAD_TOP], FRAME_SIZE
-    mov [rdi + FRAME_SIZE + FRAME_START], rax
-    mov [rdi + FRAME_SIZE + FRAME_NODE], esi
+    mov [rdi + FRAME_SIZE + FRAME_NODE], edx
+    mov [rax + RECORD_CURRENT], edx
+    mov edx, [rsi + rdx + NODE_TOTALS]
+    and edx, [rcx + THREAD_ARENA_MASK]
     mov [rdi + FRAME_SIZE + FRAME_TOTALS], edx
-    mov [r9 + RECORD_CURRENT], esi
-    mov esi, [r8 + rdx + TOTALS_ACTIVE]
-    test esi, esi
-    cmovnz rax, [r8 + rdx + TOTALS_SINCE]
-    inc esi
-    mov [r8 + rdx + TOTALS_ACTIVE], esi
-    mov [r8 + rdx + TOTALS_SINCE], rax
+    mov rax, [rax + RECORD_CLOCK]
+    mov [rdi + FRAME_SIZE + FRAME_START], rax
+    mov ecx, [rsi + rdx + TOTALS_ACTIVE]
+    test ecx, ecx
+    cmovnz rax, [rsi + rdx + TOTALS_SINCE]
+    inc ecx
+    mov [rsi + rdx + TOTALS_ACTIVE], ecx
+    mov [rsi + rdx + TOTALS_SINCE], rax
     mov [rdi + FRAME_SIZE + FRAME_SLOT], rsp
 .endm
 
@@ -202,23 +204,22 @@
 FUNCTION sonde_enter
     mov RESUME, rax
     BEGIN_TIMED
-    mov esi, OPERAND
-    mov rdx, [rsp]
     cmp [rdi + FRAME_SLOT], rsp
     jbe .Ltail_call
+    CHARGE THREAD_ENTRY_COST, .Lenter_slowly
+    mov rdx, [rsp]
     and edx, SITE_INDEX_MASK << 2
     lea rax, [rip + sonde_site_index]
     add rdx, rax
-    lea r8, [rip + sonde_thunks]
+    lea rsi, [rip + sonde_thunks]
     mov eax, [rdx]
-    add rax, r8
+    add rax, rsi
     mov THUNK, rax
     mov rax, [rax + THUNK_AREA_SIZE]
     cmp rax, [rsp]
     jne .Lsearch_sites
 .Lfound_site:
     FIND_NODE call
-    CHARGE THREAD_ENTRY_COST, .Lenter_slowly
     PUSH_FRAME
     RESTORE_SCRATCH
     GO_TO_THUNK
@@ -226,14 +227,15 @@ FUNCTION sonde_enter
     // The top frame has this slot, and its thunk is still in it. That thunk will end both calls.
 .Ltail_call:
     jne .Lenter_slowly
+    mov rdx, [rsp]
     lea rax, [rip + sonde_thunks]
     sub rdx, rax
     cmp rdx, THUNK_AREA_SIZE
     jae .Lenter_slowly
     cmp [rdi - (MAX_TAIL_CALLS - 1) * FRAME_SIZE + FRAME_SLOT], rsp
     je .Lenter_slowly
-    FIND_NODE tail_call
     CHARGE THREAD_ENTRY_COST, .Lenter_slowly
+    FIND_NODE tail_call
     PUSH_FRAME
     RESTORE_SCRATCH
     jmp RESUME
@@ -244,15 +246,17 @@ FUNCTION sonde_enter
 .Lsearch_sites:
     .irp probe, 4, 8, 12, 16
     mov eax, [rdx + \probe]
-    add rax, r8
+    add rax, rsi
     mov THUNK, rax
     mov rax, [rax + THUNK_AREA_SIZE]
     cmp rax, [rsp]
     je .Lfound_site
     .endr
 
+.Lenter_slowly_once_charged:
+    mov esi, 1  // A time long past, which leaves nothing to charge.
 .Lenter_slowly:
-    mov TICKS, r9
+    mov TICKS, rsi
     jmp 1f
 .Lenter_slowly_without_ticks:
     mov qword ptr TICKS, 0
@@ -278,31 +282,32 @@ FUNCTION sonde_leave
     BEGIN_TIMED
     cmp [rdi + FRAME_SLOT], rsp
     jne .Lleave_slowly
-    mov r8, [rcx + THREAD_ARENA]
     CHARGE THREAD_EXIT_COST, .Lleave_slowly
 1:  mov qword ptr [rdi + FRAME_SLOT], 0
     mov esi, [rdi + FRAME_TOTALS]
+    add rsi, [rcx + THREAD_ARENA]
     mov rdx, rax
     sub rdx, [rdi + FRAME_START]
-    cmp rdx, [r8 + rsi + TOTALS_LONGEST]
+    cmp rdx, [rsi + TOTALS_LONGEST]
     jg 4f
-2:  dec dword ptr [r8 + rsi + TOTALS_ACTIVE]
+2:  dec dword ptr [rsi + TOTALS_ACTIVE]
     cmovnz rdx, [rdi + FRAME_SLOT]  // Zero: a call within another of its function adds nothing.
-    add [r8 + rsi + TOTALS_TOTAL], rdx
+    add [rsi + TOTALS_TOTAL], rdx
     sub rdi, FRAME_SIZE
     sub dword ptr [rcx + THREAD_TOP], FRAME_SIZE
     cmp [rdi + FRAME_SLOT], rsp
     je 1b
     mov edx, [rdi + FRAME_NODE]
-    mov [r9 + RECORD_CURRENT], edx
+    mov rsi, [rcx + THREAD_RECORD]
+    mov [rsi + RECORD_CURRENT], edx
     RESTORE_SCRATCH
     ret
-4:  mov [r8 + rsi + TOTALS_LONGEST], rdx
+4:  mov [rsi + TOTALS_LONGEST], rdx
     jmp 2b
 .Lleave_slowly_without_ticks:
-    xor r9d, r9d
+    xor esi, esi
 .Lleave_slowly:
-    mov TICKS, r9
+    mov TICKS, rsi
     CALL_HANDLER sonde_on_leave
     RESTORE_SCRATCH
     ret
