@@ -34,27 +34,18 @@ Error explained(const SampledCounter& counter, const SamplerScope& scope, const 
 Result<std::unique_ptr<Sampler>> Sampler::open(std::span<SampledCounter> counters,
                                                const SamplerScope& scope) {
   auto made = std::make_unique<Sampler>();
-  SampledCounter tasks{counters.empty() ? "the target's code" : counters.front().name,
-                       attributes_for(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY)};
-  perf_event_attr& wanted = tasks.attributes;
-  wanted.exclude_kernel = wanted.exclude_hv = wanted.mmap = wanted.mmap2 = wanted.comm = wanted.comm_exec =
-      wanted.task = wanted.watermark = 1;
-  wanted.wakeup_watermark =
-      static_cast<uint32_t>(std::min<size_t>(scope.ring_pages * page_size() / 4, 256 << 10));
-  // A task may load its code on a CPU, or in a cgroup, that is not sampled.
-  SamplerScope wide = scope;
-  wide.cpus = TRY(online_cpus());
-  wide.cgroup = -1;
-  TRY(made->open_everywhere(tasks, wide, true));
-  made->followers_ = made->events_.size();
-  if (made->rings_.empty()) return Error{"the target has ended", ESRCH};
+  const std::string purpose = counters.empty() ? "the target's code" : counters.front().name;
+  // An event's watermark is fixed when it is opened, so a smaller ring needs new events.
+  for (size_t pages = scope.ring_pages;; pages /= 2) {
+    TRY(made->follow_tasks(purpose, scope, pages));
+    if (made->map_rings()) break;
+    if (pages <= 16)
+      return error("cannot map the rings of records: raise kernel.perf_event_mlock_kb or `ulimit -l`");
+    made = std::make_unique<Sampler>();
+  }
   for (SampledCounter& counter : counters) TRY(made->open_everywhere(counter, scope, false));
 
   made->wakings_ = Fd{::epoll_create1(EPOLL_CLOEXEC)};
-  for (size_t pages = scope.ring_pages; !made->map_rings(pages); pages /= 2) {
-    if (pages <= 16)
-      return error("cannot map the rings of records: raise kernel.perf_event_mlock_kb or `ulimit -l`");
-  }
   for (const auto& [event, ring] : made->events_) {
     const int owner = made->rings_[static_cast<size_t>(ring)].owner;
     if (event.get() != owner && ::ioctl(event.get(), PERF_EVENT_IOC_SET_OUTPUT, owner) != 0)
@@ -64,6 +55,23 @@ Result<std::unique_ptr<Sampler>> Sampler::open(std::span<SampledCounter> counter
     ::epoll_ctl(made->wakings_.get(), EPOLL_CTL_ADD, event.get(), &watch);
   }
   return made;
+}
+
+Result<void> Sampler::follow_tasks(const std::string& purpose, SamplerScope scope, size_t ring_pages) {
+  ring_bytes_ = ring_pages * page_size();
+  SampledCounter tasks{purpose, attributes_for(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY)};
+  perf_event_attr& wanted = tasks.attributes;
+  wanted.exclude_kernel = wanted.exclude_hv = wanted.mmap = wanted.mmap2 = wanted.comm = wanted.comm_exec =
+      wanted.task = wanted.watermark = 1;
+  // Seldom, since the target pays for each waking, dearly in a virtual machine.
+  wanted.wakeup_watermark = static_cast<uint32_t>(ring_bytes_ / 4);
+  // A task may load its code on a CPU, or in a cgroup, that is not sampled.
+  scope.cpus = TRY(online_cpus());
+  scope.cgroup = -1;
+  TRY(open_everywhere(tasks, scope, true));
+  followers_ = events_.size();
+  if (rings_.empty()) return Error{"the target has ended", ESRCH};
+  return {};
 }
 
 Result<void> Sampler::open_everywhere(SampledCounter& counter, const SamplerScope& scope, bool is_first) {
@@ -100,15 +108,13 @@ Result<void> Sampler::open_everywhere(SampledCounter& counter, const SamplerScop
   return {};
 }
 
-Result<void> Sampler::map_rings(size_t pages) {
-  ring_bytes_ = pages * page_size();
+bool Sampler::map_rings() {
   const size_t size = ring_bytes_ + page_size();
-  for (Ring& ring : rings_) ring.page.reset();
   for (Ring& ring : rings_) {
     ring.page = std::static_pointer_cast<perf_event_mmap_page>(map_shared(ring.owner, size));
-    if (!ring.page) return Error{};
+    if (!ring.page) return false;
   }
-  return {};
+  return true;
 }
 
 void Sampler::set_enabled(bool enabled, Which which) const {

@@ -57,8 +57,9 @@ class Sampler {
     std::vector<uint8_t> unwrapped;
   };
 
+  Result<void> follow_tasks(const std::string& purpose, SamplerScope scope, size_t ring_pages);
   Result<void> open_everywhere(SampledCounter& counter, const SamplerScope& scope, bool is_first);
-  Result<void> map_rings(size_t pages);
+  bool map_rings();
   void peek(Ring& ring) const;
 
   std::vector<std::pair<Fd, int>> events_;  // With its ring. Those that follow tasks come first,
