@@ -34,11 +34,10 @@ class TextBuffer {
     std::memset(room_for(count), c, count);
     size_ += count;
   }
+  // `base` is 8, 10 or 16.
   template <typename Integer>
   [[gnu::always_inline]] void put_digits(Integer value, int base = 10) {
-    constexpr size_t kLongest = 24;
-    char* digits = room_for(kLongest);
-    size_ += static_cast<size_t>(std::to_chars(digits, digits + kLongest, value, base).ptr - digits);
+    base == 10 ? put_in_base<10>(value) : base == 16 ? put_in_base<16>(value) : put_in_base<8>(value);
   }
   // At least `width` characters.
   void put_digits(uint64_t value, int base, size_t width, char fill) {
@@ -80,9 +79,17 @@ class TextBuffer {
   }
 
  private:
+  // Flattened, so that std::to_chars keeps only the code for this base.
+  template <int kBase, typename Integer>
+  [[gnu::flatten]] void put_in_base(Integer value) {
+    constexpr size_t kLongest = 24;
+    char* digits = room_for(kLongest);
+    size_ += static_cast<size_t>(std::to_chars(digits, digits + kLongest, value, kBase).ptr - digits);
+  }
+  [[gnu::noinline]] void grow(size_t more) { room_.resize(2 * (size_ + more)); }
   [[gnu::always_inline]] char* room_for(size_t more) {
     if (room_.size() - size_ < more) [[unlikely]]
-      room_.resize(2 * (size_ + more));
+      grow(more);
     return room_.data() + size_;
   }
 

@@ -41,7 +41,7 @@ struct RawRecord {
     return offset <= bytes.size() && size <= bytes.size() - offset;
   }
 
-  uint64_t number(uint64_t offset, uint32_t size) const {
+  [[gnu::always_inline]] uint64_t number(uint64_t offset, uint32_t size) const {
     if (!holds(offset, size)) return 0;
     switch (size) {
       case 1: return bytes[offset];

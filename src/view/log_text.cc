@@ -26,10 +26,11 @@ void LogText::write_gap(const LoggedEvent& event) {
 
 void LogText::put_time(uint64_t time) {
   if (!counts_nanoseconds_) return text_.put_digits(time, 10, 12, ' ');
-  text_.put(' ');
   const uint64_t rounded = layout_.nanoseconds ? time : time + 500;
   const auto fraction = static_cast<uint32_t>(rounded % 1'000'000'000);
-  text_.put_digits(rounded / 1'000'000'000, 10, 5, ' ');
+  if (const uint64_t second = rounded / 1'000'000'000; second != second_.first)
+    second_ = {second, fmt::format(" {:5}", second)};
+  text_.put(second_.second);
   // Its leading one keeps the zeros, and gives way to the point.
   const size_t point = text_.size();
   text_.put_digits(layout_.nanoseconds ? 1'000'000'000 + fraction : 1'000'000 + fraction / 1000);

@@ -38,6 +38,7 @@ class LogText {
   size_t instance_width_ = 0;
   TextBuffer text_;
   TextBuffer values_;
+  std::pair<uint64_t, std::string> second_{UINT64_MAX, ""};  // The latest, and its text.
 
   // A CPU's events come in runs of one thread's.
   struct Place {

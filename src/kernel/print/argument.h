@@ -67,7 +67,7 @@ struct Argument {
   uint32_t direct_size = 0;
 
   std::optional<uint64_t> number(RawRecord record) const {
-    return direct_size != 0 ? in_type(record.number(direct_offset, direct_size)) : computed_number(record);
+    return direct_size != 0 ? direct_number(record) : computed_number(record);
   }
   std::optional<uint64_t> computed_number(RawRecord record) const;
   RawRecord memory(RawRecord record) const;
@@ -77,6 +77,9 @@ struct Argument {
     return op == Op::cast ? operands[0].sole_field() : op == Op::field ? field : nullptr;
   }
 
+  uint64_t direct_number(RawRecord record) const {
+    return in_type(record.number(direct_offset, direct_size));
+  }
   uint64_t in_type(uint64_t number) const {
     return is_signed ? static_cast<uint64_t>(sign_extended(number, bits)) : low_bits(number, bits);
   }

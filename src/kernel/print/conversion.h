@@ -24,7 +24,16 @@ struct Conversion {
 
   // Whether it is a %p that writes the memory at its pointer.
   bool reads_memory() const { return letter == 'p' && extension.find_first_of("MmIiUhb") == 0; }
+  // Whether it is a %d, %u or %x with nothing that changes its look.
+  bool is_plain_number() const {
+    return (letter == 'd' || letter == 'u' || letter == 'x') && width == 0 && precision < 0 &&
+           !takes_precision && !has_prefix && sign == 0;
+  }
 
+  void write_plain_number(TextBuffer& out, uint64_t value) const {
+    letter == 'd' ? out.put_digits(sign_extended(value, bits))
+                  : out.put_digits(low_bits(value, bits), letter == 'x' ? 16 : 10);
+  }
   void write_number(TextBuffer& out, uint64_t value, const Tables& tables) const;
   void write_memory(TextBuffer& out, RawRecord memory) const;
   // Cuts and pads what has been put since `start`.

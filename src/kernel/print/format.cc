@@ -23,10 +23,7 @@ void write_argument(TextBuffer& out, const Conversion& conversion, const Argumen
     return conversion.fit_text(out, start);
   }
   if (conversion.reads_memory()) return conversion.write_memory(out, argument.memory(record));
-  if (argument.direct_size != 0)
-    return conversion.write_number(
-        out, argument.in_type(record.number(argument.direct_offset, argument.direct_size)), tables);
-  const std::optional<uint64_t> number = argument.computed_number(record);
+  const std::optional<uint64_t> number = argument.number(record);
   number ? conversion.write_number(out, *number, tables) : out.put('?');
 }
 
@@ -57,6 +54,7 @@ Format::Format(Printing printing, const Tables& tables) {
     if (conversion.takes_width) step.width = take();
     if (conversion.takes_precision) step.precision = take();
     step.argument = take();
+    step.is_plain_field = conversion.is_plain_number() && step.argument.direct_size != 0;
   }
 }
 
@@ -67,7 +65,9 @@ void Format::write(TextBuffer& out, RawRecord record, const Tables& tables) cons
     if (out.size() > limit) return out.put("...");
     const Conversion& conversion = step.piece.conversion;
     out.put(step.piece.text);
-    if (conversion.takes_width || conversion.takes_precision) {
+    if (step.is_plain_field) {
+      conversion.write_plain_number(out, step.argument.direct_number(record));
+    } else if (conversion.takes_width || conversion.takes_precision) {
       write_argument(
           out,
           sized(conversion, step.width.number(record).value_or(0), step.precision.number(record).value_or(0)),

@@ -29,6 +29,7 @@ class Format {
   struct Step {
     Piece piece;
     Argument argument, width, precision;
+    bool is_plain_field = false;  // As most are, which lets them take a shorter way.
   };
 
   std::vector<Step> steps_;
