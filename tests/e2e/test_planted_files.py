@@ -113,15 +113,28 @@ def test_a_jit_map_must_be_a_trusted_users_own_file(tmp_path: Path) -> None:
         assert name() == expected
 
 
+def with_own_run(script: str, folder: Path) -> Completed:
+    if run("unshare", "--mount", "true").returncode != 0:
+        pytest.skip("needs a mount namespace, for a /run of its own")
+    return run("unshare", "--mount", "sh", "-c", "mount -t tmpfs none /run && " + script, SONDE, cwd=folder)
+
+
 @needs_tracepoints
 @pytest.mark.parametrize("planting, why", [
     ("ln -s /run/other /run/sonde", "cannot open /run/sonde"),
-    (f"install -d -o {NOBODY} /run/sonde", "another user can write /run/sonde"),
     ("install -d -m 1777 /run/sonde", "another user can write /run/sonde"),
 ])
 def test_journals_are_kept_only_where_nobody_else_can_write(planting: str, why: str, tmp_path: Path) -> None:
-    if run("unshare", "--mount", "true").returncode != 0:
-        pytest.skip("needs a mount namespace, for a /run of its own")
-    script = f'mount -t tmpfs none /run && mkdir /run/other && {planting} && exec "$0" ftrace -e sched_switch -F true'
-    done = run("unshare", "--mount", "sh", "-c", script, SONDE, cwd=tmp_path)
+    done = with_own_run(f'mkdir /run/other && {planting} && exec "$0" ftrace -e sched_switch -F true', tmp_path)
     assert done.returncode != 0 and why in done.stderr
+
+
+@needs_tracepoints
+def test_root_takes_over_an_ordinary_users_journals_and_trusts_them_with_nothing(tmp_path: Path) -> None:
+    for name in ("named", "linked"):
+        (tmp_path / name).write_text("precious")
+    done = with_own_run(rf"""install -d -o {NOBODY} /run/sonde && cd /run/sonde && mkfifo sonde-1-pipe &&
+        ln -s {tmp_path}/linked sonde-2-link && printf 'restore\t../../../..{tmp_path}/named\tlost\n' >sonde-3-text &&
+        "$0" list task-clock >/dev/null && stat -c '%u %a' . && ls""", tmp_path)
+    assert done.stdout == "0 700\n", done.stderr
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["precious", "precious"]

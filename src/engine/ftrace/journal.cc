@@ -45,6 +45,29 @@ Result<void> once_idle(const std::function<Result<void>()>& step) {
   }
 }
 
+// An ordinary user's run may have written the journal, and root must not do more on its word than any run
+// does.
+bool is_a_runs_setting(std::string_view file) {
+  const bool is_of_event =
+      file.starts_with("events/") && (file.ends_with("/enable") || file.ends_with("/filter"));
+  const bool is_listed =
+      std::ranges::count(
+          words_of("buffer_percent buffer_size_kb current_tracer max_graph_depth trace_clock "
+                   "tracing_cpumask tracing_on set_event_pid set_event_notrace_pid set_ftrace_pid "
+                   "set_ftrace_notrace_pid"),
+          file) > 0;
+  return file.find("..") == std::string_view::npos &&
+         (is_of_event || is_listed || file.starts_with("options/"));
+}
+
+bool may_restore(std::string_view file, std::string_view value) {
+  // A list of functions also takes commands, and was empty before the run.
+  const bool is_list =
+      std::ranges::count(
+          words_of("set_ftrace_filter set_ftrace_notrace set_graph_function set_graph_notrace"), file) > 0;
+  return is_list ? value.empty() : is_a_runs_setting(file);
+}
+
 // Each line is "restore", a file and its value, or a claim and its subject, with tabs between them.
 Result<void> replay(const Tracefs& tracefs, const std::string& name) {
   const Result<std::string> text = read_file(path_of_journal(name));
@@ -60,7 +83,7 @@ Result<void> replay(const Tracefs& tracefs, const std::string& name) {
   std::ranges::reverse(lines);
   for (const std::string_view line : lines) {
     const std::vector<std::string_view> words = split(line, '\t');
-    if (words.size() != 3 || words[0] != "restore") continue;
+    if (words.size() != 3 || words[0] != "restore" || !may_restore(words[1], words[2])) continue;
     Result<void> restored = once_idle([&] { return write_setting(tracefs, words[1], words[2]); });
     if (!restored && restored.error().os_code == EBUSY) return restored;
     if (outcome && !restored && restored.error().os_code != ENOENT) outcome = restored;
@@ -77,6 +100,25 @@ void sweep(const Tracefs& tracefs) {
     if (file && ::flock(file->get(), LOCK_EX | LOCK_NB) == 0) [[maybe_unused]]
       const Result<void> undone = replay(tracefs, name);
   }
+}
+
+// Whoever can put a journal there has its settings written to tracefs. Only a run with CAP_DAC_OVERRIDE can
+// have made the folder an ordinary user's, and root takes it back rather than be locked out.
+Result<Fd> open_folder() {
+  Fd folder = TRY(open_file(kFolder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
+  struct stat status {};
+  if (::fstat(folder.get(), &status) != 0) return os_error(errno, "cannot open {}", kFolder);
+  const bool is_anothers = status.st_uid != 0 && status.st_uid != ::geteuid();
+  if ((status.st_mode & S_IWOTH) != 0 ||
+      (is_anothers &&
+       (::geteuid() != 0 || ::fchown(folder.get(), 0, 0) != 0 || ::fchmod(folder.get(), 0700) != 0)))
+    return error("another user can write {}, where sonde keeps what it has to undo; remove it", kFolder);
+  for (const std::string& name : is_anothers ? names_in_folder(kFolder) : std::vector<std::string>{}) {
+    if (::fstatat(folder.get(), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        (!S_ISREG(status.st_mode) || status.st_nlink > 1))
+      ::unlinkat(folder.get(), name.c_str(), 0);
+  }
+  return folder;
 }
 
 [[noreturn]] void watch(const std::string& name) {
@@ -98,6 +140,16 @@ Result<void> write_setting(const Tracefs& tracefs, std::string_view file, std::s
                    fmt::format("'{}' to {} in tracefs", printable(value), base_name(file)));
 }
 
+void sweep_journals() {
+  if (names_in_folder(kFolder).empty()) return;
+  const Result<Fd> folder = open_folder();
+  // Whoever holds the lock sweeps, or has just done so.
+  if (!folder || ::flock(folder->get(), LOCK_EX | LOCK_NB) != 0) return;
+  if (const Result<Tracefs> tracefs = Tracefs::open();
+      tracefs && may_access(tracefs->root() + "/instances", W_OK))
+    sweep(*tracefs);
+}
+
 Result<std::unique_ptr<Journal>> Journal::open(const Tracefs& tracefs) {
   if (!may_access(tracefs.root() + "/instances", W_OK)) {
     const int code = errno;
@@ -106,11 +158,7 @@ Result<std::unique_ptr<Journal>> Journal::open(const Tracefs& tracefs) {
   }
   if (::mkdir(kFolder, 0700) != 0 && errno != EEXIST)
     return os_error(errno, "cannot make {}, where sonde keeps what it has to undo", kFolder);
-  Fd folder = TRY(open_file(kFolder, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
-  // Whoever can put a journal there has its settings written to tracefs.
-  if (struct stat status{}; ::fstat(folder.get(), &status) != 0 || (status.st_mode & S_IWOTH) != 0 ||
-                            (status.st_uid != 0 && status.st_uid != ::geteuid()))
-    return error("another user can write {}, where sonde keeps what it has to undo; remove it", kFolder);
+  Fd folder = TRY(open_folder());
   std::unique_ptr<Journal> journal{
       new Journal{tracefs, std::move(folder), fmt::format("sonde-{}-{}", ::getpid(), random_hex(4))}};
   {
@@ -165,7 +213,7 @@ Result<void> Journal::undo() {
   const Fd held = std::exchange(file_, {});
   if (!held) return {};
   TRY(replay(tracefs_, name_));
-  // Root would not trust a folder that an ordinary user's run had left.
+  // No other user would trust a folder that an ordinary user's run had left.
   if (struct stat status{}; ::fstat(folder_.get(), &status) == 0 && status.st_uid != 0) ::rmdir(kFolder);
   return {};
 }

@@ -11,6 +11,9 @@ namespace sonde::ftrace {
 // Replaces what a file of tracefs holds.
 Result<void> write_setting(const Tracefs& tracefs, std::string_view file, std::string_view value);
 
+// Undoes what runs left that died together with their watchers. Does nothing without the right to.
+void sweep_journals();
+
 class Journal {
  public:
   // Forks, so call it before there are threads.
