@@ -97,6 +97,7 @@ class Report {
       return error("{} is printed as text", samples_.events ? "--events" : "--header");
     if (samples_.nanoseconds && !samples_.events) return error("--ns is for --events");
     TRY(samples_.time_ranges());
+    TRY(samples_.places());
     return {};
   }
 

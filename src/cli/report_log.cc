@@ -1,7 +1,5 @@
 #include "cli/report_log.h"
 
-#include <absl/strings/str_join.h>
-#include <absl/strings/str_replace.h>
 #include <unistd.h>
 
 #include "cli/commands.h"
@@ -11,7 +9,6 @@
 #include "format/json/log.h"
 #include "format/tracedat/reader.h"
 #include "format/tracetext/reader.h"
-#include "kernel/cpus.h"
 #include "model/log_rows.h"
 #include "model/log_summary.h"
 #include "view/page.h"
@@ -19,6 +16,8 @@
 
 namespace sonde {
 namespace {
+
+using Places = SampleOptions::Places;
 
 constexpr std::string_view kTicksNote =
     "its clock counts ticks, which stand here as if they were nanoseconds";
@@ -115,15 +114,7 @@ class Reporter {
       return error("-R, -N, --stat, --compat and --kallsyms need a trace.dat, and this is text");
     selection_ = TRY(LogSelection::parse(shared.selections));
     times_ = TRY(shared.time_ranges());
-    if (!options_.cpus.empty())
-      cpus_ = TRY(parse_cpu_list(absl::StrReplaceAll(absl::StrJoin(options_.cpus, ","), {{":", ","}})));
-    const std::string threads = absl::StrJoin(options_.threads, ",");
-    for (const std::string_view word :
-         options_.threads.empty() ? std::vector<std::string_view>{} : split(threads, ',')) {
-      const std::optional<uint64_t> id = parse_number(word);
-      if (!id || *id > INT32_MAX) return error("--pid needs numbers, not '{}'", printable(word));
-      threads_.push_back(static_cast<int32_t>(*id));
-    }
+    places_ = TRY(shared.places());
     for (const std::string& list : shared.comms)
       std::ranges::copy(split(list, ','), std::back_inserter(comms_));
     return {};
@@ -145,14 +136,13 @@ class Reporter {
   }
 
   bool is_in_range(const LoggedEvent& event) const {
-    return (cpus_.empty() || std::ranges::binary_search(cpus_, event.cpu)) &&
-           times_.include(event.time.value_or(0));
+    return Places::has(places_.cpus, event.cpu) && times_.include(event.time.value_or(0));
   }
 
   bool is_wanted(const LoggedEvent& event) {
-    const auto is_its = [&](int32_t id) { return id == event.tid || id == event.pid; };
-    return selection_.takes(event) && is_in_range(event) &&
-           (threads_.empty() || std::ranges::any_of(threads_, is_its)) &&
+    return selection_.takes(event) && is_in_range(event) && Places::has(places_.tids, event.tid) &&
+           (Places::has(places_.pids, event.tid) ||
+            Places::has(places_.pids, event.pid.value_or(event.tid))) &&
            (comms_.empty() || std::ranges::count(comms_, event.comm) > 0);
   }
 
@@ -279,8 +269,7 @@ class Reporter {
   bool is_summary_ = false;
   LogSelection selection_;
   SampleOptions::TimeRanges times_;
-  std::vector<int> cpus_;
-  std::vector<int32_t> threads_;
+  Places places_;
   std::vector<std::string_view> comms_;
 };
 
@@ -295,8 +284,6 @@ void LogOptions::add_to(Options& options, std::vector<Options::Given>& selection
   options.flag("-N", by_formats_only, "The function tracers' events by their print formats too");
   options.in_order("-F", "FILTER", selections, "trace-cmd's filter, as in 'sched_switch: prev_pid == 1'");
   options.flag_in_order("-v", selections, "Leave out what each later -F or -e selects");
-  options.texts("--cpu", "CPUS", cpus, "Only these CPUs, as in 0,2-3");
-  options.texts("--pid", "TIDS", threads, "Only these threads");
   options.flag("--stat", statistics, "Only the kernel's statistics of its buffers");
   options.flag("--summary", summary, "The number of each event, and a profile of the functions");
   options.flag("--compat", is_compatible, "Print as trace-cmd 3.4 does, where sonde would do better");
@@ -313,9 +300,8 @@ std::string LogOptions::first_given(const std::vector<Options::Given>& selection
     if (given.option != "--event") return given.option;
   }
   const std::pair<const char*, bool> all[] = {
-      {"-t", layout.nanoseconds}, {"-l", layout.latency},   {"-R", layout.raw},
-      {"-N", by_formats_only},    {"--cpu", !cpus.empty()}, {"--pid", !threads.empty()},
-      {"--stat", statistics},     {"--summary", summary},   {"--compat", is_compatible}};
+      {"-t", layout.nanoseconds}, {"-l", layout.latency}, {"-R", layout.raw},         {"-N", by_formats_only},
+      {"--stat", statistics},     {"--summary", summary}, {"--compat", is_compatible}};
   const auto* found = std::ranges::find(all, true, &std::pair<const char*, bool>::second);
   return found != std::end(all) ? found->first : "";
 }

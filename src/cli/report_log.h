@@ -20,12 +20,11 @@ struct LogOptions {
   bool summary = false;
   bool is_compatible = false;
   bool by_formats_only = false;
-  std::vector<std::string> cpus, threads;
 };
 
 struct LogReport {
   const LogOptions& options;
-  const SampleOptions& shared;  // For -e, --time, --comms and --kallsyms.
+  const SampleOptions& shared;  // For --kallsyms, and those that select events.
   ProfileOutput& output;
 };
 

@@ -16,6 +16,7 @@ namespace sonde {
 namespace {
 
 using Format = StackOutput::Format;
+using Places = SampleOptions::Places;
 using perf_data::Reader;
 
 std::set<std::string, std::less<>> names_in(const std::vector<std::string>& lists) {
@@ -28,9 +29,11 @@ std::set<std::string, std::less<>> names_in(const std::vector<std::string>& list
 
 class SampleFilter {
  public:
-  SampleFilter(const SampleOptions& options, SampleOptions::TimeRanges times, Binaries& binaries)
+  SampleFilter(const SampleOptions& options, SampleOptions::TimeRanges times, Places named,
+               Binaries& binaries)
       : events_(options.wanted_events()),
         times_(std::move(times)),
+        named_(std::move(named)),
         comms_(names_in(options.comms)),
         dsos_(names_in(options.dsos)),
         symbols_(names_in(options.symbols)),
@@ -38,11 +41,13 @@ class SampleFilter {
 
   // The others count for nothing.
   bool is_in_range(const Sample& sample, const SampledEvent& event) const {
-    return (events_.empty() || std::ranges::count(events_, event.name) > 0) && times_.include(sample.time_ns);
+    return (events_.empty() || std::ranges::count(events_, event.name) > 0) &&
+           times_.include(sample.time_ns) && Places::has(named_.cpus, sample.cpu);
   }
 
   bool is_wanted(const Sample& sample) {
     if (!comms_.empty() && !comms_.contains(sample.comm)) return false;
+    if (!Places::has(named_.pids, sample.pid) || !Places::has(named_.tids, sample.tid)) return false;
     if (dsos_.empty() && symbols_.empty()) return true;
     const CodePlace place = sample.stack.front();
     const auto [known, is_new] = places_.try_emplace(place);
@@ -56,6 +61,7 @@ class SampleFilter {
  private:
   std::vector<std::string> events_;
   SampleOptions::TimeRanges times_;
+  Places named_;
   std::set<std::string, std::less<>> comms_, dsos_, symbols_;
   Binaries& binaries_;
   absl::flat_hash_map<CodePlace, bool> places_;
@@ -80,6 +86,12 @@ Result<SampleOptions::TimeRanges> times_of(const ReportInput& input, const Sampl
   const auto [first, last] = TRY(readable(input, TRY(open_reader(input, {}))->read_span()));
   times.settle(first, last - first);
   return times;
+}
+
+Result<SampleFilter> filter_of(const ReportInput& input, const SampleOptions& options, Reader& reader) {
+  SampleOptions::TimeRanges times = TRY(times_of(input, options));
+  Places named = TRY(options.places());
+  return SampleFilter{options, std::move(times), std::move(named), reader.binaries()};
 }
 
 void write_header(Sink& out, const Reader& reader) {
@@ -188,6 +200,8 @@ Result<void> check_events(Reader& reader, const SampleOptions& options) {
     if (std::ranges::count(names, wanted) == 0)
       return error("it has no event '{}', only {}", wanted, listed(names, 20));
   }
+  if (!options.cpus.empty() && std::ranges::none_of(reader.events(), &SampledEvent::has_cpu))
+    return error("its samples do not say which CPU they are of; --cpu needs a recording made with -a or -C");
   return {};
 }
 
@@ -215,7 +229,7 @@ Result<void> report_stacks(Stacks& stacks, SampleReport& report) {
 
 Result<Stacks> stacks_of_perf_data(const ReportInput& input, const SampleOptions& options) {
   const std::unique_ptr<Reader> reader = TRY(open_reader(input, options));
-  SampleFilter filter{options, TRY(times_of(input, options)), reader->binaries()};
+  SampleFilter filter = TRY(filter_of(input, options, *reader));
   SampleTableStyle style;
   Stacks stacks = TRY(readable(input, gather(*reader, filter, options, style, false)));
   TRY(readable(input, check_events(*reader, options)));
@@ -225,7 +239,7 @@ Result<Stacks> stacks_of_perf_data(const ReportInput& input, const SampleOptions
 Result<void> report_perf_data(const ReportInput& input, SampleReport& report) {
   const SampleOptions& options = report.options;
   const std::unique_ptr<Reader> reader = TRY(open_reader(input, options));
-  SampleFilter filter{options, TRY(times_of(input, options)), reader->binaries()};
+  SampleFilter filter = TRY(filter_of(input, options, *reader));
   if (options.header_only) {
     TRY(readable(input, reader->read([](const Sample&) { return false; })));
     write_header(report.output.sink(), *reader);

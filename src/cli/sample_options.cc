@@ -1,11 +1,14 @@
 #include "cli/sample_options.h"
 
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/text.h"
+#include "kernel/cpus.h"
 
 namespace sonde {
 namespace {
@@ -62,6 +65,19 @@ Result<void> apply_chain_mode(std::string_view mode, SampleTableStyle& style) {
   return {};
 }
 
+Result<std::vector<int>> task_numbers(std::string_view option, const std::vector<std::string>& lists) {
+  std::vector<int> numbers;
+  for (const std::string& list : lists) {
+    for (const std::string_view word : split(list, ',')) {
+      const std::optional<uint64_t> id = parse_number(word);
+      if (!id || *id > INT32_MAX) return error("{} needs numbers, not '{}'", option, printable(word));
+      numbers.push_back(static_cast<int>(*id));
+    }
+  }
+  std::ranges::sort(numbers);
+  return numbers;
+}
+
 // "10%-20%", or "10%/2" for the second tenth.
 std::optional<std::pair<double, double>> percent_range(std::string_view text) {
   const size_t sign = text.find('%');
@@ -90,6 +106,9 @@ void SampleOptions::add_to(Options& options) {
   options.in_order("-e,--event", "PROBE", selections, "Only these events");
   options.in_order("--filter", "EXPR", selections, "Of a trace's -e before it, only the events that pass");
   options.texts("-c,--comm,--comms", "NAMES", comms, "Only these commands");
+  options.texts("-C,--cpu", "CPUS", cpus, "Only these CPUs, as in 0,2-3");
+  options.texts("--pid", "PIDS", pids, "Only these processes; of ftrace's traces, threads too");
+  options.texts("--tid", "TIDS", tids, "Only these threads");
   options.text("--time", "RANGES", time,
                "Only these times: 'START,STOP ...' in seconds, or 10%-20%, or 10%/2");
   options.text("--kallsyms", "FILE", kallsyms, "A copy of the recorded kernel's /proc/kallsyms");
@@ -112,6 +131,7 @@ void SampleOptions::add_to(Options& options) {
   options.refuse("-k,--vmlinux", "the kernel's names come from kallsyms; give a copy with --kallsyms");
   options.refuse("-b,--branch-stack,--mem-mode,--itrace", "sonde reads samples and their call chains only");
   options.refuse("--fields,--field-separator", "-o FILE.jsonl has every field");
+  options.refuse("-U,--hide-unresolved", "choose objects with --dsos, or functions with --symbols");
   options.refuse("-G,--inverted", "use -g caller or -g callee");
 }
 
@@ -140,6 +160,9 @@ std::string SampleOptions::first_given(Group group) const {
                                                      {"--percent-limit", percent_limit.has_value(), true},
                                                      {"--show-nr-samples", counts, true},
                                                      {"--comms", !comms.empty(), false},
+                                                     {"--cpu", !cpus.empty(), false},
+                                                     {"--pid", !pids.empty(), false},
+                                                     {"--tid", !tids.empty(), false},
                                                      {"--dsos", !dsos.empty(), false},
                                                      {"--symbols", !symbols.empty(), false},
                                                      {"--event", !selections.empty(), false},
@@ -153,7 +176,8 @@ std::string SampleOptions::first_given(Group group) const {
                                                      {"--symfs", symfs.has_value(), false}};
   for (const auto& [name, is_given, shapes_table] : all) {
     const bool is_shared =
-        std::ranges::count(words_of("--comms --event --time --events --ns --kallsyms"), name) > 0;
+        std::ranges::count(words_of("--comms --cpu --pid --tid --event --time --events --ns --kallsyms"),
+                           name) > 0;
     if (is_given && (group == Group::only_samples ? !is_shared : shapes_table == (group == Group::table)))
       return name;
   }
@@ -186,6 +210,15 @@ Result<SampleTableStyle> SampleOptions::style(const std::optional<std::string>& 
 FrameDetail SampleOptions::detail(const SampleTableStyle& style) const {
   return {!no_inline, source_lines || style.chains.by_source ||
                           std::ranges::count(style.order.keys, SampleKey::srcline) > 0};
+}
+
+Result<SampleOptions::Places> SampleOptions::places() const {
+  Places named;
+  if (!cpus.empty())
+    named.cpus = TRY(parse_cpu_list(absl::StrReplaceAll(absl::StrJoin(cpus, ","), {{":", ","}})));
+  named.pids = TRY(task_numbers("--pid", pids));
+  named.tids = TRY(task_numbers("--tid", tids));
+  return named;
 }
 
 void SampleOptions::TimeRanges::settle(uint64_t first_ns, uint64_t length_ns) {

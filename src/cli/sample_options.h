@@ -1,6 +1,7 @@
 // perf report's options.
 #pragma once
 
+#include <algorithm>
 #include <set>
 
 #include "cli/options.h"
@@ -34,6 +35,16 @@ struct SampleOptions {
   };
   Result<TimeRanges> time_ranges() const;
 
+  // What --cpu, --pid and --tid name, in order. An empty list takes all.
+  struct Places {
+    std::vector<int> cpus, pids, tids;
+
+    static bool has(const std::vector<int>& list, int number) {
+      return list.empty() || std::ranges::binary_search(list, number);
+    }
+  };
+  Result<Places> places() const;
+
   bool stdio = false;
   bool children = false;
   bool no_children = false;
@@ -46,7 +57,7 @@ struct SampleOptions {
   bool source_lines = false;
   std::optional<std::string> chains, percent_limit, kallsyms, symfs, time;
   std::vector<Options::Given> selections;
-  std::vector<std::string> comms, dsos, symbols;
+  std::vector<std::string> comms, dsos, symbols, cpus, pids, tids;
 };
 
 // A number from 0 to 100.

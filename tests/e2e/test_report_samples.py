@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from harness import SHARED, SONDE, Word, check, needs_shared, run, sonde, wait_until
+from harness import SHARED, SONDE, Word, build, check, needs_shared, run, sonde, wait_until
 from stacks import program
 
 Rows = dict[tuple[str, ...], list[str]]
@@ -96,6 +96,24 @@ def test_options_do_what_perfs_do(options: str, recording: Path) -> None:
         return rows_of(check(*tool, "report", "-i", recording, "--stdio", "-g", "none", *options.split()))
 
     assert table(SONDE) == table("perf") != {}
+
+
+def test_samples_are_chosen_by_process_thread_and_cpu(tmp_path: Path) -> None:
+    file = tmp_path / "perf.data"
+    check("perf", "record", "-N", "--sample-cpu", "-e", "page-faults:u", "-c", "1", "-o", file, "sh", "-c",
+          f"{build('threads.c', '-O2')}; ls")
+    places = re.findall(r"(\d+)/(\d+) +\[0*(\d+)\]", check("perf", "script", "-i", file, "-F", "pid,tid,cpu"))
+    of_a_thread = next(place for place in places if place[0] != place[1])
+    for column, option in enumerate(("--pid", "--tid", "-C")):
+        wanted = of_a_thread[column]
+        chosen = check(SONDE, "report", "--format", "jsonl", option, wanted, file).splitlines()
+        assert len(chosen) == sum(place[column] == wanted for place in places)
+
+
+def test_cpus_cannot_be_chosen_where_they_were_not_recorded(tmp_path: Path) -> None:
+    check("perf", "record", "-N", "-e", "page-faults:u", "-c", "1", "true", cwd=tmp_path)
+    done = sonde("report", "--cpu", "0", cwd=tmp_path)
+    assert done.returncode == 1 and "do not say which CPU" in done.stderr
 
 
 @pytest.mark.parametrize("mode", ["graph,0.5,caller", "fractal,5,callee", "flat", "folded,0,caller,count"])
