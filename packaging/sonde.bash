@@ -39,7 +39,7 @@ _sonde() {
                 [[ -z $rest || ${before%"$word"} == *[\'\"] ]] || printf -v rest %q "$rest"
                 COMPREPLY+=("$word$rest")
             done
-            [[ ${COMPREPLY[0]-} != *[:/] ]] || compopt -o nospace
+            [[ ${COMPREPLY[0]-} != *[:/=] ]] || compopt -o nospace
             ;;
     esac
 }

@@ -22,7 +22,7 @@ case $lines[1] in
     for line in $lines[3,-1]; do
       if [[ $line == *$'\t'* ]]; then
         whole+=("${${line%%$'\t'*}//:/\\:}:${line#*$'\t'}")
-      elif [[ $line == *[:/] ]]; then
+      elif [[ $line == *[:/=] ]]; then
         partial+=("${line//:/\\:}")
       else
         whole+=("${line//:/\\:}")

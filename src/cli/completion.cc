@@ -5,6 +5,8 @@
 
 #include "base/text.h"
 #include "cli/probe_completion.h"
+#include "syscall/codes.h"
+#include "syscall/table.h"
 
 namespace sonde {
 namespace {
@@ -32,6 +34,20 @@ Words typed_words(std::string_view line) {
     }
   }
   return words;
+}
+
+Words signal_names() {
+  Words names{"all", "none"};
+  for (int number = 1; number <= kMostSignals; ++number) names.emplace_back(signal_name(number));
+  return names;
+}
+
+// The members of a set in strace's spelling.
+Words syscall_sets() {
+  Words names = syscall_class_names();
+  for (const Syscall& call : syscalls()) names.emplace_back(call.name);
+  names.insert(names.end(), {"all", "none"});
+  return names;
 }
 
 class Answer {
@@ -146,14 +162,20 @@ class Line {
       view = FileView::of_process(static_cast<pid_t>(*pid));
     const auto dashes = std::ranges::find(later_, "--");
     Result<std::string> program = later_.end() - dashes > 1 ? find_command(dashes[1]) : Error{};
-    return {view ? view.take() : FileView{}, program ? program.take() : ""};
+    const std::string& command = help_.command;
+    const bool takes_calls = command == "profile" || command == "graph";
+    const ProbeCompleter::Kinds kinds{
+        .counters = !takes_calls && command != "trace" && command != "callers" && command != "ftrace",
+        .points = !takes_calls,
+        .functions = command != "ftrace"};
+    return {kinds, view ? view.take() : FileView{}, program ? program.take() : ""};
   }
 
   Answer value_of(const OptionHelp& option, const std::string& word) const {
     const std::string& kind = option.kind;
     const std::string name = option.names.empty() ? "" : option.names.back();
     if (!option.choices.empty()) return Answer{word}.offer_all(option.choices);
-    if (kind == "FILE") return Answer{word, "files"};
+    if (kind == "FILE" || kind == "PATH") return Answer{word, "files"};
     if (kind == "FOLDER") return Answer{word, "folders"};
     if (kind == "USER") return Answer{word, "users"};
     if (kind == "COMMAND") return Answer{word, "command 0"};
@@ -166,12 +188,26 @@ class Line {
       return answer;
     }
     // The rest are lists, or begin as strace's "trace=" and a definition's "EVENT=" do.
-    const std::string item = word.substr(word.find_last_of(",={") + 1);
+    const std::string item = word.substr(word.find_last_of(",={!") + 1);
     Answer answer{item};
     if (name == "--pid" || name == "--target" || name == "--target-ns") return Answer{item, "pids"};
+    if (kind == "KEYS")
+      answer.offer_all({"comm", "pid", "cpu", "dso", "symbol", "srcline", "trace", "calls", "total", "self",
+                        "mean", "max"});
+    if (kind == "MODE") answer.offer_all({"fp", "dwarf"});
+    if (kind == "[MODE]")
+      answer.offer_all({"graph", "fractal", "flat", "folded", "none", "caller", "callee", "function",
+                        "srcline", "percent", "period", "count"});
+    if (help_.command == "trace" && name == "--event") {
+      if (word.starts_with("status=")) return answer.offer_all({"all", "failed", "successful"});
+      if (word.starts_with("signal=")) return answer.offer_all(signal_names());
+      if (item == word) answer.offer_all({"signal=", "status=", "trace="});
+    }
+    if (kind == "SET" || word.starts_with("trace=") || word.starts_with('!'))
+      return answer.offer_all(syscall_sets());
     if (kind == "PATTERN")
       answer.offer_all({"tracepoint", "hw", "sw", "cache", "pmu", "tracers", "options", "clocks"});
-    if (kind == "PROBE" || kind == "PATTERN" || kind == "SET") answer.offer_all(completer().probes(item));
+    if (kind == "PROBE" || kind == "PATTERN") answer.offer_all(completer().probes(item));
     if (kind.starts_with("FUNCTION")) answer.offer_all(completer().functions(item));
     if (kind == "DEFINITION" && (!item.empty() || !object_.empty()))
       answer.offer_all(completer().functions_of(object_, item));

@@ -66,11 +66,25 @@ Names ProbeCompleter::own_functions(const std::string& typed) {
   return program.empty() ? Names{} : functions_of(program, typed);
 }
 
+// Those that a name alone may mean, whatever the program: libc's and the kernel's.
+Names ProbeCompleter::library_functions(const std::string& typed) {
+  Names names = functions_of("", typed);
+  add(names, functions_of("libc", typed));
+  return names;
+}
+
 Names ProbeCompleter::objects(const std::string& typed) const {
   if (typed.find('/') != std::string::npos) return paths_like(typed);
   Names names{"./"};
   for (const std::string& path : view_.loaded().empty() ? view_.libraries() : view_.loaded())
     names.emplace_back(short_name(base_name(path)));
+  const char* search = std::getenv("PATH");
+  if (search == nullptr || typed.empty() || !program_.empty() || !view_.loaded().empty()) return names;
+  for (const std::string_view folder : split(search, ':')) {
+    for (const std::string& path : paths_like(fmt::format("{}/{}", folder, typed))) {
+      if (!path.ends_with('/')) names.emplace_back(base_name(path));
+    }
+  }
   return names;
 }
 
@@ -89,11 +103,13 @@ Names ProbeCompleter::in_programs(const std::string& kind, const std::string& re
   return names;
 }
 
-// Kernel functions are so many that they are offered only where nothing else fits.
+// The functions of libc and the kernel are so many that they are offered only where nothing else fits.
 Names ProbeCompleter::bare_names(const std::string& typed) {
-  Names names{"kernel:", "syscall:", "usdt:", "user:"};
-  for (const char* kind : {"hw", "sw", "cache", "pmu"}) add(names, listed(kind));
-  for (const std::string& tracepoint : listed("tracepoint")) {
+  Names names{"syscall:"};
+  add(names, kinds_.functions ? Names{"kernel:", "user:"} : Names{"all"});
+  if (kinds_.functions && kinds_.points) names.emplace_back("usdt:");
+  for (const char* kind : {"hw", "sw", "cache", "pmu"}) add(names, kinds_.counters ? listed(kind) : Names{});
+  for (const std::string& tracepoint : kinds_.points ? listed("tracepoint") : Names{}) {
     const size_t name = tracepoint.find(':') + 1;
     names.push_back(tracepoint.substr(0, name));
     if (typed.find('_') != std::string::npos) names.push_back(tracepoint.substr(name));
@@ -101,9 +117,10 @@ Names ProbeCompleter::bare_names(const std::string& typed) {
   if (typed.empty()) return names;
   for (const Syscall& call : syscalls()) names.emplace_back(call.name);
   add(names, syscall_class_names());
+  if (!kinds_.functions) return names;
   add(names, own_functions(typed));
   std::erase_if(names, [&](const std::string& name) { return !name.starts_with(typed); });
-  return names.empty() ? functions_of("", typed) : names;
+  return names.empty() ? library_functions(typed) : names;
 }
 
 Names ProbeCompleter::probes(const std::string& typed) {
@@ -111,6 +128,9 @@ Names ProbeCompleter::probes(const std::string& typed) {
   if (colon == std::string::npos) return bare_names(typed);
   const std::string kind = typed.substr(0, colon + 1);
   const std::string rest = typed.substr(colon + 1);
+  const bool is_in_code = kind == "user:" || kind == "usdt:" || kind == "kernel:";
+  const bool is_point = kind != "user:" && kind != "kernel:" && kind != "syscall:";
+  if ((is_in_code && !kinds_.functions) || (is_point && !kinds_.points)) return {};
   if (kind == "user:" || kind == "usdt:") return in_programs(kind, rest);
   Names names = kind == "kernel:" ? Names{} : listed(kind + '*');
   if (kind == "kernel:") add(names, functions_of("", rest), kind);
@@ -122,7 +142,7 @@ Names ProbeCompleter::functions(const std::string& typed) {
   if (end_of_object(typed) != std::string::npos) return probes(typed);
   Names names{"kernel:", "user:"};
   add(names, own_functions(typed));
-  if (!typed.empty()) add(names, functions_of("", typed));
+  if (!typed.empty()) add(names, library_functions(typed));
   return names;
 }
 

@@ -14,8 +14,16 @@ class ProbeCompleter {
  public:
   using Names = std::vector<std::string>;
 
+  // What a command takes besides system calls.
+  struct Kinds {
+    bool counters = true;
+    bool points = true;  // Tracepoints, and markers if it takes functions.
+    bool functions = true;
+  };
+
   // `program` is the command that the line launches, or empty.
-  ProbeCompleter(FileView view, std::string program) : view_(std::move(view)), program_(std::move(program)) {}
+  ProbeCompleter(Kinds kinds, FileView view, std::string program)
+      : kinds_(kinds), view_(std::move(view)), program_(std::move(program)) {}
 
   Names probes(const std::string& typed);
   // A name alone is a function's here: of the program if there is one, and of the kernel.
@@ -30,7 +38,9 @@ class ProbeCompleter {
   Names bare_names(const std::string& typed);
   Names in_programs(const std::string& kind, const std::string& rest);
   Names own_functions(const std::string& typed);
+  Names library_functions(const std::string& typed);
 
+  Kinds kinds_;
   RunningKernel kernel_;
   FileView view_;
   std::string program_;
