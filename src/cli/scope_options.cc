@@ -29,7 +29,7 @@ Result<std::vector<pid_t>> parse_ids(std::string_view option, const std::vector<
 }  // namespace
 
 void UserOption::add_to(Options& options, const char* names) {
-  options.text(names, "USER", name_, "Run the command as this user: a name, a number or UID:GID");
+  options.text(names, "USER", name_, "Run the command as this user: a name or a number, perhaps with :GROUP");
 }
 
 Result<void> UserOption::set_command(Launch& launch, const std::vector<std::string>& command) const {

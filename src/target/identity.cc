@@ -23,6 +23,19 @@ bool drop_capabilities() {
   return ::syscall(SYS_capset, &header, none.data()) == 0;
 }
 
+// The largest number stands for "no change".
+std::optional<uint32_t> id_in(std::string_view text) {
+  const uint64_t number = parse_number(text).value_or(UINT32_MAX);
+  return number < UINT32_MAX ? std::optional{static_cast<uint32_t>(number)} : std::nullopt;
+}
+
+Result<gid_t> find_group(const std::string& name) {
+  if (const std::optional<uint32_t> number = id_in(name)) return *number;
+  const group* entry = ::getgrnam(name.c_str());
+  if (entry == nullptr) return error("there is no group called '{}'", name);
+  return entry->gr_gid;
+}
+
 }  // namespace
 
 int Identity::assume() const {
@@ -36,22 +49,25 @@ Result<Identity> find_identity(const std::string& name) {
   if (!has_own_capability(CAP_SETUID) || !has_own_capability(CAP_SETGID))
     return error("to run a command as another user needs CAP_SETUID and CAP_SETGID{}",
                  ::geteuid() == 0 ? ", which root lacks here" : "; run as root");
-  const std::vector<std::string_view> parts = split(name, ':');
-  const uint64_t user = parse_number(parts.front()).value_or(UINT32_MAX);
-  const uint64_t group = parse_number(parts.back()).value_or(UINT32_MAX);
-  if (parts.size() == 2 && user < UINT32_MAX && group < UINT32_MAX)
-    return Identity{name, static_cast<uid_t>(user), static_cast<gid_t>(group)};
-  const passwd* entry = parts.size() == 1 && user < UINT32_MAX ? ::getpwuid(static_cast<uid_t>(user))
-                                                               : ::getpwnam(name.c_str());
-  if (entry == nullptr) return error("there is no user called '{}'; UID:GID needs none", name);
-  Identity found{name,
-                 entry->pw_uid,
-                 entry->pw_gid,
-                 std::vector<gid_t>(NGROUPS_MAX),
-                 {fmt::format("HOME={}", entry->pw_dir), fmt::format("USER={}", entry->pw_name),
-                  fmt::format("LOGNAME={}", entry->pw_name)}};
+  const size_t colon = name.find(':');
+  const std::string user = name.substr(0, colon);
+  const std::optional<uint32_t> number = id_in(user);
+  const passwd* account = number ? ::getpwuid(*number) : ::getpwnam(user.c_str());
+  if (account == nullptr && !number) return error("there is no user called '{}'", user);
+  if (account == nullptr && colon == std::string::npos)
+    return error("user {0} has no account to take a group from; give one, as in {0}:{0}", user);
+  const std::string login = account != nullptr ? account->pw_name : user;
+  Identity found{name, number ? *number : account->pw_uid};
+  found.environment = {fmt::format("HOME={}", account != nullptr ? account->pw_dir : "/"), "USER=" + login,
+                       "LOGNAME=" + login};
+  if (colon != std::string::npos) {
+    found.group = TRY(find_group(name.substr(colon + 1)));
+    return found;
+  }
+  found.group = account->pw_gid;
   int count = NGROUPS_MAX;
-  ::getgrouplist(entry->pw_name, entry->pw_gid, found.groups.data(), &count);
+  found.groups.resize(NGROUPS_MAX);
+  ::getgrouplist(login.c_str(), found.group, found.groups.data(), &count);
   found.groups.resize(static_cast<size_t>(count));
   return found;
 }

@@ -14,13 +14,13 @@ struct Identity {
   uid_t user;
   gid_t group;
   std::vector<gid_t> groups;
-  std::vector<std::string> environment;  // HOME, USER and LOGNAME, if the user has an account.
+  std::vector<std::string> environment;  // HOME, USER and LOGNAME.
 
   // Of the calling process, which gives up its capabilities unless it becomes root. Yields zero or an errno.
   int assume() const;
 };
 
-// By a name, a number, or two numbers as in 1000:100. Fails unless sonde may change its user.
+// By USER or USER:GROUP, each a name or a number. Fails unless sonde may change its user.
 Result<Identity> find_identity(const std::string& name);
 
 }  // namespace sonde

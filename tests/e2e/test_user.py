@@ -1,5 +1,6 @@
 """--user, in every command that launches one."""
 
+import grp
 import json
 import os
 import pwd
@@ -53,9 +54,15 @@ def test_counts_are_exact_and_the_result_is_sondes(public_folder: Path) -> None:
     assert (public_folder / "out.json").stat().st_uid == 0
 
 
-def test_numbers_need_no_account() -> None:
-    done = sonde(*launch("stat -e cs", "4321:8765", "id -u; id -G; echo $HOME"), cwd="/", env={"HOME": "/kept"})
-    assert done.stdout.split() == ["4321", "8765", "/kept"]
+@pytest.mark.parametrize("user, expected", [
+    ("4321:8765", "4321 8765 / 4321"),
+    (f"{NOBODY}:8765", f"{NOBODY} 8765 {pwd.getpwuid(NOBODY).pw_dir} nobody"),
+    ("nobody:daemon", f"{NOBODY} {grp.getgrnam('daemon').gr_gid} {pwd.getpwuid(NOBODY).pw_dir} nobody"),
+])
+def test_a_group_of_ones_choice_and_nothing_of_roots(user: str, expected: str) -> None:
+    done = sonde(*launch("stat -e cs", user, "id -u; id -G; echo $HOME $USER"), cwd="/",
+                 env={"HOME": "/root", "USER": "root"})
+    assert done.stdout.split() == expected.split()
 
 
 def test_whether_a_setuid_program_can_be_hooked_depends_on_the_user(public_folder: Path) -> None:
@@ -82,6 +89,8 @@ def test_capabilities_stand_in_for_root_and_are_not_passed_on(public_folder: Pat
 @pytest.mark.parametrize("words, message", [
     ("stat --user no-such-user true", "there is no user called 'no-such-user'"),
     ("stat --user 4294967295:0 true", "there is no user"),
+    ("stat --user 4321 true", "give one, as in 4321:4321"),
+    ("stat --user nobody:no-such-group true", "there is no group called 'no-such-group'"),
     ("profile --user nobody -p 1", "--user needs a command"),
     ("ftrace --user nobody -e sched -P 1", "--user needs a command"),
     ("run --user nobody -e probe/**/oneshot{}", "--user needs a command"),
@@ -95,7 +104,7 @@ def test_mistakes(words: str, message: str) -> None:
 def test_a_program_out_of_the_users_reach(tmp_path: Path) -> None:
     tmp_path.chmod(0o700)
     done = sonde("stat", "--user", "nobody", shutil.copy("/usr/bin/id", tmp_path))
-    assert done.returncode != 0 and "/id as user nobody: Permission denied" in done.stderr
+    assert done.returncode == 126 and "/id as user nobody: Permission denied" in done.stderr
 
 
 def test_without_the_right_nothing_runs(public_folder: Path) -> None:
