@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <climits>
 #include <filesystem>
@@ -14,6 +15,17 @@
 #include "base/text.h"
 
 namespace sonde {
+namespace {
+
+std::atomic<bool> lacked_a_descriptor = false;
+
+}  // namespace
+
+void note_if_out_of_descriptors(int code) {
+  if (code == EMFILE || code == ENFILE) lacked_a_descriptor = true;
+}
+
+bool ran_out_of_descriptors() { return lacked_a_descriptor; }
 
 void Fd::reset() {
   if (number_ >= 0) ::close(std::exchange(number_, -1));
@@ -94,6 +106,7 @@ std::vector<std::string> names_in_folder(const std::string& path) {
   for (std::filesystem::directory_iterator entry{path, failure};
        entry != std::filesystem::directory_iterator{}; entry.increment(failure))
     names.push_back(entry->path().filename());
+  note_if_out_of_descriptors(failure.value());
   std::ranges::sort(names);
   return names;
 }

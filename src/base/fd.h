@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 
+#include <cerrno>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -12,10 +13,17 @@
 
 namespace sonde {
 
+// Many a file is opened on the chance that it is there. A lack of descriptors must not pass for its absence,
+// so any errno may be noted here, and the run's end tells of it.
+void note_if_out_of_descriptors(int code);
+bool ran_out_of_descriptors();
+
 class Fd {
  public:
   Fd() = default;
-  explicit Fd(int number) : number_(number) {}
+  explicit Fd(int number) : number_(number) {
+    if (number < 0) note_if_out_of_descriptors(errno);
+  }
   Fd(Fd&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Fd& operator=(Fd&& other) noexcept {
     std::swap(number_, other.number_);

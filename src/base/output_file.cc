@@ -16,12 +16,26 @@ class DescriptorSink : public Sink {
   DescriptorSink(int fd, std::string name, Fd owner = {})
       : fd_(fd), name_(std::move(name)), owner_(std::move(owner)) {}
 
+ protected:
+  int fd_;
+  std::string name_;
+
  private:
   Result<void> emit(std::string_view block) override { return write_all(fd_, block, name_); }
 
-  int fd_;
-  std::string name_;
   Fd owner_;
+};
+
+class ReplacingSink : public DescriptorSink {
+ public:
+  using DescriptorSink::DescriptorSink;
+
+ private:
+  // A pipe or a device has nothing to empty, and says EINVAL.
+  Result<void> begin() override {
+    if (::ftruncate(fd_, 0) == 0 || errno == EINVAL) return {};
+    return os_error(errno, "cannot empty {}", name_);
+  }
 };
 
 // The file has no name while it is written, so even SIGKILL leaves nothing. On a file system without
@@ -76,9 +90,10 @@ class WholeFileSink : public Sink {
   bool has_name_ = false;
 };
 
+template <typename Kind = DescriptorSink>
 std::unique_ptr<Sink> owning_sink(Fd fd, const std::string& path) {
   const int number = fd.get();
-  return std::make_unique<DescriptorSink>(number, path, std::move(fd));
+  return std::make_unique<Kind>(number, path, std::move(fd));
 }
 
 }  // namespace
@@ -102,8 +117,9 @@ Result<std::unique_ptr<Sink>> create_output_file(const std::string& path, unsign
 
 Result<std::unique_ptr<Sink>> create_stream_file(const std::string& path, unsigned mode, OldContents old) {
   const DestinationPath place = TRY(DestinationPath::find(path));
-  const int flags = place.is_descriptor ? 0 : O_CREAT | (old == OldContents::replace ? O_TRUNC : 0);
-  return owning_sink(TRY(place.open(O_WRONLY | O_APPEND | flags, mode)), path);
+  Fd file = TRY(place.open(O_WRONLY | O_APPEND | (place.is_descriptor ? 0 : O_CREAT), mode));
+  return place.is_descriptor || old == OldContents::keep ? owning_sink(std::move(file), path)
+                                                         : owning_sink<ReplacingSink>(std::move(file), path);
 }
 
 Result<Fd> open_pipe_or_device(const std::string& path) {

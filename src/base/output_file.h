@@ -13,7 +13,8 @@ namespace sonde {
 // could not be created, so call it before the work whose result it takes.
 Result<std::unique_ptr<Sink>> create_output_file(const std::string& path, unsigned mode);
 
-// A file that can be read as it grows.
+// A file that can be read as it grows. It is emptied only at the first flush, so a run that is refused
+// leaves what it held.
 enum class OldContents { replace, keep };
 Result<std::unique_ptr<Sink>> create_stream_file(const std::string& path, unsigned mode, OldContents old);
 

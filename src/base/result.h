@@ -14,6 +14,7 @@ namespace sonde {
 struct Error {
   std::string message;  // Names the cause and, where there is one, the cure.
   int os_code = 0;      // The errno behind it, if any.
+  int exit_status = 0;  // What sonde exits with, if the cause has a status of its own.
 };
 
 template <typename... Args>

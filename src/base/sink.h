@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "base/result.h"
 
@@ -27,6 +28,7 @@ class Sink {
   }
 
   void flush() {
+    if (!std::exchange(has_begun_, true)) status_ = begin();
     if (status_ && !buffer_.empty()) status_ = emit(buffer_);
     buffer_.clear();
   }
@@ -41,6 +43,7 @@ class Sink {
   }
 
  protected:
+  virtual Result<void> begin() { return {}; }  // At the first flush, even of nothing.
   virtual Result<void> emit(std::string_view block) = 0;
   virtual Result<void> complete() { return {}; }
 
@@ -49,6 +52,7 @@ class Sink {
 
   std::string buffer_;
   Result<void> status_;
+  bool has_begun_ = false;
 };
 
 class StringSink : public Sink {

@@ -5,6 +5,7 @@
 #include "engine/ftrace/page_pump.h"
 #include "kernel/cpu_watch.h"
 #include "kernel/cpus.h"
+#include "kernel/rights.h"
 
 namespace sonde {
 namespace {
@@ -33,6 +34,13 @@ Result<void> add_types(KernelDescription& description) {
       description.module_btf[name] = types.take();
   }
   return {};
+}
+
+// The first lines may be per-CPU variables, whose addresses do begin at zero.
+bool shows_addresses(std::string_view kallsyms) {
+  const std::string_view lines = trimmed(kallsyms);
+  const std::string_view last = lines.substr(lines.rfind('\n') + 1);
+  return last.find_first_not_of('0') != last.find(' ');
 }
 
 Result<KernelDescription> describe(const FtraceRequest& request, const Tracefs& tracefs,
@@ -69,11 +77,14 @@ Result<FtraceRun> run_ftrace(const FtraceRequest& request, PageSink& sink, Runni
   const std::vector<int> cpus = TRY(online_cpus());
   const std::unique_ptr<ftrace::Instance> instance = TRY(ftrace::Instance::create(tracefs, request.settings));
   std::unique_ptr<ftrace::PagePump> pump;
+  FtraceRun run{.notes = instance->notes()};
   Launch launch = request.launch;
   // The command starts the trace itself, so that nothing of sonde's comes before its exec.
   launch.last_step = [&] { return instance->start(); };
   launch.before_exec = [&](pid_t command) -> Result<void> {
     const KernelDescription description = TRY(describe(request, tracefs, *instance, cpus));
+    if (!description.kallsyms.empty() && !shows_addresses(description.kallsyms))
+      run.notes.push_back("the recording cannot name functions: " + why_addresses_are_hidden());
     std::vector<pid_t> threads = request.threads;
     if (request.follows_command) threads.push_back(command);
     TRY(threads.empty() ? instance->trace_all_but_sonde() : instance->trace_only(threads));
@@ -84,7 +95,6 @@ Result<FtraceRun> run_ftrace(const FtraceRequest& request, PageSink& sink, Runni
     return {};
   };
 
-  FtraceRun run{.notes = instance->notes()};
   RunLoop loop{signals};
   run.command = TRY(loop.begin(launch, {.threads = request.threads}));
   if (request.when_ready) request.when_ready();

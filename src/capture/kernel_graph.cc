@@ -5,6 +5,7 @@
 #include "capture/ftrace_run.h"
 #include "capture/record_merger.h"
 #include "kernel/cpus.h"
+#include "kernel/rights.h"
 
 namespace sonde {
 
@@ -25,8 +26,7 @@ KernelGraph::KernelGraph(RunningKernel& kernel, CallNester& calls)
 Result<std::unique_ptr<KernelGraph>> KernelGraph::create(ftrace::Settings settings, RunningKernel& kernel,
                                                          CallNester& calls) {
   const Tracefs& tracefs = *TRY(kernel.tracefs());
-  if (!TRY(kernel.symbols())->has_addresses())
-    return error("the kernel hides its functions' addresses; run as root, with kernel.kptr_restrict below 2");
+  if (!TRY(kernel.symbols())->has_addresses()) return Error{why_addresses_are_hidden()};
   settings.tracer = ftrace::kGraphTracer;
   settings.clock = "mono";
   std::unique_ptr<KernelGraph> made{new KernelGraph{kernel, calls}};

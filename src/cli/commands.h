@@ -1,8 +1,6 @@
 // Each command takes the words after its name and returns sonde's exit status.
 #pragma once
 
-#include <cerrno>
-
 #include "cli/options.h"
 #include "target/child.h"
 
@@ -40,7 +38,7 @@ void tell_shortfalls(const RunFacts& facts, const std::vector<std::string>& erro
 // Reports the error and returns the status.
 inline int fail(const Error& failure, int status = kFailure) {
   tell_user(failure.message);
-  return status;
+  return failure.exit_status != 0 ? failure.exit_status : status;
 }
 
 // Finds the launch's command, if it has one, and then calls `body`, which yields a Result<int>.
@@ -48,8 +46,7 @@ template <typename Body>
 int with_command(Launch& launch, Body body) {
   if (!launch.arguments.empty()) {
     Result<std::string> program = find_command(launch.arguments.front());
-    if (!program)
-      return fail(program.error(), program.error().os_code == ENOENT ? kNotFound : kNotExecutable);
+    if (!program) return fail(program.error());
     launch.path = program.take();
   }
   const Result<int> status = body();

@@ -1,4 +1,3 @@
-#include <absl/strings/numbers.h>
 #include <unistd.h>
 
 #include "base/output_file.h"
@@ -62,18 +61,6 @@ struct GraphOptions {
   }
 };
 
-Result<int64_t> parse_time(std::string_view text) {
-  constexpr std::pair<std::string_view, double> kUnits[] = {{"ns", 1}, {"us", 1e3}, {"ms", 1e6}, {"s", 1e9}};
-  for (const auto& [unit, factor] : kUnits) {
-    double number = 0;
-    if (text.ends_with(unit) &&
-        absl::SimpleAtod(std::string{text.substr(0, text.size() - unit.size())}, &number) && number >= 0 &&
-        number * factor < 1e18)
-      return static_cast<int64_t>(number * factor);
-  }
-  return error("--min-time needs a number and one of ns, us, ms and s, not '{}'", printable(text));
-}
-
 Result<std::vector<Probe>> parse_functions(const std::vector<std::string>& lists) {
   std::vector<Probe> all;
   for (const std::string& list : lists) {
@@ -116,9 +103,11 @@ Result<GraphRequest> make_request(GraphOptions& given, const std::string& roots,
   request.roots = TRY(parse_functions({roots}));
   request.only = TRY(parse_functions(given.only));
   request.never = TRY(parse_functions(given.never));
-  const int64_t least_ns = TRY(parse_time(given.least_time.value_or("0s")));
-  request.limits = {given.depth.value_or(UINT64_MAX), given.first.value_or(UINT64_MAX), least_ns,
-                    given.interrupts};
+  const std::string least_time = given.least_time.value_or("0s");
+  const std::optional<double> least_ns = parse_time(least_time);
+  if (!least_ns) return error("--min-time needs a number and one of ns, us, ms and s, not '{}'", least_time);
+  request.limits = {given.depth.value_or(UINT64_MAX), given.first.value_or(UINT64_MAX),
+                    static_cast<int64_t>(*least_ns), given.interrupts};
   request.engine = given.scope.engine();
   request.with_values = given.values;
   request.into_kernel = given.into_kernel;

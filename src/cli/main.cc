@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "cli/completion.h"
+#include "engine/ftrace/journal.h"
 
 namespace sonde {
 namespace {
@@ -37,6 +38,16 @@ int print(int stream, std::string_view text, int status) {
   return write_all(stream, text, "help") ? status : kFailure;
 }
 
+int run(const Command& command, Arguments arguments) {
+  ftrace::sweep_journals();
+  const int status = command.run(arguments);
+  if (!ran_out_of_descriptors()) return status;
+  tell_user(
+      "Too many open files: for lack of a descriptor, something may be missing from the result; raise "
+      "`ulimit -Hn`");
+  return status != 0 ? status : kFailure;
+}
+
 int run(std::vector<std::string> words) {
   if (words.empty()) return print(STDERR_FILENO, overview(), kUsageError);
   if (words[0] == "--version" || words[0] == "version")
@@ -49,7 +60,7 @@ int run(std::vector<std::string> words) {
   }
   std::vector<std::string> names;
   for (const Command& command : kCommands) {
-    if (command.name == words[0]) return command.run(Arguments{words}.subspan(1));
+    if (command.name == words[0]) return run(command, Arguments{words}.subspan(1));
     names.emplace_back(command.name);
   }
   const std::vector<std::string> near = near_matches(words[0], names);

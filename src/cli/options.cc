@@ -25,6 +25,19 @@ CommandHelp* wanted_help = nullptr;
 
 }  // namespace
 
+std::optional<double> parse_time(std::string_view text) {
+  constexpr std::pair<std::string_view, double> kUnits[] = {{"ns", 1},  {"us", 1e3}, {"ms", 1e6},
+                                                            {"s", 1e9}, {"m", 60e9}, {"h", 3600e9}};
+  for (const auto& [unit, factor] : kUnits) {
+    double number = 0;
+    if (text.ends_with(unit) &&
+        absl::SimpleAtod(std::string{text.substr(0, text.size() - unit.size())}, &number) && number >= 0 &&
+        number * factor < 1e18)
+      return number * factor;
+  }
+  return std::nullopt;
+}
+
 Options::Options(std::string command, std::string usage, std::string summary, std::string examples,
                  Words words)
     : app_(std::make_unique<CLI::App>(std::move(summary), std::move(command))),
@@ -114,8 +127,9 @@ void Options::count(const char* names, std::optional<uint64_t>& value, uint64_t 
 void Options::seconds(const char* names, std::optional<double>& value, const char* help) {
   const auto store = [=, &value](const std::string& given) {
     double number = 0;
-    if (!absl::SimpleAtod(given, &number) || !std::isfinite(number) || number <= 0)
-      reject(names, given, "a positive number of seconds");
+    if (!absl::SimpleAtod(given, &number)) number = parse_time(given).value_or(0) / 1e9;
+    if (!std::isfinite(number) || number <= 0)
+      reject(names, given, "a positive number of seconds, or a time such as 500ms or 2m");
     value = number;
   };
   app_->add_option_function<std::string>(names, store, help)->type_name("SECONDS");

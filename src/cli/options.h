@@ -21,6 +21,9 @@ namespace sonde {
 
 using Arguments = std::span<const std::string>;
 
+// In nanoseconds, from a number and one of ns, us, ms, s, m and h.
+std::optional<double> parse_time(std::string_view text);
+
 // `names` are as in "-e,--event", and `kind` stands for the value in help, as in "PROBE".
 class Options {
  public:

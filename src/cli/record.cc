@@ -47,7 +47,7 @@ struct RecordOptions {
     options.count("-c,--count", period, 1, INT64_MAX, "One sample for each N events");
     scope.add_options(options);
     options.text("-G,--cgroup", "NAME", cgroup, "All that runs in this cgroup");
-    options.flag("-i,--no-inherit", no_inherit, "Leave out new threads and children");
+    options.flag("-i,--no-follow,--no-inherit", no_inherit, "Leave out new threads and children");
     options.text("-m,--mmap-pages", "SIZE", pages, "Each CPU's ring, in pages or as in 16M");
     options.flag("-R,--raw-samples", raw, "Keep each event's raw record, as tracepoints always do");
     options.flag("-z", compresses, "Compress with zstd");

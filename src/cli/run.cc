@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <bit>
+#include <filesystem>
 
 #include "base/text.h"
 #include "capture/script_run.h"
@@ -11,7 +12,7 @@ namespace sonde {
 namespace {
 
 constexpr const char* kRunExamples =
-    R"(  sonde run profile.stp /bin/ls
+    R"(  sonde run /usr/share/doc/sonde/examples/profile.stp /bin/ls
   sonde run -e 'probe syscall.openat { println(execname(), " ", filename) }'
   sonde run -e 'global n; probe syscall.* { n[name]++ }' --target-only -c 'ls -l'
   sonde run -L 'kernel.function("vfs_*")'
@@ -88,6 +89,10 @@ Result<int> compile_and_run(const ScriptOptions& given, std::vector<std::string>
   const std::optional<std::string>& listed = given.listed ? given.listed : given.listed_with_variables;
   script::Source source{"<input>", listed ? fmt::format("probe {} {{}}", *listed) : given.text.value_or("")};
   if (!listed && !given.text) {
+    for (const std::optional<std::string>& path : {given.output, given.metrics}) {
+      if (std::error_code missing; path && std::filesystem::equivalent(*path, words.front(), missing))
+        return fail(error("the output would replace {}, which is the script", *path), kUsageError);
+    }
     source = TRY(script::read_source(words.front()));
     words.erase(words.begin());
   }

@@ -50,7 +50,7 @@ struct StatOptions {
     options.in_order("-G,--cgroup", "NAMES", events, "One cgroup for all events, or one for each in turn");
     options.flag("-A,--no-aggr", by_cpu, "Show each CPU apart");
     options.flag("--per-thread", by_thread, "Show each thread apart");
-    options.flag("-i,--no-inherit", no_inherit, "Leave out new threads and children");
+    options.flag("-i,--no-follow,--no-inherit", no_inherit, "Leave out new threads and children");
     options.count("-I,--interval-print", interval_ms, 1, UINT32_MAX,
                   "Print the counts of every N milliseconds");
     options.count("--interval-count", interval_count, 1, UINT32_MAX, "Stop after N intervals");

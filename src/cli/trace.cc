@@ -61,7 +61,7 @@ struct TraceOptions {
     scope.add_options(options, ScopeOptions::Letters::strace);
     options.texts("--cgroup", "NAME", cgroups, "All that runs in this cgroup");
     options.times("-f,--follow-forks", follow, "Trace new threads and children too, as is the default");
-    options.flag("--no-follow", no_follow, "Leave them out");
+    options.flag("--no-inherit,--no-follow", no_follow, "Leave them out");
     options.flag("-z,--successful-only", succeeded, "Of system calls, only those that succeed");
     options.flag("-Z,--failed-only", failed, "Only those that fail");
     options.texts("-P,--trace-path", "PATH", paths, "Only those that name this path, or a descriptor of it");
@@ -76,7 +76,7 @@ struct TraceOptions {
     options.flag("-c,--summary-only", summary, "Only a table of calls, errors and time");
     options.text("-o,--output", "FILE", output,
                  "Write to FILE (.jsonl, .html, .pftrace, .parquet, or else text)");
-    options.flag("-A,--output-append-mode", appends, "Add to that file");
+    options.flag("-A,--append,--output-append-mode", appends, "Add to that file");
     options.choice("--format", "FORMAT", trace_formats(), format, "Override the extension");
     add_host_option(options, host);
     options.seconds("--duration", duration, "Stop after this long, and send SIGTERM to the command");

@@ -52,11 +52,19 @@ std::string why_perf_is_denied(PerfAccess wanted) {
         "kernel.perf_event_paranoid is {}, at which CAP_PERFMON is not enough; run as root, or set it to 2",
         paranoid);
   if (paranoid > needed && !has_capability(CAP_PERFMON)) {
-    return fmt::format(
-        "kernel.perf_event_paranoid is {}; {}", paranoid,
-        why_denied(fmt::format("run as root, or: sysctl kernel.perf_event_paranoid={}", needed)));
+    return fmt::format("kernel.perf_event_paranoid is {}; {}", paranoid,
+                       why_denied(fmt::format("run as root{}, or: sysctl kernel.perf_event_paranoid={}",
+                                              paranoid > 2 ? "" : " or with CAP_PERFMON", needed)));
   }
   return why_denied("another user's process, or this kind of event, needs root or CAP_PERFMON");
+}
+
+std::string why_addresses_are_hidden() {
+  return "the kernel hides its addresses" +
+         (read_setting("/proc/sys/kernel/kptr_restrict") == "2"
+              ? " even from root; try: sysctl kernel.kptr_restrict=1"
+              : std::string{::geteuid() == 0 ? " from a root without CAP_SYSLOG"
+                                             : "; run as root, or with CAP_SYSLOG"});
 }
 
 std::string why_denied(std::string_view cure) {

@@ -18,4 +18,7 @@ std::string why_perf_is_denied(PerfAccess wanted);
 // `cure` is for an ordinary user; for root the cause lies elsewhere.
 std::string why_denied(std::string_view cure);
 
+// A whole clause with its cure, for when /proc/kallsyms shows only zeros.
+std::string why_addresses_are_hidden();
+
 }  // namespace sonde

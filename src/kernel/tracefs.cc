@@ -54,11 +54,11 @@ Result<Fd> Tracefs::open_file(std::string_view name, int flags) const {
   const std::string what =
       fmt::format("cannot {} {} in tracefs", flags == O_RDONLY ? "read" : "change", name);
   if (code != EPERM && code != EACCES) return describe_os_error(code, what);
-  const std::string cure =
-      flags != O_RDONLY
-          ? "run as root"
-          : fmt::format("run as root, or open it to your group: mount -o remount,mode=750,gid={} {}",
-                        ::getgid(), root_);
+  const std::string cure = flags != O_RDONLY ? "run as root, or with CAP_DAC_OVERRIDE"
+                                             : fmt::format(
+                                                   "run as root or with CAP_DAC_READ_SEARCH, or open it to "
+                                                   "your group: mount -o remount,mode=750,gid={} {}",
+                                                   ::getgid(), root_);
   return Error{fmt::format("{}: {}", what, why_denied(cure)), code};
 }
 

@@ -92,9 +92,7 @@ Result<void> uprobes(const Pmus& pmus) {
 
 Result<void> kernel_addresses(RunningKernel& kernel) {
   if (TRY(kernel.symbols())->has_addresses()) return {};
-  if (read_setting("/proc/sys/kernel/kptr_restrict") == "2")
-    return error("they are hidden even from root; try: sysctl kernel.kptr_restrict=1");
-  return error("they are hidden; {}", why_denied("run as root, or with CAP_SYSLOG"));
+  return Error{why_addresses_are_hidden()};
 }
 
 Result<void> module_types(RunningKernel& kernel) {

@@ -17,6 +17,10 @@
 namespace sonde {
 namespace {
 
+// A shell's exit statuses for a command that cannot be run.
+constexpr int kNotExecutable = 126;
+constexpr int kNotFound = 127;
+
 // The terminal sends its Ctrl-C to the command too.
 bool terminal_has_interrupted = false;
 
@@ -25,6 +29,12 @@ int why_not_executable(const std::string& path) {
   if (::stat(path.c_str(), &status) != 0) return errno;
   if (S_ISDIR(status.st_mode)) return EISDIR;
   return S_ISREG(status.st_mode) && ::access(path.c_str(), X_OK) == 0 ? 0 : EACCES;
+}
+
+Error cannot_run(int code, std::string_view what, int exit_status) {
+  Error failure = os_error(code, "cannot run {}", printable(what));
+  failure.exit_status = exit_status;
+  return failure;
 }
 
 std::vector<char*> pointers_to(const std::vector<std::string>& words, std::vector<char*> pointers = {}) {
@@ -64,7 +74,8 @@ void let_go_of(int stream) {
 
 Result<std::string> find_command(const std::string& word) {
   if (word.find('/') != std::string::npos) {
-    if (const int code = why_not_executable(word)) return os_error(code, "cannot run {}", printable(word));
+    if (const int code = why_not_executable(word))
+      return cannot_run(code, word, code == ENOENT ? kNotFound : kNotExecutable);
     return word;
   }
   const char* search = std::getenv("PATH");
@@ -75,10 +86,11 @@ Result<std::string> find_command(const std::string& word) {
     if (code == 0) return path;
     denied |= code == EACCES && ::access(path.c_str(), F_OK) == 0;
   }
-  if (denied) return os_error(EACCES, "cannot run {}", printable(word));
+  if (denied) return cannot_run(EACCES, word, kNotExecutable);
   const std::string hint =
       why_not_executable(word) == 0 ? fmt::format("; did you mean ./{}?", printable(word)) : "";
-  return Error{fmt::format("cannot run {}: no such command in PATH{}", printable(word), hint), ENOENT};
+  return Error{fmt::format("cannot run {}: no such command in PATH{}", printable(word), hint), ENOENT,
+               kNotFound};
 }
 
 Result<StopSignals> StopSignals::catch_them() {
@@ -169,8 +181,10 @@ Result<Child> Child::start(const Launch& launch, const StopSignals& signals) {
   if (::write(ours.get(), &code, sizeof code) < 0 || ::read(ours.get(), &code, sizeof code) <= 0)
     return child;
   child.wait();
-  return os_error(code, "cannot run {}{}{}", printable(launch.path), code == ENOENT ? "'s interpreter" : "",
-                  launch.identity ? " as user " + printable(launch.identity->name) : "");
+  return cannot_run(code,
+                    launch.path + (code == ENOENT ? "'s interpreter" : "") +
+                        (launch.identity ? " as user " + launch.identity->name : ""),
+                    kNotExecutable);
 }
 
 Child::Ending Child::wait() {

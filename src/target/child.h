@@ -16,11 +16,7 @@
 
 namespace sonde {
 
-// A shell's exit statuses for a command that cannot be run.
-constexpr int kNotExecutable = 126;
-constexpr int kNotFound = 127;
-
-// The file that a shell would run for this word. The error's os_code tells not found from not allowed.
+// The file that a shell would run for this word. Its error, like Child's, has a shell's exit status.
 Result<std::string> find_command(const std::string& word);
 
 // Catches Ctrl-C, SIGTERM and SIGHUP as events while it lives, and sits out the signals that are meant

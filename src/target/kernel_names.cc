@@ -1,6 +1,7 @@
 #include "target/kernel_names.h"
 
 #include "base/text.h"
+#include "kernel/rights.h"
 
 namespace sonde {
 namespace {
@@ -30,9 +31,7 @@ const KernelSymbols* KernelNames::symbols() {
       running_ != nullptr ? running_->symbols()
                           : error("it was not this one; --kallsyms takes a copy of its /proc/kallsyms");
   if (own && (*own)->has_addresses()) return *own;
-  note_ =
-      "the kernel's functions have no names: " +
-      (own ? "their addresses are hidden; run as root, or lower kernel.kptr_restrict" : own.error().message);
+  note_ = "the kernel's functions have no names: " + (own ? why_addresses_are_hidden() : own.error().message);
   return nullptr;
 }
 

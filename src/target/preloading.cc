@@ -126,7 +126,8 @@ Preloading judge(const Fd& program, const Launcher& launcher, int interpreters) 
   const std::string path = path_of(program);
   Result<Fd> file = open_file(proc_path(program));
   if (!file)
-    return impossible(path, "cannot be read, so its functions cannot be found", "profile it as root");
+    return impossible(path, "cannot be read, so its functions cannot be found",
+                      ran_out_of_descriptors() ? "raise `ulimit -Hn`" : "profile it as root");
   if (const std::string interpreter = script_interpreter(*file); !interpreter.empty()) {
     const Result<Fd> next =
         open_file(interpreter.starts_with('/') ? launcher.root + interpreter : interpreter, O_PATH);

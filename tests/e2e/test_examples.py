@@ -36,7 +36,8 @@ def lines_of(page: Path) -> list[str]:
 
 def calls_in(line: str) -> list[tuple[str, ...]]:
     """The arguments of each sonde on a line of shell."""
-    lexer = shlex.shlex(line.replace("./dev run ", "sonde "), posix=True, punctuation_chars="&|;<>")
+    lexer = shlex.shlex(line.replace("./dev run ", "sonde ").replace("/usr/share/doc/sonde/", ""), posix=True,
+                        punctuation_chars="&|;<>")
     lexer.whitespace_split = True
     calls: list[list[str]] = [[]]
     for word in lexer:

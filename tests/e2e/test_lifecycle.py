@@ -142,10 +142,42 @@ def test_commands_that_cannot_run(tmp_path: Path) -> None:
         ("no-such-command", 127, "no such command in PATH"),
         ("orphan", 127, "did you mean ./orphan?"),
         ("./plain", 126, "Permission denied"),
-        ("./orphan", 1, "interpreter: No such file"),
+        ("./orphan", 126, "interpreter: No such file"),
     ]:
         done = sonde("profile", command, cwd=tmp_path)
         assert done.returncode == status and message in done.stderr
+
+
+@pytest.mark.parametrize("command", ["trace --ptrace -e getppid", "graph user:libc:getppid", "stat -I 100 -e cs"])
+def test_a_stream_file_is_emptied_only_by_a_run_that_begins(command: str, tmp_path: Path) -> None:
+    (tmp_path / "orphan").write_text("#!/no/such/interpreter\n")
+    (tmp_path / "orphan").chmod(0o755)
+    (tmp_path / "out").write_text("precious")
+    name, *options = command.split()
+    assert sonde(name, "-o", "out", *options, "./orphan", cwd=tmp_path).returncode == 126
+    assert (tmp_path / "out").read_text() == "precious"
+    assert sonde(name, "-o", "out", *options, "true", cwd=tmp_path).returncode == 0
+    assert "precious" not in (tmp_path / "out").read_text()
+
+
+def test_a_script_is_not_replaced_by_its_output(tmp_path: Path) -> None:
+    (tmp_path / "s.stp").write_text("probe oneshot {}")
+    done = sonde("run", "-o", "./s.stp", "s.stp", cwd=tmp_path)
+    assert done.returncode == 2 and "is the script" in done.stderr
+    assert (tmp_path / "s.stp").read_text() == "probe oneshot {}"
+
+
+@pytest.mark.parametrize("limit", [24, 48, 64])
+def test_a_count_is_whole_or_says_that_descriptors_ran_out(limit: int) -> None:
+    script = 'for i in $(seq 40); do sleep 0.5 & done; wait'
+    done = run("prlimit", f"--nofile={limit}", SONDE, "stat", "-x,", "-e", "user:libc:nanosleep", "sh", "-c", script)
+    is_whole = done.returncode == 0 and done.stderr.startswith("40,")
+    assert is_whole or (done.returncode == 1 and "Too many open files" in done.stderr), done.stderr
+
+
+def test_a_duration_may_have_a_unit() -> None:
+    assert sonde("stat", "--duration", "50ms", "--no-follow", "sleep", "1000").returncode == 0
+    assert sonde("stat", "--duration", "1h", "sh", "-c", "sleep 0.1; exit 7").returncode == 7
 
 
 @pytest.mark.parametrize("number", [signal.SIGQUIT, signal.SIGUSR1])

@@ -29,13 +29,17 @@ TRIALS = {
         (f"record -g -e page-faults:u -c 1 {CALLS}", r"wrote [1-9]")],
     "Counters and samples in kernel mode, or of the whole system": [
         ("stat -a -e cs:k true", r"\d +cs:k"), (f"record -a -g -e cs -c 1 {CALLS}", r"wrote [1-9]")],
-    "Tracepoints": [(f"stat -e syscalls:sys_enter_getppid {CALLS}", r" 21 +syscalls:sys_enter_getppid")],
+    "The names of tracepoints, and those in `syscalls:`": [
+        (f"stat -e syscalls:sys_enter_getppid {CALLS}", r" 21 +syscalls:sys_enter_getppid")],
+    "Other tracepoints": [("stat -e sched:sched_process_exec:k true", r" 1 +sched:sched_process_exec")],
+    "Tracepoints with their fields or stacks": [("trace -e sched:sched_process_exit true", r"sched_process_exit.*true")],
     "System calls, without stopping the target": [(f"stat -e syscall:getppid {CALLS}", r" 21 +syscall:getppid")],
     "Kernel functions": [(f"profile -e kernel:vfs_write {CALLS}", r"^ +\d+ .* vfs_write")],
     "Uprobes": [(f"profile --engine uprobes -e user:call_getppid {CALLS}", r"^ +\d .* call_getppid")],
     "Uprobes in another user's process": [("profile -p {other} -e user:step --duration 0.5", r"^ +\d+ .* step")],
     "Scripts": [(f"run -c '{CALLS}' -e '{SCRIPT}'", r"^n=21$")],
-    "Recording with ftrace": [(f"ftrace -F -c -e syscalls:sys_enter_getppid {CALLS}", r"wrote 21 events")],
+    "Its function tracers": [("graph vfs_write --depth 1 events writes 3", r"vfs_write\(\)")],
+    "Recording events with ftrace": [(f"ftrace -F -c -e syscalls:sys_enter_getppid {CALLS}", r"wrote 21 events")],
     "Named probes": [("probe --add least=vfs_read", r"probe:least")],
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "kernel/rights.h"
 #include "symbols/calling_convention_x86_64.h"
 
 namespace sonde::bpf {
@@ -44,8 +45,7 @@ Result<Trampoline> Trampoline::find(RunningKernel& kernel, const KernelSymbol& s
 
 Result<void> check_kernel_probes(size_t count, RunningKernel& kernel, Attachments& attachments) {
   constexpr size_t kMostSingleProbes = 2048;
-  if (!TRY(kernel.symbols())->has_addresses())
-    return error("the kernel's addresses are hidden; run as root, with kernel.kptr_restrict below 2");
+  if (!TRY(kernel.symbols())->has_addresses()) return Error{why_addresses_are_hidden()};
   if (count <= kMostSingleProbes || attachments.hook_for_kernel_functions() != Hook::probe) return {};
   return error(
       "this kernel takes probes only one by one, and removing {} would take many minutes; select at most {}",

@@ -119,6 +119,8 @@ Result<Loaded> Loaded::load(const ir::Program& handler, Hook hook, const Maps& m
   const int descriptor = try_load();
   loaded.program_ = Fd{descriptor};
   if (loaded.program_) return loaded;
+  if (descriptor == -EMFILE || descriptor == -ENFILE)
+    return explain_bpf_failure(-descriptor, "load a BPF program");
   if (returns) return load(handler, hook, maps, function);
   if (function.id != 0 && hook != Hook::system_call)
     return os_error(-descriptor, "cannot attach through BTF");

@@ -80,6 +80,9 @@ bool AgentChannel::exchange(int connection, const std::function<Answer(Question&
   Envelope in{&request, sizeof request};
   const ssize_t size = ::recvmsg(connection, &in.header, MSG_CMSG_CLOEXEC);
   if (size < 0) return errno == EAGAIN || errno == EINTR;
+  // The kernel drops a descriptor that it has no room for.
+  if ((in.header.msg_flags & MSG_CTRUNC) != 0 && CMSG_FIRSTHDR(&in.header) == nullptr)
+    note_if_out_of_descriptors(EMFILE);
   Question question{request.ask,
                     request.arena,
                     request.value,

@@ -105,7 +105,8 @@ Result<void> ModuleLink::finish() {
   return error("the Parquet module {} failed: {}", path_,
                !failure_.empty()     ? failure_
                : WIFSIGNALED(status) ? ::strsignal(WTERMSIG(status))
-                                     : "it cannot be loaded; if Apache Arrow has changed, build sonde again");
+                                     : "it cannot be loaded; this user must be able to read Apache Arrow's "
+                                       "libraries, and if they have changed, build sonde again");
 }
 
 }  // namespace sonde::parquet_file

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "kernel/rights.h"
 #include "probe/kernel_functions.h"
 #include "probe/named/code.h"
 #include "symbols/calling_convention_x86_64.h"
@@ -172,10 +173,8 @@ class KernelCode : public Code {
     const KernelSymbol* anchor = &symbol;
     while (symbols_.named(anchor->name).size() > 1) {
       if (!symbols_.has_addresses())
-        return error(
-            "several kernel functions are called {}, and their addresses are hidden; run as root with "
-            "kernel.kptr_restrict below 2",
-            symbol.name);
+        return error("several kernel functions are called {}, and {}", symbol.name,
+                     why_addresses_are_hidden());
       if (anchor == symbols_.functions().data() || (anchor - 1)->module != symbol.module) break;
       --anchor;
     }

@@ -52,7 +52,6 @@ void Output::escape(size_t start) {
 }
 
 void Output::flush() {
-  if (text_.size() == 0) return;
   sink_->write(text_.text());
   sink_->flush();
   text_.cut();

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "kernel/perf_event.h"
+#include "kernel/rights.h"
 #include "probe/events.h"
 #include "probe/kernel_functions.h"
 #include "script/sites/site.h"
@@ -147,8 +148,7 @@ Result<uint64_t> kernel_address_of(const std::string& name) {
   const KernelSymbols symbols{TRY(read_file("/proc/kallsyms")), KernelSymbols::Keep::everything};
   const std::vector<const KernelSymbol*> found = symbols.named(name);
   if (found.empty()) return error("the kernel has no symbol {}", name);
-  if (!symbols.has_addresses())
-    return error("the kernel's addresses are hidden; run as root, with kernel.kptr_restrict below 2");
+  if (!symbols.has_addresses()) return Error{why_addresses_are_hidden()};
   return found.front()->address;
 }
 
