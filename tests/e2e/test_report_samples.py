@@ -111,7 +111,7 @@ def test_samples_are_chosen_by_process_thread_and_cpu(tmp_path: Path) -> None:
 
 
 def test_cpus_cannot_be_chosen_where_they_were_not_recorded(tmp_path: Path) -> None:
-    check("perf", "record", "-N", "-e", "page-faults:u", "-c", "1", "true", cwd=tmp_path)
+    check("perf", "record", "-N", "-e", "page-faults:u", "-c", "1", "-o", "perf.data", "true", cwd=tmp_path)
     done = sonde("report", "--cpu", "0", cwd=tmp_path)
     assert done.returncode == 1 and "do not say which CPU" in done.stderr
 
