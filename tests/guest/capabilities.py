@@ -32,7 +32,8 @@ TRIALS = {
     "The names of tracepoints, and those in `syscalls:`": [
         (f"stat -e syscalls:sys_enter_getppid {CALLS}", r" 21 +syscalls:sys_enter_getppid")],
     "Other tracepoints": [("stat -e sched:sched_process_exec:k true", r" 1 +sched:sched_process_exec")],
-    "Tracepoints with their fields or stacks": [("trace -e sched:sched_process_exit true", r"sched_process_exit.*true")],
+    "Tracepoints with their fields or stacks": [
+        ("trace -e sched:sched_process_exit true", r"sched_process_exit.*true")],
     "System calls, without stopping the target": [(f"stat -e syscall:getppid {CALLS}", r" 21 +syscall:getppid")],
     "Kernel functions": [(f"profile -e kernel:vfs_write {CALLS}", r"^ +\d+ .* vfs_write")],
     "Uprobes": [(f"profile --engine uprobes -e user:call_getppid {CALLS}", r"^ +\d .* call_getppid")],
