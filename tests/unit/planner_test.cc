@@ -1,6 +1,8 @@
 #include "engine/patch/planner.h"
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 
 #include "agent/plan.h"
 #include "property.h"
@@ -61,6 +63,29 @@ TEST_P(WholeLibrary, NoBranchLandsInOverwrittenBytes) {
 
 INSTANTIATE_TEST_SUITE_P(Planner, WholeLibrary,
                          testing::Values("libc.so.6", "libm.so.6", "libstdc++.so.6", "libz.so.1"));
+
+// Where a linker makes the file's header executable, it passes for code.
+TEST(Planner, AFunctionAtAddressZeroIsSkipped) {
+  const ElfFile intact = open_system_library("libz.so.1");
+  std::string bytes{as_text(intact.contents())};
+  const auto put = [&](size_t offset, auto value) { std::memcpy(&bytes.at(offset), &value, sizeof value); };
+  const auto header = Cursor{intact.contents(), "a header"}.read<Elf64_Ehdr>();
+  put(header.e_phoff + offsetof(Elf64_Phdr, p_flags), uint32_t{PF_R | PF_X});
+  const std::vector<Symbol> symbols = intact.symbols(SHT_DYNSYM);
+  const Symbol& moved = *std::ranges::find(symbols, "adler32_z", &Symbol::name);
+  const std::array<uint64_t, 2> place{moved.address, moved.size};
+  const size_t offset =
+      bytes.find(std::string_view{reinterpret_cast<const char*>(place.data()), sizeof place});
+  put(offset, std::array<uint64_t, 2>{0, 2});
+
+  const Fd file = sealed_memory_file("moved", bytes).take();
+  const ObjectPlan plan = plan_all(ElfFile::open(proc_path(file)).take());
+  const auto skipped = std::ranges::find(plan.skipped, "adler32_z", &SkippedFunction::name);
+  ASSERT_NE(skipped, plan.skipped.end());
+  EXPECT_EQ(skipped->reason, "its symbol has no address");
+  EXPECT_EQ(std::ranges::count(plan.functions, "adler32_z", &PlannedFunction::symbol), 0);
+  EXPECT_GE(patches_of(plan).front().address, sizeof header);
+}
 
 TEST(Planner, DamagedObjectsYieldPlansWithinTheirCode) {
   const ElfFile intact = open_system_library("libz.so.1");

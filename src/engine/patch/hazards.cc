@@ -113,6 +113,7 @@ std::string object_refusal(const ObjectCode& code) {
 
 std::string_view entry_refusal(const CodeUnit& unit, const CodeScan& scan) {
   const UnitFacts& facts = scan.facts(unit);
+  if (unit.start == 0) return "its symbol has no address";
   if (!unit.resolves.empty())
     return "its IFUNC selects code outside the object, such as the kernel's vDSO, or by a table";
   for (const std::string_view symbol : unit.symbols) {

@@ -50,6 +50,12 @@ class WindowChooser {
                     next < code_.units().size() ? code_.units()[next].start : UINT64_MAX);
   }
 
+  // A symbol may name an entry of the linkage table, which is also hooked as an import.
+  bool is_taken(uint64_t start, uint64_t end) const {
+    const auto next = windows_.by_start.lower_bound(end);
+    return next != windows_.by_start.begin() && std::prev(next)->second.end() > start;
+  }
+
   std::string_view open_entry(const Hook& hook) {
     const CodeUnit* unit = hook.unit;
     const uint64_t reach = hook.address + kEntryReach;
@@ -63,6 +69,8 @@ class WindowChooser {
       refusal = fill(window, std::span{code}.subspan(first));
       if (refusal.empty()) break;
     }
+    if (refusal.empty() && is_taken(hook.address, window.end()))
+      refusal = "its first bytes are another hook's";
     if (refusal.empty() && unit != nullptr) refusal = check_references(window);
     if (refusal.empty()) windows_.by_start.emplace(window.start(), std::move(window));
     return refusal;
@@ -79,7 +87,7 @@ class WindowChooser {
       if (!can_move(instruction)) return "one of its first instructions cannot be moved";
       if (!reachable && !is_padding(instruction)) {
         // What follows a jump or return is data, or is reached in some way that must be known.
-        if (scan_.branches_into(instruction.address, instruction.address + 1).empty() ||
+        if (unit == nullptr || scan_.branches_into(instruction.address, instruction.address + 1).empty() ||
             scan_.facts(*unit).jumps_indirectly) {
           return "its first bytes hold data, or code that an indirect jump may reach";
         }
@@ -169,7 +177,7 @@ class WindowChooser {
     for (const Instruction& instruction : run) {
       const bool spare = !reachable || instruction.address >= unit.end;
       if (!can_move(instruction) || instruction.is_call() || instruction.role == Role::landing_mark ||
-          (spare && !is_padding(instruction)) || windows_.containing(instruction.address) != nullptr) {
+          (spare && !is_padding(instruction)) || is_taken(instruction.address, instruction.end())) {
         return false;
       }
       reachable &= instruction.falls_through();
