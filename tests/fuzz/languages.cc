@@ -44,17 +44,21 @@ void read_filter(std::string_view input) {
 }
 
 // Without the library, which takes far longer to read than an input does.
-void parse_script(std::string_view input) {
+Result<void> parse_without_library(std::string_view input) {
   const script::Source source{"input", std::string{input}};
   const std::vector<std::string> arguments{"1", "begin"};
   script::Macros macros;
-  const auto tokens = script::preprocess(script::tokens_of(source, arguments), {}, macros);
-  if (!is_accepted(tokens)) return;
-  if (const Result<script::File> file = script::parse_file(*tokens); is_accepted(file))
-    script::text_of(*file);
+  const auto tokens = TRY(script::preprocess(script::tokens_of(source, arguments), {}, macros));
+  script::text_of(TRY(script::parse_file(tokens)));
+  return {};
 }
 
+void parse_script(std::string_view input) { is_accepted(parse_without_library(input)); }
+
 void compile_script(std::string_view input) {
+  // Reading the library takes most of the time, so it is spent only on what may reach the compiler.
+  const Result<void> alone = parse_without_library(input);
+  if (!alone && alone.error().message.find("no operator or macro") == std::string::npos) return;
   const auto text = script::Script::read({"input", std::string{input}}, {"1", "begin"}, {});
   if (!is_accepted(text)) return;
   RunningKernel kernel;
