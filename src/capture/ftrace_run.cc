@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/text.h"
 #include "engine/ftrace/page_pump.h"
 #include "kernel/cpu_watch.h"
 #include "kernel/cpus.h"

@@ -37,6 +37,22 @@ TEST_F(HostileArena, HugeTimesDoNotOverflowWhenTheyAreAddedUp) {
   EXPECT_EQ(profile.run.losses.count(Loss::damaged_records), 1024 - 32);
 }
 
+TEST_F(HostileArena, HugeCountsDoNotOverflowWhenTheyAreAddedUp) {
+  Arena arena = Arena::create({}).take();
+  ASSERT_EQ(arena.admit(*plan), agent::kFirstFunction);
+  const agent::ArenaHeader header{.records_used = 1, .chunks_used = 1};
+  const std::vector<agent::Node> cells(
+      64, {agent::kRecordsOffset, agent::kFirstFunction, 0, 0, uint64_t{1} << 58});
+  ASSERT_GT(::pwrite(arena.file().get(), &header, sizeof header, 0), 0);
+  ASSERT_GT(::pwrite(arena.file().get(), cells.data(), cells.size() * sizeof cells[0], agent::kCellsOffset),
+            0);
+  Collector collector{{}};
+  collector.add(arena, [](int32_t) { return uint64_t{0}; });
+  const Profile profile = collector.finish(plans, 1);
+  EXPECT_EQ(profile.threads.front().tree[1].calls, uint64_t{1} << 60);
+  EXPECT_EQ(profile.run.losses.count(Loss::damaged_records), 64 - 4);
+}
+
 TEST_F(HostileArena, TheMarkerOfFoldedCallsGetsNoTotals) {
   const Arena arena = Arena::create({}).take();
   const agent::ArenaHeader header{.records_used = 1, .chunks_used = 1};

@@ -139,7 +139,7 @@ class ArenaReader {
     const std::optional<FunctionId> function =
         function_of(is_side_counter ? copy_of<Node>(node.parent).function : node.function);
     if (parent.thread == kNowhere || !function || !plausible(node.self) ||
-        (is_side_counter && *function == kFolded)) {
+        (is_side_counter && *function == kFolded) || !admit_calls(node.calls)) {
       losses().add(Loss::damaged_records);
     } else if (is_side_counter) {
       read_side_counter(node, profile_of(parent.thread).totals[*function]);
@@ -167,6 +167,13 @@ class ArenaReader {
       totals.matches.resize(std::max(totals.matches.size(), test + 1));
       totals.matches[test] += node.calls;
     }
+  }
+
+  // All counts together get more than a machine makes in years, so that no sum of forged ones can overflow.
+  bool admit_calls(uint64_t calls) {
+    if (calls > collector_.calls_left_) return false;
+    collector_.calls_left_ -= calls;
+    return true;
   }
 
   // All self times together get decades, so that no sum over a forged tree can overflow.

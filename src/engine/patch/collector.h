@@ -34,6 +34,7 @@ class Collector {
   std::vector<uint32_t> planned_;  // The reverse.
   std::map<std::tuple<int32_t, int32_t, std::string>, uint32_t> thread_indices_;
   int64_t ticks_left_ = int64_t{1} << 60;
+  uint64_t calls_left_ = uint64_t{1} << 60;
 };
 
 }  // namespace sonde::patch
