@@ -25,6 +25,10 @@ def apt_setting(name: str, default: str) -> str:
     return check("apt-config", "dump", "--format", "%v", name) or default
 
 
+def mirror_of(label: str) -> str:
+    return check("apt-get", "indextargets", "--format", "$(REPO_URI)", f"Label: {label}").split()[0]
+
+
 def run_long(*words: Word) -> Completed:
     return subprocess.run(words, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True,
                           errors="backslashreplace", timeout=LONGEST_SECONDS, cwd="/")
@@ -41,13 +45,15 @@ class Root:
         self.cache = check("ccache", "--get-config", "cache_dir").strip() if shares_cache else ""
 
     def bootstrap(self, suite: str, *packages: str) -> "Root":
-        """Only apt and the essential packages, from the mirror that this machine uses."""
-        mirror = check("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").split()[0]
+        """Only apt and the essential packages, from the mirrors that this machine uses."""
+        sources = [f"deb {mirror_of('Debian')} {suite} main"]
+        if suite != "testing":
+            sources.append(f"deb {mirror_of('Debian-Security')} {suite}-security main")
         output_of(run_long(
             "mmdebstrap", "--quiet", "--variant=apt", "--dpkgopt=force-unsafe-io",
             f"--aptopt=Acquire::Check-Valid-Until \"{apt_setting('Acquire::Check-Valid-Until', 'true')}\"",
             "--keyring=/usr/share/keyrings/debian-archive-keyring.gpg", *(f"--include={name}" for name in packages),
-            suite, self.folder, f"deb {mirror} {suite} main"))
+            suite, self.folder, *sources))
         return self
 
     def entry(self, script: str, as_nobody: bool = False) -> list[Word]:
