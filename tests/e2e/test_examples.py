@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from harness import ROOT, SONDE, Completed, build, check, needs_bpf, needs_tracepoints, sonde
 from helps import commands, examples_of, options_of
-from parquet_files import save
+from parquet_files import needs_parquet, save
 from trace_dat import Machine
 
 USAGE_ERROR = 2
@@ -115,7 +115,8 @@ def run_on_own_process(words: tuple[str, ...], folder: Path) -> Completed:
 
 @needs_bpf
 @needs_tracepoints
-@pytest.mark.parametrize("words", [words for words in all_examples() if can_run_here(words)], ids=shlex.join)
+@pytest.mark.parametrize("words", [pytest.param(words, marks=[needs_parquet] if "parquet" in " ".join(words) else [])
+                                   for words in all_examples() if can_run_here(words)], ids=shlex.join)
 def test_runs(words: tuple[str, ...], tmp_path: Path, tmp_path_factory: pytest.TempPathFactory) -> None:
     furnish(tmp_path, words, tmp_path_factory.getbasetemp())
     if EXAMPLE_PID in words:

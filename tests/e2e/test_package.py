@@ -22,7 +22,9 @@ def libraries_of(program: Path) -> dict[str, Path]:
 
 def check_deb(deb: str, folder: Path) -> None:
     check("dpkg-deb", "--raw-extract", deb, folder)
-    files = {str(path.relative_to(folder)): path for path in (folder / "usr").rglob("*") if path.is_file()}
+    files = {str(path.relative_to(folder)): path for path in (folder / "usr").rglob("*")
+             if path.is_file() and not path.is_symlink()}
+    assert (folder / "usr/share/doc/sonde/LICENSE").read_text() == (ROOT / "LICENSE").read_text()
     assert {"usr/bin/sonde", "usr/share/bash-completion/completions/sonde", "usr/share/zsh/vendor-completions/_sonde",
             "usr/share/man/man1/sonde.1.gz", "usr/share/man/man7/sonde-probes.7.gz", "usr/share/doc/sonde/copyright",
             "usr/share/doc/sonde/examples/profile.stp",
@@ -30,7 +32,7 @@ def check_deb(deb: str, folder: Path) -> None:
     assert [name for name in files if not name.startswith("usr/share/")] == ["usr/bin/sonde"]
     assert len(check("md5sum", "--check", "DEBIAN/md5sums", cwd=folder).splitlines()) == len(files)
     for line in check("dpkg-deb", "--contents", deb).splitlines():
-        assert re.match(r"(-rw-r--r--|[-d]rwxr-xr-x) root/root ", line)
+        assert re.match(r"(-rw-r--r--|[-d]rwxr-xr-x|lrwxrwxrwx) root/root ", line)
 
     stated = int(check("dpkg-deb", "--field", deb, "Installed-Size")) * 1024
     assert sum(path.stat().st_size for path in files.values()) <= stated < MOST_BYTES
