@@ -25,6 +25,13 @@ def rows_of(table: str) -> Rows:
             if not re.search(r"\] (0x|0000)", cells)}
 
 
+def first_aliases(executable: Path) -> dict[str, str]:
+    """For each name of a function, the first of its names. The tools choose among them by different rules."""
+    symbols = re.findall(r"^(\w+) [TtWwi] (\S+)$", check("nm", executable), re.MULTILINE)
+    first = dict(reversed(symbols))
+    return {name: first[address] for address, name in symbols}
+
+
 def beside(file: Path, kind: str) -> str:
     return lzma.decompress(file.with_suffix(f".{kind}.txt.xz").read_bytes()).decode(errors="surrogateescape")
 
@@ -39,7 +46,7 @@ def recording(tmp_path_factory: pytest.TempPathFactory) -> Path:
     if os.geteuid() != 0:
         pytest.skip("needs root")
     file = tmp_path_factory.mktemp("recording") / "perf.data"
-    check("perf", "record", "-N", "-e", "syscalls:sys_enter_getsid,page-faults/period=20/u", "--user-callchains", "-g",
+    check("perf", "record", "-N", "-e", "syscalls:sys_enter_getsid,page-faults/period=1/u", "--user-callchains", "-g",
           "-o", file, program("-O0", "-static"))
     return file
 
@@ -93,8 +100,10 @@ def test_the_recordings_give_perfs_percentages(name: str, tmp_path: Path) -> Non
     "--no-children --comms stacks,other --sort comm,symbol", "--time 0%-50% --sort symbol"])
 def test_options_do_what_perfs_do(options: str, recording: Path) -> None:
     def table(*tool: Word) -> Rows:
-        return rows_of(check(*tool, "report", "-i", recording, "--stdio", "-g", "none", *options.split()))
+        rows = rows_of(check(*tool, "report", "-i", recording, "--stdio", "-g", "none", *options.split()))
+        return {(*cells[:-1], same_function.get(cells[-1], cells[-1])): figures for cells, figures in rows.items()}
 
+    same_function = first_aliases(program("-O0", "-static"))
     assert table(SONDE) == table("perf") != {}
 
 

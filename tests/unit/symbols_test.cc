@@ -7,6 +7,7 @@
 
 #include "symbols/instruction_x86_64.h"
 #include "symbols/linkage_x86_64.h"
+#include "symbols/symbol_table.h"
 #include "system_library.h"
 
 namespace sonde {
@@ -73,6 +74,17 @@ TEST(Ifunc, CandidatesIncludeWhatTheLoaderChose) {
     const CodeUnit* unit = libc->unit_at(static_cast<char*>(chosen) - static_cast<char*>(object.dli_fbase));
     ASSERT_NE(unit, nullptr);
     EXPECT_EQ(std::ranges::count(implementations.at(libc->index_of(*unit)), name), 1) << name;
+  }
+}
+
+TEST(SymbolTable, OfSeveralNamesThePublicOneIsShown) {
+  const ElfFile libc = open_system_library("libc.so.6");
+  const SymbolTable table{libc, nullptr};
+  const std::vector<Symbol> symbols = libc.symbols(SHT_DYNSYM);
+  for (const auto& [inner, shown] : {std::pair{"__libc_malloc", "malloc"}, {"__getpid", "getpid"}}) {
+    const auto alias = std::ranges::find(symbols, inner, &Symbol::name);
+    ASSERT_NE(alias, symbols.end()) << inner;
+    EXPECT_EQ(table.find(alias->address)->name, shown);
   }
 }
 
