@@ -57,8 +57,8 @@ void parse_script(std::string_view input) { is_accepted(parse_without_library(in
 
 void compile_script(std::string_view input) {
   // Reading the library takes most of the time, so it is spent only on what may reach the compiler.
-  const Result<void> alone = parse_without_library(input);
-  if (!alone && alone.error().message.find("no operator or macro") == std::string::npos) return;
+  // The library's macros are expressions, and parse as operators when they are unknown.
+  if (!parse_without_library(input)) return;
   const auto text = script::Script::read({"input", std::string{input}}, {"1", "begin"}, {});
   if (!is_accepted(text)) return;
   RunningKernel kernel;
