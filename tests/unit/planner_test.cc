@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "agent/plan.h"
+#include "engine/patch/windows_x86_64.h"
 #include "property.h"
 #include "symbols/instruction_x86_64.h"
 #include "system_library.h"
@@ -85,6 +86,27 @@ TEST(Planner, AFunctionAtAddressZeroIsSkipped) {
   EXPECT_EQ(skipped->reason, "its symbol has no address");
   EXPECT_EQ(std::ranges::count(plan.functions, "adler32_z", &PlannedFunction::symbol), 0);
   EXPECT_GE(patches_of(plan).front().address, sizeof header);
+}
+
+TEST(Planner, TwoHooksNeverShareBytes) {
+  const std::unique_ptr<ObjectCode> code = ObjectCode::read_alone(open_system_library("libz.so.1"));
+  const CodeScan scan{*code, {}};
+  const auto refusals = [&](std::initializer_list<uint64_t> addresses) {
+    std::vector<Hook> hooks;
+    for (const uint64_t address : addresses) hooks.emplace_back().address = address;
+    choose_windows(*code, scan, hooks);
+    return std::ranges::count_if(hooks, [](const Hook& hook) { return !hook.refusal.empty(); });
+  };
+  size_t tried = 0;
+  for (const CodeUnit& unit : code->units()) {
+    const Instruction first = decode_range(code->elf(), unit.start, unit.end).at(0);
+    if (first.size >= kJumpSize || refusals({unit.start}) + refusals({first.end()}) != 0) continue;
+    EXPECT_EQ(refusals({unit.start, unit.start}), 1);
+    EXPECT_EQ(refusals({unit.start, first.end()}), 1);
+    EXPECT_EQ(refusals({first.end(), unit.start}), 1);
+    ++tried;
+  }
+  EXPECT_GT(tried, 10U);
 }
 
 TEST(Planner, DamagedObjectsYieldPlansWithinTheirCode) {

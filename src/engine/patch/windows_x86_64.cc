@@ -50,12 +50,6 @@ class WindowChooser {
                     next < code_.units().size() ? code_.units()[next].start : UINT64_MAX);
   }
 
-  // A symbol may name an entry of the linkage table, which is also hooked as an import.
-  bool is_taken(uint64_t start, uint64_t end) const {
-    const auto next = windows_.by_start.lower_bound(end);
-    return next != windows_.by_start.begin() && std::prev(next)->second.end() > start;
-  }
-
   std::string_view open_entry(const Hook& hook) {
     const CodeUnit* unit = hook.unit;
     const uint64_t reach = hook.address + kEntryReach;
@@ -69,7 +63,8 @@ class WindowChooser {
       refusal = fill(window, std::span{code}.subspan(first));
       if (refusal.empty()) break;
     }
-    if (refusal.empty() && is_taken(hook.address, window.end()))
+    // A symbol may name an entry of the linkage table, which is also hooked as an import.
+    if (refusal.empty() && windows_.overlapping(hook.address, window.end()) != nullptr)
       refusal = "its first bytes are another hook's";
     if (refusal.empty() && unit != nullptr) refusal = check_references(window);
     if (refusal.empty()) windows_.by_start.emplace(window.start(), std::move(window));
@@ -177,7 +172,8 @@ class WindowChooser {
     for (const Instruction& instruction : run) {
       const bool spare = !reachable || instruction.address >= unit.end;
       if (!can_move(instruction) || instruction.is_call() || instruction.role == Role::landing_mark ||
-          (spare && !is_padding(instruction)) || is_taken(instruction.address, instruction.end())) {
+          (spare && !is_padding(instruction)) ||
+          windows_.overlapping(instruction.address, instruction.end()) != nullptr) {
         return false;
       }
       reachable &= instruction.falls_through();
@@ -205,10 +201,11 @@ class WindowChooser {
 
 }  // namespace
 
-const Window* Windows::containing(uint64_t address) const {
-  const auto after = by_start.upper_bound(address);
-  return after != by_start.begin() && address < std::prev(after)->second.end() ? &std::prev(after)->second
-                                                                               : nullptr;
+const Window* Windows::overlapping(uint64_t start, uint64_t end) const {
+  const auto after = by_start.lower_bound(end);
+  if (after == by_start.begin()) return nullptr;
+  const Window& last = std::prev(after)->second;
+  return last.end() > start ? &last : nullptr;
 }
 
 Windows choose_windows(const ObjectCode& code, const CodeScan& scan, std::vector<Hook>& hooks) {

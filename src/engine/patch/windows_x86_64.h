@@ -26,7 +26,8 @@ struct Windows {
   // overwritten bytes, or reach an entry without being a new call: a loop, or a function's .part.
   std::map<uint64_t, Branch> redirected;
 
-  const Window* containing(uint64_t address) const;
+  const Window* overlapping(uint64_t start, uint64_t end) const;
+  const Window* containing(uint64_t address) const { return overlapping(address, address + 1); }
 };
 
 // Sets the refusal of each hook for which there is no safe window.
