@@ -168,7 +168,9 @@ def test_damage_gets_a_reason_and_never_a_crash(recording: Path, tmp_path: Path)
             damaged[chance.randrange(8, min(len(damaged), chance.choice([400, 4000, 10 ** 9])))] = chance.randrange(256)
         (tmp_path / "perf.data").write_bytes(damaged)
         done = sonde("report", chance.choice(["--stdio", "--events"]), cwd=tmp_path)
-        assert done.returncode == 0 or (done.returncode == 1 and "offset" in done.stderr), done.stderr
+        # A damaged period is a valid number, and only the sum shows that something is wrong.
+        has_reason = re.search("offset|periods add up", done.stderr)
+        assert done.returncode == 0 or (done.returncode == 1 and has_reason), done.stderr
 
 
 @pytest.fixture
