@@ -84,6 +84,12 @@ def build(source: str, *flags: Word, compiler: str = "gcc", name: Optional[str] 
     return output
 
 
+def function_symbols(program: Path, kinds: str = "Tt") -> list[tuple[str, int]]:
+    """The names and addresses that nm lists with one of these letters."""
+    found = re.findall(rf"^(\w+) [{kinds}] (\S+)$", check("nm", program), re.MULTILINE)
+    return [(name, int(address, 16)) for address, name in found]
+
+
 def stated_calls(output: str) -> Counter[str]:
     """The sums of the "calls NAME N" lines, in which a workload gives its own answer."""
     stated: Counter[str] = Counter()

@@ -9,12 +9,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import build, check, profile, profile_unharmed, sonde
-
-
-def addresses(program: Path) -> dict[str, int]:
-    rows = (line.split() for line in check("nm", "--defined-only", program).splitlines())
-    return {name: int(address, 16) for address, _, name in rows}
+from harness import build, check, function_symbols, profile, profile_unharmed, sonde
 
 
 def test_default_leaves_out_the_runtimes() -> None:
@@ -89,8 +84,9 @@ def test_stripped_program(mode: list[str], linking: list[str], tmp_path: Path) -
     profiled = profile_unharmed(mode, tmp_path / "bare")
     profiled.assert_stated_calls()
     assert profiled.row("getppid")["object"] == "libc.so.6"
-    assert profiled.calls[f"bare+{addresses(program)['own_function']:#x}"] == 250
-    assert profiled.calls[f"bare+{addresses(program)['main']:#x}"] == 1
+    addresses = dict(function_symbols(program))
+    assert profiled.calls[f"bare+{addresses['own_function']:#x}"] == 250
+    assert profiled.calls[f"bare+{addresses['main']:#x}"] == 1
     assert "bare is stripped" in profiled.notes
 
 

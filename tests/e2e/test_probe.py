@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SONDE, WORKLOADS, Word, build, check, run, sonde
+from harness import SONDE, WORKLOADS, Word, build, check, function_symbols, run, sonde
 
 
 def probed(*flags: str, compiler: str = "gcc") -> Path:
@@ -64,7 +64,7 @@ def test_an_offset_must_begin_an_instruction() -> None:
 
 def test_clones_share_an_event_and_a_cold_part_has_no_site() -> None:
     program = build("clones.c", "-O2")
-    symbols = {int(address, 16): name for address, name in re.findall(r"(\w+) [tT] (\S+)", check("nm", program))}
+    symbols = {address: name for name, address in function_symbols(program)}
     found = [(event, symbols[offset]) for event, offset, _ in sites(program, "[a-z]*")]
     assert any("." in symbol for _, symbol in found)
     assert all(event.endswith("/" + symbol.split(".")[0]) and ".cold" not in symbol for event, symbol in found)

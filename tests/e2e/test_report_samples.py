@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from harness import SHARED, SONDE, Word, build, check, needs_shared, run, sonde, wait_until
+from harness import SHARED, SONDE, Word, build, check, function_symbols, needs_shared, run, sonde, wait_until
 from stacks import program
 
 Rows = dict[tuple[str, ...], list[str]]
@@ -27,9 +27,9 @@ def rows_of(table: str) -> Rows:
 
 def first_aliases(executable: Path) -> dict[str, str]:
     """For each name of a function, the first of its names. The tools choose among them by different rules."""
-    symbols = re.findall(r"^(\w+) [TtWwi] (\S+)$", check("nm", executable), re.MULTILINE)
-    first = dict(reversed(symbols))
-    return {name: first[address] for address, name in symbols}
+    symbols = function_symbols(executable, "TtWwi")
+    first = {address: name for name, address in reversed(symbols)}
+    return {name: first[address] for name, address in symbols}
 
 
 def beside(file: Path, kind: str) -> str:

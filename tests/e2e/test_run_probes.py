@@ -77,8 +77,7 @@ def test_a_stripped_program_has_the_same_calls(tmp_path: Path) -> None:
     program = build("recursion.c", "-O0")
     check("strip", "-o", tmp_path / "stripped", program)
     ran = Ran('global n probe process.function("*").return { n[probefunc()]++ }' + SHOW, tmp_path / "stripped", "20")
-    symbols = re.findall(r"^(\w+) [tT] (\w+)$", check("nm", program), re.MULTILINE)
-    addresses = {name: int(address, 16) for address, name in symbols}
+    addresses = dict(harness.function_symbols(program))
     assert {name: ran.counts[f"stripped+{addresses[name]:#x}"] for name in ran.stated} == ran.stated
 
 
