@@ -128,6 +128,14 @@ class Recorder : public CallRecorder, patch::Fallback {
     return probed_.contains(probe) || (hooks_ && hooks_->has_hooked(probe));
   }
 
+  bool has_match() const override {
+    for (uint32_t probe = 0; probe < request_.tests.size(); ++probe) {
+      if (request_.tests[probe].only_beneath || tests_.fits_nothing(probe)) continue;
+      if (kind_of(probe) == ProbeKind::usdt ? !unmatched(probe) : selector_.has_matched(probe)) return true;
+    }
+    return false;
+  }
+
   std::vector<std::string> errors() const override {
     std::vector<std::string> messages;
     for (uint32_t probe = 0; probe < request_.tests.size(); ++probe) {

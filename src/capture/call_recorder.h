@@ -60,6 +60,8 @@ class CallRecorder {
   virtual bool may_use_kernel() const = 0;
   // Whether anything that the probe matched is being counted.
   virtual bool has_probed(uint32_t probe) const = 0;
+  // Whether, so far, there is anything to record. If there is none after stop(), errors() says why.
+  virtual bool has_match() const = 0;
   // After stop(): one for each probe that matched nothing, or whose filter fitted nothing.
   virtual std::vector<std::string> errors() const = 0;
 };

@@ -177,6 +177,7 @@ Result<CallersRun> run_callers(CallersRequest request, RunningKernel& kernel, St
   for (ir::RecordSource* source : recorder->sources()) counter.add_counts(*source->stack_tables());
   describe_run(run, TRY(recorder->profile()).run, merger, follower);
   run.errors = recorder->errors();
+  run.has_match = recorder->has_match();
   describe_this_machine(run.stacks.run);
   if (calls.scope.is_command()) run.stacks.run.command = request.launch.arguments;
   if (command && woken != RunLoop::Woken::target_ended) {

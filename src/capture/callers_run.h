@@ -17,7 +17,8 @@ struct CallersRequest {
 struct CallersRun {
   Stacks stacks;
   std::vector<std::string> errors;  // As CallRecorder's.
-  std::optional<Child> running;     // The command, if the run was stopped first.
+  bool has_match = true;
+  std::optional<Child> running;  // The command, if the run was stopped first.
   int status = 0;
 };
 

@@ -88,6 +88,7 @@ class Trace {
       run.facts = TRY(recorder_->profile()).run;
       run.errors = recorder_->errors();
     }
+    run.has_match = has_match();
     run.facts.elapsed_ns = elapsed.count();
     run.facts.losses.add(merger.losses());
     run.facts.losses.add(assembler.losses());
@@ -98,6 +99,8 @@ class Trace {
   }
 
  private:
+  bool has_match() const { return syscalls_ || !recorder_ || recorder_->has_match(); }
+
   Result<ir::SyscallSelection> select_syscalls() {
     ir::TestSet tests{request_.syscall_tests, false, request_.calls.tracing};
     ir::SyscallSelection selection =
@@ -131,7 +134,7 @@ class Trace {
         stacks_->follower().catch_up(static_cast<uint64_t>(nanoseconds_of(now - 20ms)));
       if (taken == 0) sink.reach(nanoseconds_of(now - 2ms));
       if (now - latest > 100ms) sink.rest();
-      output.flush();
+      if (has_match()) output.flush();
       if (output.failed() || sink.has_enough()) return woken;
       pause = taken > 10'000 ? 0ms : now - latest < 100ms ? 2ms : 10ms;
     }

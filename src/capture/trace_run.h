@@ -25,6 +25,7 @@ struct TraceRequest {
 struct TraceRun {
   RunFacts facts;
   std::vector<std::string> errors;  // As CallRecorder's.
+  bool has_match = true;            // Without one, the output has not been flushed.
   // It may still be running. The trace has let go of it.
   std::optional<Child> command;
   bool was_stopped = false;  // By a signal or the duration.

@@ -4,6 +4,7 @@
 #include "capture/callers_run.h"
 #include "capture/named_places.h"
 #include "cli/commands.h"
+#include "cli/destination.h"
 #include "cli/sample_options.h"
 #include "cli/scope_options.h"
 #include "cli/stack_output.h"
@@ -81,7 +82,16 @@ Result<CallersRequest> make_request(const CallersOptions& given, const std::stri
   return request;
 }
 
-Result<int> find_callers(CallersRequest& request, StackOutput& output, const CallersStyle& style) {
+Result<void> write_result(CallersRun& run, StackOutput& output, const CallersStyle& style) {
+  const bool is_text = output.format() == StackOutput::Format::text;
+  if (!run.running) output.allow_paging();
+  if (is_text) write_callers(output.sink(), run.stacks, style, output.screen());
+  if (!is_text) TRY(output.write(run.stacks));
+  return output.finish(run.stacks.run, is_text);
+}
+
+Result<int> find_callers(CallersRequest& request, StackOutput& output, const std::optional<std::string>& path,
+                         const CallersStyle& style) {
   RunningKernel kernel;
   for (Probe& probe : request.calls.include) {
     Probe settled = TRY(settle_bare_name(probe, kernel, request.calls.scope, request.launch.path));
@@ -96,11 +106,12 @@ Result<int> find_callers(CallersRequest& request, StackOutput& output, const Cal
     StopSignals signals = TRY(StopSignals::catch_them());
     return run_callers(request, kernel, signals);
   }());
-  const bool is_text = output.format() == StackOutput::Format::text;
-  if (!run.running) output.allow_paging();
-  if (is_text) write_callers(output.sink(), run.stacks, style, output.screen());
-  Result<void> written = is_text ? Result<void>{} : output.write(run.stacks);
-  if (written) written = output.finish(run.stacks.run, is_text);
+  Result<void> written;
+  if (is_worth_writing(run.has_match, path)) {
+    written = write_result(run, output, style);
+  } else {
+    tell_shortfalls(run.stacks.run, {});
+  }
   if (run.running) run.running->terminate();
   for (const std::string& miss : run.errors) tell_user(miss);
   if (!written) return written.error();
@@ -120,7 +131,8 @@ int callers(const CallersOptions& given, const std::string& probes, const std::v
                       given.depth ? "--depth" : "--min-percent"),
                 kUsageError);
   const CallersStyle style{given.depth, given.least_percent ? std::optional{*least} : std::nullopt};
-  return with_command(request->launch, [&] { return find_callers(*request, *output, style); });
+  return with_command(request->launch,
+                      [&] { return find_callers(*request, *output, given.output.path, style); });
 }
 
 }  // namespace

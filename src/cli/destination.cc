@@ -57,6 +57,10 @@ Result<std::unique_ptr<Sink>> open_result(const std::optional<std::string>& path
   return screen ? paging_sink(STDOUT_FILENO, *screen) : stream_sink(STDOUT_FILENO);
 }
 
+bool is_worth_writing(bool has_match, const std::optional<std::string>& path) {
+  return has_match || path.value_or("-") == "-";
+}
+
 Result<void> finish_output(Sink& out) {
   const Result<void> written = out.finish();
   return !written && written.error().os_code == EPIPE ? Result<void>{} : written;

@@ -26,6 +26,9 @@ std::unique_ptr<Sink> stream_sink(int stream);
 Result<std::unique_ptr<Sink>> open_result(const std::optional<std::string>& path,
                                           const std::optional<Screen>& screen);
 
+// A run in which no probe matched has an empty result, for which an earlier file is not given up.
+bool is_worth_writing(bool has_match, const std::optional<std::string>& path);
+
 // Completes the output. A reader that has seen enough, such as head or a pager, is no failure.
 Result<void> finish_output(Sink& out);
 

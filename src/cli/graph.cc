@@ -176,8 +176,9 @@ Result<int> graph(GraphOptions& given, GraphRequest& request) {
   StopSignals signals = TRY(StopSignals::catch_them());
   TraceRun run = TRY(run_graph(request, given.summary ? totals : *lines, out.lines(), kernel, signals));
   const bool has_reader = !out.lines().failed();
-  Result<void> written = out.finish(run.facts, request.launch.arguments);
-  if (given.summary) {
+  const bool writes = is_worth_writing(run.has_match, output.path);
+  Result<void> written = writes ? out.finish(run.facts, request.launch.arguments) : Result<void>{};
+  if (writes && given.summary) {
     Profile profile = totals.take();
     describe_this_machine(profile.run);
     profile.run.command = request.launch.arguments;

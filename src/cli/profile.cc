@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "capture/profile_run.h"
 #include "cli/commands.h"
+#include "cli/destination.h"
 #include "cli/profile_output.h"
 #include "cli/scope_options.h"
 #include "engine/patch/arena.h"
@@ -140,8 +141,13 @@ Result<int> record(ProfileRequest& request, ProfileOutput& output) {
     StopSignals signals = TRY(StopSignals::catch_them());
     return run_profile(request, kernel, signals);
   }());
-  const Result<void> written =
-      output.write(run.profile, run.running ? ProfileOutput::Paging::never : ProfileOutput::Paging::allowed);
+  Result<void> written;
+  if (is_worth_writing(run.recorder->has_match(), output.path)) {
+    written = output.write(run.profile,
+                           run.running ? ProfileOutput::Paging::never : ProfileOutput::Paging::allowed);
+  } else {
+    tell_shortfalls(run.profile.run, {});
+  }
   if (run.running) run.running->terminate();
   for (const std::string& miss : run.errors) tell_user(miss);
   if (!written) return written.error();

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "capture/count_run.h"
 #include "cli/commands.h"
+#include "cli/destination.h"
 #include "cli/scope_options.h"
 #include "cli/stat_output.h"
 #include "kernel/perf_event.h"
@@ -203,8 +204,14 @@ Result<int> count(CountRequest& request, StatOptions& given) {
                      ? TRY(run_repeatedly(request, given.repeats.value_or(1), kernel, signals))
                      : TRY(run_counts(request, kernel, signals,
                                       [&](CountTable table) { return output.write(std::move(table)); }));
-  output.write(std::move(run.last));
-  const Result<void> written = output.finish(run.caveats, command);
+  Result<void> written;
+  // Intervals have been written as they ended, before it was known what would match.
+  if (request.interval || is_worth_writing(run.errors.size() < request.probes.size(), output.path())) {
+    output.write(std::move(run.last));
+    written = output.finish(run.caveats, command);
+  } else {
+    tell_shortfalls({.losses = run.caveats.losses, .notes = run.caveats.notes}, {});
+  }
   if (run.running) run.running->terminate();
   for (const std::string& miss : run.errors) tell_user(miss);
   if (!written) return written.error();

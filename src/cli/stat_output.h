@@ -16,6 +16,7 @@ class StatOutput {
 
   // After parsing: settles the format.
   Result<void> check_options(bool has_intervals);
+  const std::optional<std::string>& path() const { return path_; }
   bool uses_standard_output() const { return path_ == "-"; }
 
   // `subject` is what was counted, and `patterns` the text of each probe. Intervals go to a file that grows.

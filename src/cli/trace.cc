@@ -254,7 +254,9 @@ Result<int> trace(const TraceOptions& given, TraceRequest& request) {
   }));
   // Whatever has become of the output, the command goes on untraced to its own end.
   const bool has_reader = !out.lines().failed();
-  const int status = status_of(out.finish(run.facts, request.launch.arguments));
+  const int status = is_worth_writing(run.has_match, given.output)
+                         ? status_of(out.finish(run.facts, request.launch.arguments))
+                         : 0;
   if (has_reader) tell_shortfalls(run.facts, run.errors);
   const int own_status = status != 0 || (has_reader && !run.errors.empty()) ? kFailure : 0;
   return status_after(run.command, run.was_stopped, signals, own_status,

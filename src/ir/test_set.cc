@@ -68,7 +68,7 @@ std::optional<Error> TestSet::failure(uint32_t probe) const {
   for (const Misfits& show : misfits_[probe].shows) {
     if (!show.ever_fitted && show.first) return show.first;
   }
-  return misfits_[probe].ever_fitted ? std::nullopt : misfits_[probe].first;
+  return fits_nothing(probe) ? misfits_[probe].first : std::nullopt;
 }
 
 std::vector<std::string> TestSet::notes() const {

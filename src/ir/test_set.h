@@ -43,6 +43,8 @@ class TestSet {
 
   // Why the probe's test fits nothing that it has been tried on, if so.
   std::optional<Error> failure(uint32_t probe) const;
+  // It has been tried on something, and its filter fitted none of that.
+  bool fits_nothing(uint32_t probe) const { return !misfits_[probe].ever_fitted && misfits_[probe].first; }
   // One for each probe whose test fits only some of its functions.
   std::vector<std::string> notes() const;
 

@@ -40,6 +40,7 @@ class FunctionSelector {
   // By function: the places where one that a probe names outright was inlined, and no hook can see it.
   const std::map<std::string, uint64_t>& inlined() const { return inlined_; }
 
+  bool has_matched(size_t probe) const { return include_[probe].matched; }
   // For a probe that has matched nothing so far: why, and the near matches.
   std::optional<Error> unmatched_include(size_t probe) const { return unmatched(include_[probe]); }
   std::vector<std::string> unmatched_excludes() const;

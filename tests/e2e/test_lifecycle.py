@@ -160,6 +160,36 @@ def test_a_stream_file_is_emptied_only_by_a_run_that_begins(command: str, tmp_pa
     assert "precious" not in (tmp_path / "out").read_text()
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "profile -o out.json -e",
+        "profile -o out.txt -e",
+        "stat -o out.txt -e",
+        "stat -o out.csv -r 2 -e",
+        "callers -o out.folded",
+        "callers -o out.txt",
+        "trace -o out.txt -e",
+        "trace -o out.txt -c -e",
+        "trace -o out.jsonl -e",
+        "trace -o out.pftrace -e",
+        "graph -o out.txt",
+        "graph -o out.html",
+        "graph -o out.json --summary",
+    ],
+)
+def test_a_file_is_not_given_up_when_no_probe_matches(command: str, tmp_path: Path) -> None:
+    words = command.split()
+    file = tmp_path / words[2]
+    file.write_text("precious")
+    done = sonde(*words, "user:libc:nanoslep", "--", "sleep", "0.05", cwd=tmp_path)
+    assert done.returncode == 1 and "no function matches 'user:libc:nanoslep'" in done.stderr
+    assert list(tmp_path.iterdir()) == [file] and file.read_text() == "precious"
+    done = sonde(*words, "user:libc:nanoslep,user:libc:nanosleep", "--", "sleep", "0.05", cwd=tmp_path)
+    assert done.returncode == 1 and "no function matches 'user:libc:nanoslep'" in done.stderr
+    assert b"precious" not in file.read_bytes() and b"nanosleep" in file.read_bytes()
+
+
 def test_a_script_is_not_replaced_by_its_output(tmp_path: Path) -> None:
     (tmp_path / "s.stp").write_text("probe oneshot {}")
     done = sonde("run", "-o", "./s.stp", "s.stp", cwd=tmp_path)
