@@ -7,6 +7,7 @@
 #include <map>
 #include "base/text.h"
 #include "engine/perf/sampler.h"
+#include "kernel/layout_x86_64.h"
 #include "target/process.h"
 
 namespace sonde::perf {
@@ -34,10 +35,8 @@ void add_kernel_code(std::string& records, std::string_view name, uint64_t start
 }  // namespace
 
 void describe_kernel(std::string& records) {
-  // No image is this long, and generated code lies further on.
-  constexpr uint64_t kLongestImage = 256 << 20;
   const uint64_t start = start_of_kernel();
-  add_kernel_code(records, "[kernel.kallsyms]_text", start, start == 0 ? 0 : std::min(kLongestImage, ~start),
+  add_kernel_code(records, "[kernel.kallsyms]_text", start, start == 0 ? 0 : room_of_kernel_image(start),
                   start);
   const std::string modules = read_setting("/proc/modules").value_or("");
   std::map<uint64_t, std::pair<std::string_view, uint64_t>, std::greater<>> by_start;
