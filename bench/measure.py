@@ -32,6 +32,7 @@ class Run:
     output: str
     seconds: float
     peak_mb: float
+    cpu_seconds: float
 
 
 def run(*words: Word) -> Run:
@@ -43,7 +44,7 @@ def run(*words: Word) -> Run:
     _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
         raise SystemExit(f"{' '.join(map(str, words))} failed:\n{(SCRATCH / 'errors').read_text()}")
-    return Run(output, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6)
+    return Run(output, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime)
 
 
 def seconds_within(wrapper: Sequence[Word], *words: Word) -> float:

@@ -9,7 +9,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from measure import ROOT, SCRATCH, SONDE, WORKLOADS, Figure, Word, compile_program, medians, peer, profile, run
+from measure import (ROOT, SCRATCH, SONDE, WORKLOADS, Figure, Word, compile_program, medians, peak_mb, peer, profile,
+                     run)
 
 SCRIPT = WORKLOADS / "interpreter.py"
 
@@ -34,14 +35,17 @@ def is_cpython(row: dict[str, str]) -> bool:
 def calls() -> Iterator[Figure]:
     program = compile_program("calls", WORKLOADS / "calls.c")
     floor_program = compile_program("floor", *sorted((ROOT / "bench/floor").iterdir()), compiler="g++")
-    plain, floor, timed, counted = medians(
+    plain, floor, timed, counted, throttled = medians(
         7,
         lambda: per_call(program, "200000000"),
         lambda: per_call(floor_program),
-        lambda: hooked(program, "50000000"),
+        lambda: hooked("-e", "leaf", program, "50000000"),
         lambda: hooked("--calls-only", program, "200000000"),
+        lambda: hooked(program, "200000000"),
     )
-    yield Figure("Time per call", f"{timed:.1f} ns, {timed / floor:.2f} times the floor's {floor:.1f} ns",
+    yield Figure("A short call", f"{throttled - plain:.1f} ns added to {plain:.1f} ns", "at most 5 ns",
+                 throttled - plain <= 5)
+    yield Figure("A timed call", f"{timed:.1f} ns, {timed / floor:.2f} times the floor's {floor:.1f} ns",
                  "at most 1.5 times", timed <= 1.5 * floor)
     yield Figure("With --calls-only", f"{counted - plain:.1f} ns added to {plain:.1f} ns", "at most 5 ns",
                  counted - plain <= 5)
@@ -50,7 +54,7 @@ def calls() -> Iterator[Figure]:
         yield Figure("Against uftrace", "uftrace is not installed")
         return
     record = [*uftrace, "record", "--no-libcall", "-P", "leaf", program, "10000000"]
-    theirs, ours = medians(5, lambda: per_call(*record), lambda: hooked(program, "10000000"))
+    theirs, ours = medians(5, lambda: per_call(*record), lambda: hooked("-e", "leaf", program, "10000000"))
     yield Figure("Against uftrace", f"{ours:.1f} ns, 1/{theirs / ours:.1f} of its {theirs:.0f} ns", "a fifth or less",
                  ours <= theirs / 5)
 
@@ -130,9 +134,8 @@ def accuracy() -> Iterator[Figure]:
     program = compile_program("accuracy", WORKLOADS / "accuracy.c")
     errors: dict[str, list[float]] = {}
     for _ in range(7):
-        done, result = profile("-e", "hooked_*", program)
-        totals = {row["name"]: row["total_ns"] for row in result["functions"]}
-        for name, truth in map(str.split, done.output.splitlines()):
+        totals = {row["name"]: row["total_ns"] for row in profile("-e", "hooked_*", program)[1]["functions"]}
+        for name, truth in map(str.split, run(program).output.splitlines()):
             errors.setdefault(name, []).append(totals[name] / float(truth) - 1)
     for name, what in [("hooked_flat", "A function of 10 us"), ("hooked_nested", "The same, made of 200 ns calls")]:
         error = statistics.median(errors[name])
@@ -141,11 +144,22 @@ def accuracy() -> Iterator[Figure]:
     python = cpython()
 
     def reported() -> float:
-        return max(float(row["total_ns"] or 0) for row in profile(python, SCRIPT)[1]["functions"]) / 1e9
+        rows = profile("--every-call", python, SCRIPT)[1]["functions"]
+        return max(float(row["total_ns"] or 0) for row in rows) / 1e9
 
     untraced, total = medians(9, lambda: run(python, SCRIPT).seconds, reported)
-    yield Figure("CPython's reported total", f"{total:.2f} s for {untraced:.2f} s, {total / untraced - 1:+.0%}",
-                 "within 50%", abs(total / untraced - 1) <= 0.5)
+    yield Figure("CPython's total with --every-call",
+                 f"{total:.2f} s for {untraced:.2f} s, {total / untraced - 1:+.0%}", "within 50%",
+                 abs(total / untraced - 1) <= 0.5)
+
+
+def forget_plans() -> None:
+    shutil.rmtree(Path(os.environ["XDG_CACHE_HOME"], "sonde"), ignore_errors=True)
+
+
+def first_run(*command: Word) -> float:
+    forget_plans()
+    return run(SONDE, "profile", *command).seconds
 
 
 def start_up() -> Iterator[Figure]:
@@ -161,8 +175,18 @@ def start_up() -> Iterator[Figure]:
         "Start-up, CPython": [cpython(), "-V"],
     }
     for what, command in commands.items():
-        plain, ours = medians(11, lambda: run(*command).seconds, lambda: run(SONDE, "profile", *command).seconds)
-        yield Figure(what, f"{(ours - plain) * 1000:.0f} ms", "at most 150 ms", ours - plain <= 0.150)
+        plain, first, again = medians(11, lambda: run(*command).seconds, lambda: first_run(*command),
+                                      lambda: run(SONDE, "profile", *command).seconds)
+        yield Figure(what, f"{(first - plain) * 1000:.0f} ms, and then {(again - plain) * 1000:.0f} ms",
+                     "at most 150 ms", first - plain <= 0.150)
+
+    rustc: list[Word] = [Path(run("rustc", "--print", "sysroot").output.strip(), "bin/rustc"), "-V"]
+    first, again = medians(3, lambda: first_run(*rustc), lambda: run(SONDE, "profile", *rustc).seconds)
+    forget_plans()
+    peak = peak_mb(SONDE, "profile", "-o", "profile.json", *rustc)
+    count = profile(*rustc)[1]["hooked_functions"]
+    yield Figure(f"rustc -V, {count:,} functions",
+                 f"{first:.1f} s and {peak:.0f} MB, and then {again:.2f} s")
 
 
 def scaling() -> Iterator[Figure]:
@@ -181,3 +205,11 @@ def scaling() -> Iterator[Figure]:
                        .output.split()[-1]) for count in ("10000000", "100000000"))
     yield Figure("Ten times the calls", f"{many / 1000:.1f} MB, from {few / 1000:.1f} MB", "the same memory",
                  many <= 1.05 * few)
+
+    crowd = compile_program("crowd", WORKLOADS / "crowd.c")
+    plain_few, plain_many, few, many = medians(
+        7, lambda: run(crowd, "2500").seconds, lambda: run(crowd, "10000").seconds,
+        lambda: run(SONDE, "profile", crowd, "2500").seconds, lambda: run(SONDE, "profile", crowd, "10000").seconds)
+    few, many = few - plain_few, many - plain_many
+    yield Figure("10,000 live threads", f"{many:.2f} s added, {many / few:.1f} times what 2,500 cost",
+                 "four times", many <= 4.4 * few)

@@ -1,5 +1,6 @@
 """Runs the benchmarks that are named, or all, and prints each figure beside its target."""
 
+import os
 import shutil
 import sys
 
@@ -11,9 +12,11 @@ import recording
 import sampling
 import scripting
 import tracing
+import truth
 from measure import SCRATCH
 
 BENCHMARKS = {
+    "truth": truth.truth,
     "calls": profiling.calls,
     "interpreter": profiling.interpreter,
     "coverage": profiling.coverage,
@@ -41,6 +44,7 @@ def main(names: list[str]) -> int:
         raise SystemExit(f"no benchmark called {', '.join(sorted(unknown))}; there are {', '.join(BENCHMARKS)}")
     missed = 0
     SCRATCH.mkdir(parents=True, exist_ok=True)
+    os.environ["XDG_CACHE_HOME"] = str(SCRATCH / "cache")
     try:
         for name in names or BENCHMARKS:
             for figure in BENCHMARKS[name]():

@@ -68,6 +68,10 @@ void calibrate(Thread& thread, uintptr_t slot) {
   // The calls go through the real hooks and the thread's real state, so a signal handler that arrives
   // meanwhile is counted as ever. A frame of their own keeps them apart from the program's.
   const int64_t last_cost = thread.last_cost;
+  // They would push the program's intervals out of a short log.
+  const uint32_t log_mask = thread.log_mask;
+  thread.log_mask = 0;
+  process.at<Totals>(process.at<Node>(callee).totals).calls_to_review = INT32_MAX;
   const uint32_t current = record.current;
   Frame* frame = thread.top_frame() + 1;
   thread.set_top(frame);
@@ -83,6 +87,7 @@ void calibrate(Thread& thread, uintptr_t slot) {
   thread.set_top(frame - 1);
   record.current = current;
   thread.last_cost = last_cost;
+  thread.log_mask |= log_mask;
   adopt(thread, latest);
 }
 
@@ -90,7 +95,7 @@ void calibrate(Thread& thread, uintptr_t slot) {
 
 void calibrate_if_due(Thread& thread, uintptr_t slot) {
   const uint64_t now = thread.record->last;
-  if (process.mode != Mode::timed || now < thread.deadline) return;
+  if (!reads_clock(process.mode) || now < thread.deadline) return;
   thread.deadline = now + kPeriod;
   if (!process.header().calibrate || thread.calibrating) return;
   if (thread.measured_costs.entry == 0 && latest.entry != 0) return adopt(thread, latest);

@@ -4,6 +4,7 @@
 #include "agent/call_tree.h"
 #include "agent/hooks.h"
 #include "agent/return_sites.h"
+#include "agent/throttling.h"
 #include "agent/tracing.h"
 #include "agent/watch.h"
 
@@ -34,8 +35,10 @@ void charge(Thread& thread, uint64_t now, int64_t cost) {
   thread.last_cost = cost;
   record.last = now;
   in_order();
-  process.at<Node>(settled_top(thread)->node).self += spent;
+  const uint32_t node = settled_top(thread)->node;
+  process.at<Node>(node).self += spent;
   record.clock += spent;
+  if (thread.log_mask != 0) log_interval(thread, node, now);
 }
 
 void end_call(Thread& thread, Frame& frame, const Registers* returning) {
@@ -222,6 +225,7 @@ void sonde_on_enter(Registers& registers) {
   Verdict verdict;
   const uint32_t node = count_call(*thread, registers, verdict);
   if (node == 0) return;
+  review_function(*thread, registers.operand, process.at<Node>(node).totals & process.cell_mask());
   if (!has_room(*thread)) count_loss(AgentLoss::stack_full);
   if (has_room(*thread) && !is_thunk(registers.return_address))
     registers.thunk = thunk_for(registers.return_address);

@@ -1,5 +1,7 @@
 #include "agent/call_tree.h"
 
+#include "agent/throttling.h"
+
 namespace sonde::agent {
 namespace {
 
@@ -29,8 +31,8 @@ uint32_t take_chunk() {
 }
 
 // Aligned to its size, so that no cell straddles a cache line or a chunk.
-uint32_t allocate(ThreadRecord& record, uint32_t size) {
-  const std::atomic_ref cursor{record.cursor};
+uint32_t allocate(uint32_t& next_cell, uint32_t size) {
+  const std::atomic_ref cursor{next_cell};
   for (uint32_t seen = cursor.load();;) {
     uint32_t cell = (seen + size - 1) & -size;
     if (cell % kChunkSize == 0) cell = take_chunk();
@@ -58,7 +60,8 @@ uint32_t publish(uint32_t cell, uint32_t parent, uint32_t function, uint32_t tot
 uint32_t totals_for(ThreadRecord& record, uint32_t function) {
   const uint32_t parent = process.offset_of(&record.totals_root);
   if (const uint32_t found = find(parent, function)) return found;
-  const uint32_t cell = allocate(record, sizeof(Totals));
+  const uint32_t cell = allocate(record.cursor, sizeof(Totals));
+  if (cell != 0) process.at<Totals>(cell).calls_to_review = calls_between_reviews();
   return publish(cell, parent, function, cell);
 }
 
@@ -70,12 +73,12 @@ uint32_t child_of(ThreadRecord& record, uint32_t parent, uint32_t function) {
     used.fetch_add(1);
   }
   const uint32_t totals = totals_for(record, function);
-  return totals == 0 ? 0 : publish(allocate(record, sizeof(Node)), parent, function, totals);
+  return totals == 0 ? 0 : publish(allocate(record.cursor, sizeof(Node)), parent, function, totals);
 }
 
 uint32_t side_counter(ThreadRecord& record, uint32_t totals, uint32_t kind) {
   if (const uint32_t found = find(totals, kind)) return found;
-  return publish(allocate(record, sizeof(Node)), totals, kind, totals);
+  return publish(allocate(record.counter_cursor, sizeof(Node)), totals, kind, totals);
 }
 
 }  // namespace sonde::agent

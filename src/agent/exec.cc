@@ -71,11 +71,12 @@ void exec_with_agent(int directory, const char* path, char* const* arguments, ch
   if (program.get() == -EMFILE) count_loss(AgentLoss::unreachable);
   if (!program) return;  // Most often a step in a search of PATH.
 
+  // Waiting for sonde is no part of the program's time.
+  note_process_end();
   Reply reply{};
   File agent;
   if (!Connection{}.ask(Ask::exec, 0, path, program, reply, agent)) count_loss(AgentLoss::unreachable);
   program.reset(-1);
-  note_process_end();
   if (!agent) return;
   reply.text[sizeof reply.text - 1] = '\0';
   char** extended = extend_environment(environment, agent.get(), reply.text);

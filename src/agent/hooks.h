@@ -15,6 +15,7 @@ void sonde_first_count();
 void sonde_service();
 void sonde_return();
 void sonde_calibration_hooked();
+void sonde_finish_transfer();
 
 void sonde_on_enter(Registers& registers);
 void sonde_on_leave(Registers& registers);

@@ -115,7 +115,7 @@
 // Charges the time since the last event to the top frame's node, less that event's cost: a hook does
 // its work after it reads the clock. `cost` is this event's. Leaves rax = the thread's clock. A signal
 // handler that has run since rdtsc has moved `last` on, and forces the slow path.
-.macro CHARGE cost, slow
+.macro CHARGE name, cost, slow
     cmp rsi, [rcx + THREAD_DEADLINE]
     jae \slow
     mov rdx, [rcx + THREAD_RECORD]
@@ -123,6 +123,9 @@
     sub rax, [rdx + RECORD_LAST]
     js \slow\()_without_ticks
     mov [rdx + RECORD_LAST], rsi
+    cmp dword ptr [rcx + THREAD_LOG_MASK], 0
+    jne .Llog_\name
+.Llogged_\name:
     sub rax, [rcx + THREAD_LAST_COST]
     mov rsi, [rcx + \cost]
     mov [rcx + THREAD_LAST_COST], rsi
@@ -131,6 +134,27 @@
     add [rsi + NODE_SELF], rax
     add rax, [rdx + RECORD_CLOCK]
     mov [rdx + RECORD_CLOCK], rax
+.endm
+
+// What log_interval() does, within CHARGE.
+.macro LOG_INTERVAL name
+.Llog_\name:
+    mov edx, [rdx + RECORD_LOGGED]
+    and edx, [rcx + THREAD_LOG_MASK]
+    shl edx, 4
+    add rdx, [rcx + THREAD_LOG]
+    mov [rdx + INTERVAL_END], rsi
+    mov esi, [rdi + FRAME_NODE]
+    mov [rdx + INTERVAL_NODE], rsi
+    mov rdx, [rip + sonde_has_counted@gottpoff]
+    cmp dword ptr fs:[rdx], 0
+    je 7f
+    mov dword ptr fs:[rdx], 0
+    add rsi, [rcx + THREAD_ARENA]
+    bts qword ptr [rsi + NODE_CALLS], 63
+7:  mov rdx, [rcx + THREAD_RECORD]
+    inc dword ptr [rdx + RECORD_LOGGED]
+    jmp .Llogged_\name
 .endm
 
 // edx = the node for the top frame's node and this function, and rsi = the arena. The rest of a bucket's
@@ -166,8 +190,12 @@
     jmp .Lenter_slowly_once_charged
 .endm
 
-// Opens a frame for what FIND_NODE found.
+// Opens a frame for what FIND_NODE found, unless the function is due for a review.
 .macro PUSH_FRAME
+    mov eax, [rsi + rdx + NODE_TOTALS]
+    and eax, [rcx + THREAD_ARENA_MASK]
+    dec dword ptr [rsi + rax + TOTALS_CALLS_TO_REVIEW]
+    jle .Lenter_slowly_once_charged
     inc qword ptr [rsi + rdx + NODE_CALLS]
     mov rax, [rcx + THREAD_RECORD]
     add dword ptr [rcx + THREAD_TOP], FRAME_SIZE
@@ -206,7 +234,7 @@ FUNCTION sonde_enter
     BEGIN_TIMED
     cmp [rdi + FRAME_SLOT], rsp
     jbe .Ltail_call
-    CHARGE THREAD_ENTRY_COST, .Lenter_slowly
+    CHARGE call, THREAD_ENTRY_COST, .Lenter_slowly
     mov rdx, [rsp]
     and edx, SITE_INDEX_MASK << 2
     lea rax, [rip + sonde_site_index]
@@ -234,7 +262,7 @@ FUNCTION sonde_enter
     jae .Lenter_slowly
     cmp [rdi - (MAX_TAIL_CALLS - 1) * FRAME_SIZE + FRAME_SLOT], rsp
     je .Lenter_slowly
-    CHARGE THREAD_ENTRY_COST, .Lenter_slowly
+    CHARGE tail_call, THREAD_ENTRY_COST, .Lenter_slowly
     FIND_NODE tail_call
     PUSH_FRAME
     RESTORE_SCRATCH
@@ -242,6 +270,8 @@ FUNCTION sonde_enter
 
     SEARCH_CHAIN call
     SEARCH_CHAIN tail_call
+    LOG_INTERVAL call
+    LOG_INTERVAL tail_call
 
 .Lsearch_sites:
     .irp probe, 4, 8, 12, 16
@@ -282,7 +312,7 @@ FUNCTION sonde_leave
     BEGIN_TIMED
     cmp [rdi + FRAME_SLOT], rsp
     jne .Lleave_slowly
-    CHARGE THREAD_EXIT_COST, .Lleave_slowly
+    CHARGE leave, THREAD_EXIT_COST, .Lleave_slowly
 1:  mov qword ptr [rdi + FRAME_SLOT], 0
     mov esi, [rdi + FRAME_TOTALS]
     add rsi, [rcx + THREAD_ARENA]
@@ -304,6 +334,7 @@ FUNCTION sonde_leave
     ret
 4:  mov [rsi + TOTALS_LONGEST], rdx
     jmp 2b
+    LOG_INTERVAL leave
 .Lleave_slowly_without_ticks:
     xor esi, esi
 .Lleave_slowly:
@@ -337,6 +368,44 @@ PLAIN_ENTRY sonde_service, sonde_on_service
 FUNCTION sonde_return
     ret
 END sonde_return
+
+// Where sonde sends a thread whose system call it has cut short; see transfers.cc. The call's number is in
+// r11, and the place that it was to return to is in rcx.
+FUNCTION sonde_finish_transfer
+    .cfi_def_cfa_offset 0
+    .cfi_register rip, rcx
+    lea rsp, [rsp - 128]
+    .cfi_adjust_cfa_offset 128
+    push rcx
+    .cfi_adjust_cfa_offset 8
+    .cfi_rel_offset rip, 0
+    pushfq
+    .cfi_adjust_cfa_offset 8
+    .irp register, r9, r8, r10, rdx, rsi, rdi, rbp
+    push \register
+    .cfi_adjust_cfa_offset 8
+    .endr
+    .cfi_rel_offset rbp, 0
+    mov rbp, rsp
+    .cfi_def_cfa_register rbp
+    and rsp, -16
+    mov rdi, r11
+    lea rsi, [rbp + 8]
+    mov rdx, rax
+    call sonde_on_finish_transfer
+    mov rsp, rbp
+    .cfi_def_cfa_register rsp
+    pop rbp
+    .cfi_adjust_cfa_offset -8
+    .cfi_restore rbp
+    .irp register, rdi, rsi, rdx, r10, r8, r9
+    pop \register
+    .cfi_adjust_cfa_offset -8
+    .endr
+    popfq
+    .cfi_adjust_cfa_offset -8
+    ret 128
+END sonde_finish_transfer
 
 // What calibration times: a function hooked as a plan would hook it, and its unhooked twin.
 FUNCTION sonde_calibration_hooked

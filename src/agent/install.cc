@@ -51,11 +51,12 @@ void apply_fixups(char* start, uintptr_t base, uint32_t first_function) {
     plan.routines[static_cast<size_t>(routine)] = address_of(code);
   };
   route(Routine::enter,
-        process.mode == Mode::timed && !process.watches_entries ? sonde_enter : sonde_enter_without_clock);
+        reads_clock(process.mode) && !process.watches_entries ? sonde_enter : sonde_enter_without_clock);
   route(Routine::note, sonde_note);
   route(Routine::first_count, sonde_first_count);
   route(Routine::service, sonde_service);
   const uintptr_t thread_pointer = address_of(&sonde_thread) - thread_control_block();
+  const uintptr_t has_counted = address_of(&sonde_has_counted) - thread_control_block();
   for (const Fixup& fixup : entries<Fixup>(plan, plan.fixups)) {
     char* place = start + fixup.offset;
     switch (fixup.kind) {
@@ -65,6 +66,7 @@ void apply_fixups(char* start, uintptr_t base, uint32_t first_function) {
       case FixupKind::counter: add_to<uint32_t>(place, first_function * sizeof(uint64_t*)); break;
       case FixupKind::routine: aim_at_routine(plan, place); break;
       case FixupKind::thread_pointer: add_to<uint32_t>(place, thread_pointer); break;
+      case FixupKind::has_counted: add_to<uint32_t>(place, has_counted); break;
     }
   }
 }
@@ -106,6 +108,7 @@ bool apply_patches(const PlanHeader& plan, uintptr_t base) {
   for (const Patch& patch : entries<Patch>(plan, writable ? plan.patches : PlanTable{})) {
     char* code = pointer_to<char>(base + patch.address);
     for (size_t i = 0; i < patch.size; ++i) code[i] = static_cast<char>(patch.code[i]);
+    if (patch.stub == 0) continue;
     add_to<uint32_t>(code + patch.size - sizeof(uint32_t),
                      address_of(&plan) + patch.stub - address_of(code + patch.size));
   }

@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 
+#include "agent/hooks.h"
 #include "agent/install.h"
+#include "agent/return_sites.h"
 #include "agent/stacks.h"
 #include "ir/core/record.h"
 
@@ -88,6 +90,13 @@ void forget_unloaded() {
   }
 }
 
+void tell_sampler(uintptr_t base, const PlanHeader* plan, uint32_t number) {
+  const uint32_t index = std::atomic_ref{process.header().objects_loaded}.fetch_add(1);
+  LoadedObject& entry = process.annex().objects[index % ArenaAnnex::kObjects];
+  entry = {base, address_of(plan), static_cast<int32_t>(sys(SYS_getpid)), 0};
+  std::atomic_ref{entry.plan}.store(number);
+}
+
 void hook_object(Connection& sonde, const link_map& map, Object& object) {
   if (process.sandboxed) return count_loss(AgentLoss::sandboxed);
   const bool is_executable = &map == first_namespace->debug.r_map;
@@ -106,6 +115,7 @@ void hook_object(Connection& sonde, const link_map& map, Object& object) {
   object.image = {map.l_addr + installed.plan->image.start, map.l_addr + installed.plan->image.end};
   object.plan_size = installed.plan->resident_size;
   object.plan.store(installed.plan);
+  tell_sampler(map.l_addr, installed.plan, reply.plan);
 }
 
 void hook_new_objects(Connection& sonde) {
@@ -144,6 +154,12 @@ void hook_initial_objects(Connection& sonde, const Elf64_auxv_t* auxiliary) {
     if (auxiliary->a_type == AT_EXECFN) executable_path = pointer_to<const char>(auxiliary->a_un.a_val);
     if (auxiliary->a_type == AT_SYSINFO_EHDR) vdso_base = auxiliary->a_un.a_val;
   }
+  ArenaHeader& header = process.header();
+  header.agent = address_of(__ehdr_start);
+  header.agent_end = address_of(_end);
+  header.thunks = address_of(sonde_thunks);
+  header.finish_transfer = address_of(sonde_finish_transfer);
+  header.vdso = vdso_base;
   first_namespace = find_first_namespace();
   hook_new_objects(sonde);
 }

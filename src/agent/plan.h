@@ -33,6 +33,7 @@ enum class Service : uint32_t {
   fexecve,
   raw_syscall,
   prctl,
+  ptrace,
   fork,
   clone,
   process_exit,
@@ -51,6 +52,7 @@ enum class FixupKind : uint32_t {
   counter,         // uint32: the offset of such a function's counter pointer.
   routine,         // int32: a Routine, to be replaced by the distance to it.
   thread_pointer,  // int32: the place of the thread pointer, relative to fs.
+  has_counted,     // int32: the place of sonde_has_counted, likewise.
 };
 
 struct Fixup {
@@ -58,7 +60,7 @@ struct Fixup {
   FixupKind kind;
 };
 
-// Replaces `size` bytes of the object; the last four of `code` are a distance to `stub`.
+// Replaces `size` bytes of the object; the last four of `code` are a distance to `stub`, unless that is zero.
 struct Patch {
   uint64_t address;
   uint32_t stub;
@@ -117,6 +119,9 @@ struct PlanHeader {
   PlanTable handlers;      // FunctionHandlers.
   PlanTable unwind_rules;  // unwind::Rows, if stacks are taken,
   uint32_t binary;         // and the number that sonde knows the object by.
+  // For sonde's sampler, and not for the agent. See engine/patch/code_map.h.
+  PlanTable function_ranges;
+  PlanTable stub_positions;
 };
 
 }  // namespace sonde::agent

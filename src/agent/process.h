@@ -31,6 +31,7 @@ struct Process {
   bool sandboxed;
 
   ArenaHeader& header() const { return *reinterpret_cast<ArenaHeader*>(arena); }
+  ArenaAnnex& annex() const { return *reinterpret_cast<ArenaAnnex*>(arena + annex_offset(arena_size)); }
 
   // Whatever the offset, the cell lies inside the arena's mapping.
   template <typename Cell>
@@ -42,7 +43,7 @@ struct Process {
     return static_cast<uint32_t>(address_of(cell) - address_of(arena));
   }
 
-  uint64_t ticks() const { return mode == Mode::timed && sonde_clock_allowed != 0 ? read_ticks() : 0; }
+  uint64_t ticks() const { return reads_clock(mode) && sonde_clock_allowed != 0 ? read_ticks() : 0; }
 };
 
 extern Process process;

@@ -43,6 +43,7 @@ struct Request {
 
 struct Reply {
   uint32_t value;  // join: the arena's number. plan: the number of the object's first function.
+  uint32_t plan;   // plan: its number in the arena.
   uint32_t size;   // Of the file that the reply carries; zero if it carries none.
   // join: a path by which debuggers can read the agent. exec: a library that must be loaded first, or empty.
   char text[128];

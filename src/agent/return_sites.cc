@@ -24,9 +24,6 @@ struct Site {
 };
 static_assert(sizeof(Site) == THUNK_SIZE);
 
-// Thunk zero stands for an empty entry of the index.
-constinit std::atomic<uint32_t> thunks_used{THUNK_SIZE};
-
 Site& site_at(uintptr_t offset) {
   return *pointer_to<Site>(address_of(sonde_thunks) + THUNK_AREA_SIZE + offset);
 }
@@ -34,13 +31,33 @@ Site& site_at(uintptr_t offset) {
 // The last place in each copy of the template holds the jump to the leave routine.
 bool is_shared_jump(uint32_t offset) { return (offset + THUNK_SIZE) % THUNK_TEMPLATE_SIZE == 0; }
 
+// The number comes from the arena, which is not trusted. Thunk zero stands for an empty entry of the index.
+bool claim_thunk(uint32_t number, uintptr_t return_address) {
+  if (number == 0 || number >= kMaxThunks || is_shared_jump(number * THUNK_SIZE)) return false;
+  uintptr_t held = 0;
+  return std::atomic_ref{site_at(uintptr_t{number} * THUNK_SIZE).return_address}.compare_exchange_strong(
+             held, return_address) ||
+         held == return_address;
+}
+
+// The processes that share an arena number their thunks together, so that sonde needs only one table to
+// unwind them all. The hints keep each fork from taking new numbers for the same addresses.
 uint32_t make_thunk(uintptr_t return_address) {
-  if (thunks_used.load() >= THUNK_AREA_SIZE) return 0;
-  uint32_t offset = thunks_used.fetch_add(THUNK_SIZE);
-  if (is_shared_jump(offset)) offset = thunks_used.fetch_add(THUNK_SIZE);
-  if (offset >= THUNK_AREA_SIZE || is_shared_jump(offset)) return 0;
-  site_at(offset).return_address = return_address;
-  return offset;
+  constexpr int kAttempts = 2;  // One may meet a shared jump.
+  ArenaAnnex& annex = process.annex();
+  uint32_t& hint = annex.thunk_hints[(return_address >> 2) % ArenaAnnex::kThunkHints];
+  const uint32_t hinted = std::atomic_ref{hint}.load() % kMaxThunks;
+  if (annex.return_addresses[hinted] == return_address && claim_thunk(hinted, return_address))
+    return hinted * THUNK_SIZE;
+  const std::atomic_ref used{process.header().thunks_used};
+  for (int attempt = 0; attempt < kAttempts && used.load() < kMaxThunks; ++attempt) {
+    const uint32_t number = used.fetch_add(1) + 1;
+    if (!claim_thunk(number, return_address)) continue;
+    annex.return_addresses[number] = return_address;
+    hint = number;
+    return number * THUNK_SIZE;
+  }
+  return 0;
 }
 
 }  // namespace
@@ -56,7 +73,7 @@ bool map_thunks(int agent_file) {
       return false;
     }
     site_at(offset + THUNK_TEMPLATE_SIZE - THUNK_SIZE).leave = address_of(
-        process.mode == Mode::timed && !process.watches_returns ? sonde_leave : sonde_leave_without_clock);
+        reads_clock(process.mode) && !process.watches_returns ? sonde_leave : sonde_leave_without_clock);
   }
   return true;
 }

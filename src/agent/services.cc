@@ -36,7 +36,7 @@ void exec(int directory, uintptr_t path, uintptr_t arguments, uintptr_t environm
 
 // The hooks' rdtsc would fault from here on, so this process stops recording.
 void deny_clock() {
-  if (process.mode != Mode::timed || sonde_clock_allowed == 0) return;
+  if (!reads_clock(process.mode) || sonde_clock_allowed == 0) return;
   note_process_end();
   count_loss(AgentLoss::clock_denied);
   sonde_clock_allowed = 0;
@@ -46,6 +46,7 @@ void enter_sandbox(bool strict) {
   // The thread's state needs system calls to make.
   recording_thread();
   if (strict) deny_clock();
+  refuse_interrupts();
   process.sandboxed = true;
 }
 
@@ -53,6 +54,9 @@ void on_prctl(const uintptr_t* arguments) {
   const auto option = static_cast<int>(arguments[0]);
   if (option == PR_SET_SECCOMP) enter_sandbox(arguments[1] == SECCOMP_MODE_STRICT);
   if (option == PR_SET_TSC && arguments[1] == PR_TSC_SIGSEGV) deny_clock();
+  // Only root can read the stack of such a process.
+  if (option == PR_SET_DUMPABLE && arguments[1] == 0 && !process.sandboxed && sys(SYS_geteuid) != 0)
+    stop_throttling();
   if (option == PR_SET_NAME) note_thread_name(arguments[1]);
 }
 
@@ -65,6 +69,7 @@ void on_system_call(uintptr_t number, const uintptr_t* arguments) {
     case SYS_clone:
     case SYS_clone3: return note_fork();
     case SYS_prctl: return on_prctl(arguments);
+    case SYS_ptrace: return refuse_interrupts();
     case SYS_exit_group: return note_process_end();
     case SYS_seccomp:
       // libseccomp tries both operations with arguments that must fail, to learn what the kernel has.
@@ -116,6 +121,7 @@ void sonde_on_service(Registers& registers) {
       return exec(static_cast<int>(arguments[0]), address_of(""), arguments[1], arguments[2], AT_EMPTY_PATH);
     case Service::raw_syscall: return on_system_call(arguments[0], arguments + 1);
     case Service::prctl: return on_prctl(arguments);
+    case Service::ptrace: return refuse_interrupts();
     case Service::fork: return note_fork();
     case Service::clone:
       if ((arguments[2] & (CLONE_VM | CLONE_VFORK | CLONE_SETTLS)) == CLONE_VM)

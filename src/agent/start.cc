@@ -45,8 +45,7 @@ bool join(Connection& sonde, const File& agent, uintptr_t vdso) {
   File arena;
   if (!sonde.ask(Ask::join, static_cast<uint32_t>(sys(SYS_getpid)), "", File{}, reply, arena) || !arena)
     return false;
-  // A Totals at the last cell that an offset can name reaches into a page of its own beyond the size.
-  const size_t size = size_t{reply.size} + kPageSize;
+  const size_t size = whole_arena_size(reply.size);
   process.arena = map_memory(0, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, arena.get());
   if (process.arena != nullptr) {
     process.mode = process.header().mode;

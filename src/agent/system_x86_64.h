@@ -39,6 +39,24 @@ long sys(long number, Args... args) {
   return number;
 }
 
+struct Transferred {
+  long result;
+  bool was_cut_short;
+};
+
+// A system call that sonde may cut short. It then clears r11, where the kernel leaves the flags.
+inline Transferred sys_transfer(long number, const long* words) {
+  register long r10 asm("r10") = words[3];
+  register long r8 asm("r8") = words[4];
+  register long r9 asm("r9") = words[5];
+  long flags = 0;
+  asm volatile("syscall; mov %%r11, %1"
+               : "+a"(number), "=r"(flags)
+               : "D"(words[0]), "S"(words[1]), "d"(words[2]), "r"(r10), "r"(r8), "r"(r9)
+               : "rcx", "r11", "cc", "memory");
+  return {number, flags == 0};
+}
+
 template <typename T>
 T* pointer_to(uintptr_t address) {
   return reinterpret_cast<T*>(address);

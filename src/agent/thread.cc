@@ -3,13 +3,14 @@
 #include <linux/prctl.h>
 
 #include <cerrno>
+#include <ctime>
 
 #include "agent/call_stack.h"
+#include "agent/index_set.h"
 
 namespace sonde::agent {
 namespace {
 
-constexpr size_t kCountersSize = kMaxFunctions * sizeof(uint64_t*);
 constexpr size_t kWatchingSize = kAwaitedSize + kDrafts * (kDraftWords + kStackWords) * sizeof(int64_t);
 
 // All zeros, and never written.
@@ -18,7 +19,13 @@ struct {
   char counters[kCountersSize];
 } no_thread;
 
-std::atomic<Thread*> all_threads;
+std::atomic<Thread*> all_threads[kMaxThreadRecords];
+std::atomic<uint32_t> threads_made;
+uint64_t exiting_threads[kMaxThreadRecords / 64];  // An IndexSet.
+
+uint32_t at_most_records(uint32_t count) { return count < kMaxThreadRecords ? count : kMaxThreadRecords; }
+
+ThreadRecord* all_records() { return reinterpret_cast<ThreadRecord*>(process.arena + kRecordsOffset); }
 
 // In a sandbox the answer is not known, and ids are left at zero.
 int32_t ask_id(long number) { return process.sandboxed ? 0 : static_cast<int32_t>(sys(number)); }
@@ -36,66 +43,74 @@ void leave_record(Thread& thread, uint64_t end) {
   ThreadRecord& record = *thread.record;
   if (process.mode == Mode::count) {
     thread.top = 0;
-    if (!process.sandboxed) sys(SYS_madvise, thread.counters(), kCountersSize, MADV_DONTNEED);
   } else {
     settle_frames(thread, end);
   }
+  if ((process.mode == Mode::count || thread.log_mask != 0) && !process.sandboxed)
+    sys(SYS_madvise, thread.counters(), kCountersSize, MADV_DONTNEED);
   record.elapsed += static_cast<int64_t>(record.last - record.first);
   record.first = record.last;
   thread.forked_at = 0;
   std::atomic_ref{record.state}.store(RecordState::free);
+  IndexSet{process.annex().free_records}.add(static_cast<uint32_t>(&record - all_records()));
+}
+
+// sonde marks a record before it looks whether the thread may be traced.
+void await_end_of_sample(ThreadRecord& record) {
+  constexpr timespec kNap{0, 100'000};
+  constexpr int kMostNaps = 10'000;
+  for (int naps = 0; naps < kMostNaps && !process.sandboxed; ++naps) {
+    if (std::atomic_ref{record.interrupted}.load() == 0) return;
+    sys(SYS_nanosleep, &kNap, nullptr);
+  }
 }
 
 // Takes over the state of a thread that has ended, with its frames cleared.
 Thread* reuse_thread() {
-  for (Thread* thread = all_threads.load(); thread != nullptr; thread = thread->next) {
-    const std::atomic_ref state{thread->state};
-    ThreadState exiting = ThreadState::exiting;
-    if (state.load() != exiting || !has_ended(thread->pid, thread->tid)) continue;
-    if (!state.compare_exchange_strong(exiting, ThreadState::running)) continue;
-    if (thread->top != 0) leave_record(*thread, thread->record->ended);
-    if (process.mode != Mode::count) {
-      for (Frame* frame = thread->root_frame() + 1; frame->slot != 0; ++frame) *frame = {};
-    }
-    return thread;
-  }
-  return nullptr;
-}
-
-Thread* new_thread() {
-  const bool counts = process.mode == Mode::count;
-  const size_t size = kCountersOffset + (counts && !process.takes_stacks
-                                             ? kCountersSize
-                                             : kFramesSize + (process.watches_entries ? kWatchingSize : 0));
-  auto* thread = reinterpret_cast<Thread*>(map_private(size));
-  if (thread == nullptr) return nullptr;
-  if (!process.sandboxed) {
-    sys(SYS_madvise, thread, size, MADV_NOHUGEPAGE);
-    sys(SYS_madvise, &thread->top, kPageSize + (counts ? kCountersSize : 0), MADV_WIPEONFORK);
-  }
-  thread->arena = process.arena;
-  thread->cell_mask = process.cell_mask();
-  thread->next = all_threads.load();
-  while (!all_threads.compare_exchange_weak(thread->next, thread)) {
+  const uint32_t index = IndexSet{exiting_threads}.take(at_most_records(threads_made.load()), [](uint32_t i) {
+    const Thread& thread = *all_threads[i].load();
+    return has_ended(thread.pid, thread.tid);
+  });
+  if (index == IndexSet::kNone) return nullptr;
+  Thread* thread = all_threads[index].load();
+  thread->exiting = false;
+  if (thread->top != 0) leave_record(*thread, thread->record->ended);
+  if (process.mode != Mode::count) {
+    for (Frame* frame = thread->root_frame() + 1; frame->slot != 0; ++frame) *frame = {};
   }
   return thread;
 }
 
+Thread* new_thread() {
+  if (threads_made.load() >= kMaxThreadRecords) return nullptr;
+  size_t size = kFramesOffset;
+  if (process.mode != Mode::count || process.takes_stacks)
+    size += kFramesSize + (process.watches_entries ? kWatchingSize : 0);
+  auto* thread = reinterpret_cast<Thread*>(map_private(size));
+  if (thread == nullptr) return nullptr;
+  const uint32_t index = threads_made.fetch_add(1);
+  if (index >= kMaxThreadRecords) return nullptr;
+  if (!process.sandboxed) {
+    sys(SYS_madvise, thread, size, MADV_NOHUGEPAGE);
+    sys(SYS_madvise, &thread->top, kPageSize + kCountersSize, MADV_WIPEONFORK);
+  }
+  thread->arena = process.arena;
+  thread->cell_mask = process.cell_mask();
+  thread->index = index;
+  all_threads[index].store(thread);
+  return thread;
+}
+
 ThreadRecord* take_record() {
-  auto* records = reinterpret_cast<ThreadRecord*>(process.arena + kRecordsOffset);
   const std::atomic_ref used{process.header().records_used};
   // Once every record is taken, threads share them even if they were to be kept apart.
-  const uint32_t count = used.load();
-  if (!process.header().keep_threads_apart || count >= kMaxThreadRecords) {
-    for (uint32_t i = 0; i < count && i < kMaxThreadRecords; ++i) {
-      const std::atomic_ref state{records[i].state};
-      RecordState free = RecordState::free;
-      if (state.load() == free && state.compare_exchange_strong(free, RecordState::in_use))
-        return &records[i];
-    }
+  const uint32_t count = at_most_records(used.load());
+  if (!process.header().keep_threads_apart || count == kMaxThreadRecords) {
+    const uint32_t index = IndexSet{process.annex().free_records}.take(count, [](uint32_t) { return true; });
+    if (index != IndexSet::kNone) return &all_records()[index];
   }
   const uint32_t index = count < kMaxThreadRecords ? used.fetch_add(1) : count;
-  return index < kMaxThreadRecords ? &records[index] : nullptr;
+  return index < kMaxThreadRecords ? &all_records()[index] : nullptr;
 }
 
 bool join_record(Thread& thread) {
@@ -109,6 +124,7 @@ bool join_record(Thread& thread) {
   thread.forked_at = 0;
   record->ended = 0;
   thread.record = record;
+  thread.log_mask = 0;
   if (process.mode == Mode::count) {
     thread.top = THREAD_FIRST_FRAME;
   } else {
@@ -120,6 +136,7 @@ bool join_record(Thread& thread) {
 }  // namespace
 
 __thread Thread* sonde_thread = &no_thread.thread;
+__thread uint32_t sonde_has_counted;
 
 Thread* existing_thread() { return sonde_thread == &no_thread.thread ? nullptr : sonde_thread; }
 
@@ -160,7 +177,8 @@ void note_thread_exit() {
     thread->record->ended = process.ticks();
     thread->record->state = RecordState::exiting;
   }
-  std::atomic_ref{thread->state}.store(ThreadState::exiting);
+  thread->exiting = true;
+  IndexSet{exiting_threads}.add(thread->index);
 }
 
 void note_fork() {
@@ -174,16 +192,32 @@ void note_process_end() {
   if (sonde_thread->forked_at != 0) recording_thread();
   const int32_t pid = ask_id(SYS_getpid);
   const uint64_t now = process.ticks();
-  for (Thread* thread = all_threads.load(); thread != nullptr; thread = thread->next) {
+  for (uint32_t i = 0; i < at_most_records(threads_made.load()); ++i) {
+    Thread* thread = all_threads[i].load();
     // A vfork child sees its parent's threads, which go on.
-    if (thread->top == 0 || thread->pid != pid) continue;
+    if (thread == nullptr || thread->top == 0 || thread->pid != pid) continue;
     if (thread == sonde_thread && !process.header().stopped) {
       read_name(*thread->record);
       leave_record(*thread, now);
-    } else if (thread->state == ThreadState::running) {
+      // A thread that is traced as it runs a setuid program does not get that program's rights.
+      await_end_of_sample(*thread->record);
+    } else if (!thread->exiting) {
       thread->record->ended = now;
     }
   }
+}
+
+void refuse_interrupts() {
+  ArenaHeader& header = process.header();
+  if (header.samples_by_ptrace == 0 || std::atomic_ref{header.refuses_interrupts}.exchange(1) != 0) return;
+  for (uint32_t i = 0; i < at_most_records(header.records_used); ++i) await_end_of_sample(all_records()[i]);
+}
+
+void stop_throttling() {
+  if (process.mode != Mode::throttled) return;
+  refuse_interrupts();
+  process.header().refuses_interrupts = 1;
+  if (Thread* thread = existing_thread()) sys(SYS_madvise, thread->counters(), kCountersSize, MADV_DONTNEED);
 }
 
 void note_thread_name(uintptr_t name) {

@@ -1,4 +1,4 @@
-// A thread's private state: its stack of calls in progress, or its counter pointers.
+// A thread's private state: its counter pointers, and its stack of calls in progress.
 //
 // None of it decides where the program goes next. A hooked call returns through a thunk that is tied
 // to its return address for good (return_sites.h), so a wrong guess here can only cost accuracy.
@@ -31,6 +31,8 @@ struct Awaited {
   int64_t self_before;  // Of its node.
 };
 
+constexpr size_t kCountersSize = kMaxFunctions * sizeof(uint64_t*);
+constexpr size_t kFramesOffset = kCountersOffset + kCountersSize;
 constexpr size_t kFramesSize = (MAX_TAIL_CALLS + kMaxFrames + 128) * sizeof(Frame);
 constexpr size_t kAwaitedSize = kFramesSize / sizeof(Frame) * sizeof(Awaited);
 constexpr uint32_t kDrafts = 8;  // One for the thread, and the rest for signal handlers within hooks.
@@ -41,9 +43,7 @@ struct HookCosts {
   int64_t exit;
 };
 
-enum class ThreadState : uint32_t { running, exiting };
-
-// Starts a mapping that goes on, at kCountersOffset, with the frames or the counter pointers.
+// Starts a mapping that goes on, at kCountersOffset, with the counter pointers and then the frames.
 struct Thread {
   Frame no_frame;  // What a `top` of zero leads to. Its slot sends the hooks down their slow path.
   char* arena;
@@ -53,10 +53,12 @@ struct Thread {
   int64_t exit_cost;
   int64_t last_cost;  // Of the latest event, still to be taken out.
   uint32_t cell_mask;
+  uint32_t log_mask;  // Zero until the thread throttles a function.
+  Interval* log;
   int32_t pid;
   int32_t tid;
-  ThreadState state;
-  Thread* next;
+  uint32_t index;  // Among the threads of the process.
+  bool exiting;
   uintptr_t stack_top;
   AddressRange signal_stack;
   HookCosts measured_costs;
@@ -75,10 +77,10 @@ struct Thread {
   Frame* root_frame() { return frame_at(THREAD_FIRST_FRAME); }
   void set_top(const Frame* frame) { top = static_cast<uint32_t>(address_of(frame) - address_of(this)); }
   Awaited& awaited(const Frame& frame) {
-    return pointer_to<Awaited>(address_of(this) + kCountersOffset + kFramesSize)[&frame - root_frame()];
+    return pointer_to<Awaited>(address_of(this) + kFramesOffset + kFramesSize)[&frame - root_frame()];
   }
   int64_t* draft(uint32_t number) {
-    return pointer_to<int64_t>(address_of(this) + kCountersOffset + kFramesSize + kAwaitedSize) +
+    return pointer_to<int64_t>(address_of(this) + kFramesOffset + kFramesSize + kAwaitedSize) +
            number * (kDraftWords + kStackWords);
   }
   uint64_t** counters() { return pointer_to<uint64_t*>(address_of(this) + kCountersOffset); }
@@ -86,6 +88,9 @@ struct Thread {
 
 // Until a thread has state, this points at zeros, which every fast path takes as a miss.
 extern "C" __thread Thread* sonde_thread __attribute__((tls_model("initial-exec")));
+
+// The stub of a throttled function sets this, and the next timed event clears it.
+extern "C" __thread uint32_t sonde_has_counted __attribute__((tls_model("initial-exec")));
 
 // The calling thread, with a record. Null if there is no room for one, or once sonde has stopped.
 Thread* recording_thread();
@@ -105,11 +110,17 @@ void note_fork();
 // The process is about to end or exec. Harmless if it goes on after all.
 void note_process_end();
 
+// From its return on, sonde traces no thread that shares the arena.
+void refuse_interrupts();
+
+// No more functions are throttled, and the calling thread times all of its own again.
+void stop_throttling();
+
 // Called when the program names the calling thread.
 void note_thread_name(uintptr_t name);
 
 static_assert(sizeof(Thread) == kCountersOffset && sizeof(Frame) == FRAME_SIZE);
-static_assert(THREAD_FIRST_FRAME == kCountersOffset + MAX_TAIL_CALLS * FRAME_SIZE);
+static_assert(THREAD_FIRST_FRAME == kFramesOffset + MAX_TAIL_CALLS * FRAME_SIZE);
 static_assert(THREAD_DEEPEST_FAST_FRAME == THREAD_FIRST_FRAME + kMaxTreeDepth * FRAME_SIZE);
 static_assert(offsetof(Thread, arena) == THREAD_ARENA && offsetof(Thread, record) == THREAD_RECORD &&
               offsetof(Thread, deadline) == THREAD_DEADLINE &&
@@ -126,6 +137,12 @@ static_assert(offsetof(Totals, total) == TOTALS_TOTAL && offsetof(Totals, longes
               offsetof(Totals, since) == TOTALS_SINCE && offsetof(Totals, active) == TOTALS_ACTIVE);
 static_assert(offsetof(ThreadRecord, last) == RECORD_LAST && offsetof(ThreadRecord, clock) == RECORD_CLOCK &&
               offsetof(ThreadRecord, current) == RECORD_CURRENT);
+static_assert(offsetof(Thread, log_mask) == THREAD_LOG_MASK && offsetof(Thread, log) == THREAD_LOG &&
+              offsetof(ThreadRecord, logged) == RECORD_LOGGED &&
+              offsetof(Totals, calls_to_review) == TOTALS_CALLS_TO_REVIEW);
+static_assert(offsetof(Interval, end) == INTERVAL_END && offsetof(Interval, node) == INTERVAL_NODE &&
+              sizeof(Interval) == 16);
+static_assert(kThunkSize == THUNK_SIZE && kMaxThunks * kThunkSize == THUNK_AREA_SIZE);
 static_assert(kBucketsOffset == ARENA_BUCKETS && kBucketCount == BUCKET_MASK + 1);
 
 }  // namespace sonde::agent

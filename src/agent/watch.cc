@@ -78,8 +78,7 @@ bool judge_end(Thread& thread, Frame& frame, int64_t duration, const Registers* 
     process.at<Node>((&frame - 1)->node).self += own;
   }
   if (counts && (!frame.inherited || frame.uncounted) && process.header().histograms)
-    add_one(thread, frame.totals,
-            kFirstBucket + (nanoseconds(duration) == 0 ? 0 : 64 - __builtin_clzll(nanoseconds(duration))));
+    add_one(thread, frame.totals, kFirstBucket + bucket_of_duration(nanoseconds(duration)));
   return counts;
 }
 

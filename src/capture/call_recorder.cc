@@ -52,6 +52,7 @@ class Recorder : public CallRecorder, patch::Fallback {
   }
 
   Result<void> attach(pid_t command) override {
+    if (hooks_) hooks_->attach(command);
     if (sites_.empty() && !probes_programs_) return {};
     bpf::CallEngine& engine = *TRY(bpf_engine());
     if (request_.scope.is_command()) engine.gate().admit_at_exec(command);
@@ -182,6 +183,15 @@ class Recorder : public CallRecorder, patch::Fallback {
                                         ? agent::Mode::call_tree
                                         : agent::Mode::count,
                                     request_.per_thread, request_.calibrate};
+    // Functions that are named outright are timed at each call, as are all where a filter awaits the return.
+    const bool has_wildcards =
+        request_.include.empty() || std::ranges::any_of(request_.include, [](const Probe& probe) {
+          return probe.kind == ProbeKind::user && has_wildcard(probe.name);
+        });
+    options.samples =
+        request_.times && request_.calibrate && !request_.tracing && !tests_.needs_return() && has_wildcards;
+    if (options.samples && !request_.every_call && !request_.histograms)
+      options.mode = agent::Mode::throttled;
     options.max_nodes = request_.max_nodes.value_or(options.max_nodes);
     options.histograms = request_.histograms;
     if (request_.tracing)
@@ -270,12 +280,23 @@ class Recorder : public CallRecorder, patch::Fallback {
     return {};
   }
 
-  Result<std::vector<uint32_t>> probe_functions(pid_t pid, const patch::ObjectPlan& plan) override {
+  Result<std::vector<uint64_t>> probe_functions(pid_t pid, const patch::CachedPlan& cached) override {
     ProgramFollower& programs = *TRY(follower());
     bpf_->gate().admit(pid);
-    return programs.probe_unpatched(
-        pid, plan.code, plan.label, plan.unpatched,
-        [&](uint64_t start, uint64_t end) { return plan.is_patched(start, end); });
+    const patch::ObjectPlan& plan = cached.plan;
+    const ObjectCode& code = *cached.code;
+    std::vector<SelectedUnit> units;
+    for (const patch::UnpatchedFunction& function : plan.unpatched) {
+      if (const CodeUnit* unit = code.unit_at(function.address))
+        units.push_back({code.index_of(*unit), function.symbol, function.probes});
+    }
+    const auto is_patched = [&](uint64_t start, uint64_t end) { return plan.is_patched(start, end); };
+    std::vector<uint64_t> taken;
+    for (const uint32_t unit :
+         TRY(programs.probe_unpatched(pid, cached.code, plan.label, units, is_patched))) {
+      if (unit < code.units().size()) taken.push_back(code.units()[unit].start);
+    }
+    return taken;
   }
 
   Result<void> probe_program(pid_t pid, ElfFile program) override {

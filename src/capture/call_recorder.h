@@ -24,6 +24,7 @@ struct CallRequest {
   bool counts_apart = false;  // As in ir::TestSet.
   bool paths = false;
   bool times = false;
+  bool every_call = false;  // No function is throttled.
   bool histograms = false;
   bool per_thread = false;
   bool per_cpu = false;

@@ -90,5 +90,8 @@ int main(int count, char** words) {
     ::_exit(sonde::print(STDERR_FILENO, "sonde: out of memory; `ulimit -v` or `ulimit -d` may be the limit\n",
                          sonde::kFailure));
   });
-  return sonde::run({words + std::min(count, 1), words + count});
+  const int status = sonde::run({words + std::min(count, 1), words + count});
+  // A thread may still be planning hooks that nobody waits for, so static objects are not destroyed.
+  std::fflush(nullptr);
+  std::quick_exit(status);
 }

@@ -26,6 +26,7 @@ struct ProfileOptions {
   std::vector<Options::Given> events;  // -e and --filter, whose order matters.
   std::vector<std::string> exclude;
   bool calls_only = false;
+  bool every_call = false;
   bool no_calibrate = false;
   bool histogram = false;
   std::optional<uint64_t> max_nodes;
@@ -40,8 +41,10 @@ struct ProfileOptions {
     options.texts("--exclude", "PROBE", exclude, "Leave these out");
     scope.add_options(options);
     options.flag("--calls-only", calls_only, "Count calls and read no clock");
+    options.flag("--every-call", every_call, "Time every call and count every path, however short the calls");
     options.flag("--histogram", histogram, "Add each function's distribution of times");
-    options.flag("--no-calibrate", no_calibrate, "Leave the hooks' own cost in the times");
+    options.flag("--no-calibrate", no_calibrate,
+                 "Time every call, and leave the hooks' own cost in the times");
     options.count("--max-nodes", max_nodes, 1, patch::RecordingOptions::kLargestMaxNodes,
                   "Keep N call paths and fold the rest; by default, 2097152 for each hooked program and "
                   "65536 in the kernel");
@@ -104,9 +107,11 @@ Result<ProfileRequest> make_request(const ProfileOptions& given, ProfileOutput& 
   if (!calls.scope.cpus.empty() && calls.include.empty() && calls.scope.cgroup.empty() &&
       calls.scope.name.empty())
     return error("the whole system needs -e, as in -e 'syscall:*' or -e 'kernel:vfs_*'");
-  if (given.calls_only && (given.no_calibrate || given.histogram))
-    return error("{} does not apply to --calls-only, which measures no time",
-                 given.histogram ? "--histogram" : "--no-calibrate");
+  if (given.calls_only && (given.no_calibrate || given.histogram || given.every_call))
+    return error("{} does not apply to --calls-only, which measures no time", given.histogram ? "--histogram"
+                                                                              : given.every_call
+                                                                                  ? "--every-call"
+                                                                                  : "--no-calibrate");
   if (given.calls_only && given.max_nodes && !output.needs_paths())
     return error("--max-nodes does not apply to --calls-only, which keeps no call paths without --tree");
   RunFacts figures;
@@ -118,6 +123,7 @@ Result<ProfileRequest> make_request(const ProfileOptions& given, ProfileOutput& 
   calls.engine = given.scope.engine();
   calls.times = !given.calls_only;
   calls.paths = calls.times || output.needs_paths();
+  calls.every_call = given.every_call;
   calls.histograms = given.histogram;
   calls.per_thread = output.per_thread();
   calls.calibrate = !given.no_calibrate;
@@ -158,7 +164,7 @@ Result<int> record(ProfileRequest& request, ProfileOutput& output) {
 
 int profile_command(Arguments arguments) {
   Options options{"profile", "[OPTIONS] [[--] COMMAND [ARGUMENTS]]",
-                  "Count and time every call: of a program's functions, of the kernel's, or of the system.",
+                  "Count calls and their time: of a program's functions, of the kernel's, or of the system.",
                   kProfileExamples, Options::Words::command};
   ProfileOptions given;
   ProfileOutput output;

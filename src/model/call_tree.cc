@@ -14,6 +14,18 @@ std::vector<int64_t> CallTree::inclusive_ns() const {
   return totals;
 }
 
+std::vector<NodeId> CallTree::outermost_nodes() const {
+  std::vector<NodeId> outermost;
+  absl::flat_hash_map<FunctionId, uint32_t> on_path;
+  std::vector<FunctionId> open;
+  walk(std::less<>{}, [&](std::span<const NodeId> path) {
+    for (; open.size() >= path.size(); open.pop_back()) --on_path[open.back()];
+    if (on_path[open.emplace_back(nodes_[path.back()].function)]++ == 0) outermost.push_back(path.back());
+    return true;
+  });
+  return outermost;
+}
+
 void CallTree::walk(const std::function<bool(NodeId, NodeId)>& before,
                     const std::function<bool(std::span<const NodeId>)>& visit) const {
   // The children of node n are children[first[n]] up to children[first[n + 1]].

@@ -23,6 +23,9 @@ class CallTree {
     FunctionId function = 0;
     uint64_t calls = 0;
     int64_t self_ns = 0;
+    // As in FunctionTotals: of its self time, and of its time with all beneath it.
+    float self_error_ns = 0;
+    float total_error_ns = 0;
   };
 
   // Adds the node if it is new.
@@ -43,6 +46,9 @@ class CallTree {
 
   // By node: its self time and that of all beneath it.
   std::vector<int64_t> inclusive_ns() const;
+
+  // The nodes that lie beneath no other of the same function. Their times add up to its total.
+  std::vector<NodeId> outermost_nodes() const;
 
   // Visits each node but the root, parents first, with the path from the root's child down to it.
   // `before` orders siblings. Returning false from `visit` leaves out what lies beneath the node.

@@ -19,8 +19,8 @@ Flame::Kind kind_of(const Function& function, const RunFacts& run) {
   if (is_kernel_object(function.object)) return Flame::Kind::kernel;
   // Where code has objects, a frame without one is a sample's command.
   const bool is_command = run.stacks && !run.stacks->event.empty() && function.object.empty();
-  return is_command || function.name == kFoldedName || function.name == kTruncatedName ? Flame::Kind::label
-                                                                                       : Flame::Kind::program;
+  return is_command || is_marker(function.name) || function.name == kTruncatedName ? Flame::Kind::label
+                                                                                   : Flame::Kind::program;
 }
 
 void add_paths(Flame& flame, const RunFacts& run, const ThreadProfile& thread) {
@@ -104,15 +104,10 @@ Flame flame_of(const Profile& profile) {
 void add_up_functions(Flame& flame) {
   for (Flame::Entry& function : flame.functions) function.self = function.total = {};
   const std::vector<Figures> totals = flame.totals();
-  std::vector<uint32_t> on_path(flame.functions.size());
-  std::vector<FunctionId> open;
-  flame.tree.walk(std::less<>{}, [&](std::span<const NodeId> path) {
-    for (; open.size() >= path.size(); open.pop_back()) --on_path[open.back()];
-    const FunctionId id = open.emplace_back(flame.tree[path.back()].function);
-    flame.functions[id].self += flame.self[path.back()];
-    if (on_path[id]++ == 0) flame.functions[id].total += totals[path.back()];
-    return true;
-  });
+  for (NodeId id = 1; id < flame.tree.size(); ++id)
+    flame.functions[flame.tree[id].function].self += flame.self[id];
+  for (const NodeId id : flame.tree.outermost_nodes())
+    flame.functions[flame.tree[id].function].total += totals[id];
 }
 
 size_t merge_light_paths(Flame& flame, size_t most) {

@@ -49,6 +49,7 @@ enum class Loss {
   unknown_events,
   unreadable_lines,
   unfinished_calls,
+  unsampled_threads,
 };
 
 // Holds only the kinds that occurred.

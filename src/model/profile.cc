@@ -1,6 +1,7 @@
 #include "model/profile.h"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 namespace sonde {
@@ -12,7 +13,7 @@ double sort_value(const FunctionTotals& totals, SortKey key) {
     case SortKey::total: return static_cast<double>(totals.total_ns);
     case SortKey::self: return static_cast<double>(totals.self_ns);
     case SortKey::mean: return totals.mean_ns();
-    case SortKey::max: return static_cast<double>(totals.max_ns);
+    case SortKey::max: return totals.has_max() ? static_cast<double>(totals.max_ns) : 0;
   }
   return 0;
 }
@@ -23,9 +24,17 @@ void add_tree(CallTree& tree, const CallTree& other, FunctionId first) {
   for (NodeId id = 1; id < other.size(); ++id) {
     const CallTree::Node& node = other[id];
     places[id] = tree.child(places[node.parent], first + node.function);
-    tree[places[id]].calls += node.calls;
-    tree[places[id]].self_ns += node.self_ns;
+    CallTree::Node& sum = tree[places[id]];
+    sum.calls += node.calls;
+    sum.self_ns += node.self_ns;
+    sum.self_error_ns = std::hypot(sum.self_error_ns, node.self_error_ns);
+    sum.total_error_ns = std::hypot(sum.total_error_ns, node.total_error_ns);
   }
+}
+
+// The errors of independent samples add up as squares.
+int64_t combined_error(int64_t a, int64_t b) {
+  return a == 0 || b == 0 ? a + b : std::llround(std::hypot(a, b));
 }
 
 }  // namespace
@@ -36,13 +45,10 @@ void FunctionTotals::add(const FunctionTotals& other) {
   if (__builtin_add_overflow(total_ns, other.total_ns, &total_ns)) total_ns = INT64_MAX;
   self_ns += other.self_ns;
   max_ns = std::max(max_ns, other.max_ns);
-  for (size_t bucket = 0; bucket < other.durations.size(); ++bucket)
-    add_duration(bucket, other.durations[bucket]);
-}
-
-void FunctionTotals::add_duration(size_t bucket, uint64_t count) {
-  durations.resize(std::max(durations.size(), bucket + 1));
-  durations[bucket] += count;
+  sampled_calls += other.sampled_calls;
+  total_error_ns = combined_error(total_error_ns, other.total_error_ns);
+  self_error_ns = combined_error(self_error_ns, other.self_error_ns);
+  durations.add(other.durations);
 }
 
 void add_profile(Profile& profile, Profile other) {

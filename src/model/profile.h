@@ -1,17 +1,24 @@
 // Calls and time by function and by call path: what `profile` measures and `report` reads back.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "model/call_tree.h"
+#include "model/durations.h"
 #include "model/losses.h"
 
 namespace sonde {
 
 // The node that gathers calls whose own path was not kept.
 constexpr std::string_view kFoldedName = "[folded]";
+// The node for the time that its parent spent waiting for programs that are in the profile themselves.
+constexpr std::string_view kChildrenName = "[child processes]";
+
+// Whether it names one of those nodes, which are no functions and have no totals.
+inline bool is_marker(std::string_view name) { return name == kFoldedName || name == kChildrenName; }
 
 struct Function {
   std::string name;
@@ -30,14 +37,20 @@ struct FunctionTotals {
   int64_t total_ns = 0;        // With callees. A call within another of the same function adds nothing.
   int64_t self_ns = 0;
   int64_t max_ns = 0;
+  uint64_t sampled_calls = 0;  // Among `calls`. They were only counted, and samples give their time.
+  // Where a time rests on samples, the truth is within this much of it 19 times in 20. Zero for a time that
+  // was measured.
+  int64_t total_error_ns = 0;
+  int64_t self_error_ns = 0;
   // By Function::probes, where they have different tests. Otherwise empty.
   std::vector<uint64_t> matches;
-  // Calls by the number of bits in their duration: bucket N is from 2^(N-1) ns up to 2^N.
-  std::vector<uint64_t> durations;
+  Durations durations;
 
   void add(const FunctionTotals& other);
-  void add_duration(size_t bucket, uint64_t count);
   bool timed() const { return calls == 0 || untimed_calls < calls; }
+  bool has_max() const { return timed() && sampled_calls == 0; }
+  // The middle of a bucket may lie beyond the longest call.
+  int64_t percentile_ns(double percent) const { return std::min(durations.percentile_ns(percent), max_ns); }
   double mean_ns() const {
     return calls > untimed_calls ? static_cast<double>(total_ns) / static_cast<double>(calls - untimed_calls)
                                  : 0;
@@ -66,6 +79,13 @@ struct StackFacts {
   bool are_samples = false;
 };
 
+// Of a profile of calls in which samples gave or corrected some of the times.
+struct SamplingFacts {
+  std::string sampler;  // "perf", "perf-user" or "ptrace".
+  uint64_t samples = 0;
+  int64_t period_ns = 0;  // Of a thread's running time, on average.
+};
+
 // All that a profile says besides its figures.
 struct RunFacts {
   std::vector<std::string> command;
@@ -82,6 +102,8 @@ struct RunFacts {
   bool per_thread = false;  // Otherwise one ThreadProfile holds all threads.
   bool calibrated = false;
   int64_t hook_cost_ns = 0;  // Taken out of the times, in all.
+  int64_t held_ns = 0;       // Taken out too: parents' waits for children that sonde was holding up.
+  std::optional<SamplingFacts> sampling;
   uint64_t hooked_functions = 0;
   std::vector<SkippedFunction> skipped;
   Losses losses;
@@ -98,8 +120,10 @@ struct Profile {
 // Adds what another engine recorded of the same run.
 void add_profile(Profile& profile, Profile other);
 
-// The least duration in a bucket of FunctionTotals::durations.
-inline uint64_t bucket_start_ns(size_t bucket) { return bucket == 0 ? 0 : uint64_t{1} << (bucket - 1); }
+// Whether the calls along this path were counted. A sample can find a path without counting its calls.
+inline bool has_calls(const RunFacts& run, const CallTree::Node& node) {
+  return run.has_calls && (node.calls != 0 || !run.sampling);
+}
 
 // Adds all threads into one.
 void merge_threads(Profile& profile);

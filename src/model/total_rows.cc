@@ -13,11 +13,20 @@ constexpr ColumnType kTime = ColumnType::int64;
 Column stack_column() { return {"stack", ColumnType::text, Column::Form::list}; }
 
 const RowType& profile_type(bool of_paths, bool per_thread) {
-  static const std::vector<Column> of_function{
-      {"function"},       {"object"},         {"calls", kCount}, {"total_ns", kTime},
-      {"self_ns", kTime}, {"mean_ns", kTime}, {"max_ns", kTime}, {"untimed_calls", kCount}};
-  static const std::vector<Column> of_path{{"function"},        {"object"},         {"calls", kCount},
-                                           {"total_ns", kTime}, {"self_ns", kTime}, stack_column()};
+  static const std::vector<Column> of_function{{"function"},
+                                               {"object"},
+                                               {"calls", kCount},
+                                               {"total_ns", kTime},
+                                               {"self_ns", kTime},
+                                               {"mean_ns", kTime},
+                                               {"max_ns", kTime},
+                                               {"untimed_calls", kCount},
+                                               {"sampled_calls", kCount},
+                                               {"total_error_ns", kTime},
+                                               {"self_error_ns", kTime}};
+  static const std::vector<Column> of_path{
+      {"function"},       {"object"},     {"calls", kCount},         {"total_ns", kTime},
+      {"self_ns", kTime}, stack_column(), {"total_error_ns", kTime}, {"self_error_ns", kTime}};
   constexpr RowType::Has kThread{.pid = true, .task = true};
   static const RowType types[2][2] = {
       {{"profile", {}, {}, of_function}, {"profile", {}, kThread, of_function}},
@@ -47,13 +56,15 @@ void add_profile_rows(RowSink& sink, const Profile& profile, const Presentation&
     const std::vector<int64_t> inclusive = tree.inclusive_ns();
     for (NodeId id = 1; presentation.tree && id < tree.size(); ++id) {
       begin(profile.functions[tree[id].function]);
-      add_figure(cells, run.has_calls, tree[id].calls);
+      add_figure(cells, has_calls(run, tree[id]), tree[id].calls);
       add_figure(cells, run.has_times, inclusive[id]);
       add_figure(cells, run.has_times, tree[id].self_ns);
       const size_t list = cells.open_list();
       for (NodeId up = id; up != CallTree::kRoot; up = tree[up].parent)
         cells.add_text(profile.functions[tree[up].function].name);
       cells.close_list(list);
+      add_figure(cells, run.has_times, std::lround(tree[id].total_error_ns));
+      add_figure(cells, run.has_times, std::lround(tree[id].self_error_ns));
       sink.add(row);
     }
     if (presentation.tree) continue;
@@ -64,6 +75,9 @@ void add_profile_rows(RowSink& sink, const Profile& profile, const Presentation&
       for (const auto& time : {known.total_ns, known.self_ns, known.mean_ns, known.max_ns})
         cells.add_number_or_null(time);
       cells.add_number_or_null(known.untimed_calls);
+      cells.add_number_or_null(known.sampled_calls);
+      cells.add_number_or_null(known.total_error_ns);
+      cells.add_number_or_null(known.self_error_ns);
       sink.add(row);
     }
   }

@@ -28,13 +28,16 @@ std::set<uint64_t> called_addresses(const ObjectCode& code) {
 }  // namespace
 
 std::vector<std::vector<const SelectedUnit*>> group_functions(const ObjectCode& code,
-                                                              std::span<const SelectedUnit> selected) {
-  const bool has_unnamed = std::ranges::any_of(selected, &std::string_view::empty, &SelectedUnit::symbol);
+                                                              std::span<const SelectedUnit> selected,
+                                                              bool are_called) {
+  const bool has_unnamed =
+      !are_called && std::ranges::any_of(selected, &std::string_view::empty, &SelectedUnit::symbol);
   const std::set<uint64_t> called = has_unnamed ? called_addresses(code) : std::set<uint64_t>{};
   std::map<std::pair<uint32_t, std::string_view>, std::vector<const SelectedUnit*>> functions;
   for (const SelectedUnit& choice : selected) {
     const CodeUnit& unit = code.units()[choice.unit];
-    if (choice.symbol.empty() && (!called.contains(unit.start) || !why_not_called(code, unit).empty()))
+    if (choice.symbol.empty() &&
+        ((!are_called && !called.contains(unit.start)) || !why_not_called(code, unit).empty()))
       continue;
     functions[is_own_name(code, unit, choice.symbol) || choice.symbol.empty()
                   ? std::pair{unit.family, std::string_view{}}
@@ -61,7 +64,7 @@ bool FunctionSelector::Pattern::applies_to(const ObjectNames& object) const {
 
 Result<FunctionSelector::Pattern> FunctionSelector::compile(const Probe& probe, bool excludes,
                                                             const FileView& view) {
-  Pattern pattern{probe, {}, excludes, false, false, {}, {}};
+  Pattern pattern{{}, probe, {}, excludes};
   // A bare name that leaves things out may be meant for the kernel's.
   if (probe.kind != ProbeKind::user && (probe.kind != ProbeKind::bare || !excludes)) {
     pattern.file = FileId{};
@@ -90,13 +93,18 @@ Result<FunctionSelector> FunctionSelector::create(const std::vector<Probe>& incl
   if (include.empty()) {
     Probe everything;
     everything.name = "*";
-    selector.include_.push_back({everything, {}, false, true, true, {}, {}});
+    selector.include_.push_back({{.object_seen = true, .matched = true}, everything});
   }
   return selector;
 }
 
 bool FunctionSelector::concerns(const ObjectNames& object) const {
   return std::ranges::any_of(include_, [&](const Pattern& pattern) { return pattern.applies_to(object); });
+}
+
+bool FunctionSelector::names_outright(std::span<const uint32_t> probes) const {
+  return std::ranges::any_of(probes,
+                             [&](uint32_t probe) { return !has_wildcard(include_[probe].probe.name); });
 }
 
 std::vector<SelectedUnit> FunctionSelector::select(const ObjectNames& object, const ObjectCode& code) {
@@ -185,11 +193,55 @@ void FunctionSelector::find_inlined(const std::vector<Pattern*>& patterns, const
 
 void FunctionSelector::remember_misses(Pattern& pattern, const ObjectNames& object, const ObjectCode& code) {
   pattern.object_seen = true;
-  if (pattern.matched) return;
+  if (pattern.matched || !pattern.needs_hints) return;
   if (code.stripped() && (!is_runtime_library(object.label) || !pattern.probe.object.empty())) {
     pattern.stripped.push_back(code.elf().path());
   }
   pattern.near = near_functions(pattern.probe.name, code, std::move(pattern.near));
+}
+
+FunctionSelector FunctionSelector::fresh_copy() const {
+  FunctionSelector copy = *this;
+  copy.inlined_.clear();
+  for (std::vector<Pattern>* patterns : {&copy.include_, &copy.exclude_}) {
+    for (Pattern& pattern : *patterns)
+      pattern = {{}, pattern.probe, pattern.file, pattern.excludes, !pattern.matched};
+  }
+  return copy;
+}
+
+SelectorFindings FunctionSelector::findings() const {
+  SelectorFindings findings{{include_.begin(), include_.end()}, {inlined_.begin(), inlined_.end()}};
+  findings.probes.insert(findings.probes.end(), exclude_.begin(), exclude_.end());
+  return findings;
+}
+
+void FunctionSelector::add_findings(const SelectorFindings& findings) {
+  for (const auto& [function, copies] : findings.inlined) inlined_[function] += copies;
+  for (size_t i = 0; i < std::min(findings.probes.size(), include_.size() + exclude_.size()); ++i) {
+    Pattern& pattern = i < include_.size() ? include_[i] : exclude_[i - include_.size()];
+    const SelectorFindings::OfProbe& found = findings.probes[i];
+    pattern.object_seen |= found.object_seen;
+    pattern.matched |= found.matched;
+    pattern.inlined |= found.inlined;
+    pattern.stripped.insert(pattern.stripped.end(), found.stripped.begin(), found.stripped.end());
+    pattern.near.insert(pattern.near.end(), found.near.begin(), found.near.end());
+    std::string name = pattern.probe.name;
+    std::erase(name, '*');
+    pattern.near = near_matches(name, pattern.near);
+  }
+}
+
+std::string FunctionSelector::fingerprint() const {
+  std::string text;
+  for (const std::vector<Pattern>* patterns : {&include_, &exclude_}) {
+    for (const Pattern& pattern : *patterns) {
+      const FileId file = pattern.file.value_or(FileId{1, 0});
+      for (const std::string& part : {pattern.probe.object, pattern.probe.name}) text += part + '\0';
+      text += fmt::format("{} {} {}\n", pattern.excludes, file.device, file.inode);
+    }
+  }
+  return text;
 }
 
 std::vector<std::string> FunctionSelector::unmatched_excludes() const {

@@ -19,8 +19,25 @@ struct SelectedUnit {
 };
 
 // The units that can be called, by function: a family of clones, or an IFUNC's implementations.
+// Finding out whether a unit without a name is called takes a decoding of all the code, which `are_called`
+// spares.
 std::vector<std::vector<const SelectedUnit*>> group_functions(const ObjectCode& code,
-                                                              std::span<const SelectedUnit> selected);
+                                                              std::span<const SelectedUnit> selected,
+                                                              bool are_called = false);
+
+// What a selector has learned from the objects that it was shown, for its errors and notes.
+struct SelectorFindings {
+  struct OfProbe {
+    bool object_seen = false;
+    bool matched = false;
+    bool inlined = false;
+    std::vector<std::string> near;
+    std::vector<std::string> stripped;  // Paths of the stripped objects that it was tried on.
+  };
+
+  std::vector<OfProbe> probes;  // Those that include, and then those that exclude.
+  std::vector<std::pair<std::string, uint64_t>> inlined;
+};
 
 class FunctionSelector {
  public:
@@ -37,8 +54,19 @@ class FunctionSelector {
   // The probes that include an executable's calls of a function that is itself left out with its runtime.
   std::vector<uint32_t> select_import(const ObjectNames& executable, const Import& import);
 
+  // Whether one of the probes names its function without a wildcard.
+  bool names_outright(std::span<const uint32_t> probes) const;
+
   // By function: the places where one that a probe names outright was inlined, and no hook can see it.
   const std::map<std::string, uint64_t>& inlined() const { return inlined_; }
+
+  // A copy that has seen no object, so that one can be selected from on another thread, or in another run.
+  // What that copy then finds is added here.
+  FunctionSelector fresh_copy() const;
+  SelectorFindings findings() const;
+  void add_findings(const SelectorFindings& findings);
+  // Equal for selectors that choose alike.
+  std::string fingerprint() const;
 
   bool has_matched(size_t probe) const { return include_[probe].matched; }
   // For a probe that has matched nothing so far: why, and the near matches.
@@ -46,15 +74,11 @@ class FunctionSelector {
   std::vector<std::string> unmatched_excludes() const;
 
  private:
-  struct Pattern {
+  struct Pattern : SelectorFindings::OfProbe {
     Probe probe;
     std::optional<FileId> file;
     bool excludes = false;
-    bool object_seen = false;
-    bool matched = false;
-    std::vector<std::string> near;
-    std::vector<std::string> stripped;  // Paths of the stripped objects that it was tried on.
-    bool inlined = false;
+    bool needs_hints = true;  // Otherwise it has matched in the selector that this one was copied from.
 
     bool applies_to(const ObjectNames& object) const;
   };

@@ -14,15 +14,6 @@ namespace {
 
 using Origin = BinaryName::Kind;
 
-// Its section headers come last.
-Result<ElfFile> own_vdso() {
-  const auto* header = reinterpret_cast<const Elf64_Ehdr*>(::getauxval(AT_SYSINFO_EHDR));
-  if (header == nullptr) return Error{};
-  const size_t size = header->e_shoff + size_t{header->e_shnum} * header->e_shentsize;
-  return ElfFile::open(TRY(sealed_memory_file("vdso", {reinterpret_cast<const char*>(header), size})),
-                       "[vdso]");
-}
-
 // Old recordings pad each to twenty bytes.
 bool is_same_build(std::string_view recorded, std::string_view found) {
   return !found.empty() && recorded.starts_with(found.substr(0, 40)) &&
@@ -45,6 +36,15 @@ SymbolTable read_jit_map(const std::string& path, const std::string& process_roo
 }
 
 }  // namespace
+
+// Its section headers come last.
+Result<ElfFile> own_vdso() {
+  const auto* header = reinterpret_cast<const Elf64_Ehdr*>(::getauxval(AT_SYSINFO_EHDR));
+  if (header == nullptr) return Error{};
+  const size_t size = header->e_shoff + size_t{header->e_shnum} * header->e_shentsize;
+  return ElfFile::open(TRY(sealed_memory_file("vdso", {reinterpret_cast<const char*>(header), size})),
+                       "[vdso]");
+}
 
 std::string build_cache_folder(const std::string& build_id) {
   const char* home = std::getenv("HOME");

@@ -106,6 +106,9 @@ class Binaries {
   absl::flat_hash_map<CodePlace, unwind::Rule> rules_;
 };
 
+// Every process has the same one.
+Result<ElfFile> own_vdso();
+
 // Where perf keeps its copy of a build. Empty without a home folder.
 std::string build_cache_folder(const std::string& build_id);
 

@@ -30,9 +30,11 @@ std::optional<ElfFile> ask_debuginfod(const std::string& build_id) {
       reinterpret_cast<decltype(&debuginfod_begin)>(::dlsym(library, "debuginfod_begin"));
   static const auto find =
       reinterpret_cast<decltype(&debuginfod_find_debuginfo)>(::dlsym(library, "debuginfod_find_debuginfo"));
-  static debuginfod_client* const client = begin();
+  static const auto end = reinterpret_cast<decltype(&debuginfod_end)>(::dlsym(library, "debuginfod_end"));
+  // A client serves one thread, and several may be planning.
+  const std::unique_ptr<debuginfod_client, decltype(&debuginfod_end)> client{begin(), end};
   if (client == nullptr) return std::nullopt;
-  Fd file{find(client, as_bytes(build_id).data(), 0, nullptr)};
+  Fd file{find(client.get(), as_bytes(build_id).data(), 0, nullptr)};
   const std::string path = path_of(file);
   Result<ElfFile> found = ElfFile::open(std::move(file), path);
   return found && found->build_id() == build_id ? std::optional{found.take()} : std::nullopt;

@@ -2,6 +2,8 @@
 
 #include <Zydis/Zydis.h>
 
+#include "symbols/common_instructions_x86_64.h"
+
 namespace sonde {
 namespace {
 
@@ -72,19 +74,15 @@ Flow flow_of(const ZydisDecodedInstruction& in) {
   }
 }
 
-Role role_of_move(const ZydisDecodedInstruction& in, uint8_t& moved_register) {
-  if (in.operand_width != 64 || (in.opcode != 0x89 && in.opcode != 0x8b)) return Role::other;
-  constexpr unsigned kMemory = 16;
+void read_move(const ZydisDecodedInstruction& in, Instruction& out) {
+  if (in.mnemonic != ZYDIS_MNEMONIC_MOV || in.operand_width != 64 || (in.opcode != 0x89 && in.opcode != 0x8b))
+    return;
   const Extension extended = extension(in);
-  const unsigned reg = in.raw.modrm.reg | extended.reg;
-  const unsigned rm = in.raw.modrm.mod == 3 ? in.raw.modrm.rm | extended.base : kMemory;
-  const auto [to, from] = in.opcode == 0x8b ? std::pair{reg, rm} : std::pair{rm, reg};
-  moved_register = static_cast<uint8_t>(to == kRsp ? from : to);
-  if (from == kRsp && to != kMemory) return to == kRbp ? Role::set_frame : Role::save_stack;
-  return to == kRsp && from != kRbp ? Role::load_stack : Role::other;
+  describe_move(in.opcode == 0x8b, in.raw.modrm.reg | extended.reg,
+                in.raw.modrm.mod == 3 ? in.raw.modrm.rm | extended.base : kMemoryOperand, out);
 }
 
-Role role_of(const ZydisDecodedInstruction& in, uint8_t& moved_register) {
+Role role_of(const ZydisDecodedInstruction& in) {
   if (in.raw.prefix_count > 0 && in.raw.prefixes[0].value == kLockPrefix) return Role::fence;
   switch (in.mnemonic) {
     case ZYDIS_MNEMONIC_NOP: return Role::no_op;
@@ -92,7 +90,6 @@ Role role_of(const ZydisDecodedInstruction& in, uint8_t& moved_register) {
     case ZYDIS_MNEMONIC_LEA: return Role::load_address;
     case ZYDIS_MNEMONIC_PUSH: return Role::push;
     case ZYDIS_MNEMONIC_POP: return Role::pop;
-    case ZYDIS_MNEMONIC_MOV: return role_of_move(in, moved_register);
     case ZYDIS_MNEMONIC_ADD:
     case ZYDIS_MNEMONIC_SUB: {
       const bool of_rsp = in.raw.modrm.mod == 3 && (in.raw.modrm.rm | extension(in).base) == kRsp;
@@ -112,7 +109,8 @@ void describe(const ZydisDecodedInstruction& in, uint64_t address, Instruction& 
   out.address = address;
   out.size = in.length;
   out.flow = flow_of(in);
-  out.role = role_of(in, out.moved_register);
+  out.role = role_of(in);
+  read_move(in, out);
   read_memory_operand(in, out);
   out.immediate = in.raw.imm[0].value.s;
   if (out.role == Role::adjust_stack && in.mnemonic == ZYDIS_MNEMONIC_SUB) out.immediate = -out.immediate;
@@ -124,13 +122,25 @@ void describe(const ZydisDecodedInstruction& in, uint64_t address, Instruction& 
 
 }  // namespace
 
+bool decode_any_instruction(Bytes code, uint64_t address, Instruction& out) {
+  static const ZydisDecoder decoder = make_decoder(true);
+  ZydisDecodedInstruction in;
+  if (!decode(decoder, code, in)) return false;
+  describe(in, address, out = {});
+  return true;
+}
+
 std::vector<Instruction> decode_instructions(Bytes code, uint64_t address) {
-  const ZydisDecoder decoder = make_decoder(true);
   std::vector<Instruction> instructions;
   instructions.reserve(code.size() / 3);
-  for (ZydisDecodedInstruction in; decode(decoder, code, in);
-       address += in.length, code = code.subspan(in.length)) {
-    describe(in, address, instructions.emplace_back());
+  while (!code.empty()) {
+    Instruction& next = instructions.emplace_back();
+    if (!decode_common_instruction(code, address, next) && !decode_any_instruction(code, address, next)) {
+      instructions.pop_back();
+      break;
+    }
+    address += next.size;
+    code = code.subspan(next.size);
   }
   return instructions;
 }
@@ -143,7 +153,7 @@ std::vector<Instruction> decode_range(const ElfFile& elf, uint64_t start, uint64
 bool reads_flags_first(Bytes code) {
   constexpr ZydisAccessedFlagsMask kArithmetic =
       ZYDIS_CPUFLAG_CF | ZYDIS_CPUFLAG_PF | ZYDIS_CPUFLAG_ZF | ZYDIS_CPUFLAG_SF | ZYDIS_CPUFLAG_OF;
-  const ZydisDecoder decoder = make_decoder(false);
+  static const ZydisDecoder decoder = make_decoder(false);
   for (ZydisDecodedInstruction in; decode(decoder, code, in); code = code.subspan(in.length)) {
     const ZydisAccessedFlags flags = in.cpu_flags != nullptr ? *in.cpu_flags : ZydisAccessedFlags{};
     if ((flags.tested & kArithmetic) != 0) return true;

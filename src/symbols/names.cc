@@ -15,7 +15,7 @@ CloneName split_clone_suffix(std::string_view symbol) {
                                                          ".constprop",  ".lto_priv", ".llvm",
                                                          ".localalias", ".__uniq",   ".specialized"};
   Piece piece = Piece::whole;
-  for (;;) {
+  while (symbol.find('.') != std::string_view::npos) {
     std::string_view rest = symbol;
     const size_t last = rest.find_last_not_of("0123456789");
     if (last != std::string_view::npos && last + 1 < rest.size() && rest[last] == '.')

@@ -32,23 +32,36 @@ bool is_linkage_table(const ElfFile& elf, uint64_t address) {
 
 std::unique_ptr<ObjectCode> ObjectCode::read(ElfFile elf, const std::string& root) {
   std::optional<ElfFile> debug = elf.has_symbol_table() ? std::nullopt : find_debug_file(elf, root);
-  return std::unique_ptr<ObjectCode>{new ObjectCode{std::move(elf), std::move(debug)}};
+  return read_with(std::move(elf), std::move(debug));
+}
+
+std::unique_ptr<ObjectCode> ObjectCode::read_with(ElfFile elf, std::optional<ElfFile> debug,
+                                                  std::span<const Extent> only) {
+  return std::unique_ptr<ObjectCode>{new ObjectCode{std::move(elf), std::move(debug), only}};
 }
 
 std::unique_ptr<ObjectCode> ObjectCode::read_alone(ElfFile elf) {
-  return std::unique_ptr<ObjectCode>{new ObjectCode{std::move(elf), std::nullopt}};
+  return read_with(std::move(elf), std::nullopt);
 }
 
-ObjectCode::ObjectCode(ElfFile elf, std::optional<ElfFile> debug)
+ObjectCode::ObjectCode(ElfFile elf, std::optional<ElfFile> debug, std::span<const Extent> only)
     : elf_(std::move(elf)),
       debug_(std::move(debug)),
       frames_(elf_),
       symbols_(debug_elf().symbols(SHT_SYMTAB)) {
   const std::vector<Symbol> exported = elf_.symbols(SHT_DYNSYM);
   symbols_.insert(symbols_.end(), exported.begin(), exported.end());
+  const auto extent_at = [&](uint64_t start) -> const Extent* {
+    const auto found = std::ranges::lower_bound(only, start, {}, &Extent::start);
+    return found != only.end() && found->start == start ? &*found : nullptr;
+  };
+  const auto is_left_out = [&](uint64_t start) { return !only.empty() && extent_at(start) == nullptr; };
+  std::erase_if(symbols_, [&](const Symbol& symbol) { return is_left_out(symbol.address); });
+  symbols_.shrink_to_fit();
   const std::vector<uint32_t> named_files = add_named_units();
 
   std::vector<CodeUnit> named = std::exchange(units_, {});
+  units_.reserve(named.size() + frames_.entries().size());
   std::vector<uint32_t> files;
   size_t next = 0;
   const auto add_named_up_to = [&](uint64_t address) {
@@ -61,7 +74,9 @@ ObjectCode::ObjectCode(ElfFile elf, std::optional<ElfFile> debug)
     add_named_up_to(entry.start);
     const bool covered =
         !units_.empty() && (entry.start == units_.back().start || entry.end <= units_.back().end);
-    if (covered || !elf_.is_code(entry.start) || is_linkage_table(elf_, entry.start)) continue;
+    if (covered || is_left_out(entry.start) || !elf_.is_code(entry.start) ||
+        is_linkage_table(elf_, entry.start))
+      continue;
     units_.push_back({entry.start, entry.end, {}, {}});
     files.push_back(0);
   }
@@ -80,6 +95,7 @@ ObjectCode::ObjectCode(ElfFile elf, std::optional<ElfFile> debug)
           (section.flags & SHF_EXECINSTR) != 0 && unit.start - section.address < section.bytes.size();
       if (holds) unit.end = std::min(unit.end, section.address + section.bytes.size());
     }
+    if (const Extent* extent = extent_at(unit.start)) unit.end = std::min(unit.end, extent->end);
   }
   assign_families(files);
 }
@@ -95,6 +111,7 @@ std::vector<uint32_t> ObjectCode::add_named_units() {
   std::ranges::sort(functions, [](const Symbol* a, const Symbol* b) {
     return a->address != b->address ? a->address < b->address : preference(*a) < preference(*b);
   });
+  units_.reserve(functions.size());
   std::vector<uint32_t> files;
   for (const Symbol* symbol : functions) {
     if (units_.empty() || units_.back().start != symbol->address) {

@@ -31,6 +31,14 @@ class ObjectCode {
   // Reads the separate debug file too, if the object is stripped; `root` is as for find_debug_file.
   static std::unique_ptr<ObjectCode> read(ElfFile elf, const std::string& root = {});
   static std::unique_ptr<ObjectCode> read_alone(ElfFile elf);
+  // With a debug file that has been found already, or none. If `only` is given, the object seems to have no
+  // other code or symbols than those units, which is quicker and smaller. They are in order.
+  struct Extent {
+    uint64_t start;
+    uint64_t end;
+  };
+  static std::unique_ptr<ObjectCode> read_with(ElfFile elf, std::optional<ElfFile> debug,
+                                               std::span<const Extent> only = {});
 
   const ElfFile& elf() const { return elf_; }
   // The file that holds the symbol table and DWARF: the debug file if there is one.
@@ -47,7 +55,7 @@ class ObjectCode {
   const std::vector<Symbol>& symbols() const { return symbols_; }
 
  private:
-  ObjectCode(ElfFile elf, std::optional<ElfFile> debug);
+  ObjectCode(ElfFile elf, std::optional<ElfFile> debug, std::span<const Extent> only);
   std::vector<uint32_t> add_named_units();
   void assign_families(const std::vector<uint32_t>& files);
 

@@ -104,6 +104,8 @@ Result<StopSignals> StopSignals::catch_them() {
   StopSignals signals;
   signals.signals_ = Fd{::signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK)};
   if (!signals.signals_) return os_error(errno, "cannot watch for Ctrl-C");
+  // The sampler reads SIGCHLD from a descriptor of its own.
+  sigaddset(&caught, SIGCHLD);
   ::pthread_sigmask(SIG_BLOCK, &caught, &signals.original_);
   // With SIGCHLD ignored, the kernel would throw the command's exit status away.
   for (const int number : {SIGCHLD, SIGPIPE, SIGXFSZ})

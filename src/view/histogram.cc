@@ -4,15 +4,15 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "model/profile.h"
 
 namespace sonde {
 
-void write_histogram(Sink& out, std::span<const uint64_t> buckets, size_t count_width) {
+void write_histogram(Sink& out, const Durations& durations, size_t count_width) {
+  const std::vector<uint64_t> buckets = durations.by_power_of_two();
   constexpr double kLongestBar = 40;
   const auto most = static_cast<double>(std::ranges::max(buckets));
   const auto bound = [](size_t bucket) {
-    return duration_text(static_cast<double>(bucket_start_ns(bucket)));
+    return duration_text(static_cast<double>(power_of_two_start(bucket)));
   };
   const auto first =
       std::ranges::find_if(buckets, [](uint64_t calls) { return calls != 0; }) - buckets.begin();

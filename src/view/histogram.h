@@ -1,12 +1,11 @@
 #pragma once
 
-#include <span>
-
 #include "base/sink.h"
+#include "model/durations.h"
 
 namespace sonde {
 
-// A bar for each bucket of FunctionTotals::durations, from the first that has calls to the last.
-void write_histogram(Sink& out, std::span<const uint64_t> buckets, size_t count_width);
+// A bar for each power of two, from the first that has calls to the last.
+void write_histogram(Sink& out, const Durations& durations, size_t count_width);
 
 }  // namespace sonde

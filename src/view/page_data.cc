@@ -7,7 +7,9 @@
 #include "base/text.h"
 #include "format/json/values.h"
 #include "model/comparison.h"
+#include "model/known_figures.h"
 #include "view/remarks.h"
+#include "view/time_text.h"
 
 namespace sonde {
 namespace {
@@ -24,6 +26,7 @@ struct Column {
   bool is_time;
   const char* role;  // "plain", "share" of the whole, or "change".
   std::function<Json(FunctionId)> value;
+  std::function<Json(FunctionId)> text;  // If set, what to show in place of a value, or null.
 };
 
 class ProfileData {
@@ -66,6 +69,7 @@ class ProfileData {
                                  {"isTime", column.is_time},
                                  {"role", column.role},
                                  {"values", for_each_function(column.value)}});
+      if (column.text) data["columns"].back()["texts"] = for_each_function(column.text);
     }
     data["paths"] = flame_.has_paths() ? paths_json() : Json{};
     return data;
@@ -145,19 +149,29 @@ Json calls_json(const Profile& profile, const ProfileData& data) {
   const std::map<FunctionId, FunctionTotals> all = combined_totals(profile);
   std::vector<Column> columns;
   const auto add = [&](const char* title, bool is_time, const char* role, auto figure) {
-    columns.push_back({title, is_time, role, [&all, is_time, figure](FunctionId id) {
+    columns.push_back({title, is_time, role, [&all, &run, figure](FunctionId id) {
                          const auto totals = all.find(id);
-                         const bool is_known = totals != all.end() && (!is_time || totals->second.timed());
-                         return is_known ? Json(std::invoke(figure, totals->second)) : Json{};
+                         if (totals == all.end()) return Json{};
+                         const auto known = KnownFigures{run, totals->second}.*figure;
+                         return known ? Json(*known) : Json{};
                        }});
   };
-  if (run.has_calls) add("Calls", false, run.has_times ? "plain" : "share", &FunctionTotals::calls);
+  const auto add_time = [&](const char* title, const char* role, auto figure, TimeText TimeTexts::*text) {
+    add(title, true, role, figure);
+    if (!run.sampling) return;
+    columns.back().text = [&all, text](FunctionId id) {
+      const auto totals = all.find(id);
+      const TimeText shown = totals != all.end() ? TimeTexts{totals->second}.*text : TimeText{};
+      if (!shown.error.empty()) return Json(shown.time + " ±" + shown.error);
+      return shown.time.starts_with('<') ? Json(shown.time) : Json{};
+    };
+  };
+  if (run.has_calls) add("Calls", false, run.has_times ? "plain" : "share", &KnownFigures::calls);
   if (run.has_times) {
-    add("Total", true, "share", &FunctionTotals::total_ns);
-    add("Self", true, "share", &FunctionTotals::self_ns);
-    if (run.has_calls)
-      add("Mean", true, "plain", [](const FunctionTotals& totals) { return std::llround(totals.mean_ns()); });
-    if (run.has_max) add("Max", true, "plain", &FunctionTotals::max_ns);
+    add_time("Total", "share", &KnownFigures::total_ns, &TimeTexts::total);
+    add_time("Self", "share", &KnownFigures::self_ns, &TimeTexts::self);
+    if (run.has_calls) add_time("Mean", "plain", &KnownFigures::mean_ns, &TimeTexts::mean);
+    if (run.has_max) add_time("Max", "plain", &KnownFigures::max_ns, &TimeTexts::max);
   }
   Json json = data.json(columns, run.has_times ? "Self" : "Calls", [&](FunctionId id) {
     const auto totals = all.find(id);
@@ -168,7 +182,8 @@ Json calls_json(const Profile& profile, const ProfileData& data) {
   });
   uint64_t calls = 0;
   for (const auto& [id, totals] : all) calls += totals.calls;
-  if (run.has_times && calls > 0) json["footnote"] = cost_remark(run, calls);
+  if (run.has_times && calls > 0)
+    json["footnote"] = trimmed(sampling_remark(profile) + " " + cost_remark(run, calls));
   json["event"] = "";
   json["kind"] = "calls";
   return json;

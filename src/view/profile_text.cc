@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "view/histogram.h"
 #include "view/remarks.h"
+#include "view/time_text.h"
 
 namespace sonde {
 namespace {
@@ -50,7 +51,10 @@ class ProfileText {
         remarks(profile_, presentation_.limit ? *presentation_.limit != 0 : screen_.has_value());
     const std::map<FunctionId, FunctionTotals> all = combined_totals(profile_);
     uint64_t calls = 0;
-    for (const auto& [function, totals] : all) calls += totals.calls;
+    for (const auto& [function, totals] : all) {
+      calls += totals.calls;
+      has_errors_ |= totals.self_error_ns != 0 || totals.total_error_ns != 0;
+    }
     calls_width_ = std::max<size_t>(grouped(calls).size(), 7);
     limit_ = presentation_.limit.value_or(screen_ ? rows_that_fit(*screen_, footer) : 0);
     if (limit_ == 0) limit_ = SIZE_MAX;
@@ -94,24 +98,25 @@ class ProfileText {
     line(Style::heading, screen_ ? shortened(title, std::max<size_t>(screen_->columns, 60)) : title);
   }
 
-  // The figures of one line, each with the gap after it.
-  std::string figures(std::string_view calls, std::initializer_list<std::string> times) const {
+  // The figures of one line, each with the gap after it. Where there were samples, the first two times have
+  // a column for their errors.
+  std::string figures(std::string_view calls, const TimeText& total, const TimeText& self,
+                      std::string_view mean = {}, std::string_view max = {}) const {
     std::string text = run_.has_calls ? fmt::format("{:>{}}  ", calls, calls_width_) : "";
-    for (const std::string& time : times) {
-      if (run_.has_times && !time.empty()) text += fmt::format("{:>7}  ", time);
+    if (!run_.has_times) return text;
+    const int width = has_errors_ ? 8 : 7;
+    for (const TimeText* time : {&total, &self}) {
+      text += fmt::format("{:>{}} ", time->time, width);
+      text += has_errors_ ? fmt::format("{:>4} ", time->error) : " ";
     }
+    if (!mean.empty() && run_.has_calls) text += fmt::format("{:>{}}  ", mean, width);
+    if (!max.empty() && run_.has_max) text += fmt::format("{:>{}}  ", max, width);
     return text;
   }
 
   std::string table_figures(const FunctionTotals& totals) const {
-    const auto time = [&](auto value) {
-      return totals.timed() ? duration_text(static_cast<double>(value)) : "-";
-    };
-    return figures(grouped(totals.calls), {time(totals.total_ns), time(totals.self_ns),
-                                           !run_.has_calls     ? ""
-                                           : totals.calls == 0 ? "-"
-                                                               : time(totals.mean_ns()),
-                                           run_.has_max ? time(totals.max_ns) : ""});
+    const TimeTexts times{totals};
+    return figures(grouped(totals.calls), times.total, times.self, times.mean.time, times.max.time);
   }
 
   void write_table(const ThreadProfile& thread) {
@@ -119,8 +124,7 @@ class ProfileText {
         sorted_rows(profile_, thread.totals, presentation_.sort.value_or(SortKey::self));
     const size_t hidden = rows.size() - std::min(rows.size(), limit_);
     rows.resize(rows.size() - hidden);
-    const std::string heading =
-        figures("calls", {"total", "self", run_.has_calls ? "mean" : "", run_.has_max ? "max" : ""});
+    const std::string heading = figures("calls", {"total", "+/-"}, {"self", "+/-"}, "mean", "max");
     size_t name_width = std::string_view{"function"}.size();
     size_t object_width = 0;
     for (const FunctionRow& row : rows) {
@@ -153,6 +157,9 @@ class ProfileText {
       out_.write("\n");
       line(Style::heading, fmt::format("{} ({})", printable(function->name), object_of(*function)));
       write_histogram(out_, totals.durations, calls_width_);
+      out_.print("  median {}, 99th percentile {}\n",
+                 duration_text(static_cast<double>(totals.percentile_ns(50))),
+                 duration_text(static_cast<double>(totals.percentile_ns(99))));
     }
   }
 
@@ -191,7 +198,7 @@ class ProfileText {
     if (shown < nodes.size())
       std::ranges::nth_element(nodes, nodes.begin() + static_cast<ptrdiff_t>(shown), heavier);
 
-    line(Style::heading, figures("calls", {"total", "self"}) + "function");
+    line(Style::heading, figures("calls", {"total", "+/-"}, {"self", "+/-"}) + "function");
     const auto before = [&](NodeId a, NodeId b) {
       return sort_value(tree[a], weight[a]) > sort_value(tree[b], weight[b]);
     };
@@ -199,11 +206,16 @@ class ProfileText {
       if (out_.failed() || (shown < nodes.size() && !heavier(path.back(), nodes[shown]))) return false;
       const CallTree::Node& node = tree[path.back()];
       const Function& function = profile_.functions[node.function];
-      const auto time = [&](int64_t value) {
-        return function.untimed_reason.empty() || value != 0 ? duration_text(static_cast<double>(value))
-                                                             : "-";
+      const auto time = [&](int64_t value, float error) {
+        // Where there were samples, the folded calls have their time on other paths.
+        const bool is_folded =
+            run_.sampling && profile_.functions[tree[path.front()].function].name == kFoldedName;
+        const bool is_known = (function.untimed_reason.empty() && !is_folded) || value != 0;
+        return is_known ? time_text(static_cast<double>(value), error) : TimeText{"-"};
       };
-      std::string text = figures(grouped(node.calls), {time(weight[path.back()]), time(node.self_ns)});
+      std::string text =
+          figures(has_calls(run_, node) ? grouped(node.calls) : "-",
+                  time(weight[path.back()], node.total_error_ns), time(node.self_ns, node.self_error_ns));
       // On a screen, the depth is given as a number once the indentation would crowd out the name.
       const size_t room =
           fitted() ? std::max(screen_->columns, text.size() + 2 * kNarrowestName) - text.size() : SIZE_MAX;
@@ -224,6 +236,7 @@ class ProfileText {
   const std::set<std::string_view> ambiguous_ = ambiguous_objects(profile_);
   size_t calls_width_ = 0;
   size_t limit_ = 0;
+  bool has_errors_ = false;
 };
 
 }  // namespace

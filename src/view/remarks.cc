@@ -29,7 +29,35 @@ void add_skipped(std::vector<Remark>& lines, const RunFacts& run, bool brief) {
   }
 }
 
+std::string_view sampler_text(std::string_view sampler) {
+  if (sampler == "perf") return "perf events";
+  return sampler == "perf-user" ? "perf events, in user mode only" : sampler;
+}
+
+void add_waits_for_children(std::vector<Remark>& lines, const Profile& profile) {
+  int64_t waited = 0;
+  for (const ThreadProfile& thread : profile.threads) {
+    for (NodeId id = 1; id < thread.tree.size(); ++id) {
+      if (profile.functions[thread.tree[id].function].name == kChildrenName)
+        waited += thread.tree[id].self_ns;
+    }
+  }
+  if (waited == 0) return;
+  lines.push_back(
+      {Style::faint, fmt::format("Waiting for child processes, {}, is in totals and not in self times.",
+                                 duration_text(static_cast<double>(waited)))});
+}
+
 }  // namespace
+
+std::string sampling_remark(const Profile& profile) {
+  const std::optional<SamplingFacts>& sampling = profile.run.sampling;
+  if (!sampling || sampling->samples == 0) return {};
+  return printable(
+      fmt::format("~ is from {} ({}, every {}); +/- is its 95% range. < is a bound, for lack of samples.",
+                  counted(sampling->samples, "sample"), sampler_text(sampling->sampler),
+                  duration_text(static_cast<double>(sampling->period_ns))));
+}
 
 std::string cost_remark(const RunFacts& run, uint64_t calls) {
   if (!run.calibrated) return "Times include the probes' own cost.";
@@ -59,6 +87,9 @@ std::vector<Remark> remarks(const Profile& profile, bool brief) {
     untimed.push_back({Style::faint, printable(fmt::format("  {} ({}): {}", function.name, function.object,
                                                            function.untimed_reason))});
   }
+  if (std::string sampling = sampling_remark(profile); !sampling.empty())
+    lines.push_back({Style::faint, std::move(sampling)});
+  add_waits_for_children(lines, profile);
   if (profile.run.has_times && profile.run.has_calls && calls > 0)
     lines.push_back({Style::faint, cost_remark(profile.run, calls)});
   if (!brief && !untimed.empty()) {

@@ -17,6 +17,9 @@ struct Remark {
 // Whether the times of these calls include what it cost to take them.
 std::string cost_remark(const RunFacts& run, uint64_t calls);
 
+// Which sampler gave the sampled times, and how to read them. Empty if there were no samples.
+std::string sampling_remark(const Profile& profile);
+
 // Losses and notes: every way in which the figures are less than the whole truth.
 std::vector<Remark> caveats(const Losses& losses, const std::vector<std::string>& notes);
 

@@ -13,6 +13,9 @@ for ending in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
     if signal.getsignal(ending) == signal.SIG_IGN:
         signal.signal(ending, signal.SIG_DFL)
 
+# The plans that sonde keeps stay out of the user's own cache.
+os.environ["XDG_CACHE_HOME"] = str(Path(__file__).resolve().parents[2] / "build/cache")
+
 
 @pytest.fixture
 def public_folder() -> Iterator[Path]:

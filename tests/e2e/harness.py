@@ -129,7 +129,7 @@ class Profiled:
         calls: Counter[str] = Counter()
         for node in self.result["tree"]:
             names[node["id"]] = f"{names[node['parent']]};{node['name']}"
-            calls[names[node["id"]][1:]] += node["calls"]
+            calls[names[node["id"]][1:]] += node["calls"] or 0
         return calls
 
     def assert_stated_calls(self) -> None:

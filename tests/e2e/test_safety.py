@@ -12,7 +12,8 @@ from harness import WORKLOADS, Word, build, check, profile, profile_unharmed
 BUILDS = pytest.mark.parametrize("compiler, level", list(itertools.product(["gcc", "clang"], ["-O0", "-O2"])))
 EVERYTHING = ["-e", "user:*,user:lib*:*"]
 MODES = {
-    "timed": [],
+    "throttled": [],
+    "timed": ["--every-call"],
     "counted": ["--calls-only"],
     "counted_tree": ["--calls-only", "--tree"],
     "with_runtimes": EVERYTHING,
@@ -25,8 +26,8 @@ PROGRAMS: dict[str, tuple[str, list[str], set[str]]] = {
     "exceptions": ("exceptions.cc", [], set()),
     "exceptions_static_runtime": ("exceptions.cc", ["-static-libstdc++", "-static-libgcc"], set()),
     "long_jumps": ("long_jumps.c", [], set()),
-    "coroutines": ("coroutines.c", [], set()),
-    "copied_stacks": ("copied_stacks.c", ["-U_FORTIFY_SOURCE"], {"missed_returns"}),
+    "coroutines": ("coroutines.c", [], {"truncated_stacks"}),
+    "copied_stacks": ("copied_stacks.c", ["-U_FORTIFY_SOURCE"], {"missed_returns", "truncated_stacks"}),
     "threads": ("threads.c", [], set()),
     "thread_exits": ("thread_exits.cc", [], set()),
     "processes": ("processes.c", [], set()),
@@ -35,9 +36,9 @@ PROGRAMS: dict[str, tuple[str, list[str], set[str]]] = {
     "conventions": ("conventions.c", [], set()),
     "branch_protection": ("conventions.c", ["-fcf-protection=full"], set()),
     "fixed_address": ("conventions.c", ["-fno-pie", "-no-pie"], set()),
-    "no_unwind_tables": ("conventions.c", ["-fno-asynchronous-unwind-tables"], set()),
+    "no_unwind_tables": ("conventions.c", ["-fno-asynchronous-unwind-tables"], {"truncated_stacks"}),
     "sandboxed": ("sandboxed.c", [], {"sandboxed_loads", "untimed_foreign_calls"}),
-    "generated_code": ("generated_code.c", [], {"untimed_foreign_calls"}),
+    "generated_code": ("generated_code.c", [], {"untimed_foreign_calls", "truncated_stacks"}),
 }
 
 
@@ -147,14 +148,14 @@ def test_surroundings_are_unchanged(wrapper: list[str]) -> None:
 
 
 def test_deeper_than_the_stack_of_frames() -> None:
-    profiled = profile_unharmed([], build("recursion.c", "-O2"), "600000")
+    profiled = profile_unharmed(["--every-call"], build("recursion.c", "-O2"), "600000")
     profiled.assert_stated_calls()
     assert profiled.row("direct")["untimed_calls"] == 600000 - (524288 - 1)
     assert profiled.result["losses"]["untimed_deep_calls"] == 2 * (600000 - (524288 - 1))
 
 
 def test_full_tree_keeps_counts_exact() -> None:
-    profiled = profile_unharmed(["--max-nodes", "8", "--tree"], build("exceptions.cc", "-O2"))
+    profiled = profile_unharmed(["--every-call", "--max-nodes", "8", "--tree"], build("exceptions.cc", "-O2"))
     profiled.assert_stated_calls()
     folded = sum(calls for path, calls in profiled.paths().items() if path.startswith("[folded];"))
     assert profiled.result["losses"] == {"folded_new_paths": folded} and folded > 0
@@ -162,7 +163,7 @@ def test_full_tree_keeps_counts_exact() -> None:
 
 
 def test_frames_skipped_by_a_jump_are_closed() -> None:
-    paths = profile_unharmed(["--tree"], build("long_jumps.c", "-O2")).paths()
+    paths = profile_unharmed(["--every-call", "--tree"], build("long_jumps.c", "-O2")).paths()
     assert paths["main;landed"] == 100000 and paths["main;jumps_back"] == 100
 
 

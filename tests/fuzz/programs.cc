@@ -14,10 +14,10 @@ void plan(std::string_view input) {
   Result<ElfFile> elf = ElfFile::open(proc_path(file));
   if (!is_accepted(elf)) return;
   FunctionSelector selector = FunctionSelector::create(parse_probes("user:*:*").take(), {}).take();
-  ir::TestSet tests{{{}}, false};
-  const agent::Mode mode = chooses(input, 0) ? agent::Mode::count : agent::Mode::timed;
-  const patch::ObjectPlan made =
-      patch::plan_object(elf.take(), "program", !chooses(input, 1), "", selector, tests, mode);
+  const agent::Mode mode = chooses(input, 0) ? agent::Mode::count : agent::Mode::throttled;
+  const patch::PlanRequest request{"program", !chooses(input, 1), "", selector, mode};
+  const ObjectNames names = name_object(*elf, request.spelled, request.is_executable);
+  const patch::ObjectPlan made = patch::plan_object(*ObjectCode::read(elf.take()), names, request);
   if (made.image.empty()) return;
 
   // The agent writes wherever the plan says.

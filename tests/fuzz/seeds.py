@@ -109,9 +109,10 @@ def arenas() -> list[bytes]:
         return struct.pack("128xQqIIQQqIii16s52x", 900, 700, current, 0, 100, 0, 0, state, tid, tid, b"app")
 
     return [thread(cells + 64, 1, 7) + thread(records + 256, 3, 8)
-            + node(records + 64, 4, cells) + struct.pack("3qII", 900, 400, 100, 1, 0) + node(records, 4, cells)
-            + node(cells + 64, 5) + node(cells + 96, 2) + node(cells + 128, 4) + node(records + 256, 5)
-            + node(records + 32, 1) + node(cells, 3) + node(cells, match) + node(cells, bucket) + choices
+            + node(records + 64, 5, cells) + struct.pack("3qII", 900, 400, 100, 1, 0) + node(records, 5, cells)
+            + node(cells + 64, 6) + node(cells + 96, 2) + node(cells + 128, 5) + node(records + 256, 6)
+            + node(records + 32, 1) + node(cells, 3) + node(cells, 4) + node(cells, match) + node(cells, bucket)
+            + choices
             for choices in (b"\0", b"\x3a")]
 
 

@@ -23,11 +23,11 @@ void overwrite(const Fd& file, size_t offset, Bytes bytes) {
 void collect(std::string_view input, const patch::PlanCache& plans) {
   constexpr uint32_t kThreads = 2;
   patch::RecordingOptions options;
-  options.mode = chooses(input, 0) ? agent::Mode::count : agent::Mode::timed;
+  options.mode = chooses(input, 0) ? agent::Mode::count : agent::Mode::throttled;
   options.per_thread = chooses(input, 1);
   options.awaits_returns = chooses(input, 2);
   patch::Arena arena = patch::Arena::create(options).take();
-  INVARIANT(arena.admit(*plans.plans().front()));
+  INVARIANT(arena.admit(plans.plans().front()));
   const std::string_view threads = input.substr(0, kThreads * sizeof(agent::ThreadRecord));
   const std::array<uint32_t, 2> used{kThreads, static_cast<uint32_t>(input.size() / agent::kChunkSize + 1)};
   overwrite(arena.file(), offsetof(agent::ArenaHeader, records_used),
@@ -36,6 +36,7 @@ void collect(std::string_view input, const patch::PlanCache& plans) {
   overwrite(arena.file(), agent::kCellsOffset, as_bytes(input.substr(threads.size())));
 
   patch::Collector collector{options};
+  if (agent::reads_clock(options.mode)) collector.facts().sampling = {"perf", 1, 250'000};
   collector.add(arena, [](int32_t pid) { return pid % 2 == 0 ? uint64_t{1000} : 0; });
   Profile profile = collector.finish(plans, 0.4);
   profile.run.has_histograms = chooses(input, 3);
@@ -48,10 +49,10 @@ void collect(std::string_view input, const patch::PlanCache& plans) {
 Trial prepare_arena() {
   static FunctionSelector selector =
       FunctionSelector::create(parse_probes("user:*:crc32*").take(), {}).take();
-  static ir::TestSet tests{{{}}, false};
-  static patch::PlanCache plans{selector, tests, agent::Mode::timed};
+  static patch::PlanCache plans;
   const std::string library = open_system_library("libz.so.1").path();
-  INVARIANT(!plans.plan_for(open_file(library).take(), library, false, "").take()->plan.functions.empty());
+  INVARIANT(!plans.add(patch::make_plan(open_file(library).take(), {library, false, "", selector}).take())
+                 .plan.functions.empty());
   return [](std::string_view input) { collect(input, plans); };
 }
 

@@ -12,15 +12,15 @@ namespace {
 class HostileArena : public testing::Test {
  protected:
   FunctionSelector selector = FunctionSelector::create({}, {}).take();
-  ir::TestSet tests{{{}}, false};
-  PlanCache plans{selector, tests, agent::Mode::timed};
+  PlanCache plans;
   const std::string library = open_system_library("libz.so.1").path();
-  const CachedPlan* plan = plans.plan_for(open_file(library).take(), library, false, "").take();
+  const CachedPlan* plan =
+      &plans.add(make_plan(open_file(library).take(), {library, false, "", selector}).take());
 };
 
 TEST_F(HostileArena, HugeTimesDoNotOverflowWhenTheyAreAddedUp) {
   Arena arena = Arena::create({}).take();
-  ASSERT_EQ(arena.admit(*plan), agent::kFirstFunction);
+  ASSERT_EQ(arena.admit(*plan)->first_function, agent::kFirstFunction);
   std::vector<agent::Node> chain;
   for (uint32_t parent = agent::kRecordsOffset; chain.size() < 1024;) {
     chain.push_back({parent, agent::kFirstFunction, 0, 0, 1, (int64_t{1} << 55) - 1});
@@ -39,7 +39,7 @@ TEST_F(HostileArena, HugeTimesDoNotOverflowWhenTheyAreAddedUp) {
 
 TEST_F(HostileArena, HugeCountsDoNotOverflowWhenTheyAreAddedUp) {
   Arena arena = Arena::create({}).take();
-  ASSERT_EQ(arena.admit(*plan), agent::kFirstFunction);
+  ASSERT_EQ(arena.admit(*plan)->first_function, agent::kFirstFunction);
   const agent::ArenaHeader header{.records_used = 1, .chunks_used = 1};
   const std::vector<agent::Node> cells(
       64, {agent::kRecordsOffset, agent::kFirstFunction, 0, 0, uint64_t{1} << 58});
@@ -74,7 +74,7 @@ TEST_F(HostileArena, ScribblesYieldASaneProfile) {
     RecordingOptions options;
     options.per_thread = *rc::gen::arbitrary<bool>();
     Arena arena = Arena::create(options).take();
-    RC_ASSERT(arena.admit(*plan) == agent::kFirstFunction);
+    RC_ASSERT(arena.admit(*plan)->first_function == agent::kFirstFunction);
     const auto put = [&](size_t offset, uint32_t word) {
       RC_ASSERT(::pwrite(arena.file().get(), &word, 4, offset) == 4);
     };

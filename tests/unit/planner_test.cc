@@ -15,8 +15,9 @@ namespace {
 
 ObjectPlan plan_all(ElfFile elf) {
   FunctionSelector selector = FunctionSelector::create(parse_probes("user:*:*").take(), {}).take();
-  ir::TestSet tests{{{}}, false};
-  return plan_object(std::move(elf), "library", false, "", selector, tests, agent::Mode::timed);
+  const ObjectNames names = name_object(elf, "library", false);
+  return plan_object(*ObjectCode::read(std::move(elf)), names,
+                     {"library", false, "", selector, agent::Mode::throttled});
 }
 
 std::vector<agent::Patch> patches_of(const ObjectPlan& plan) {

@@ -1,11 +1,16 @@
 #include "model/profile.h"
 
+#include <bit>
+#include <cmath>
+
+#include "agent/arena.h"
 #include "base/gzip.h"
 #include "format/folded/folded.h"
 #include "format/json/json.h"
 #include "format/pprof/pprof.h"
 #include "property.h"
 #include "view/profile_text.h"
+#include "view/time_text.h"
 
 namespace sonde {
 namespace {
@@ -30,6 +35,7 @@ Profile any_profile() {
         {fmt::format("f<{}, \"é\">", id), "app", fmt::format("_Z{}", id), "/bin/app", 16 * id, ""});
   }
   profile.run.per_thread = *rc::gen::arbitrary<bool>();
+  profile.run.sampling = {"ptrace", 100, 250'000};
   profile.run.command = {"app", "two words"};
   profile.run.skipped = {{"g", "app", "it is too short"}};
   profile.run.losses.add(Loss::missed_returns, *rc::gen::inRange(0, 3));
@@ -39,8 +45,9 @@ Profile any_profile() {
     thread.tree = any_tree();
     for (NodeId id = 1; id < thread.tree.size(); ++id) {
       const CallTree::Node& node = thread.tree[id];
-      thread.totals[node.function].add(
-          {node.calls, node.calls % 2, 2 * node.self_ns, node.self_ns, node.self_ns});
+      thread.totals[node.function].add({node.calls, node.calls % 2, 2 * node.self_ns, node.self_ns,
+                                        node.self_ns, node.calls % 3 / 2, node.self_ns / 5,
+                                        node.self_ns / 7});
     }
   }
   return profile;
@@ -96,6 +103,39 @@ TEST(Profile, SettlingMovesDebtsToCallers) {
   settle_negative_times(thread);
   EXPECT_EQ(std::pair(thread.totals[0].self_ns, thread.totals[0].total_ns), std::pair(70L, 70L));
   EXPECT_EQ(std::pair(thread.totals[1].self_ns, thread.totals[1].total_ns), std::pair(0L, 0L));
+}
+
+TEST(Durations, APercentileIsWithinABucketOfTheTrueOne) {
+  static_assert(agent::kLastBucket - agent::kFirstBucket + 1 == Durations::kBuckets);
+  check_property([] {
+    std::vector<uint64_t> all;
+    Durations durations;
+    for (int i = *rc::gen::inRange(1, 300); i > 0; --i) {
+      all.push_back(
+          *rc::gen::resize(100, rc::gen::inRange<uint64_t>(0, uint64_t{1} << *rc::gen::inRange(1, 63))));
+      durations.add(agent::bucket_of_duration(all.back()), 1);
+    }
+    std::ranges::sort(all);
+    for (const size_t percent : {50, 99}) {
+      const auto truth = static_cast<double>(all[(all.size() * percent + 99) / 100 - 1]);
+      RC_ASSERT(std::abs(static_cast<double>(durations.percentile_ns(static_cast<double>(percent))) -
+                         truth) <= 0.07 * truth);
+    }
+    RC_ASSERT(durations.by_power_of_two().size() == std::bit_width(all.back()) + size_t{1});
+  });
+}
+
+TEST(TimeText, ShowsNoMoreDigitsThanTheSamplesSupport) {
+  const auto shown = [](double ns, double error_ns) {
+    const TimeText text = time_text(ns, error_ns);
+    return text.time + "|" + text.error;
+  };
+  EXPECT_EQ(shown(1'234'567, 0), "1.23 ms|");
+  EXPECT_EQ(shown(1'234'567, 10'000), "~1.23 ms|1%");
+  EXPECT_EQ(shown(1'234'567, 200'000), "~1.2 ms|17%");
+  EXPECT_EQ(shown(56'700'000, 5'000'000), "~57 ms|9%");
+  EXPECT_EQ(shown(241'000, 870'000), "<1.2 ms|");
+  EXPECT_EQ(shown(0, 723'000), "<730 us|");
 }
 
 TEST(CallTree, WalkVisitsEachNodeOnceByItsPath) {

@@ -4,8 +4,9 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <random>
 
-#include "symbols/instruction_x86_64.h"
+#include "symbols/common_instructions_x86_64.h"
 #include "symbols/linkage_x86_64.h"
 #include "symbols/symbol_table.h"
 #include "system_library.h"
@@ -32,6 +33,49 @@ TEST(Names, Demangling) {
   EXPECT_EQ(demangle("_ZN4core3fmt5write17h0123456789abcdefE", Parameters::omit), "core::fmt::write");
   EXPECT_EQ(demangle("_RNvCs1234_7mycrate3foo", Parameters::omit), "mycrate::foo");
   EXPECT_EQ(demangle("_Znot_mangled", Parameters::omit), "_Znot_mangled");
+}
+
+auto fields_of(const Instruction& one) {
+  return std::tuple{one.address,
+                    one.size,
+                    one.flow,
+                    one.role,
+                    one.target,
+                    one.short_form,
+                    one.condition,
+                    one.base,
+                    one.indexed,
+                    one.displacement,
+                    one.displacement_offset,
+                    one.modrm_offset,
+                    one.immediate,
+                    one.moved_register};
+}
+
+// Each opcode with each ModRM byte, after the usual prefixes, and random bytes for the rest.
+TEST(CommonInstructions, AreDecodedAsZydisDecodesThem) {
+  std::mt19937 random{1};  // NOLINT(bugprone-random-generator-seed): each run tries the same.
+  size_t common = 0;
+  for (const std::string_view prefix : {"", "\x66", "\xf3", "\x0f", "\x66\x0f", "\xf3\x0f"}) {
+    for (uint32_t both = 0; both < 1 << 16; ++both) {
+      for (const bool has_rex : {false, true}) {
+        std::string bytes{prefix};
+        if (has_rex)
+          bytes.insert(bytes.end() - (prefix.ends_with('\x0f') ? 1 : 0),
+                       static_cast<char>(0x40 | random() % 16));
+        bytes += {static_cast<char>(both >> 8), static_cast<char>(both)};
+        for (size_t more = random() % 16; more > 0; --more) bytes += static_cast<char>(random());
+        Instruction quick;
+        Instruction oracle;
+        if (!decode_common_instruction(as_bytes(bytes), 0x1000, quick)) continue;
+        ++common;
+        ASSERT_TRUE(decode_any_instruction(as_bytes(bytes), 0x1000, oracle))
+            << testing::PrintToString(as_bytes(bytes));
+        ASSERT_EQ(fields_of(quick), fields_of(oracle)) << testing::PrintToString(as_bytes(bytes));
+      }
+    }
+  }
+  EXPECT_GT(common, 100'000U);
 }
 
 TEST(EhFrame, AgreesWithLibdwOnEveryRowOfLibc) {

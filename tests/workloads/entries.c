@@ -13,6 +13,8 @@ int table_into_patch(long which);
 int shares_its_body(int);
 int borrows_a_body(int);
 int calls_at_once(void);
+int calls_after_four_bytes(void);
+int loops_through_switch(int turns, int start);
 void return_address(void);
 void jumps_to_return_address(void);
 void jumps_by_pointer(void);
@@ -31,6 +33,7 @@ int main(void) {
     CHECK(short_padded(i) == i && short_unpadded(i) == i && close_behind(i) == i + 1 && marked(i) == i + 2);
     CHECK(loops_to_entry(10, 1) == 31 && loops_into_patch(10) == 20 && loops_from_afar(10) == 20);
     CHECK(has_cold_block(3) == 17 && table_into_patch(0) == 10 && table_into_patch(1) == 20);
+    CHECK(loops_through_switch(4, 0) == 24 && calls_after_four_bytes());
     CHECK(shares_its_body(1) == 101 && borrows_a_body(1) == 1101);
     CHECK(calls_at_once() && sees_true_caller(return_address, NULL) &&
           sees_true_caller(jumps_to_return_address, NULL));
@@ -50,6 +53,8 @@ int main(void) {
                         "shares_its_body",
                         "borrows_a_body",
                         "calls_at_once",
+                        "calls_after_four_bytes",
+                        "loops_through_switch",
                         "jumps_to_return_address",
                         "jumps_by_pointer",
                         "calls_through_memory",
@@ -62,6 +67,6 @@ int main(void) {
   state("branches_at_once", 2 * rounds);
   state("inverts_carry", 2 * rounds);
   state("sees_true_caller", 3 * rounds);
-  state("return_address", 4 * rounds);
+  state("return_address", 5 * rounds);
   puts("skipped short_unpadded\nskipped table_into_patch\nskipped calls_too_soon\nskipped starts_with_jrcxz");
 }

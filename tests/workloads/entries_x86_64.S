@@ -91,6 +91,29 @@ FUNCTION table_into_patch
     .popsection
 END table_into_patch
 
+// Adds 11 to esi for each even turn and 1 for each odd one. A short jump leads back to its entry, three
+// instructions after a case that only the table leads to.
+FUNCTION loops_through_switch
+1:  test edi, edi
+    je 5f
+    lea rdx, [rip + 4f]
+    mov eax, edi
+    and eax, 1
+    movsxd rax, dword ptr [rdx + rax * 4]
+    add rax, rdx
+    jmp rax
+2:  add esi, 10
+3:  inc esi
+    dec edi
+    .byte 0xeb, 1b - 5f
+5:  mov eax, esi
+    ret
+    .pushsection .rodata
+    .p2align 2
+4:  .long 2b - 4b, 3b - 4b
+    .popsection
+END loops_through_switch
+
 FUNCTION shares_its_body
     mov eax, edi
 .Lshared:
@@ -102,6 +125,20 @@ FUNCTION borrows_a_body
     lea eax, [rdi + 1000]
     jmp .Lshared
 END borrows_a_body
+
+// The same as the next, with room for a call in place.
+FUNCTION calls_after_four_bytes
+    sub rsp, 8
+    .cfi_adjust_cfa_offset 8
+    call return_address
+1:  lea rdx, [rip + 1b]
+    cmp rax, rdx
+    sete al
+    movzx eax, al
+    add rsp, 8
+    .cfi_adjust_cfa_offset -8
+    ret
+END calls_after_four_bytes
 
 // Returns whether its callee saw the true return address.
 FUNCTION calls_at_once

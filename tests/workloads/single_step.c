@@ -7,6 +7,7 @@
 #include "workload.h"
 
 int calls_at_once(void);
+int calls_after_four_bytes(void);
 int calls_through_memory(int);
 int loops_to_entry(int turns, int start);
 
@@ -44,8 +45,8 @@ OUT_OF_LINE void stepped(void) {
   CHANGE_FLAGS("orq $0x100");
   // The first round takes the hooks' slow paths, and the second their fast ones.
   for (volatile int round = 0; round < 2; ++round) {
-    CHECK(tail_caller(3) == 7 && calls_at_once() && calls_through_memory(1) == 3 &&
-          loops_to_entry(2, 0) == 6);
+    CHECK(tail_caller(3) == 7 && calls_at_once() && calls_after_four_bytes() &&
+          calls_through_memory(1) == 3 && loops_to_entry(2, 0) == 6);
   }
   CHANGE_FLAGS("andq $~0x100");
 }

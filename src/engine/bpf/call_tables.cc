@@ -170,8 +170,8 @@ class Reader {
   }
 
   void add_bucket(Words key, Words words) {
-    thread_of(key[0]).totals[function_of(key[1])].add_duration(static_cast<size_t>(key[2]),
-                                                               static_cast<uint64_t>(words[0]));
+    thread_of(key[0]).totals[function_of(key[1])].durations.add(static_cast<uint64_t>(key[2]),
+                                                                static_cast<uint64_t>(words[0]));
   }
 
   const CallTables& tables_;
@@ -200,7 +200,8 @@ Result<CallTables> CallTables::create(Maps& maps, const CallOptions& options, bo
     tables.frames = TRY(maps.add(hash_table("frames", 3, kMostFrames, frame::kWords)));
   }
   if (options.paths) tables.nodes = TRY(maps.add(hash_table("paths", 2, options.max_nodes, node::kWords)));
-  if (options.histograms) tables.durations = TRY(maps.add(hash_table("durations", 3, kMostKeyedCounts, 1)));
+  if (options.histograms)
+    tables.durations = TRY(maps.add(hash_table("durations", 3, 4 * kMostKeyedCounts, 1)));
   return tables;
 }
 

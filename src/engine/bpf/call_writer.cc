@@ -209,9 +209,11 @@ void CallWriter::pop(Row row, const StackKey& key, Int end) {
     builder_.raise(sums, node::kLongest, duration);
     builder_.set(spent, duration);
     if (options_.histograms) {
+      // The bucket is numbered as Durations describes.
+      const Int shift = ir::bit_width(builder_, duration >> 4);
       unless_full(
           tables_.durations,
-          key_of(builder_.load(row, stack::kRoot), function, ir::bit_width(builder_, duration)),
+          key_of(builder_.load(row, stack::kRoot), function, shift * 8 + (duration >> shift)),
           [&](Row bucket) { builder_.increase(bucket, 0, 1); }, [&] { lose(kNoRoom); });
     }
     builder_.place(past);

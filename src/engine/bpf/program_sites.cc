@@ -15,7 +15,9 @@ const DebugInfo* ProgramSites::debug_info() {
 Result<std::vector<uint32_t>> ProgramSites::add_functions(std::span<const SelectedUnit> selected,
                                                           const IsPatched& is_patched) {
   std::vector<uint32_t> taken;
-  for (const std::vector<const SelectedUnit*>& pieces : group_functions(*code_, selected)) {
+  // The planner of hooks leaves only functions that it has seen called.
+  for (const std::vector<const SelectedUnit*>& pieces :
+       group_functions(*code_, selected, is_patched != nullptr)) {
     if (!TRY(add_function(pieces, is_patched))) continue;
     for (const SelectedUnit* piece : pieces) taken.push_back(piece->unit);
   }

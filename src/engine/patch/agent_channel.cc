@@ -28,6 +28,16 @@ struct Envelope {
   msghdr header{nullptr, 0, &part, 1, control.data(), CMSG_LEN(sizeof(int)), 0};
 };
 
+void send_answer(int socket, Answer answer) {
+  Envelope out{&answer.reply, sizeof answer.reply};
+  cmsghdr* attached = CMSG_FIRSTHDR(&out.header);
+  *attached = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  std::memcpy(CMSG_DATA(attached), &answer.file, sizeof answer.file);
+  if (answer.file < 0) out.header.msg_controllen = 0;
+  // The process must not wait for ever for an answer that could not be sent.
+  if (::sendmsg(socket, &out.header, MSG_NOSIGNAL) != sizeof answer.reply) ::shutdown(socket, SHUT_RDWR);
+}
+
 }  // namespace
 
 bool watch_for_input(int events, const Fd& file) {
@@ -57,28 +67,32 @@ void AgentChannel::accept() {
   // Out of descriptors, refusing everyone lets the target go on; leaving it queued would hang it.
   if (!connection && (errno == EMFILE || errno == ENFILE)) listener_.reset();
   if (!connection || !watch_for_input(events_, connection)) return;
-  strangers_.push_back(connection.get());
-  connections_.emplace(connection.get(), std::move(connection));
+  const int descriptor = strangers_.emplace_back(connection.get());
+  connections_[descriptor] = {std::move(connection), connections_made_++};
   if (strangers_.size() <= kMostStrangers) return;
   connections_.erase(strangers_.front());
   strangers_.pop_front();
 }
 
-bool AgentChannel::serve(int descriptor, const std::function<Answer(Question&)>& answer) {
+bool AgentChannel::serve(int descriptor, AgentServer& server) {
   if (descriptor == listener_.get()) {
     accept();
     return true;
   }
   if (!connections_.contains(descriptor)) return false;
   std::erase(strangers_, descriptor);
-  if (!exchange(descriptor, answer)) connections_.erase(descriptor);
+  Connection& connection = connections_.at(descriptor);
+  if (exchange(connection, server)) return true;
+  if (connection.held) server.end_hold(*connection.held);
+  connections_.erase(descriptor);
   return true;
 }
 
-bool AgentChannel::exchange(int connection, const std::function<Answer(Question&)>& answer) const {
+bool AgentChannel::exchange(Connection& connection, AgentServer& server) const {
+  const int socket = connection.socket.get();
   agent::Request request{};
   Envelope in{&request, sizeof request};
-  const ssize_t size = ::recvmsg(connection, &in.header, MSG_CMSG_CLOEXEC);
+  const ssize_t size = ::recvmsg(socket, &in.header, MSG_CMSG_CLOEXEC);
   if (size < 0) return errno == EAGAIN || errno == EINTR;
   // The kernel drops a descriptor that it has no room for.
   if ((in.header.msg_flags & MSG_CTRUNC) != 0 && CMSG_FIRSTHDR(&in.header) == nullptr)
@@ -88,7 +102,8 @@ bool AgentChannel::exchange(int connection, const std::function<Answer(Question&
                     request.value,
                     {request.name, ::strnlen(request.name, sizeof request.name)},
                     {},
-                    {}};
+                    {},
+                    connection.number};
   if (const cmsghdr* attached = CMSG_FIRSTHDR(&in.header);
       attached != nullptr && attached->cmsg_type == SCM_RIGHTS) {
     int file = -1;
@@ -98,17 +113,19 @@ bool AgentChannel::exchange(int connection, const std::function<Answer(Question&
   socklen_t length = sizeof question.sender;
   if (size != sizeof request ||
       std::string_view{request.token, kTokenSize} != credentials_.substr(kAddressSize) ||
-      ::getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &question.sender, &length) != 0) {
+      ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &question.sender, &length) != 0) {
     return false;
   }
 
-  Answer given = answer(question);
-  Envelope out{&given.reply, sizeof given.reply};
-  cmsghdr* attached = CMSG_FIRSTHDR(&out.header);
-  *attached = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-  std::memcpy(CMSG_DATA(attached), &given.file, sizeof given.file);
-  if (given.file < 0) out.header.msg_controllen = 0;
-  return ::sendmsg(connection, &out.header, MSG_NOSIGNAL) == sizeof given.reply;
+  if (!connection.held) server.begin_hold(connection.held.emplace(question.sender.pid));
+  if (const std::optional<Answer> answer = server.answer(question)) send_answer(socket, *answer);
+  return true;
+}
+
+void AgentChannel::reply(uint64_t number, const Answer& answer) const {
+  for (const auto& [descriptor, connection] : connections_) {
+    if (connection.number == number) send_answer(descriptor, answer);
+  }
 }
 
 void AgentChannel::close() {

@@ -4,8 +4,8 @@
 #include <sys/socket.h>
 
 #include <deque>
-#include <functional>
 #include <map>
+#include <optional>
 
 #include "agent/protocol.h"
 #include "base/fd.h"
@@ -19,11 +19,25 @@ struct Question {
   std::string name;
   Fd file;
   ucred sender;
+  uint64_t connection;
 };
 
 struct Answer {
   agent::Reply reply{};
   int file = -1;
+};
+
+// What the channel hands its questions to.
+class AgentServer {
+ public:
+  // Yields nothing if the answer is to be given later, by AgentChannel::reply().
+  virtual std::optional<Answer> answer(Question& question) = 0;
+  // A process waits for sonde from its first question on a connection until it closes that.
+  virtual void begin_hold(pid_t pid) = 0;
+  virtual void end_hold(pid_t pid) = 0;
+
+ protected:
+  ~AgentServer() = default;
 };
 
 class AgentChannel {
@@ -35,20 +49,30 @@ class AgentChannel {
   const std::string& credentials() const { return credentials_; }
 
   // Serves a descriptor that has become readable; false if it is none of the channel's.
-  bool serve(int descriptor, const std::function<Answer(Question&)>& answer);
+  bool serve(int descriptor, AgentServer& server);
+
+  // Nothing happens if the process has gone.
+  void reply(uint64_t connection, const Answer& answer) const;
 
   // From here on, agents find sonde gone and carry on alone.
   void close();
 
  private:
+  struct Connection {
+    Fd socket;
+    uint64_t number;  // Unlike a descriptor's, it is never used again.
+    std::optional<pid_t> held;
+  };
+
   AgentChannel() = default;
   void accept();
-  bool exchange(int connection, const std::function<Answer(Question&)>& answer) const;
+  bool exchange(Connection& connection, AgentServer& server) const;
 
   int events_ = -1;
   Fd listener_;
   std::string credentials_;
-  std::map<int, Fd> connections_;
+  std::map<int, Connection> connections_;
+  uint64_t connections_made_ = 0;
   std::deque<int> strangers_;  // The connections that have not yet given the token, the oldest first.
 };
 

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
 #include <cerrno>
 #include <cmath>
@@ -12,13 +13,12 @@ namespace sonde::patch {
 Result<Arena> Arena::create(const RecordingOptions& options) {
   // Besides the tree, each function needs its totals in each thread. Only pages in use take memory.
   constexpr uint32_t kRoomForTotals = 32 << 20;
-  constexpr off_t kOverhang = 4096;
   const uint32_t nodes =
       options.mode == agent::Mode::count ? RecordingOptions::kDefaultMaxNodes : options.max_nodes;
   const uint32_t size =
       std::bit_ceil(agent::kCellsOffset + nodes * uint32_t{sizeof(agent::Node)} + kRoomForTotals);
   Fd file{::memfd_create("sonde-arena", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
-  if (!file || ::ftruncate(file.get(), size + kOverhang) != 0 ||
+  if (!file || ::ftruncate(file.get(), static_cast<off_t>(agent::whole_arena_size(size))) != 0 ||
       ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK) != 0) {
     return os_error(errno, "cannot create {} MiB of shared memory{}", size >> 20,
                     errno == EFBIG ? " under this `ulimit -f`" : "");
@@ -34,25 +34,29 @@ Result<Arena> Arena::create(const RecordingOptions& options) {
   header.traces = options.ring != nullptr;
   header.takes_stacks = options.takes_stacks;
   header.counts_stacks = options.ring != nullptr && options.ring->counts_stacks();
+  header.samples_by_ptrace = options.samples_by_ptrace;
   header.histograms = options.histograms;
   header.nanoseconds_per_tick = static_cast<uint64_t>(std::ldexp(options.nanoseconds_per_tick, 32));
   TRY(write_all(file.get(), {reinterpret_cast<const char*>(&header), sizeof header}, "shared memory"));
   return Arena{std::move(file), size};
 }
 
-std::optional<uint32_t> Arena::admit(const CachedPlan& plan) {
-  if (const auto found = admitted_.find(&plan); found != admitted_.end()) return found->second;
+std::optional<Arena::Admitted> Arena::admit(const CachedPlan& plan) {
+  if (const auto found = std::ranges::find(admitted_, &plan, &Admitted::plan); found != admitted_.end())
+    return *found;
   const auto first = static_cast<uint32_t>(agent::kFirstFunction + functions_.size());
-  if (first + plan.plan.functions.size() > agent::kMaxFunctions) return std::nullopt;
+  if (first + plan.counted_as.size() > agent::kMaxFunctions) return std::nullopt;
   functions_.insert(functions_.end(), plan.counted_as.begin(), plan.counted_as.end());
-  return admitted_[&plan] = first;
+  admitted_.push_back({&plan, static_cast<uint32_t>(admitted_.size() + 1), first});
+  return admitted_.back();
 }
 
-void Arena::stop() const {
-  const uint32_t stopped = 1;
+void Arena::set_word(size_t offset, uint32_t word) const {
   [[maybe_unused]] const ssize_t written =
-      ::pwrite(file_.get(), &stopped, sizeof stopped, offsetof(agent::ArenaHeader, stopped));
+      ::pwrite(file_.get(), &word, sizeof word, static_cast<off_t>(offset));
 }
+
+void Arena::stop() const { set_word(offsetof(agent::ArenaHeader, stopped), 1); }
 
 // The kernel refuses this seal for as long as any writable shared mapping exists.
 bool Arena::is_abandoned() const { return ::fcntl(file_.get(), F_ADD_SEALS, F_SEAL_WRITE) == 0; }

@@ -21,9 +21,11 @@ struct RecordingOptions {
   bool histograms = false;
   const ir::SharedRing* ring = nullptr;  // Of a trace.
   bool takes_stacks = false;
+  bool samples = false;  // As Mode::throttled needs, or to correct the times of Mode::timed.
   // The engine sets these.
   bool has_filters = false;
   bool awaits_returns = false;
+  bool samples_by_ptrace = false;
   double nanoseconds_per_tick = 0;
 };
 
@@ -34,11 +36,20 @@ class Arena {
   const Fd& file() const { return file_; }
   uint32_t size() const { return size_; }
 
-  // The number that the plan's first function has here; nothing if the numbers have run out.
-  std::optional<uint32_t> admit(const CachedPlan& plan);
+  struct Admitted {
+    const CachedPlan* plan;
+    uint32_t number;  // From one.
+    uint32_t first_function;
+  };
+  // Gives the plan and its functions their numbers here. Nothing if the numbers have run out.
+  std::optional<Admitted> admit(const CachedPlan& plan);
+  const std::vector<Admitted>& plans() const { return admitted_; }
 
   // By this arena's numbers, from agent::kFirstFunction: the number among all plans.
   const std::vector<uint32_t>& functions() const { return functions_; }
+
+  // Writes a word of the header or of a record.
+  void set_word(size_t offset, uint32_t word) const;
 
   // Tells the processes that still use it to record no more.
   void stop() const;
@@ -51,7 +62,7 @@ class Arena {
 
   Fd file_;
   uint32_t size_;
-  std::map<const CachedPlan*, uint32_t> admitted_;
+  std::vector<Admitted> admitted_;
   std::vector<uint32_t> functions_;
 };
 

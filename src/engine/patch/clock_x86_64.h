@@ -33,7 +33,6 @@ class TickRate {
            static_cast<double>(end.ticks - start_.ticks);
   }
 
- private:
   struct Reading {
     std::chrono::steady_clock::time_point time;
     uint64_t ticks;
@@ -54,6 +53,7 @@ class TickRate {
     return best;
   }
 
+ private:
   Reading start_ = read();
 };
 

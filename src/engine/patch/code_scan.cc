@@ -1,16 +1,21 @@
 #include "engine/patch/code_scan.h"
 
+#include <absl/container/flat_hash_map.h>
+
 #include <algorithm>
+#include <atomic>
 #include <numeric>
 
 #include "base/parallel.h"
 #include "engine/patch/unit_scan_x86_64.h"
+#include "symbols/elf_pages.h"
 
 namespace sonde::patch {
 namespace {
 
 constexpr uint64_t kShortBranchReach = 160;
 constexpr uint64_t kBytesPerTask = 32 << 10;
+constexpr size_t kTasksPerRelease = 128;
 
 template <typename Item>
 std::span<const Item> with_targets_in(const std::vector<Item>& items, uint64_t start, uint64_t end) {
@@ -22,6 +27,32 @@ template <typename Item>
 void append(std::vector<Item>& to, const std::vector<Item>& from) {
   to.insert(to.end(), from.begin(), from.end());
 }
+
+// Most branches are calls of whole functions, and one call of each says all that the others would.
+class RepeatedCalls {
+ public:
+  explicit RepeatedCalls(const ObjectCode& code) : is_called_(code.units().size()) {
+    // One implementation of an IFUNC may call another, and such a call is redirected.
+    if (!std::ranges::all_of(code.units(), [](const CodeUnit& unit) { return unit.resolves.empty(); }))
+      return;
+    entries_.reserve(code.units().size());
+    for (const CodeUnit& unit : code.units()) {
+      if (unit.piece == Piece::whole) entries_.emplace(unit.start, code.index_of(unit));
+    }
+  }
+
+  // Several threads may ask at once.
+  bool is_repeated(const Branch& branch) {
+    const auto entry = branch.flow == Flow::call ? entries_.find(branch.to) : entries_.end();
+    if (entry == entries_.end()) return false;
+    std::atomic<bool>& is_called = is_called_[entry->second];
+    return is_called.load(std::memory_order_relaxed) || is_called.exchange(true);
+  }
+
+ private:
+  absl::flat_hash_map<uint64_t, uint32_t> entries_;
+  std::vector<std::atomic<bool>> is_called_;
+};
 
 }  // namespace
 
@@ -39,6 +70,7 @@ CodeScan::CodeScan(const ObjectCode& code, std::span<const uint32_t> wanted)
   for (; !units.empty(); units = unscanned_jump_targets()) scan_units(units);
   if (!everything) scan_units(units_near(wanted));
   add_data_references();
+  pointers_ = std::vector<Pointer>{};
   std::ranges::sort(branches_, {}, &Branch::to);
   std::ranges::sort(references_, {}, &Reference::to);
   spread_along_jumps();
@@ -54,11 +86,18 @@ void CodeScan::scan_units(const std::vector<uint32_t>& units) {
     bytes = 0;
   }
   std::vector<Findings> findings(task_starts.size() - 1);
+  RepeatedCalls calls{code_};
   parallel_for(findings.size(), [&](size_t task) {
     for (size_t i = task_starts[task]; i < task_starts[task + 1]; ++i) {
       facts_[units[i]] = scan_unit(code_, code_.units()[units[i]], pointers_, findings[task]);
     }
+    std::erase_if(findings[task].branches, [&](const Branch& branch) { return calls.is_repeated(branch); });
+    findings[task].branches.shrink_to_fit();
+    if (task % kTasksPerRelease == kTasksPerRelease - 1) release_pages(code_.elf());
   });
+  size_t branches = branches_.size();
+  for (const Findings& found : findings) branches += found.branches.size();
+  branches_.reserve(branches);
   for (const Findings& found : findings) {
     append(branches_, found.branches);
     append(slot_branches_, found.slot_branches);

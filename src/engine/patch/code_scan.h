@@ -52,7 +52,8 @@ class CodeScan {
 
   const UnitFacts& facts(const CodeUnit& unit) const { return facts_[code_.index_of(unit)]; }
 
-  // Those with targets in [start, end). Branches within one unit are kept only near its entry.
+  // Those with targets in [start, end). Branches within one unit are kept only near its entry, and of the
+  // calls of a whole function, only a few.
   std::span<const Branch> branches_into(uint64_t start, uint64_t end) const;
   std::span<const Reference> references_into(uint64_t start, uint64_t end) const;
 

@@ -1,10 +1,13 @@
 #include "engine/patch/collector.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "base/mapping.h"
+#include "engine/patch/sampling/sampled_times.h"
 
 namespace sonde::patch {
 namespace {
@@ -13,7 +16,6 @@ using agent::Node;
 using agent::ThreadRecord;
 using agent::Totals;
 
-constexpr FunctionId kFolded = 0;
 constexpr uint32_t kNowhere = ~uint32_t{0};
 
 // By agent::AgentLoss.
@@ -38,7 +40,7 @@ class ArenaReader {
   ArenaReader(Collector& collector, const Arena& arena, Bytes bytes)
       : collector_(collector), profile_(collector.profile_), arena_(arena), bytes_(bytes) {}
 
-  void read(const ProcessEnd& process_end) {
+  void read(const ProcessEnd& process_end, const Samples& samples) {
     const auto header = copy_of<agent::ArenaHeader>(0);
     for (size_t i = 0; i < kAgentLosses.size(); ++i) losses().add(kAgentLosses[i], header.losses[i]);
     for (uint32_t i = 0; i < std::min(header.records_used, agent::kMaxThreadRecords); ++i) {
@@ -50,7 +52,22 @@ class ArenaReader {
     if (!profile_.run.per_thread && profile_.threads.front().tree.size() == 1)
       profile_.threads.front().tree.reserve(places_.size());
     for (size_t cell = 0; cell < places_.size(); ++cell) cell += read_cell(cell) ? 1 : 0;
+    for (const Node& counter : side_counters_) read_side_counter(counter);
+    // Nothing has yet told whether a call that never ended made counted calls.
+    for (const auto& [key, weight] : samples.weights) {
+      const uint32_t thread = place_of(key.node).thread;
+      if (thread != kNowhere && threads_[thread].is_throttling && key.node == threads_[thread].current &&
+          key.activity != Activity::blocked)
+        mixed_.insert(key.node);
+    }
     for (const Thread& thread : threads_) charge_running_call(thread);
+    read_mixed_times();
+    read_samples(samples);
+    // Chance does not leave this many ticks without a sample.
+    constexpr int64_t kLongUnsampled = 1'000'000'000;
+    losses().add(Loss::unsampled_threads, std::ranges::count_if(threads_, [](const Thread& thread) {
+                   return thread.mixed_time > kLongUnsampled && !thread.has_samples;
+                 }));
   }
 
  private:
@@ -59,6 +76,9 @@ class ArenaReader {
     uint32_t current;   // The node that was running at the end.
     int64_t remainder;  // From the last event to the end.
     int64_t end_clock;
+    bool is_throttling;  // It was, at the end.
+    int64_t mixed_time = 0;
+    bool has_samples = false;
   };
 
   // What became of a cell.
@@ -84,7 +104,9 @@ class ArenaReader {
       losses().add(Loss::unfinished_threads, known == 0 && in_call ? 1 : 0);
       end = std::max(end, known);
     }
-    Thread thread{0, record.current, 0, 0};
+    Thread thread{0, record.current, 0, 0, record.log != 0 && record.state != RecordState::free};
+    if ((record.root.calls & agent::kHasCountedCalls) != 0)
+      mixed_.insert(agent::kRecordsOffset + threads_.size() * sizeof record);
     if (record.state != RecordState::free)
       add_ticks(thread.remainder, static_cast<int64_t>(end - record.last));
     add_ticks(thread.end_clock, record.clock);
@@ -112,7 +134,7 @@ class ArenaReader {
   }
 
   std::optional<FunctionId> function_of(uint32_t number) {
-    if (number == agent::kFoldedFunction) return kFolded;
+    if (number == agent::kFoldedFunction) return kFoldedMarker;
     const uint32_t index = number - agent::kFirstFunction;
     return index < arena_.functions().size()
                ? std::optional{collector_.function_id(arena_.functions()[index])}
@@ -122,8 +144,10 @@ class ArenaReader {
   // Returns whether the cell is a Totals, which is two cells long.
   bool read_cell(size_t cell) {
     const size_t offset = agent::kCellsOffset + cell * sizeof(Node);
-    const auto node = copy_of<Node>(offset);
+    auto node = copy_of<Node>(offset);
     if (node.parent == 0) return false;
+    if ((node.calls & agent::kHasCountedCalls) != 0) mixed_.insert(offset);
+    node.calls &= ~agent::kHasCountedCalls;
     const bool is_totals = node.totals == offset;
     const Place parent = place_of(node.parent);
     if (node.function == agent::kCalibrationFunction ||
@@ -132,17 +156,14 @@ class ArenaReader {
       places_[cell] = {parent.thread, CallTree::kRoot};
       return is_totals;
     }
-    const bool is_side_counter =
-        parent.thread != kNowhere &&
-        (node.function == agent::kUntimedFunction ||
-         (node.function >= agent::kFirstMatch && node.function <= agent::kLastBucket));
-    const std::optional<FunctionId> function =
-        function_of(is_side_counter ? copy_of<Node>(node.parent).function : node.function);
-    if (parent.thread == kNowhere || !function || !plausible(node.self) ||
-        (is_side_counter && *function == kFolded) || !admit_calls(node.calls)) {
+    if (node.function == agent::kUntimedFunction || node.function == agent::kThrottledFunction ||
+        (node.function >= agent::kFirstMatch && node.function <= agent::kLastBucket)) {
+      side_counters_.push_back(node);
+      return is_totals;
+    }
+    const std::optional<FunctionId> function = function_of(node.function);
+    if (parent.thread == kNowhere || !function || !plausible(node.self) || !admit_calls(node.calls)) {
       losses().add(Loss::damaged_records);
-    } else if (is_side_counter) {
-      read_side_counter(node, profile_of(parent.thread).totals[*function]);
     } else if (is_totals) {
       // The node that was judged, which a running target may have changed since.
       auto totals = copy_of<Totals>(offset);
@@ -150,18 +171,26 @@ class ArenaReader {
       read_totals(totals, parent.thread, *function, places_[cell]);
     } else {
       CallTree& tree = profile_of(parent.thread).tree;
-      if (parent.node != CallTree::kRoot && tree[parent.node].function == kFolded)
+      if (parent.node != CallTree::kRoot && tree[parent.node].function == kFoldedMarker)
         losses().add(Loss::folded_deep_calls, node.calls);
       places_[cell] = {parent.thread, add_node(tree, parent.node, *function, node)};
     }
     return is_totals;
   }
 
-  static void read_side_counter(const Node& node, FunctionTotals& totals) {
+  void read_side_counter(const Node& node) {
+    const Place parent = place_of(node.parent);
+    const std::optional<FunctionId> function =
+        parent.thread != kNowhere ? function_of(copy_of<Node>(node.parent).function) : std::nullopt;
+    if (!function || *function == kFoldedMarker || !admit_calls(node.calls))
+      return losses().add(Loss::damaged_records);
+    FunctionTotals& totals = profile_of(parent.thread).totals[*function];
     if (node.function == agent::kUntimedFunction) {
       totals.untimed_calls += node.calls;
+    } else if (node.function == agent::kThrottledFunction) {
+      totals.sampled_calls += node.calls;
     } else if (node.function >= agent::kFirstBucket) {
-      totals.add_duration(node.function - agent::kFirstBucket, node.calls);
+      totals.durations.add(node.function - agent::kFirstBucket, node.calls);
     } else {
       const size_t test = node.function - agent::kFirstMatch;
       totals.matches.resize(std::max(totals.matches.size(), test + 1));
@@ -203,7 +232,7 @@ class ArenaReader {
     if (totals.node.calls == 0 && totals.node.self == 0) return;
     const bool folded = profile_.run.has_paths;
     losses().add(Loss::folded_new_paths, folded ? totals.node.calls : 0);
-    const NodeId parent = folded ? profile.tree.child(CallTree::kRoot, kFolded) : CallTree::kRoot;
+    const NodeId parent = folded ? profile.tree.child(CallTree::kRoot, kFoldedMarker) : CallTree::kRoot;
     place.node = add_node(profile.tree, parent, function, totals.node);
   }
 
@@ -213,17 +242,62 @@ class ArenaReader {
     add_self(profile_of(place.thread).tree[place.node], thread.remainder);
   }
 
+  ThreadSamples& samples_of(uint32_t thread) { return collector_.samples_[threads_[thread].index]; }
+
+  void read_mixed_times() {
+    for (const uint32_t offset : mixed_) {
+      const Place place = place_of(offset);
+      if (place.thread == kNowhere || (place.node == CallTree::kRoot && offset >= agent::kCellsOffset))
+        continue;
+      Thread& thread = threads_[place.thread];
+      int64_t ticks = thread.current == offset ? thread.remainder : 0;
+      add_ticks(ticks, copy_of<Node>(offset & -sizeof(Node)).self);
+      add_ticks(thread.mixed_time, ticks);
+      add_ticks(samples_of(place.thread).mixed_time[place.node], ticks);
+    }
+  }
+
+  // Gives a stack the profile's numbers. `known` has those that have been given already.
+  NodeId add_stack(const CallTree& from, NodeId stack, CallTree& to,
+                   absl::flat_hash_map<NodeId, NodeId>& known) {
+    std::vector<NodeId> unknown;
+    for (; stack != CallTree::kRoot && !known.contains(stack); stack = from[stack].parent)
+      unknown.push_back(stack);
+    NodeId added = stack != CallTree::kRoot ? known[stack] : CallTree::kRoot;
+    for (auto id = unknown.rbegin(); id != unknown.rend(); ++id) {
+      const FunctionId given = from[*id].function;
+      const std::optional<FunctionId> function = function_of(given & ~frame::kBehindThunk);
+      known[*id] = added = to.child(added, function ? *function | (given & frame::kBehindThunk) : given);
+    }
+    return added;
+  }
+
+  void read_samples(const Samples& samples) {
+    std::map<uint32_t, absl::flat_hash_map<NodeId, NodeId>> known_stacks;
+    for (const auto& [key, weight] : samples.weights) {
+      const Place place = place_of(key.node);
+      if (place.thread == kNowhere) continue;
+      threads_[place.thread].has_samples = true;
+      ThreadSamples& to = samples_of(place.thread);
+      const NodeId stack =
+          add_stack(samples.stacks, key.stack, to.stacks, known_stacks[threads_[place.thread].index]);
+      (mixed_.contains(key.node) ? to.of_mixed : to.of_timed)[{place.node, stack, key.activity}].add(weight);
+    }
+  }
+
   Collector& collector_;
   Profile& profile_;
   const Arena& arena_;
   Bytes bytes_;
   std::vector<Thread> threads_;
   std::vector<Place> places_;
+  std::vector<Node> side_counters_;      // These may lie before their Totals.
+  absl::flat_hash_set<uint32_t> mixed_;  // The nodes in which counted calls were made.
 };
 
-Collector::Collector(const RecordingOptions& options) : options_(options), planned_{kNowhere} {
+Collector::Collector(const RecordingOptions& options) : options_(options), planned_{kNowhere, kNowhere} {
   RunFacts& run = profile_.run;
-  run.has_max = run.has_times = options.mode == agent::Mode::timed;
+  run.has_max = run.has_times = agent::reads_clock(options.mode);
   run.has_paths = options.mode != agent::Mode::count;
   run.per_thread = options.per_thread;
   run.calibrated = run.has_times && options.calibrate;
@@ -239,9 +313,9 @@ FunctionId Collector::function_id(uint32_t planned) {
   return ids_[planned];
 }
 
-void Collector::add(const Arena& arena, const ProcessEnd& process_end) {
+void Collector::add(const Arena& arena, const ProcessEnd& process_end, const Samples& samples) {
   const Result<Mapping> mapping = Mapping::create(arena.file(), arena.size(), "a process's results");
-  if (mapping) return ArenaReader{*this, arena, mapping->bytes()}.read(process_end);
+  if (mapping) return ArenaReader{*this, arena, mapping->bytes()}.read(process_end, samples);
   profile_.run.losses.add(Loss::unhooked_programs);
   profile_.run.notes.push_back(mapping.error().message);
 }
@@ -249,24 +323,16 @@ void Collector::add(const Arena& arena, const ProcessEnd& process_end) {
 // Overloads are told apart by their parameters; other names stay short.
 void Collector::name_functions(const PlanCache& plans) {
   profile_.functions.resize(planned_.size());
-  profile_.functions[kFolded].name = kFoldedName;
+  profile_.functions[kFoldedMarker].name = kFoldedName;
+  profile_.functions[kChildrenMarker].name = kChildrenName;
   ids_.resize(plans.function_count(), kNowhere);
-  for (const CachedPlan* cached : plans.plans()) {
-    const ObjectPlan& plan = cached->plan;
-    const std::span ids = std::span{ids_}.subspan(cached->first_function, plan.functions.size());
-    if (std::ranges::count(ids, kNowhere) == std::ssize(ids)) continue;
-    std::vector<std::string> names;
-    absl::flat_hash_map<std::string_view, int> uses;
-    names.reserve(ids.size());
-    for (const PlannedFunction& function : plan.functions)
-      ++uses[names.emplace_back(demangle(function.symbol, Parameters::omit))];
-    for (const std::string& symbol : plan.other_symbols) {
-      if (const auto same = uses.find(demangle(symbol, Parameters::omit)); same != uses.end()) ++same->second;
-    }
+  for (const CachedPlan& cached : plans.plans()) {
+    const ObjectPlan& plan = cached.plan;
+    const std::span ids = std::span{ids_}.subspan(cached.first_function, plan.functions.size());
     for (size_t i = 0; i < ids.size(); ++i) {
       if (ids[i] == kNowhere) continue;
       const PlannedFunction& source = plan.functions[i];
-      std::string name = uses[names[i]] > 1 ? demangle(source.symbol, Parameters::show) : names[i];
+      std::string name = demangle(source.symbol, source.is_overloaded ? Parameters::show : Parameters::omit);
       if (name.empty()) name = fmt::format("{}+{:#x}", plan.label, source.address);
       const bool imported = !source.library.empty();
       profile_.functions[ids[i]] = {
@@ -292,14 +358,20 @@ Profile Collector::finish(const PlanCache& plans, double nanoseconds_per_tick) {
       calls[thread.tree[id].function] += thread.tree[id].calls;
     }
     for (auto& [function, totals] : thread.totals) {
-      totals.calls = calls[function];
-      totals.untimed_calls = profile_.run.has_times ? std::min(totals.untimed_calls, totals.calls) : 0;
+      totals.calls = calls[function] + totals.sampled_calls;
+      totals.untimed_calls = profile_.run.has_times ? std::min(totals.untimed_calls, calls[function]) : 0;
       convert(totals.total_ns);
       convert(totals.max_ns);
     }
     settle_negative_times(thread);
     if (options_.awaits_returns)
       std::erase_if(thread.totals, [](const auto& entry) { return entry.second.calls == 0; });
+  }
+  for (auto& [index, samples] : samples_) {
+    for (auto& [node, time] : samples.mixed_time) convert(time);
+    if (profile_.run.sampling)
+      apply_samples(profile_, profile_.threads[index], std::move(samples),
+                    options_.mode == agent::Mode::timed);
   }
   if (options_.per_thread)
     std::erase_if(profile_.threads, [](const ThreadProfile& thread) { return thread.totals.empty(); });

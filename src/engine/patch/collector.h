@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "engine/patch/arena.h"
+#include "engine/patch/sampling/samples.h"
 
 namespace sonde::patch {
 
@@ -15,7 +16,7 @@ class Collector {
   explicit Collector(const RecordingOptions& options);
 
   // The arena's contents are untrusted: whatever makes no sense is counted as a loss.
-  void add(const Arena& arena, const ProcessEnd& process_end);
+  void add(const Arena& arena, const ProcessEnd& process_end, const Samples& samples = {});
 
   RunFacts& facts() { return profile_.run; }
 
@@ -29,9 +30,10 @@ class Collector {
   void name_functions(const PlanCache& plans);
 
   RecordingOptions options_;
-  Profile profile_;                // Its times are in ticks until finish().
-  std::vector<FunctionId> ids_;    // By number among all plans.
-  std::vector<uint32_t> planned_;  // The reverse.
+  Profile profile_;                            // Its times are in ticks until finish().
+  std::map<uint32_t, ThreadSamples> samples_;  // By the profile's thread.
+  std::vector<FunctionId> ids_;                // By number among all plans.
+  std::vector<uint32_t> planned_;              // The reverse.
   std::map<std::tuple<int32_t, int32_t, std::string>, uint32_t> thread_indices_;
   int64_t ticks_left_ = int64_t{1} << 60;
   uint64_t calls_left_ = uint64_t{1} << 60;

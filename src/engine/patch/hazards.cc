@@ -13,6 +13,7 @@ using agent::Service;
 constexpr std::string_view kReturnsTwice = "it returns twice";
 constexpr std::string_view kReadsReturnAddress = "it reads its own return address";
 constexpr std::string_view kSwitchesStack = "it switches stacks";
+constexpr std::string_view kHasNoCaller = "it has no caller to return to";
 
 struct Known {
   std::string_view symbol;
@@ -61,6 +62,7 @@ constexpr std::array kWatched = {
     Watched{"fexecve", Service::fexecve, false},
     Watched{"syscall", Service::raw_syscall, false},
     Watched{"prctl", Service::prctl, false},
+    Watched{"ptrace", Service::ptrace, true},
     Watched{"fork", Service::fork, true},
     Watched{"_Fork", Service::fork, true},
     Watched{"clone", Service::clone, false},
@@ -140,9 +142,16 @@ std::string_view untimed_reason(const CodeUnit& unit, const UnitFacts& facts) {
   for (const std::string_view symbol : unit.symbols) {
     if (const std::string_view reason = untimed_reason(symbol); !reason.empty()) return reason;
   }
-  if (facts.outermost) return "it has no caller to return to";
+  if (facts.outermost) return kHasNoCaller;
   if (facts.switches_stack) return kSwitchesStack;
   return facts.reads_return_address ? kReadsReturnAddress : "";
+}
+
+std::string_view known_untimed_reason(std::string_view text) {
+  for (const std::string_view reason : {kReturnsTwice, kReadsReturnAddress, kSwitchesStack, kHasNoCaller}) {
+    if (reason == text) return reason;
+  }
+  return {};
 }
 
 bool offers_services(std::string_view soname) {

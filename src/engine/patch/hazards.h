@@ -21,6 +21,8 @@ std::string_view entry_refusal(const CodeUnit& unit, const CodeScan& scan);
 // Why calls may be counted but not followed to their return; empty if they may be.
 std::string_view untimed_reason(std::string_view symbol);
 std::string_view untimed_reason(const CodeUnit& unit, const UnitFacts& facts);
+// The one of those reasons that has this text, which lasts as long as sonde does. Empty if there is none.
+std::string_view known_untimed_reason(std::string_view text);
 
 // What the agent wants from this function of this library, whether or not it is selected.
 agent::Service service_of(std::string_view soname, std::string_view symbol, agent::Mode mode);

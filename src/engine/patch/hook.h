@@ -23,6 +23,7 @@ struct Hook {
   agent::Service service = agent::Service::none;
   std::string_view ifunc;  // The IFUNC that the unit implements, if it is hooked under that name.
   bool keep_flags = false;
+  bool may_throttle = false;
   std::string_view refusal;  // Why it cannot be hooked after all.
 };
 

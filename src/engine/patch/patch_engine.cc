@@ -55,18 +55,22 @@ Result<std::unique_ptr<PatchEngine>> PatchEngine::create(FunctionSelector& selec
   Fd agent = TRY(sealed_memory_file("sonde-agent", agent_image()));
   if (::access(proc_path(agent).c_str(), R_OK) != 0)
     return error("/proc is not mounted, and sonde's hooks are loaded through it");
+  std::shared_ptr<TaskQueue> queue = TRY(TaskQueue::create());
+  watch_for_input(events.get(), queue->descriptor());
   return std::unique_ptr<PatchEngine>{new PatchEngine{selector, tests, options, fallback, std::move(events),
-                                                      std::move(channel), std::move(agent)}};
+                                                      std::move(channel), std::move(agent),
+                                                      std::move(queue)}};
 }
 
 PatchEngine::PatchEngine(FunctionSelector& selector, ir::TestSet& tests, const RecordingOptions& options,
-                         Fallback* fallback, Fd events, AgentChannel channel, Fd agent)
+                         Fallback* fallback, Fd events, AgentChannel channel, Fd agent,
+                         std::shared_ptr<TaskQueue> queue)
     : options_(options),
       fallback_(fallback),
       events_(std::move(events)),
       channel_(std::move(channel)),
       agent_(std::move(agent)),
-      plans_(selector, tests, options.mode) {}
+      planning_(std::move(queue), selector, tests, options.mode, fallback != nullptr) {}
 
 Result<void> PatchEngine::prepare(Launch& launch) {
   const Preloading preloading = TRY(judge_preloading(launch));
@@ -82,30 +86,64 @@ Result<void> PatchEngine::prepare(Launch& launch) {
   return {};
 }
 
+void PatchEngine::attach(pid_t command) {
+  if (!options_.samples) return;
+  Result<std::unique_ptr<CallSampler>> sampler =
+      CallSampler::create(command, options_.mode == agent::Mode::timed, events_.get());
+  if (sampler) {
+    sampler_ = sampler.take();
+  } else {
+    note(fmt::format("there is no sampler, so every call is timed, and short ones read high: {}",
+                     sampler.error().message));
+  }
+}
+
 void PatchEngine::serve() {
   epoll_event event{};
   if (::epoll_wait(events_.get(), &event, 1, 0) != 1) return;
   const int descriptor = event.data.fd;
-  if (channel_.serve(descriptor, [this](Question& question) { return answer(question); })) return;
+  if (descriptor == planning_.descriptor().get()) return planning_.serve();
+  if ((sampler_ && sampler_->serve(descriptor)) || channel_.serve(descriptor, *this)) return;
   for (auto& [number, image] : images_) {
     if (image.watch.get() == descriptor) mark_ended(image);
   }
   collect_abandoned();
 }
 
-Answer PatchEngine::answer(Question& question) {
+void PatchEngine::begin_hold(pid_t pid) {
+  if (sampler_) sampler_->begin_hold(pid);
+}
+
+void PatchEngine::end_hold(pid_t pid) {
+  if (sampler_) sampler_->end_hold(pid);
+}
+
+std::optional<Answer> PatchEngine::answer(Question& question) {
   switch (question.ask) {
     case agent::Ask::join: return join(question);
-    case agent::Ask::plan: return plan(question);
+    case agent::Ask::plan: request_plan(question); return std::nullopt;
     case agent::Ask::exec: return exec(question);
     case agent::Ask::ring:
-      if (options_.ring == nullptr) return {};
-      return {{clock_place_in_vdso(), static_cast<uint32_t>(options_.ring->bytes()), {}},
-              options_.ring->file().get()};
+      if (options_.ring == nullptr) return Answer{};
+      return Answer{{clock_place_in_vdso(), 0, static_cast<uint32_t>(options_.ring->bytes()), {}},
+                    options_.ring->file().get()};
     case agent::Ask::failed:
       leave_unhooked(question.name, describe(static_cast<agent::InstallFault>(question.value)));
   }
-  return {};
+  return Answer{};
+}
+
+// A program that cannot be sampled must have every call timed.
+RecordingOptions PatchEngine::options_for(const Question& join) {
+  RecordingOptions options = options_;
+  options.samples = sampler_ && sampler_->can_sample(join.sender.pid, static_cast<pid_t>(join.value));
+  options.samples_by_ptrace = sampler_ && sampler_->may_use_ptrace();
+  if (!options.samples && options.mode == agent::Mode::throttled) options.mode = agent::Mode::timed;
+  if (sampler_ && !options.samples)
+    note(
+        "a program has every call timed, and short ones read high, since sonde may not read its stack or it "
+        "is in another PID namespace");
+  return options;
 }
 
 Answer PatchEngine::join(const Question& question) {
@@ -113,7 +151,8 @@ Answer PatchEngine::join(const Question& question) {
     if (image.pid == question.sender.pid) mark_ended(image);
   }
   collect_abandoned();
-  Result<Arena> arena = Arena::create(options_);
+  const RecordingOptions options = options_for(question);
+  Result<Arena> arena = Arena::create(options);
   if (!arena) {
     collector_.facts().losses.add(Loss::unhooked_programs);
     note(arena.error().message);
@@ -124,31 +163,36 @@ Answer PatchEngine::join(const Question& question) {
              watch_process(question.sender.pid)};
   const Image& image = images_.emplace(number, std::move(made)).first->second;
   watch_for_input(events_.get(), image.watch);
-  Answer given{{number, image.arena.size(), {}}, image.arena.file().get()};
+  if (options.samples) sampler_->add(image.arena, image.pid);
+  Answer given{{number, 0, image.arena.size(), {}}, image.arena.file().get()};
   fmt::format_to_n(given.reply.text, sizeof given.reply.text - 1, "{}/fd/{}", proc_folder(::getpid()),
                    agent_.get());
   return given;
 }
 
-Answer PatchEngine::plan(Question& question) {
-  const auto image = images_.find(question.arena);
+void PatchEngine::request_plan(Question& question) {
+  const auto reply = [this, name = question.name, arena = question.arena, pid = question.sender.pid,
+                      connection = question.connection](const Result<const CachedPlan*>& made) {
+    if (!made) leave_unhooked(name, made.error().message);
+    channel_.reply(connection, made ? give_plan(arena, pid, **made) : Answer{});
+  };
+  planning_.request(std::move(question.file), question.name, question.value != 0,
+                    root_of(question.sender.pid), reply);
+}
+
+Answer PatchEngine::give_plan(uint32_t arena, pid_t pid, const CachedPlan& cached) {
+  const auto image = images_.find(arena);
   if (image == images_.end()) return {};
-  const Result<const CachedPlan*> made = plans_.plan_for(std::move(question.file), question.name,
-                                                         question.value != 0, root_of(question.sender.pid));
-  if (!made) {
-    leave_unhooked(question.name, made.error().message);
-    return {};
-  }
-  const CachedPlan& cached = **made;
-  if (fallback_ != nullptr && !cached.plan.unpatched.empty()) fall_back(question.sender.pid, cached.plan);
+  if (fallback_ != nullptr && cached.code) fall_back(pid, cached);
   if (!cached.plan.refusal.empty() && taken_skips_[&cached.plan].empty())
     leave_unhooked(cached.plan.label, cached.plan.refusal);
   if (!cached.plan.unwatched.empty()) {
     note(fmt::format("{} in {} cannot be hooked, so what it leads to may be missed", cached.plan.unwatched,
                      cached.plan.label));
   }
-  const std::optional<uint32_t> first = image->second.arena.admit(cached);
-  if (first) return {{*first, cached.image_size, {}}, cached.image.get()};
+  const std::optional<Arena::Admitted> admitted = image->second.arena.admit(cached);
+  if (admitted)
+    return {{admitted->first_function, admitted->number, cached.image_size, {}}, cached.image.get()};
   leave_unhooked(cached.plan.label,
                  "the process already has a million hooked functions; select fewer with -e");
   return {};
@@ -162,19 +206,19 @@ Answer PatchEngine::exec(const Question& question) {
   note(preloading.remark);
   if (preloading.verdict == Verdict::impossible) collector_.facts().losses.add(Loss::unhooked_programs);
   if (preloading.verdict != Verdict::possible) return {};
-  Answer given{{0, static_cast<uint32_t>(agent_image().size()), {}}, agent_.get()};
+  Answer given{{0, 0, static_cast<uint32_t>(agent_image().size()), {}}, agent_.get()};
   preloading.must_be_first.copy(given.reply.text, sizeof given.reply.text - 1);
   return given;
 }
 
-void PatchEngine::fall_back(pid_t pid, const ObjectPlan& plan) {
-  const Result<std::vector<uint32_t>> taken = fallback_->probe_functions(pid, plan);
+void PatchEngine::fall_back(pid_t pid, const CachedPlan& cached) {
+  const ObjectPlan& plan = cached.plan;
+  const Result<std::vector<uint64_t>> taken = fallback_->probe_functions(pid, cached);
   if (!taken)
     return note(fmt::format("kernel probes cannot stand in for {}'s skipped functions: {}", plan.label,
                             taken.error().message));
-  for (size_t i = 0; i < plan.unpatched.size(); ++i) {
-    if (std::ranges::count(*taken, plan.unpatched[i].unit) > 0)
-      taken_skips_[&plan].insert(plan.unpatched_skips[i]);
+  for (const UnpatchedFunction& function : plan.unpatched) {
+    if (std::ranges::count(*taken, function.address) > 0) taken_skips_[&plan].insert(function.skip);
   }
 }
 
@@ -188,7 +232,7 @@ bool PatchEngine::fall_back(const Question& exec) {
   const std::string name{base_name(program->path())};
   const Result<void> probed = fallback_->probe_program(exec.sender.pid, program.take());
   if (!probed) note(probed.error().message);
-  if (probed && options_.mode == agent::Mode::timed)
+  if (probed && agent::reads_clock(options_.mode))
     note(fmt::format("{} cannot be hooked, so the kernel's probes are used, and its times include their cost",
                      name));
   return static_cast<bool>(probed);
@@ -208,14 +252,22 @@ void PatchEngine::leave_unhooked(std::string_view object, std::string_view reaso
 void PatchEngine::mark_ended(Image& image) {
   if (image.ended == 0) image.ended = read_ticks();
   image.watch.reset();
+  if (sampler_) sampler_->note_end(image.arena);
 }
 
-void PatchEngine::collect(Collector& collector, const Image& image, uint64_t now) {
-  collector.add(image.arena, [&](int32_t pid) -> uint64_t {
-    if (pid == image.own_pid || pid == 0) return image.ended != 0 ? image.ended : now;
-    const bool alive = image.pid == image.own_pid && pid > 0 && ::kill(pid, 0) == 0;
-    return alive ? now : 0;
-  });
+void PatchEngine::collect(Collector& collector, const Image& image, uint64_t now, const Samples& samples) {
+  collector.add(
+      image.arena,
+      [&](int32_t pid) -> uint64_t {
+        if (pid == image.own_pid || pid == 0) return image.ended != 0 ? image.ended : now;
+        const bool alive = image.pid == image.own_pid && pid > 0 && ::kill(pid, 0) == 0;
+        return alive ? now : 0;
+      },
+      samples);
+}
+
+Samples PatchEngine::take_samples(const Image& image) {
+  return sampler_ ? sampler_->remove(image.arena) : Samples{};
 }
 
 // Freeing each arena as soon as it is final keeps memory flat through a build of any length.
@@ -223,7 +275,7 @@ void PatchEngine::collect_abandoned() {
   std::erase_if(images_, [&](const auto& entry) {
     const Image& image = entry.second;
     if (image.ended == 0 || !image.arena.is_abandoned()) return false;
-    collect(collector_, image, 0);
+    collect(collector_, image, 0, take_samples(image));
     return true;
   });
 }
@@ -235,8 +287,8 @@ Profile PatchEngine::snapshot() const {
 }
 
 bool PatchEngine::has_hooked(uint32_t probe) const {
-  return std::ranges::any_of(plans_.plans(), [&](const CachedPlan* cached) {
-    return std::ranges::any_of(cached->plan.functions, [&](const PlannedFunction& function) {
+  return std::ranges::any_of(plans_.plans(), [&](const CachedPlan& cached) {
+    return std::ranges::any_of(cached.plan.functions, [&](const PlannedFunction& function) {
       return std::ranges::count(function.probes, probe) > 0;
     });
   });
@@ -245,6 +297,7 @@ bool PatchEngine::has_hooked(uint32_t probe) const {
 Profile PatchEngine::finish() {
   const uint64_t now = read_ticks();
   channel_.close();
+  if (sampler_) sampler_->stop();
   size_t in_use = 0;
   for (const auto& [number, image] : images_) {
     image.arena.stop();
@@ -256,7 +309,12 @@ Profile PatchEngine::finish() {
       note(fmt::format("{} still running; calls are counted and timed up to this moment",
                        counted(in_use, "program was", "programs were")));
   }
-  for (const auto& [number, image] : std::exchange(images_, {})) collect(collector_, image, now);
+  for (const auto& [number, image] : std::exchange(images_, {}))
+    collect(collector_, image, now, take_samples(image));
+  if (sampler_) {
+    collector_.facts().sampling = sampler_->facts();
+    collector_.facts().losses.add(sampler_->losses());
+  }
   if (images_made_ == 0 && collector_.facts().losses.counts().empty()) {
     collector_.facts().losses.add(Loss::unhooked_programs);
     note("the command never loaded sonde's hooks: it failed to start, or its loader ran in secure mode");
@@ -270,11 +328,11 @@ void PatchEngine::describe_plans(Profile& profile) const {
   constexpr size_t kMostAdvice = 2;
   RunFacts& run = profile.run;
   run.hooked_functions = plans_.function_count();
-  for (const CachedPlan* cached : plans_.plans()) {
-    const auto taken = taken_skips_.find(&cached->plan);
-    for (size_t i = 0; i < cached->plan.skipped.size(); ++i) {
+  for (const CachedPlan& cached : plans_.plans()) {
+    const auto taken = taken_skips_.find(&cached.plan);
+    for (size_t i = 0; i < cached.plan.skipped.size(); ++i) {
       if (taken == taken_skips_.end() || !taken->second.contains(i))
-        run.skipped.push_back(cached->plan.skipped[i]);
+        run.skipped.push_back(cached.plan.skipped[i]);
     }
   }
   // Stripped objects, those with the most time or calls under an address first.
@@ -287,7 +345,7 @@ void PatchEngine::describe_plans(Profile& profile) const {
   }
   // The command itself always gets its advice.
   std::stable_partition(stripped.begin(), stripped.end(), [&](const Function* function) {
-    return function->path == plans_.plans().front()->plan.path;
+    return function->path == plans_.plans().front().plan.path;
   });
   const std::vector<std::string> advice = [&] {
     std::vector<std::string> paths;

@@ -7,6 +7,8 @@
 #include "engine/patch/agent_channel.h"
 #include "engine/patch/clock_x86_64.h"
 #include "engine/patch/collector.h"
+#include "engine/patch/plan_service.h"
+#include "engine/patch/sampling/call_sampler.h"
 #include "target/child.h"
 
 namespace sonde::patch {
@@ -14,8 +16,8 @@ namespace sonde::patch {
 // Another engine, for what cannot be hooked. The process waits meanwhile.
 class Fallback {
  public:
-  // Yields the units of the plan's unpatched functions that it has taken.
-  virtual Result<std::vector<uint32_t>> probe_functions(pid_t pid, const ObjectPlan& plan) = 0;
+  // Yields the addresses of the plan's unpatched functions that it has taken.
+  virtual Result<std::vector<uint64_t>> probe_functions(pid_t pid, const CachedPlan& plan) = 0;
   // For a program that the process is about to run.
   virtual Result<void> probe_program(pid_t pid, ElfFile program) = 0;
 
@@ -23,7 +25,7 @@ class Fallback {
   ~Fallback() = default;
 };
 
-class PatchEngine {
+class PatchEngine final : AgentServer {
  public:
   // The first two, and `fallback` if it is not null, must outlive the engine.
   static Result<std::unique_ptr<PatchEngine>> create(FunctionSelector& selector, ir::TestSet& tests,
@@ -31,6 +33,9 @@ class PatchEngine {
 
   // Adds what brings the agent in. Fails, with the reason and an alternative, if it cannot be brought in.
   Result<void> prepare(Launch& launch);
+
+  // For the command, as it waits to run.
+  void attach(pid_t command);
 
   // The command's processes wait for sonde whenever they load code: call serve() when this is readable.
   int descriptor() const { return events_.get(); }
@@ -56,18 +61,24 @@ class PatchEngine {
   };
 
   PatchEngine(FunctionSelector& selector, ir::TestSet& tests, const RecordingOptions& options,
-              Fallback* fallback, Fd events, AgentChannel channel, Fd agent);
+              Fallback* fallback, Fd events, AgentChannel channel, Fd agent,
+              std::shared_ptr<TaskQueue> queue);
 
-  Answer answer(Question& question);
+  std::optional<Answer> answer(Question& question) override;
+  void begin_hold(pid_t pid) override;
+  void end_hold(pid_t pid) override;
+  RecordingOptions options_for(const Question& join);
   Answer join(const Question& question);
-  Answer plan(Question& question);
+  void request_plan(Question& question);
+  Answer give_plan(uint32_t arena, pid_t pid, const CachedPlan& cached);
   Answer exec(const Question& question);
-  void fall_back(pid_t pid, const ObjectPlan& plan);
+  void fall_back(pid_t pid, const CachedPlan& cached);
   bool fall_back(const Question& exec);
   void note(const std::string& text);
   void leave_unhooked(std::string_view object, std::string_view reason);
   void mark_ended(Image& image);
-  static void collect(Collector& collector, const Image& image, uint64_t now);
+  static void collect(Collector& collector, const Image& image, uint64_t now, const Samples& samples = {});
+  Samples take_samples(const Image& image);
   void collect_abandoned();
   void describe_plans(Profile& profile) const;
 
@@ -77,12 +88,14 @@ class PatchEngine {
   AgentChannel channel_;
   Fd agent_;
   TickRate tick_rate_;
-  PlanCache plans_;
+  PlanService planning_;
+  const PlanCache& plans_ = planning_.cache();
   std::map<const ObjectPlan*, std::set<size_t>> taken_skips_;  // By the fallback.
   Collector collector_{options_};
   std::map<uint32_t, Image> images_;
   uint32_t images_made_ = 0;
   std::set<std::string> noted_;
+  std::unique_ptr<CallSampler> sampler_;
 };
 
 }  // namespace sonde::patch

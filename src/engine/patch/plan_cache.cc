@@ -1,37 +1,75 @@
 #include "engine/patch/plan_cache.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
+
+#include "engine/patch/plan_store.h"
+#include "symbols/debug_file.h"
+#include "symbols/elf_pages.h"
 
 namespace sonde::patch {
+namespace {
 
-Result<const CachedPlan*> PlanCache::plan_for(Fd file, std::string_view spelled, bool is_executable,
-                                              const std::string& root) {
+Result<ElfFile> open_object(const Fd& file) {
   struct stat status {};
   if (::fstat(file.get(), &status) != 0) return error("the process could not open its file");
-  const Key key{status.st_dev,         status.st_ino,          status.st_size,
-                status.st_ctim.tv_sec, status.st_ctim.tv_nsec, is_executable};
-  if (const auto found = plans_.find(key); found != plans_.end()) return &found->second;
-
   std::string path = path_of(file);
   constexpr std::string_view kDeleted = " (deleted)";
   if (status.st_nlink == 0 && path.ends_with(kDeleted)) path.resize(path.size() - kDeleted.size());
-  ElfFile elf = TRY(ElfFile::open(std::move(file), path));
+  ElfFile elf = TRY(ElfFile::open(Fd{::fcntl(file.get(), F_DUPFD_CLOEXEC, 0)}, path));
   if (elf.machine() != EM_X86_64 || !elf.is_64_bit()) return error("it is not x86-64 code");
+  return elf;
+}
+
+Result<void> read_header(CachedPlan& plan) {
+  struct stat status {};
+  if (::fstat(plan.image.get(), &status) != 0 ||
+      ::pread(plan.image.get(), &plan.header, sizeof plan.header, 0) != sizeof plan.header)
+    return os_error(errno, "cannot read its plan");
+  plan.image_size = static_cast<uint32_t>(status.st_size);
+  return {};
+}
+
+}  // namespace
+
+Result<CachedPlan> make_plan(Fd object, const PlanRequest& request, bool keeps_code) {
+  ElfFile elf = TRY(open_object(object));
+  const ObjectNames names = name_object(elf, request.spelled, request.is_executable);
+  std::optional<ElfFile> debug;
+  if (request.selector.concerns(names) && !elf.has_symbol_table()) debug = find_debug_file(elf, request.root);
+  const std::optional<PlanStore> store = PlanStore::open(elf, debug, request);
+
   CachedPlan made;
-  made.plan = plan_object(std::move(elf), spelled, is_executable, root, selector_, tests_, mode_);
-  const std::string image = std::exchange(made.plan.image, {});
-  made.image = TRY(sealed_memory_file("sonde-plan", image));
-  made.image_size = static_cast<uint32_t>(image.size());
-  made.first_function = function_count_;
-  for (const PlannedFunction& function : made.plan.functions) {
+  made.object = std::move(object);
+  if (std::optional<PlanStore::Stored> stored = store ? store->load() : std::nullopt) {
+    made.plan = std::move(stored->plan);
+    made.image = std::move(stored->image);
+  } else {
+    std::optional<ElfFile> same_debug;
+    if (debug) same_debug = TRY(reopen(*debug));
+    made.plan = plan_object(*ObjectCode::read_with(TRY(reopen(elf)), std::move(same_debug)), names, request);
+    const std::string image = std::exchange(made.plan.image, {});
+    made.image = TRY(sealed_memory_file("sonde-plan", image));
+    if (store) store->store(made.plan, image);
+  }
+  TRY(read_header(made));
+  if (keeps_code && !made.plan.unpatched_code.empty()) {
+    made.code = ObjectCode::read_with(std::move(elf), std::move(debug), made.plan.unpatched_code);
+    release_pages(made.code->elf());
+  }
+  return made;
+}
+
+const CachedPlan& PlanCache::add(CachedPlan plan) {
+  plan.first_function = function_count_;
+  for (const PlannedFunction& function : plan.plan.functions) {
     const uint32_t own = function_count_++;
-    made.counted_as.push_back(
+    plan.counted_as.push_back(
         function.library.empty()
             ? own
             : imports_.try_emplace({function.library, function.symbol}, own).first->second);
   }
-  in_order_.push_back(&plans_.emplace(key, std::move(made)).first->second);
-  return in_order_.back();
+  return plans_.emplace_back(std::move(plan));
 }
 
 }  // namespace sonde::patch

@@ -1,8 +1,8 @@
 // The plans of one run. A wrapper script or a build runs the same programs again and again.
 #pragma once
 
+#include <deque>
 #include <map>
-#include <tuple>
 
 #include "engine/patch/planner.h"
 
@@ -10,34 +10,30 @@ namespace sonde::patch {
 
 struct CachedPlan {
   ObjectPlan plan;  // Without its image.
+  Fd object;
   Fd image;
   uint32_t image_size = 0;
-  uint32_t first_function = 0;  // Among the functions of all plans.
+  agent::PlanHeader header{};
+  std::shared_ptr<const ObjectCode> code;  // The unpatched code, if there is any and it was asked for.
+  uint32_t first_function = 0;             // Among the functions of all plans.
   // What each function is counted as: itself, or the same import in an earlier plan.
   std::vector<uint32_t> counted_as;
 };
 
+// Takes the plan from the user's cache, or makes it and keeps it there. It may run on any thread.
+Result<CachedPlan> make_plan(Fd object, const PlanRequest& request, bool keeps_code = false);
+
 class PlanCache {
  public:
-  PlanCache(FunctionSelector& selector, ir::TestSet& tests, agent::Mode mode)
-      : selector_(selector), tests_(tests), mode_(mode) {}
-
-  Result<const CachedPlan*> plan_for(Fd file, std::string_view spelled, bool is_executable,
-                                     const std::string& root);
+  // Numbers its functions.
+  const CachedPlan& add(CachedPlan plan);
 
   // In the order of their functions' numbers.
-  const std::vector<const CachedPlan*>& plans() const { return in_order_; }
+  const std::deque<CachedPlan>& plans() const { return plans_; }
   uint32_t function_count() const { return function_count_; }
 
  private:
-  // By file and not by build ID, which a stripped copy shares with its original.
-  using Key = std::tuple<uint64_t, uint64_t, int64_t, int64_t, int64_t, bool>;
-
-  FunctionSelector& selector_;
-  ir::TestSet& tests_;
-  agent::Mode mode_;
-  std::map<Key, CachedPlan> plans_;
-  std::vector<const CachedPlan*> in_order_;
+  std::deque<CachedPlan> plans_;
   std::map<std::pair<std::string, std::string>, uint32_t> imports_;
   uint32_t function_count_ = 0;
 };

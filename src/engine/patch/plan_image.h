@@ -15,6 +15,11 @@ class PlanImage {
  public:
   PlanImage() { put(agent::PlanHeader{}); }
 
+  void reserve(size_t hooks) {
+    bytes_.reserve(hooks * 512);
+    fixups_.reserve(hooks * 12);
+  }
+
   uint32_t size() const { return static_cast<uint32_t>(bytes_.size()); }
 
   template <typename Value>
@@ -46,7 +51,7 @@ class PlanImage {
   agent::PlanTable put_table(const std::vector<Entry>& entries) {
     align(alignof(uint64_t));
     const agent::PlanTable table{size(), static_cast<uint32_t>(entries.size())};
-    for (const Entry& entry : entries) put(entry);
+    bytes_.append(reinterpret_cast<const char*>(entries.data()), entries.size() * sizeof(Entry));
     return table;
   }
 

@@ -1,14 +1,17 @@
 #include "engine/patch/planner.h"
 
 #include <absl/container/flat_hash_set.h>
+#include <malloc.h>
 
 #include <algorithm>
 
+#include "base/parallel.h"
 #include "engine/patch/handlers.h"
 #include "engine/patch/hazards.h"
 #include "engine/patch/stubs_x86_64.h"
 #include "probe/signatures.h"
 #include "symbols/binaries.h"
+#include "symbols/elf_pages.h"
 #include "symbols/linkage_x86_64.h"
 #include "symbols/runtimes.h"
 
@@ -45,17 +48,17 @@ std::vector<AddressRange> native_code(const ObjectCode& code) {
 
 class Planner {
  public:
-  Planner(const ObjectCode& code, const ObjectNames& names, const std::string& root, ir::TestSet& tests,
-          agent::Mode mode)
-      : code_(code), names_(names), root_(root), tests_(tests), mode_(mode) {
+  Planner(const ObjectCode& code, const ObjectNames& names, const PlanRequest& request)
+      : code_(code), names_(names), request_(request), selector_(request.selector), mode_(request.mode) {
     plan_.label = names.label;
     plan_.path = code.elf().path();
     const std::vector<std::string_view> sonames = code.elf().dynamic_strings(DT_SONAME);
     if (!sonames.empty()) soname_ = sonames.front();
   }
 
-  ObjectPlan plan(FunctionSelector& selector, bool is_executable) {
-    std::vector<SelectedUnit> selected = selector.select(names_, code_);
+  ObjectPlan plan() {
+    release_memory();
+    std::vector<SelectedUnit> selected = selector_.select(names_, code_);
     std::string refusal = object_refusal(code_);
     if (is_loader(soname_)) refusal = "it is the loader, which runs before threads have their storage";
     if (!refusal.empty() && !selected.empty()) {
@@ -73,41 +76,74 @@ class Planner {
       if (!std::ranges::binary_search(selected, unit, {}, &SelectedUnit::unit)) wanted.push_back(unit);
     }
     const CodeScan scan{code_, wanted};
+    release_memory();
 
-    for (const SelectedUnit& choice : selected) add_function(choice, scan);
-    for (const auto& [unit, service] : services) add_service(code_.units()[unit], service, scan);
-    if (is_executable && code_.stripped() && refusal.empty()) add_imports(selector, scan);
-    std::set<const CodeUnit*> hookable;
-    for (const Hook& hook : hooks_) {
-      if (hook.refusal.empty()) hookable.insert(hook.unit);
+    const auto add_hooks = [&](ir::TestSet* tests) {
+      tests_ = tests;
+      hooks_.reserve(wanted.size());
+      candidates_.reserve(selected.size());
+      for (const SelectedUnit& choice : selected) add_function(choice, scan);
+      for (const auto& [unit, service] : services) add_service(code_.units()[unit], service, scan);
+      if (request_.is_executable && code_.stripped() && refusal.empty()) add_imports(scan);
+      if (tests != nullptr) number_binary();
+      tests_ = nullptr;
+    };
+    if (request_.with_tests) {
+      request_.with_tests([&](ir::TestSet& tests) { add_hooks(&tests); });
+    } else {
+      add_hooks(nullptr);
     }
-    const Windows windows = choose_windows(code_, scan, hooks_);
+    std::vector<bool> hookable(code_.units().size());
+    for (const Hook& hook : hooks_) {
+      if (hook.refusal.empty() && hook.unit != nullptr) hookable[code_.index_of(*hook.unit)] = true;
+    }
+    release_memory();
+    Windows windows = choose_windows(code_, scan, hooks_);
+    release_memory();
     number_functions(selected, hookable);
-    list_possible_overloads();
-    plan_.image = build_image(scan, windows);
+    mark_overloads();
+    release_memory();
+    plan_.findings = selector_.findings();
+    plan_.image = build_image(scan, std::move(windows));
     return std::move(plan_);
   }
 
  private:
+  // Between the stages, since a large object's would add up to a gigabyte.
+  void release_memory() const {
+    constexpr size_t kLargeObject = 16 << 20;
+    if (code_.elf().contents().size() < kLargeObject) return;
+    release_pages(code_.elf());
+    ::malloc_trim(0);
+  }
+
   // Just before it is skipped.
   void leave_to_kernel(const SelectedUnit& choice) {
-    plan_.unpatched.push_back(choice);
-    plan_.unpatched_skips.push_back(plan_.skipped.size());
+    plan_.unpatched.push_back({code_.units()[choice.unit].start, std::string{choice.symbol}, choice.probes,
+                               static_cast<uint32_t>(plan_.skipped.size())});
+  }
+
+  // For a run that takes stacks.
+  void number_binary() {
+    Binaries* binaries = tests_->record_options().binaries;
+    if (binaries == nullptr) return;
+    Result<ElfFile> copy = reopen(code_.elf());
+    binary_ = copy ? binaries->add(copy.take()) : 0;
   }
 
   // Keeps those of the function's probes whose tests fit it. False if none does.
   bool fit_tests(PlannedFunction& function, const std::function<Signature()>& signature) {
-    if (tests_.is_trivial() && !tests_.is_tracing()) return true;
+    if (tests_ == nullptr) return true;
     const std::string name = function.symbol.empty() ? fmt::format("{}+{:#x}", names_.label, function.address)
                                                      : function_name(function.symbol);
-    const ir::TestSet::Fitted fitted = tests_.fit(
+    const ir::TestSet::Fitted fitted = tests_->fit(
         function.probes, signature, function.untimed_reason.empty(),
         {ir::SiteKind::program_function, name,
          fmt::format("user:{}:", short_name(function.library.empty() ? names_.label : function.library))});
     function.probes = fitted.probes;
     if (fitted.tests.is_trivial() && fitted.tests.capture() == nullptr) return !fitted.probes.empty();
-    const Result<size_t> handler =
-        handlers_.add(fitted.tests, tests_.counts_apart(fitted.tests), tests_.record_options().counts_stacks);
+    const Result<size_t> handler = handlers_.add(fitted.tests, tests_->counts_apart(fitted.tests),
+                                                 tests_->record_options().counts_stacks);
     if (!handler) plan_.skipped.push_back({name, names_.label, handler.error().message});
     if (handler) function.handler = *handler;
     return static_cast<bool>(handler);
@@ -140,6 +176,8 @@ class Planner {
   // Until number_functions(), a hook's function is an index into candidates_.
   void add_hook(Hook hook, PlannedFunction function) {
     hook.treatment = function.untimed_reason.empty() ? Treatment::follow : Treatment::note;
+    hook.may_throttle = hook.treatment == Treatment::follow && !function.handler &&
+                        !selector_.names_outright(function.probes);
     hook.function = static_cast<uint32_t>(candidates_.size());
     hooks_.push_back(hook);
     candidates_.push_back(std::move(function));
@@ -158,7 +196,7 @@ class Planner {
     PlannedFunction function{
         std::string{choice.symbol}, unit.start, {}, untimed_reason(unit, facts), choice.probes};
     const auto signature = [&] {
-      if (!debug_info_) debug_info_ = DebugInfo::read(code_, root_);
+      if (!debug_info_) debug_info_ = DebugInfo::read(code_, request_.root);
       return signature_at_entry(code_, debug_info_->get(), unit, unit.start);
     };
     if (fit_tests(function, signature)) add_hook(hook, std::move(function));
@@ -175,7 +213,7 @@ class Planner {
     hook->service = service;
   }
 
-  void add_imports(FunctionSelector& selector, const CodeScan& scan) {
+  void add_imports(const CodeScan& scan) {
     absl::flat_hash_map<uint64_t, uint64_t> entries;
     for (const LinkageEntry& entry : linkage_entries(code_.elf())) entries[entry.slot] = entry.address;
     absl::flat_hash_set<uint64_t> called_directly;
@@ -185,7 +223,7 @@ class Planner {
       const bool direct = called_directly.contains(import.slot);
       // Start-up is no call that the program makes, and would head every path.
       if ((entry == entries.end() && !direct) || import.name == "__libc_start_main") continue;
-      const std::vector<uint32_t> probes = selector.select_import(names_, import);
+      const std::vector<uint32_t> probes = selector_.select_import(names_, import);
       if (probes.empty()) continue;
       PlannedFunction function{std::string{import.name}, 0, std::string{import.library},
                                untimed_reason(import.name), probes};
@@ -206,10 +244,12 @@ class Planner {
   }
 
   // Gives one number to each family of clones, and to each IFUNC's implementations.
-  void number_functions(std::span<const SelectedUnit> selected, const std::set<const CodeUnit*>& hookable) {
+  void number_functions(std::span<const SelectedUnit> selected, const std::vector<bool>& hookable) {
     // A clone whose parameters lie elsewhere needs a handler, and so a number, of its own.
     absl::flat_hash_map<std::pair<uint32_t, std::optional<size_t>>, uint32_t> by_family;
     absl::flat_hash_map<std::pair<std::string_view, std::optional<size_t>>, uint32_t> by_alias;
+    by_family.reserve(hooks_.size());
+    std::vector<uint32_t> chosen;
     for (Hook& hook : hooks_) {
       if (!hook.refusal.empty() && hook.service != agent::Service::none)
         plan_.unwatched = hook.unit->symbols.front();
@@ -219,44 +259,118 @@ class Planner {
         if (hook.unit == nullptr) continue;
         // A probe on one piece would count again the calls that pass through another.
         const bool is_alone = hook.ifunc.empty() && hook.unit->piece == Piece::whole;
-        if (hookable.contains(hook.unit) && is_alone)
+        if (hookable[code_.index_of(*hook.unit)] && is_alone)
           leave_to_kernel(
               *std::ranges::lower_bound(selected, code_.index_of(*hook.unit), {}, &SelectedUnit::unit));
         skip(*hook.unit, candidate.symbol, hook.refusal);
         continue;
       }
-      const auto next = static_cast<uint32_t>(plan_.functions.size());
+      const uint32_t own = hook.function;
+      const auto next = static_cast<uint32_t>(chosen.size());
       hook.function = hook.unit != nullptr && hook.ifunc.empty()
                           ? by_family.try_emplace({hook.unit->family, candidate.handler}, next).first->second
                           : by_alias.try_emplace({candidate.symbol, candidate.handler}, next).first->second;
-      if (hook.function == next) {
-        plan_.functions.push_back(candidate);
-        plan_.functions.back().symbol = split_clone_suffix(candidate.symbol).origin;
-      }
+      if (hook.function == next) chosen.push_back(own);
     }
+    plan_.functions.reserve(chosen.size());
+    for (const uint32_t candidate : chosen) {
+      std::string& symbol = plan_.functions.emplace_back(std::move(candidates_[candidate])).symbol;
+      symbol.resize(split_clone_suffix(symbol).origin.size());
+    }
+    candidates_ = std::vector<PlannedFunction>{};
   }
 
-  void list_possible_overloads() {
-    const auto mangled = [](std::string_view symbol) { return symbol.starts_with("_Z"); };
+  // Functions outside the plan count too. Only hashes of the names are kept, since there may be a million.
+  void mark_overloads() {
+    constexpr size_t kPerTask = 1024;
+    const auto mangled = [](std::string_view symbol) {
+      return symbol.starts_with("_Z") || symbol.starts_with("_R");
+    };
     if (std::ranges::none_of(plan_.functions, mangled, &PlannedFunction::symbol)) return;
     std::vector<bool> planned(code_.units().size());
     for (const Hook& hook : hooks_) {
       if (hook.unit != nullptr && hook.treatment != Treatment::none && hook.refusal.empty())
         planned[hook.unit->family] = true;
     }
+    std::vector<std::string_view> symbols;
+    for (const PlannedFunction& function : plan_.functions) symbols.emplace_back(function.symbol);
     for (const CodeUnit& unit : code_.units()) {
-      if (planned[unit.family] || unit.family != code_.index_of(unit) || unit.symbols.empty() ||
-          !mangled(unit.symbols.front()))
-        continue;
-      plan_.other_symbols.emplace_back(split_clone_suffix(unit.symbols.front()).origin);
+      if (!planned[unit.family] && unit.family == code_.index_of(unit) && !unit.symbols.empty() &&
+          mangled(unit.symbols.front()))
+        symbols.push_back(split_clone_suffix(unit.symbols.front()).origin);
     }
+    std::vector<size_t> hashes(symbols.size());
+    parallel_for(symbols.size() / kPerTask + 1, [&](size_t task) {
+      for (size_t i = task * kPerTask; i < std::min((task + 1) * kPerTask, symbols.size()); ++i)
+        hashes[i] = std::hash<std::string>{}(demangle(symbols[i], Parameters::omit));
+    });
+    absl::flat_hash_map<size_t, uint32_t> uses;
+    for (const size_t hash : hashes) ++uses[hash];
+    for (size_t i = 0; i < plan_.functions.size(); ++i)
+      plan_.functions[i].is_overloaded = uses[hashes[i]] > 1;
   }
 
-  std::string build_image(const CodeScan& scan, const Windows& windows) {
+  // By unit: whether a kernel probe on the unpatched functions would have to look at it.
+  std::vector<bool> units_left_to_kernel() const {
+    std::vector<bool> families(code_.units().size());
+    for (const UnpatchedFunction& function : plan_.unpatched) {
+      if (const CodeUnit* unit = code_.unit_at(function.address)) families[unit->family] = true;
+    }
+    std::vector<const CodeUnit*> pending;
+    for (const CodeUnit& unit : code_.units()) {
+      if (families[unit.family]) pending.push_back(&unit);
+    }
+    std::vector<bool> chosen(code_.units().size());
+    while (!pending.empty()) {
+      const CodeUnit& unit = *pending.back();
+      pending.pop_back();
+      if (chosen[code_.index_of(unit)]) continue;
+      chosen[code_.index_of(unit)] = true;
+      for (const Instruction& instruction : decode_range(code_.elf(), unit.start, unit.end)) {
+        const CodeUnit* target = instruction.is_direct_branch() && !instruction.is_call()
+                                     ? code_.unit_at(instruction.target)
+                                     : nullptr;
+        if (target != nullptr && target != &unit && target->symbols.empty()) pending.push_back(target);
+      }
+    }
+    return chosen;
+  }
+
+  void describe_unpatched(const Stubs& stubs, const Windows& windows) {
+    if (plan_.unpatched.empty()) return;
+    const std::vector<bool> chosen = units_left_to_kernel();
+    for (const CodeUnit& unit : code_.units()) {
+      if (chosen[code_.index_of(unit)]) plan_.unpatched_code.push_back({unit.start, unit.end});
+    }
+    const auto add = [&](uint64_t start, uint64_t end) {
+      const auto next = std::ranges::upper_bound(plan_.unpatched_code, start, {}, &ObjectCode::Extent::end);
+      if (next != plan_.unpatched_code.end() && next->start < end) plan_.patched.push_back({start, end});
+    };
+    for (const agent::Patch& patch : stubs.patches) add(patch.address, patch.address + patch.size);
+    for (const auto& [start, window] : windows.by_start) add(start, window.end());
+  }
+
+  // A sample cannot tell whether a call passed its filter.
+  std::vector<const Hook*> hooks_to_sample() const {
+    std::vector<const Hook*> hooks;
+    for (const Hook& hook : hooks_) {
+      if (!hook.refusal.empty()) continue;
+      if (switches_context(hook) ||
+          (hook.treatment == Treatment::follow && !plan_.functions[hook.function].handler))
+        hooks.push_back(&hook);
+    }
+    return hooks;
+  }
+
+  std::string build_image(const CodeScan& scan, Windows windows) {
     const ElfFile& elf = code_.elf();
     PlanImage image;
+    // Room that is not used takes no memory, and growing would take twice what is.
+    image.reserve(hooks_.size());
     agent::PlanHeader header{};
-    const Stubs stubs = put_stubs(image, elf, scan, hooks_, windows, mode_);
+    Stubs stubs = put_stubs(image, elf, scan, hooks_, windows, mode_);
+    describe_unpatched(stubs, std::exchange(windows, {}));
+    release_memory();
     header.unwind_index = stubs.unwind_index;
     header.dynamic = elf.program_header(PT_DYNAMIC).value_or(Segment{}).address;
     header.image.start = UINT64_MAX;
@@ -272,10 +386,8 @@ class Planner {
     header.native_code =
         image.put_table(managed_runtime(code_).empty() ? native_code(code_) : std::vector<AddressRange>{});
     header.segments = image.put_table(patched);
-    if (Binaries* binaries = tests_.record_options().binaries) {
-      Result<ElfFile> copy =
-          ElfFile::open(Fd{::fcntl(elf.descriptor().get(), F_DUPFD_CLOEXEC, 0)}, elf.path());
-      header.binary = copy ? binaries->add(copy.take()) : 0;
+    if (binary_) {
+      header.binary = *binary_;
       header.unwind_rules = image.put_table(UnwindRules{elf}.table());
     }
     const std::vector<uint32_t> offsets = handlers_.put(image);
@@ -287,10 +399,9 @@ class Planner {
         handlers.push_back({i, offsets[*handler]});
     }
     header.handlers = image.put_table(handlers);
-    if (!plan_.unpatched.empty()) {
-      for (const agent::Patch& patch : stubs.patches)
-        plan_.patched.push_back({patch.address, patch.address + patch.size});
-      for (const auto& [start, window] : windows.by_start) plan_.patched.push_back({start, window.end()});
+    if (agent::reads_clock(mode_)) {
+      header.function_ranges = image.put_table(map_functions(code_, scan, hooks_to_sample()));
+      header.stub_positions = image.put_table(std::exchange(stubs.positions, {}));
     }
     header.fixups = image.put_table(image.fixups());
     header.patches = image.put_table(stubs.patches);
@@ -300,9 +411,11 @@ class Planner {
 
   const ObjectCode& code_;
   const ObjectNames& names_;
-  const std::string& root_;
-  ir::TestSet& tests_;
+  const PlanRequest& request_;
+  FunctionSelector selector_;
   agent::Mode mode_;
+  ir::TestSet* tests_ = nullptr;  // Only while they are lent.
+  std::optional<uint32_t> binary_;
   std::optional<std::unique_ptr<DebugInfo>> debug_info_;
   Handlers handlers_;
   std::string_view soname_;
@@ -318,14 +431,8 @@ bool ObjectPlan::is_patched(uint64_t start, uint64_t end) const {
       patched, [&](const AddressRange& range) { return range.start < end && start < range.end; });
 }
 
-ObjectPlan plan_object(ElfFile elf, std::string_view spelled, bool is_executable, const std::string& root,
-                       FunctionSelector& selector, ir::TestSet& tests, agent::Mode mode) {
-  const ObjectNames names = name_object(elf, spelled, is_executable);
-  std::unique_ptr<ObjectCode> code = selector.concerns(names) ? ObjectCode::read(std::move(elf), root)
-                                                              : ObjectCode::read_alone(std::move(elf));
-  ObjectPlan plan = Planner{*code, names, root, tests, mode}.plan(selector, is_executable);
-  if (!plan.unpatched.empty()) plan.code = std::move(code);
-  return plan;
+ObjectPlan plan_object(const ObjectCode& code, const ObjectNames& names, const PlanRequest& request) {
+  return Planner{code, names, request}.plan();
 }
 
 }  // namespace sonde::patch

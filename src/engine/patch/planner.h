@@ -1,6 +1,7 @@
 // Turns an object and a selection of functions into a plan for the agent.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,10 +16,19 @@ namespace sonde::patch {
 struct PlannedFunction {
   std::string symbol;  // Empty if it has none.
   uint64_t address = 0;
-  std::string library;  // For an import: the object that defines it.
-  std::string_view untimed_reason;
+  std::string library;              // For an import: the object that defines it.
+  std::string_view untimed_reason;  // One of hazards.h's.
   std::vector<uint32_t> probes;
+  bool is_overloaded = false;     // Another function of the object differs from it only by its parameters.
   std::optional<size_t> handler;  // While it is being planned.
+};
+
+// A skipped function that a kernel probe might still count.
+struct UnpatchedFunction {
+  uint64_t address = 0;
+  std::string symbol;
+  std::vector<uint32_t> probes;
+  uint32_t skip = 0;  // Its place among the skipped functions.
 };
 
 struct ObjectPlan {
@@ -26,24 +36,30 @@ struct ObjectPlan {
   std::string path;
   std::string image;  // See agent/plan.h.
   std::vector<PlannedFunction> functions;
-  std::vector<std::string>
-      other_symbols;  // C++ functions outside the plan, which may be overloads of those in it.
   std::vector<SkippedFunction> skipped;
   std::string refusal;    // Why none of its selected functions is hooked, if so.
   std::string unwatched;  // A function that the agent needs to watch and cannot.
-
-  // The skipped functions that a kernel probe might still count, each with its place in `skipped`. If there
-  // are any, the code that they are of, and what is patched in it.
-  std::vector<SelectedUnit> unpatched;
-  std::vector<size_t> unpatched_skips;
-  std::shared_ptr<const ObjectCode> code;
-  std::vector<agent::AddressRange> patched;
+  std::vector<UnpatchedFunction> unpatched;
+  std::vector<ObjectCode::Extent> unpatched_code;  // Their units, and the blocks that those jump to.
+  std::vector<agent::AddressRange> patched;        // Within that code.
+  SelectorFindings findings;
 
   bool is_patched(uint64_t start, uint64_t end) const;
 };
 
-// `spelled` is the path that the object was loaded by, and `root` is as for find_debug_file.
-ObjectPlan plan_object(ElfFile elf, std::string_view spelled, bool is_executable, const std::string& root,
-                       FunctionSelector& selector, ir::TestSet& tests, agent::Mode mode);
+// Calls `use` with the run's filters and records, on the thread that owns them, and waits for it.
+using WithTests = std::function<void(const std::function<void(ir::TestSet&)>& use)>;
+
+struct PlanRequest {
+  std::string spelled;  // The path that the object was loaded by.
+  bool is_executable = false;
+  std::string root;  // As for find_debug_file.
+  FunctionSelector selector;
+  agent::Mode mode = agent::Mode::timed;
+  WithTests with_tests;        // Not set if every call passes and none is recorded.
+  bool may_be_stored = false;  // In the user's cache.
+};
+
+ObjectPlan plan_object(const ObjectCode& code, const ObjectNames& names, const PlanRequest& request);
 
 }  // namespace sonde::patch

@@ -63,10 +63,13 @@ uint32_t put_stub_unwind_table(PlanImage& image, const std::vector<StubPosition>
       image.put((last < positions.size() ? positions[last].offset : end) - start);
       image.put(uint8_t{0});
       put_rules(image, positions[first], nullptr);
-      for (size_t i = first + 1; i < last; ++i) {
+      for (size_t i = first + 1, described = first; i < last; ++i) {
+        const StubPosition& previous = positions[described];
+        if (positions[i].original == previous.original && positions[i].pushed == previous.pushed) continue;
         image.put(uint8_t{DW_CFA_advance_loc2});
-        image.put(static_cast<uint16_t>(positions[i].offset - positions[i - 1].offset));
-        put_rules(image, positions[i], &positions[i - 1]);
+        image.put(static_cast<uint16_t>(positions[i].offset - previous.offset));
+        put_rules(image, positions[i], &previous);
+        described = i;
       }
     });
   }

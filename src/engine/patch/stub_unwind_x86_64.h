@@ -6,17 +6,10 @@
 
 #include <vector>
 
+#include "engine/patch/code_map.h"
 #include "engine/patch/plan_image.h"
 
 namespace sonde::patch {
-
-// From `offset` in the plan, the stub stands in for the object's instruction at `original`, with
-// `pushed` bytes more on the stack. An `original` of zero is a stub that was itself called.
-struct StubPosition {
-  uint32_t offset;
-  uint64_t original;
-  uint8_t pushed;
-};
 
 // `positions` rise, and `end` is where the last stub ends. Returns the offset of the .eh_frame_hdr.
 uint32_t put_stub_unwind_table(PlanImage& image, const std::vector<StubPosition>& positions, uint32_t end);

@@ -3,8 +3,10 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
+#include <array>
 
 #include "engine/patch/stub_unwind_x86_64.h"
+#include "symbols/elf_pages.h"
 
 namespace sonde::patch {
 namespace {
@@ -17,7 +19,9 @@ constexpr uint8_t kJump = 0xe9;
 constexpr uint8_t kCall = 0xe8;
 constexpr uint8_t kTrap = 0xcc;
 constexpr size_t kStubAlignment = 16;
+constexpr size_t kCacheLineSize = 64;
 constexpr uint8_t kSlotBranchSize = 6;
+constexpr std::array<uint8_t, 4> kCallInPlace = {0xff, 0x54, 0x24, 0xf8};  // call [rsp - 8]
 
 class StubWriter {
  public:
@@ -25,11 +29,18 @@ class StubWriter {
       : image_(image), elf_(elf), windows_(windows), mode_(mode) {}
 
   Stubs write(const CodeScan& scan, const std::vector<Hook>& hooks) {
+    positions_.reserve(hooks.size() * 8);
+    patches_.reserve(hooks.size() * 2);
     put_far_jumps();
+    for (const auto& [from, branch] : windows_.redirected) copies_[branch.to] = 0;
     for (const Hook& hook : hooks) {
       if (hook.slot != 0) put_slot_stub(hook);
     }
-    for (const auto& [start, window] : windows_.by_start) put_window(window);
+    for (int written = 0; const auto& [start, window] : windows_.by_start) {
+      put_window(window);
+      if (++written % kHooksPerRelease == 0) release_pages(elf_);
+    }
+    for (const Detour& detour : detours_) put_detour(detour);
     for (const auto& [offset, target] : forward_) image_.overwrite(offset, copies_.at(target) - (offset + 4));
 
     for (const auto& [from, branch] : windows_.redirected) {
@@ -43,12 +54,24 @@ class StubWriter {
       // The prefix means nothing to a direct branch, and keeps its return address where it was.
       add_patch(branch.from, {0x67, branch.flow == Flow::indirect_call ? kCall : kJump}, stub->second);
     }
-    return {std::move(patches_), put_stub_unwind_table(image_, positions_, image_.size())};
+    const uint32_t end = image_.size();
+    const uint32_t unwind_index = put_stub_unwind_table(image_, positions_, end);
+    positions_.push_back({0, end, 0, StubPart::hook});
+    return {std::move(patches_), std::move(positions_), unwind_index};
   }
 
  private:
-  void stand_in_for(uint64_t original, uint8_t pushed = 0) {
-    positions_.push_back({image_.size(), original, pushed});
+  // The way of a call whose thread has no counter for the function.
+  struct Detour {
+    uint64_t original;
+    uint32_t function;
+    uint32_t branch_end;  // Of the jump that leads here.
+    uint32_t resume;
+  };
+
+  void stand_in_for(uint64_t original, StubPart part, uint8_t pushed = 0) {
+    if (!positions_.empty() && positions_.back().offset == image_.size()) positions_.pop_back();
+    positions_.push_back({original, image_.size(), pushed, part});
   }
 
   void add_patch(uint64_t address, std::initializer_list<uint8_t> opcode, uint32_t stub) {
@@ -67,60 +90,77 @@ class StubWriter {
 
   void put_save_rax() { image_.put_bytes({0x48, 0x89, 0x44, 0x24, kSavedRax}); }  // mov [rsp - 24], rax
 
-  // Needs rax saved. The routine comes back to what is written next.
-  void put_routine_jump(Routine routine, uint32_t operand) {
+  // Needs rax saved. The routine comes back to `resume`, or to what is written next.
+  void put_routine_jump(Routine routine, uint32_t operand, std::optional<uint32_t> resume = {}) {
     image_.put_bytes({0xc7, 0x44, 0x24, -agent::kOperandDepth & 0xff});  // mov dword [rsp - 8], operand
     if (routine != Routine::service) image_.fix_up(image_.size(), FixupKind::function);
     image_.put(operand);
-    image_.put_bytes({0x48, 0x8d, 0x05, 5, 0, 0, 0});  // lea rax, [past the jump]
+    image_.put_bytes({0x48, 0x8d, 0x05});  // lea rax, [resume]
+    image_.put_distance(resume.value_or(image_.size() + sizeof(int32_t) + kJumpSize));
     image_.put(kJump);
     image_.put_fixed_up(static_cast<uint32_t>(routine), FixupKind::routine);
   }
 
   // For an object that is out of a direct jump's reach of the agent.
   void put_far_jumps() {
-    stand_in_for(0);
+    stand_in_for(0, StubPart::hook);
     for (uint32_t routine = 0; routine < static_cast<uint32_t>(Routine::kinds); ++routine) {
       image_.put_bytes({0xff, 0x25});  // jmp [routine]
       image_.put_distance(routine * uint32_t{sizeof(uint64_t)});
     }
   }
 
-  // Counts in line. The rare path, which makes the counter, comes before the entry.
-  uint32_t put_counter(uint32_t function) {
-    const uint32_t rare = image_.size();
-    put_routine_jump(Routine::first_count, function);
-    image_.put_bytes({0xeb, 0});  // jmp past the count
-    const uint32_t after_jump = image_.size();
-    const uint32_t entry = image_.size();
+  // Counts in line, if the thread has a counter for the function. The other way is kept out of line, so that
+  // most stubs fit one line of the cache.
+  void put_counter(uint32_t function, uint64_t original) {
+    stand_in_for(original, StubPart::counter);
     put_save_rax();
     image_.put_bytes({0x64, 0x48, 0x8b, 0x04, 0x25});  // mov rax, fs:[thread]
     image_.put_fixed_up(uint32_t{0}, FixupKind::thread_pointer);
     image_.put_bytes({0x48, 0x8b, 0x80});  // mov rax, [rax + counter]
     image_.put_fixed_up(agent::kCountersOffset + function * uint32_t{sizeof(uint64_t*)}, FixupKind::counter);
-    image_.put_bytes({0x48, 0x85, 0xc0, 0x74});  // test rax, rax; jz rare
-    image_.put(static_cast<uint8_t>(rare - (image_.size() + 1)));
-    image_.put_bytes({0x48, 0xff, 0x00});                   // inc qword [rax]
+    image_.put_bytes({0x48, 0x85, 0xc0, 0x0f, 0x84, 0, 0, 0, 0});  // test rax, rax; jz detour
+    const uint32_t branch_end = image_.size();
+    image_.put_bytes({0x48, 0xff, 0x00});  // inc qword [rax]
+    if (mode_ == agent::Mode::throttled) {
+      // A counter's alignment keeps the low half of its address from being zero.
+      image_.put_bytes({0x64, 0x89, 0x04, 0x25});  // mov fs:[has_counted], eax
+      image_.put_fixed_up(uint32_t{0}, FixupKind::has_counted);
+    }
     image_.put_bytes({0x48, 0x8b, 0x44, 0x24, kSavedRax});  // mov rax, [rsp - 24]
-    image_.overwrite(after_jump - 1, static_cast<uint8_t>(image_.size() - after_jump));
-    return entry;
+    detours_.push_back({original, function, branch_end, image_.size()});
   }
 
-  // Returns where the stub is entered.
-  uint32_t put_hook(const Hook* hook) {
-    const Treatment treatment = hook != nullptr ? hook->treatment : Treatment::none;
-    const bool counts = mode_ == agent::Mode::count;
-    uint32_t entry = image_.size();
-    if (treatment != Treatment::none && counts && !hook->keep_flags) {
-      entry = put_counter(hook->function);
-    } else if (treatment != Treatment::none) {
+  void put_detour(const Detour& detour) {
+    stand_in_for(detour.original, StubPart::hook);
+    image_.overwrite(detour.branch_end - sizeof(int32_t), image_.size() - detour.branch_end);
+    put_routine_jump(mode_ == agent::Mode::count ? Routine::first_count : Routine::enter, detour.function,
+                     detour.resume);
+  }
+
+  bool has_counter(const Hook* hook) const {
+    if (hook == nullptr || hook->treatment == Treatment::none || hook->keep_flags) return false;
+    return mode_ == agent::Mode::count || (mode_ == agent::Mode::throttled && hook->may_throttle);
+  }
+
+  Routine routine_for(const Hook& hook) const {
+    if (mode_ == agent::Mode::count) return Routine::first_count;
+    return hook.treatment == Treatment::follow ? Routine::enter : Routine::note;
+  }
+
+  // Begins a stub, and returns where it is entered.
+  uint32_t put_hook(const Hook* hook, uint64_t original) {
+    image_.align(has_counter(hook) ? kCacheLineSize : kStubAlignment, kTrap);
+    const uint32_t entry = image_.size();
+    if (has_counter(hook)) {
+      put_counter(hook->function, original);
+    } else if (hook != nullptr && hook->treatment != Treatment::none) {
+      stand_in_for(original, StubPart::hook);
       put_save_rax();
-      put_routine_jump(counts                           ? Routine::first_count
-                       : treatment == Treatment::follow ? Routine::enter
-                                                        : Routine::note,
-                       hook->function);
+      put_routine_jump(routine_for(*hook), hook->function);
     }
     if (hook != nullptr && hook->service != agent::Service::none) {
+      stand_in_for(original, StubPart::hook);
       put_save_rax();
       put_routine_jump(Routine::service, static_cast<uint32_t>(hook->service));
     }
@@ -128,28 +168,50 @@ class StubWriter {
   }
 
   void put_slot_stub(const Hook& hook) {
-    image_.align(kStubAlignment, kTrap);
-    stand_in_for(0);
-    slot_stubs_[hook.slot] = put_hook(&hook);
+    slot_stubs_[hook.slot] = put_hook(&hook, 0);
     image_.put_bytes({0xff, 0x25});  // jmp [slot]
     put_object_distance(hook.slot);
   }
 
   void put_window(const Window& window) {
-    image_.align(kStubAlignment, kTrap);
-    stand_in_for(window.start());
-    add_patch(window.start(), {kJump}, put_hook(window.hook));
-    const Instruction* last = nullptr;
+    add_patch(window.start(), {kJump}, put_hook(window.hook, window.start()));
     for (const Instruction& instruction : window.moved) {
-      if (last != nullptr) stand_in_for(instruction.address);
-      copies_[instruction.address] = image_.size();
+      stand_in_for(instruction.address, StubPart::program);
+      if (const auto copy = copies_.find(instruction.address); copy != copies_.end())
+        copy->second = image_.size();
+      if (can_call_in_place(window, instruction)) return put_call_in_place(instruction);
       put_moved(instruction);
-      last = &instruction;
     }
-    if (!last->falls_through() || last->is_call()) return;
-    stand_in_for(window.end());
+    const Instruction& last = window.moved.back();
+    if (!last.falls_through() || last.is_call()) return;
+    stand_in_for(window.end(), StubPart::program);
     image_.put(kJump);
     put_object_distance(window.end());
+  }
+
+  bool can_call_in_place(const Window& window, const Instruction& call) const {
+    return call.flow == Flow::call && call.end() >= window.start() + kJumpSize + kCallInPlace.size() &&
+           !windows_.redirected.contains(call.address);
+  }
+
+  // The processor predicts a return only to the end of a real call, so each return from a moved call costs a
+  // misprediction. Where the jump to the stub leaves room, a shorter call is put at the end of the old one.
+  void put_call_in_place(const Instruction& call) {
+    constexpr uint32_t kCodeAfterPush = 10;
+    const uint64_t address = call.end() - kCallInPlace.size();
+    agent::Patch patch{address, 0, kCallInPlace.size()};
+    std::ranges::copy(kCallInPlace, patch.code);
+    std::ranges::copy(elf_.bytes_at(address).first(patch.size), patch.original);
+    patches_.push_back(patch);
+    stand_in_for(call.address, StubPart::counter);
+    image_.put_bytes({0xff, 0x35});  // push [target]
+    image_.put(kCodeAfterPush);
+    stand_in_for(call.address, StubPart::counter, 8);
+    image_.put_bytes({0x48, 0x8d, 0x64, 0x24, 8});  // lea rsp, [rsp + 8]
+    stand_in_for(call.address, StubPart::counter);
+    image_.put(kJump);
+    put_object_distance(address);
+    image_.put_fixed_up(call.target, FixupKind::object_address);
   }
 
   void put_moved(const Instruction& instruction) {
@@ -168,12 +230,12 @@ class StubWriter {
     image_.put_bytes({kCall, 8, 0, 0, 0});  // call past the return address
     image_.put_fixed_up(call.end(), FixupKind::object_address);
     const uint32_t return_address = image_.size() - 8;
-    stand_in_for(call.address, 8);
+    stand_in_for(call.address, StubPart::counter, 8);
     image_.put_bytes({0x48, 0x8d, 0x64, 0x24, 8});  // lea rsp, [rsp + 8]
-    stand_in_for(call.address);
+    stand_in_for(call.address, StubPart::counter);
     image_.put_bytes({0xff, 0x35});  // push [return address]
     image_.put_distance(return_address);
-    stand_in_for(call.address, 8);
+    stand_in_for(call.address, StubPart::counter, 8);
     put_as_jump(call);
   }
 
@@ -219,7 +281,8 @@ class StubWriter {
   agent::Mode mode_;
   std::vector<agent::Patch> patches_;
   std::vector<StubPosition> positions_;
-  absl::flat_hash_map<uint64_t, uint32_t> copies_;      // Where each moved instruction went.
+  std::vector<Detour> detours_;
+  absl::flat_hash_map<uint64_t, uint32_t> copies_;      // Where the targets of redirected branches went.
   absl::flat_hash_map<uint64_t, uint32_t> slot_stubs_;  // By slot.
   std::vector<std::pair<uint32_t, uint64_t>> forward_;  // Distances to fill in once all copies are placed.
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/arena.h"
+#include "engine/patch/code_map.h"
 #include "engine/patch/plan_image.h"
 #include "engine/patch/windows_x86_64.h"
 
@@ -9,6 +10,7 @@ namespace sonde::patch {
 
 struct Stubs {
   std::vector<agent::Patch> patches;
+  std::vector<StubPosition> positions;
   uint32_t unwind_index;
 };
 

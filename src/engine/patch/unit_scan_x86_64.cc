@@ -66,6 +66,10 @@ class UnitScanner {
     return facts_;
   }
 
+  std::optional<std::vector<uint64_t>> all_cases() const {
+    return tables_found_ >= indirect_jumps_ ? std::optional{cases_} : std::nullopt;
+  }
+
  private:
   bool inside(uint64_t address) const { return address >= unit_.start && address < unit_.end; }
   bool worth_keeping(uint64_t target) const { return !inside(target) || target < unit_.start + kEntryReach; }
@@ -99,6 +103,7 @@ class UnitScanner {
       return;
     }
     facts_.jumps_indirectly |= instruction.flow == Flow::indirect_jump;
+    indirect_jumps_ += instruction.flow == Flow::indirect_jump ? 1 : 0;
     if (address != 0 && (instruction.role == Role::load_address || instruction.indexed)) {
       tables_.push_back(address);
       if (code_.elf().is_code(address) && instruction.base == Base::rip) {
@@ -144,6 +149,8 @@ class UnitScanner {
         if (std::ranges::none_of(cases,
                                  [&](uint64_t target) { return inside(target) && target != unit_.start; }))
           continue;
+        ++tables_found_;
+        cases_.insert(cases_.end(), cases.begin(), cases.end());
         for (const uint64_t target : cases) {
           // A switch's unreachable default points just past the function, where the next may begin.
           if (worth_keeping(target) && target != unit_.end)
@@ -160,6 +167,9 @@ class UnitScanner {
   UnitFacts facts_;
   uint32_t stack_copies_ = 0;  // A bit for each register that has held rsp.
   std::vector<uint64_t> tables_;
+  std::vector<uint64_t> cases_;
+  size_t tables_found_ = 0;
+  size_t indirect_jumps_ = 0;
 };
 
 }  // namespace
@@ -167,6 +177,13 @@ class UnitScanner {
 UnitFacts scan_unit(const ObjectCode& code, const CodeUnit& unit, std::span<const Pointer> pointers,
                     Findings& findings) {
   return UnitScanner{code, unit, pointers, findings}.scan();
+}
+
+std::optional<std::vector<uint64_t>> all_switch_cases(const ObjectCode& code, const CodeUnit& unit) {
+  Findings findings;
+  UnitScanner scanner{code, unit, {}, findings};
+  scanner.scan();
+  return scanner.all_cases();
 }
 
 void for_each_possible_branch(const Segment& segment, const std::function<void(uint64_t, uint64_t)>& found) {

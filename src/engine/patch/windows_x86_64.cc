@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "engine/patch/unit_scan_x86_64.h"
+#include "symbols/elf_pages.h"
+
 namespace sonde::patch {
 namespace {
 
@@ -25,6 +28,7 @@ class WindowChooser {
     for (Hook& hook : hooks) {
       if (!hook.ifunc.empty()) ifuncs_[hook.unit] = hook.ifunc;
       if (hook.refusal.empty() && hook.address != 0) hook.refusal = open_entry(hook);
+      if ((&hook - hooks.data()) % kHooksPerRelease == kHooksPerRelease - 1) release_pages(code_.elf());
     }
     // A window that is given up may have held another hook's short branch, so go round again.
     for (bool settled = false; !settled;) {
@@ -67,7 +71,9 @@ class WindowChooser {
     if (refusal.empty() && windows_.overlapping(hook.address, window.end()) != nullptr)
       refusal = "its first bytes are another hook's";
     if (refusal.empty() && unit != nullptr) refusal = check_references(window);
-    if (refusal.empty()) windows_.by_start.emplace(window.start(), std::move(window));
+    window.moved.shrink_to_fit();
+    if (refusal.empty())
+      windows_.by_start.emplace_hint(windows_.by_start.end(), window.start(), std::move(window));
     return refusal;
   }
 
@@ -147,7 +153,9 @@ class WindowChooser {
   bool cover(uint64_t address) {
     if (windows_.containing(address) != nullptr) return true;
     const CodeUnit& unit = *code_.unit_at(address);
-    if (scan_.facts(unit).jumps_indirectly || scan_.facts(unit).undecodable) return false;
+    std::optional<std::vector<uint64_t>> cases = all_switch_cases(code_, unit);
+    if (!cases || scan_.facts(unit).undecodable) return false;
+    cases_ = *std::move(cases);
     const std::vector<Instruction> code = decode_range(code_.elf(), unit.start, limit_of(unit));
     const auto at =
         static_cast<size_t>(std::ranges::find(code, address, &Instruction::address) - code.begin());
@@ -163,8 +171,9 @@ class WindowChooser {
     const auto aims_there = [&](const Instruction& instruction) {
       return instruction.is_direct_branch() && instruction.target >= start && instruction.target < end;
     };
-    return std::ranges::any_of(code, aims_there) || !scan_.branches_into(start, end).empty() ||
-           !scan_.references_into(start, end).empty();
+    const auto is_there = [&](uint64_t address) { return address >= start && address < end; };
+    return std::ranges::any_of(cases_, is_there) || std::ranges::any_of(code, aims_there) ||
+           !scan_.branches_into(start, end).empty() || !scan_.references_into(start, end).empty();
   }
 
   bool try_window(const CodeUnit& unit, std::span<const Instruction> code, std::span<const Instruction> run) {
@@ -196,6 +205,7 @@ class WindowChooser {
   const ObjectCode& code_;
   const CodeScan& scan_;
   std::map<const CodeUnit*, std::string_view> ifuncs_;
+  std::vector<uint64_t> cases_;  // Of the unit that a short branch is being covered in.
   Windows windows_;
 };
 

@@ -22,8 +22,10 @@ std::string csv_text(std::string_view text, std::string_view separator) {
 void write_csv(Sink& out, const Profile& profile, const Presentation& presentation) {
   const RunFacts& run = profile.run;
   const auto figure = [](const auto& value) { return value ? std::to_string(*value) : std::string{}; };
-  out.print("name,object,calls,total_ns,self_ns,mean_ns,max_ns,untimed_calls{}\n",
-            run.per_thread ? ",pid,tid,thread" : "");
+  out.print(
+      "name,object,calls,total_ns,self_ns,mean_ns,max_ns,untimed_calls{},sampled_calls,total_error_ns,self_"
+      "error_ns\n",
+      run.per_thread ? ",pid,tid,thread" : "");
   for (const ThreadProfile& thread : profile.threads) {
     for (const auto& [function, totals] : presented_rows(profile, thread.totals, presentation)) {
       const KnownFigures known{run, totals};
@@ -31,7 +33,8 @@ void write_csv(Sink& out, const Profile& profile, const Presentation& presentati
                 figure(known.calls), figure(known.total_ns), figure(known.self_ns), figure(known.mean_ns),
                 figure(known.max_ns), figure(known.untimed_calls));
       if (run.per_thread) out.print(",{},{},{}", thread.pid, thread.tid, csv_text(thread.name));
-      out.write("\n");
+      out.print(",{},{},{}\n", figure(known.sampled_calls), figure(known.total_error_ns),
+                figure(known.self_error_ns));
     }
   }
 }

@@ -20,6 +20,24 @@ Json skipped_json(const SkippedFunction& skipped) {
   return {{"name", skipped.name}, {"object", skipped.object}, {"reason", skipped.reason}};
 }
 
+Json sampling_json(const std::optional<SamplingFacts>& sampling) {
+  if (!sampling) return {};
+  return {{"sampler", sampling->sampler}, {"samples", sampling->samples}, {"period_ns", sampling->period_ns}};
+}
+
+void add_histogram(Json& row, const FunctionTotals& totals) {
+  const bool is_empty = totals.durations.empty();
+  row["median_ns"] = is_empty ? Json() : Json(totals.percentile_ns(50));
+  row["p99_ns"] = is_empty ? Json() : Json(totals.percentile_ns(99));
+  row["histogram"] = Json::array();
+  const std::vector<uint64_t> calls = totals.durations.by_power_of_two();
+  for (size_t i = 0; i < calls.size(); ++i) {
+    if (calls[i] == 0) continue;
+    row["histogram"].push_back(
+        {{"from_ns", power_of_two_start(i)}, {"to_ns", power_of_two_start(i + 1)}, {"calls", calls[i]}});
+  }
+}
+
 Json facts_json(const RunFacts& run) {
   return {{"losses", losses_json(run.losses)},
           {"notes", run.notes},
@@ -30,7 +48,9 @@ Json facts_json(const RunFacts& run) {
           {"elapsed_ns", run.elapsed_ns},
           {"hooked_functions", run.hooked_functions},
           {"calibrated", run.calibrated},
-          {"hook_cost_ns", run.hook_cost_ns}};
+          {"hook_cost_ns", run.hook_cost_ns},
+          {"held_ns", run.held_ns},
+          {"sampling", sampling_json(run.sampling)}};
 }
 
 void write_functions(Sink& out, const Profile& profile, const std::map<FunctionId, FunctionTotals>& all,
@@ -39,19 +59,21 @@ void write_functions(Sink& out, const Profile& profile, const std::map<FunctionI
   ArrayWriter array{out, "functions"};
   for (const auto& [function, totals] : presented_rows(profile, all, presentation)) {
     const KnownFigures known{run, totals};
-    Json row{{"name", function->name},           {"object", function->object},
-             {"calls", figure(known.calls)},     {"total_ns", figure(known.total_ns)},
-             {"self_ns", figure(known.self_ns)}, {"mean_ns", figure(known.mean_ns)},
-             {"max_ns", figure(known.max_ns)},   {"untimed_calls", figure(known.untimed_calls)},
-             {"symbol", function->symbol},       {"path", function->path},
+    Json row{{"name", function->name},
+             {"object", function->object},
+             {"calls", figure(known.calls)},
+             {"total_ns", figure(known.total_ns)},
+             {"self_ns", figure(known.self_ns)},
+             {"mean_ns", figure(known.mean_ns)},
+             {"max_ns", figure(known.max_ns)},
+             {"untimed_calls", figure(known.untimed_calls)},
+             {"sampled_calls", figure(known.sampled_calls)},
+             {"total_error_ns", figure(known.total_error_ns)},
+             {"self_error_ns", figure(known.self_error_ns)},
+             {"symbol", function->symbol},
+             {"path", function->path},
              {"address", function->address}};
-    if (run.has_histograms) row["histogram"] = Json::array();
-    for (size_t bucket = 0; bucket < totals.durations.size(); ++bucket) {
-      if (totals.durations[bucket] != 0)
-        row["histogram"].push_back({{"from_ns", bucket_start_ns(bucket)},
-                                    {"to_ns", bucket_start_ns(bucket + 1)},
-                                    {"calls", totals.durations[bucket]}});
-    }
+    if (run.has_histograms) add_histogram(row, totals);
     if (!function->untimed_reason.empty()) row["untimed_reason"] = function->untimed_reason;
     array.next().write(text_of(row));
   }
@@ -63,13 +85,16 @@ void write_tree(Sink& out, const Profile& profile, const CallTree& tree) {
   for (NodeId id = 1; id < tree.size() && !out.failed(); ++id) {
     const CallTree::Node& node = tree[id];
     const Function& function = profile.functions[node.function];
-    array.next().write(text_of({{"id", id},
-                                {"parent", figure(node.parent != CallTree::kRoot, node.parent)},
-                                {"name", function.name},
-                                {"object", function.object},
-                                {"calls", figure(profile.run.has_calls, node.calls)},
-                                {"total_ns", figure(profile.run.has_times, totals[id])},
-                                {"self_ns", figure(profile.run.has_times, node.self_ns)}}));
+    array.next().write(
+        text_of({{"id", id},
+                 {"parent", figure(node.parent != CallTree::kRoot, node.parent)},
+                 {"name", function.name},
+                 {"object", function.object},
+                 {"calls", figure(has_calls(profile.run, node), node.calls)},
+                 {"total_ns", figure(profile.run.has_times, totals[id])},
+                 {"self_ns", figure(profile.run.has_times, node.self_ns)},
+                 {"total_error_ns", figure(profile.run.has_times, std::llround(node.total_error_ns))},
+                 {"self_error_ns", figure(profile.run.has_times, std::llround(node.self_error_ns))}}));
   }
 }
 
@@ -133,6 +158,13 @@ Result<RunFacts> run_facts_from_json(std::string_view text) try {
   facts.at("hooked_functions").get_to(run.hooked_functions);
   facts.at("calibrated").get_to(run.calibrated);
   facts.at("hook_cost_ns").get_to(run.hook_cost_ns);
+  run.held_ns = facts.value("held_ns", int64_t{0});
+  if (const Json sampling = facts.value("sampling", Json()); !sampling.is_null()) {
+    SamplingFacts& given = run.sampling.emplace();
+    sampling.at("sampler").get_to(given.sampler);
+    sampling.at("samples").get_to(given.samples);
+    sampling.at("period_ns").get_to(given.period_ns);
+  }
   facts.at("has_paths").get_to(run.has_paths);
   if (const auto stacks = facts.find("stacks"); stacks != facts.end()) {
     StackFacts& given = run.stacks.emplace();

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <protozero/pbf_message.hpp>
 #include <tuple>
 
@@ -235,8 +236,14 @@ class PprofReader {
     TRY(take_room(labels[kSummary].text.size() + labels[kUntimedReason].text.size()));
     profile_.functions[id].object = labels[kSummary].text;
     profile_.functions[id].untimed_reason = labels[kUntimedReason].text;
-    thread.totals[id].add({0, static_cast<uint64_t>(TRY(checked(labels[kUntimedCalls].number))),
-                           TRY(checked(labels[kTotal].number)), 0, TRY(checked(labels[kMax].number))});
+    FunctionTotals summary;
+    summary.untimed_calls = static_cast<uint64_t>(TRY(checked(labels[kUntimedCalls].number)));
+    summary.sampled_calls = static_cast<uint64_t>(TRY(checked(labels[kSampledCalls].number)));
+    summary.total_ns = TRY(checked(labels[kTotal].number));
+    summary.max_ns = TRY(checked(labels[kMax].number));
+    summary.total_error_ns = TRY(checked(labels[kTotalError].number));
+    summary.self_error_ns = TRY(checked(labels[kSelfError].number));
+    thread.totals[id].add(summary);
     if (!labels[kMax].present) profile_.run.has_max = false;
     return {};
   }
@@ -287,26 +294,27 @@ class PprofReader {
     CallTree::Node& node = thread.tree[last_nodes_.back().first];
     if (calls_index_) node.calls += TRY(checked(static_cast<int64_t>(values[*calls_index_])));
     if (time_index_) node.self_ns += TRY(checked(static_cast<int64_t>(values[*time_index_])));
+    node.total_error_ns =
+        std::hypot(node.total_error_ns, static_cast<float>(TRY(checked(labels[kTotalError].number))));
+    node.self_error_ns =
+        std::hypot(node.self_error_ns, static_cast<float>(TRY(checked(labels[kSelfError].number))));
     return {};
   }
 
   // Without summaries, a function's total is that of its outermost nodes.
   void add_up(ThreadProfile& thread) const {
     const CallTree& tree = thread.tree;
+    const auto is_function = [&](NodeId id) {
+      return !is_marker(profile_.functions[tree[id].function].name);
+    };
+    for (NodeId id = 1; id < tree.size(); ++id) {
+      if (is_function(id)) thread.totals[tree[id].function].add({tree[id].calls, 0, 0, tree[id].self_ns});
+    }
+    if (summarised_) return;
     const std::vector<int64_t> inclusive = tree.inclusive_ns();
-    absl::flat_hash_map<FunctionId, uint32_t> on_path;
-    std::vector<FunctionId> open;
-    tree.walk(std::less<>{}, [&](std::span<const NodeId> path) {
-      for (; open.size() >= path.size(); open.pop_back()) --on_path[open.back()];
-      const CallTree::Node& node = tree[path.back()];
-      open.push_back(node.function);
-      const bool outermost = on_path[node.function]++ == 0;
-      if (profile_.functions[node.function].name != kFoldedName) {
-        thread.totals[node.function].add(
-            {node.calls, 0, outermost && !summarised_ ? inclusive[path.back()] : 0, node.self_ns, 0});
-      }
-      return true;
-    });
+    for (const NodeId id : tree.outermost_nodes()) {
+      if (is_function(id)) thread.totals[tree[id].function].add({0, 0, inclusive[id]});
+    }
   }
 
   std::string_view bytes_;

@@ -46,6 +46,11 @@ constexpr std::string_view kTotal = "sonde.total";
 constexpr std::string_view kMax = "sonde.max";
 constexpr std::string_view kUntimedCalls = "sonde.untimed_calls";
 constexpr std::string_view kUntimedReason = "sonde.untimed_reason";
+constexpr std::string_view kSampledCalls = "sonde.sampled_calls";
+
+// Labels of a summary or a path whose times rest on samples.
+constexpr std::string_view kTotalError = "sonde.total_error";
+constexpr std::string_view kSelfError = "sonde.self_error";
 
 // Starts the comment that holds the run's facts. pprof hides comments that start with '#'.
 constexpr std::string_view kFactsComment = "#sonde ";

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <protozero/pbf_builder.hpp>
 
 #include "base/gzip.h"
@@ -116,10 +117,16 @@ class PprofWriter {
     label.add_int64(LabelField::number, number);
   }
 
+  void add_errors(Builder<SampleField>& sample, int64_t total_error, int64_t self_error) {
+    if (total_error != 0) add_label(sample, kTotalError, total_error);
+    if (self_error != 0) add_label(sample, kSelfError, self_error);
+  }
+
   void fill_sample(Builder<SampleField>& sample, const ThreadProfile& thread, const CallTree::Node& node) {
     sample.add_packed_uint32(SampleField::location_id, stack_.rbegin(), stack_.rend());
     if (run_.has_calls) sample.add_uint64(SampleField::value, node.calls);
     if (run_.has_times) sample.add_int64(SampleField::value, node.self_ns);
+    add_errors(sample, std::llround(node.total_error_ns), std::llround(node.self_error_ns));
     if (!run_.per_thread) return;
     add_label(sample, kPid, thread.pid);
     add_label(sample, kTid, thread.tid);
@@ -136,6 +143,9 @@ class PprofWriter {
       if (run_.has_max) add_label(sample, kMax, totals.max_ns);
       if (totals.untimed_calls != 0)
         add_label(sample, kUntimedCalls, static_cast<int64_t>(totals.untimed_calls));
+      if (totals.sampled_calls != 0)
+        add_label(sample, kSampledCalls, static_cast<int64_t>(totals.sampled_calls));
+      add_errors(sample, totals.total_error_ns, totals.self_error_ns);
       if (!function.untimed_reason.empty()) add_label(sample, kUntimedReason, function.untimed_reason);
     });
   }
@@ -145,7 +155,7 @@ class PprofWriter {
       const CallTree::Node& node = thread.tree[path.back()];
       stack_.resize(path.size() - 1);
       stack_.push_back(node.function + 1);
-      if (node.calls == 0 && node.self_ns == 0) return true;
+      if (node.calls == 0 && node.self_ns == 0 && node.total_error_ns == 0) return true;
       add_message<SampleField>(ProfileField::sample,
                                [&](Builder<SampleField>& sample) { fill_sample(sample, thread, node); });
       return true;

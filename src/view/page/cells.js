@@ -17,13 +17,14 @@ export function nameCell(profile, fn, content) {
  * @param {number | null} value
  * @param {{isTime: boolean, role: import("./data").Column["role"]}} column
  * @param {number} whole What a share is of.
+ * @param {string | null} [text] What to show in place of the value.
  */
-export function figureCell(value, { isTime, role }, whole) {
+export function figureCell(value, { isTime, role }, whole, text) {
   if (value === null) return make("td", { class: "faint" }, "–");
   if (role === "change") return make("td", { class: value > 0 ? "grew" : value < 0 ? "shrank" : "faint" },
     changeText(value, isTime));
-  if (role === "plain") return make("td", {}, figureText(value, isTime));
+  if (role === "plain") return make("td", {}, text || figureText(value, isTime));
   const style = `--share: ${whole > 0 ? 100 * value / whole : 0}%`;
-  return make("td", { class: "share", style }, figureText(value, isTime), " ",
+  return make("td", { class: "share", style }, text || figureText(value, isTime), " ",
     make("small", {}, percentText(value, whole)));
 }

@@ -30,6 +30,8 @@ export interface Column {
   role: "plain" | "share" | "change";
   /** By function. Null where it was not measured. */
   values: (number | null)[];
+  /** By function. For a time that rests on samples, what to show in place of its value. */
+  texts?: (string | null)[];
 }
 
 /** By node, in preorder, without the root. */

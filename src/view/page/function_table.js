@@ -111,7 +111,8 @@ export class FunctionTable {
     if (!profile) return;
     const hasObjects = profile.objects.some(Boolean);
     for (const fn of this.listed.slice(this.body.childElementCount, count)) {
-      const figures = profile.columns.map((column) => figureCell(column.values[fn], column, profile.measures[0].whole));
+      const figures = profile.columns.map((column) =>
+        figureCell(column.values[fn], column, profile.measures[0].whole, column.texts && column.texts[fn]));
       const row = make("tr", { tabindex: "-1", "aria-current": String(fn === this.selected) },
         nameCell(profile, fn, profile.names[fn]), ...figures);
       if (hasObjects) row.append(make("td", { class: "object", title: profile.objects[fn] }, profile.objects[fn]));

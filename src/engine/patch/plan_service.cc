@@ -1,0 +1,51 @@
+#include "engine/patch/plan_service.h"
+
+#include <malloc.h>
+#include <sys/stat.h>
+
+namespace sonde::patch {
+
+void PlanService::request(Fd object, const std::string& spelled, bool is_executable, const std::string& root,
+                          Done done) {
+  struct stat status {};
+  if (::fstat(object.get(), &status) != 0) return done(error("the process could not open its file"));
+  const Key key{status.st_dev,         status.st_ino,          status.st_size,
+                status.st_ctim.tv_sec, status.st_ctim.tv_nsec, is_executable};
+  const auto [place, is_new] = entries_.try_emplace(key);
+  if (place->second.plan != nullptr) return done(place->second.plan);
+  place->second.waiting.push_back(std::move(done));
+  if (!is_new) return;
+
+  PlanRequest request{spelled, is_executable, root, selector_.fresh_copy(), mode_, {}, true};
+  const bool needs_tests = !tests_.is_trivial() || tests_.is_tracing();
+  // The thread may outlive this service, and touches it only in tasks that the service itself runs.
+  if (needs_tests)
+    request.with_tests = [this, queue = queue_](const auto& use) {
+      queue->run_on_loop([&] { use(tests_); });
+    };
+  const auto file = std::make_shared<Fd>(std::move(object));
+  const bool has_thread = start_thread([this, queue = queue_, keeps_code = keeps_code_, key, file, request] {
+    Result<CachedPlan> made = make_plan(std::move(*file), request, keeps_code);
+    queue->run_on_loop([&] { finish(key, std::move(made)); });
+    // Each thread has a heap of its own, so the next one could not use what this one has freed.
+    ::malloc_trim(0);
+  });
+  if (has_thread) return;
+  if (needs_tests) request.with_tests = [this](const auto& use) { use(tests_); };
+  finish(key, make_plan(std::move(*file), request, keeps_code_));
+}
+
+void PlanService::finish(const Key& key, Result<CachedPlan> made) {
+  Entry& entry = entries_.at(key);
+  const std::vector<Done> waiting = std::exchange(entry.waiting, {});
+  if (made) {
+    selector_.add_findings(made->plan.findings);
+    entry.plan = &cache_.add(made.take());
+  } else {
+    entries_.erase(key);
+  }
+  for (const Done& done : waiting)
+    done(made ? Result<const CachedPlan*>{entries_.at(key).plan} : made.error());
+}
+
+}  // namespace sonde::patch

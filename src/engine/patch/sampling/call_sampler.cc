@@ -1,0 +1,360 @@
+#include "engine/patch/sampling/call_sampler.h"
+
+#include <poll.h>
+#include <sys/ptrace.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <csignal>
+
+#include "engine/patch/agent_channel.h"
+#include "target/process.h"
+
+namespace sonde::patch {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kMostStackFrames = 1 << 22;  // Kept for one program, where stacks share their outer ones.
+constexpr auto kPollPeriod = 1930us;
+constexpr auto kInterruptPeriod = 230us;
+// A thread that is slow to stop was waiting for a CPU, or has been in the kernel. It is left alone for this
+// many times as long, so that sampling takes no more than a small share of its time.
+constexpr int kSparing = 8;
+// ptrace takes over from perf events that cannot see the kernel, once a thread has spent this much more than
+// that share of its time unseen.
+constexpr double kMostUnseenNs = 10e6;
+constexpr double kTolerableKernelShare = 0.2;
+
+double nanoseconds_of(std::chrono::steady_clock::duration duration) {
+  return std::chrono::duration<double, std::nano>{duration}.count();
+}
+
+bool is_recording(const agent::ThreadRecord& record) {
+  return record.state == agent::RecordState::in_use && record.ended <= record.last && record.tid > 0;
+}
+
+void remove_each(std::multiset<pid_t>& all, const std::vector<pid_t>& some) {
+  for (const pid_t pid : some) all.erase(all.find(pid));
+}
+
+// A seccomp filter may refuse the call outright. Otherwise the kernel answers that sonde is not traced.
+bool has_ptrace() { return ::ptrace(PTRACE_INTERRUPT, ::getpid(), nullptr, nullptr) != 0 && errno == ESRCH; }
+
+}  // namespace
+
+Result<std::unique_ptr<CallSampler>> CallSampler::create(pid_t command, bool every_call, int events) {
+  std::unique_ptr<CallSampler> made{new CallSampler{every_call}};
+  made->timer_ = Fd{::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)};
+  if (!made->timer_ || !watch_for_input(events, made->timer_))
+    return os_error(errno, "cannot create a timer");
+  if (Result<std::unique_ptr<PerfTicks>> perf = PerfTicks::open(command)) made->perf_ = perf.take();
+  if (!made->perf_ && !has_ptrace()) return error("perf events and ptrace are both refused");
+  if ((!made->perf_ || !made->perf_->sees_kernel()) && has_ptrace()) {
+    made->interrupter_ = TRY(Interrupter::create(command));
+    watch_for_input(events, made->interrupter_->descriptor());
+  }
+  made->last_tick_ = Steady::now();
+  made->set_timer(kPollPeriod);
+  return made;
+}
+
+// Reading that file takes the same right as ptrace does.
+bool CallSampler::can_sample(pid_t pid, pid_t own_pid) const {
+  return pid == own_pid && read_setting(proc_folder(pid) + "/syscall").has_value();
+}
+
+void CallSampler::add(const Arena& arena, pid_t pid) {
+  Result<Mapping> mapping =
+      Mapping::create(arena.file(), agent::whole_arena_size(arena.size()), "shared memory");
+  if (!mapping) return;
+  add_process(programs_.emplace(&arena, Program{{arena, mapping.take(), objects_}, pid}).first->second, pid);
+  if (perf_ && every_call_) perf_->start();
+}
+
+void CallSampler::note_end(const Arena& arena) {
+  if (const auto found = programs_.find(&arena); found != programs_.end())
+    remove_process(found->second, found->second.pid);
+}
+
+void CallSampler::add_process(Program& program, pid_t pid) {
+  const auto [place, is_new] = program.ancestors.try_emplace(pid);
+  if (!is_new) return;
+  place->second = ancestors_of(pid);
+  above_programs_.insert(place->second.begin(), place->second.end());
+}
+
+void CallSampler::remove_process(Program& program, pid_t pid) {
+  if (const auto ended = program.ancestors.extract(pid)) remove_each(above_programs_, ended.mapped());
+}
+
+// A fork tells sonde nothing, but takes a record of its own.
+void CallSampler::find_forks(Program& program) {
+  std::set<pid_t> forks;
+  for (uint32_t i = 0; i < program.view.record_count(); ++i) {
+    const agent::ThreadRecord& record = program.view.record(i);
+    if (is_recording(record) && record.pid != program.pid) forks.insert(record.pid);
+  }
+  // One that is killed does not leave its record.
+  std::erase_if(forks, [](pid_t pid) { return pid <= 0 || (::kill(pid, 0) != 0 && errno == ESRCH); });
+  std::vector<pid_t> ended;
+  for (const auto& [pid, ancestors] : program.ancestors) {
+    if (pid != program.pid && !forks.contains(pid)) ended.push_back(pid);
+  }
+  for (const pid_t pid : ended) remove_process(program, pid);
+  for (const pid_t pid : forks) add_process(program, pid);
+}
+
+Samples CallSampler::remove(const Arena& arena) {
+  const auto found = programs_.find(&arena);
+  if (found == programs_.end()) return {};
+  Program& program = found->second;
+  while (!program.ancestors.empty()) remove_process(program, program.ancestors.begin()->first);
+  find_threads(program);
+  drain_perf();
+  if (interrupter_) interrupter_->forget(program.view);
+  absl::erase_if(threads_, [&](const auto& entry) { return entry.second.program == &program; });
+  Samples samples = std::move(program.view.samples());
+  programs_.erase(found);
+  return samples;
+}
+
+// A hold may be shorter than the time between two polls, so each of its ends gets one.
+void CallSampler::begin_hold(pid_t pid) {
+  if (Steady::now() >= rested_at_) tick();
+  const std::vector<pid_t>& ancestors = holds_.emplace(pid, ancestors_of(pid))->second;
+  above_holds_.insert(ancestors.begin(), ancestors.end());
+}
+
+void CallSampler::end_hold(pid_t pid) {
+  const auto hold = holds_.find(pid);
+  if (hold == holds_.end()) return;
+  if (Steady::now() >= rested_at_) tick();
+  remove_each(above_holds_, hold->second);
+  holds_.erase(hold);
+}
+
+bool CallSampler::serve(int descriptor) {
+  if (descriptor == timer_.get()) {
+    tick();
+  } else if (interrupter_ && descriptor == interrupter_->descriptor().get()) {
+    collect_interrupted();
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void CallSampler::set_timer(Steady::duration delay) const {
+  const itimerspec once{{}, {delay / 1s, (delay % 1s) / 1ns}};
+  ::timerfd_settime(timer_.get(), 0, &once, nullptr);
+}
+
+void CallSampler::tick() {
+  constexpr auto kLongestSpin = 40us;
+  constexpr int kIdleShare = 4;  // Of the time that polling takes, which grows with the number of threads.
+  for (auto& [arena, program] : programs_) find_forks(program);
+  for (auto& [arena, program] : programs_) find_threads(program);
+  drain_perf();
+  // A thread that has ended is kept for its last samples, until another takes its record.
+  absl::erase_if(threads_, [](const auto& entry) {
+    const auto& [tid, thread] = entry;
+    return thread.program->view.record(thread.record).tid != tid;
+  });
+
+  const Steady::time_point start = Steady::now();
+  const double elapsed_ns = nanoseconds_of(start - std::exchange(last_tick_, start));
+  next_interrupt_.reset();
+  running_threads_ = 0;
+  for (auto& [arena, program] : programs_) poll_threads(program, elapsed_ns);
+  const Steady::time_point polled = Steady::now();
+  rested_at_ = polled + kIdleShare * (polled - start);
+  const Steady::duration until_needed = next_interrupt_.value_or(polled + kPollPeriod) - polled;
+  set_timer(std::max(std::clamp<Steady::duration>(until_needed, kInterruptPeriod, kPollPeriod),
+                     rested_at_ - polled));
+  // A thread on another CPU stops sooner than sonde could sleep and wake. One that sonde has displaced
+  // cannot.
+  if (!interrupter_ || running_threads_ >= cpus_) return;
+  while (interrupter_->awaited() != 0 && Steady::now() < polled + kLongestSpin) collect_interrupted();
+}
+
+void CallSampler::find_threads(Program& program) {
+  for (uint32_t i = 0; i < program.view.record_count(); ++i) {
+    const agent::ThreadRecord& record = program.view.record(i);
+    if (perf_ && record.log != 0) perf_->start();
+    if (!needs_stacks(record) && !above_programs_.contains(record.pid) && !above_holds_.contains(record.pid))
+      continue;
+    // A thread that has gone on to another program has left its record here.
+    Thread& thread = threads_[record.tid];
+    const bool is_known = thread.program == &program && thread.record == i;
+    if (!is_known && (thread.program == nullptr || is_recording(record))) thread = {&program, i};
+  }
+}
+
+void CallSampler::poll_threads(Program& program, double elapsed_ns) {
+  std::map<pid_t, std::optional<TaskFolder>> unused = std::exchange(program.folders, {});
+  for (uint32_t i = 0; i < program.view.record_count(); ++i) {
+    const agent::ThreadRecord& record = program.view.record(i);
+    const pid_t pid = record.pid;
+    const pid_t tid = record.tid;
+    const auto found = is_recording(record) ? threads_.find(tid) : threads_.end();
+    if (found == threads_.end() || found->second.program != &program || found->second.record != i) continue;
+    Thread& thread = found->second;
+    if (!program.folders.contains(pid) && !program.folders.insert(unused.extract(pid)).inserted)
+      program.folders[pid] = TaskFolder::open(pid, tid, program.view.arena().file());
+    const std::optional<TaskFolder>& folder = program.folders[pid];
+    if (!folder) {
+      if (needs_stacks(record) && !may_access(proc_folder(pid) + "/mem", R_OK) && errno == EACCES)
+        unsampled_.insert(tid);
+      continue;
+    }
+    BlockedCall call;
+    const TaskFolder::State state = interrupter_ && interrupter_->is_awaited(tid)
+                                        ? TaskFolder::State::running
+                                        : folder->read_state(tid, call);
+    if (state == TaskFolder::State::blocked) {
+      take_blocked(thread, *folder, pid, tid, call, elapsed_ns);
+      continue;
+    }
+    thread.wait.reset();
+    running_threads_ += state == TaskFolder::State::running ? 1 : 0;
+    if (state == TaskFolder::State::refused && needs_stacks(record)) unsampled_.insert(tid);
+    if (state == TaskFolder::State::running && interrupter_ && needs_stacks(record))
+      interrupt(thread, *folder, pid, tid, elapsed_ns);
+  }
+}
+
+SampleKey CallSampler::key_for(const Thread& thread, const ThreadState& state, uint32_t node) {
+  SampledProgram& program = thread.program->view;
+  // Where every call is timed, the tree has the paths, and a sample need only tell the function.
+  const bool keeps_paths = !every_call_ && program.samples().stacks.size() < kMostStackFrames;
+  const WalkedStack walked = walk_stack(program, state, keeps_paths ? SIZE_MAX : 1);
+  const bool is_truncated = !walked.frames.empty() && walked.frames.back() == frame::kTruncated;
+  if (is_truncated && !every_call_ && !state.is_blocked) ++truncated_count_;
+  NodeId stack = CallTree::kRoot;
+  for (auto frame = walked.frames.rbegin(); frame != walked.frames.rend(); ++frame)
+    stack = program.samples().stacks.child(stack, *frame);
+  return {node, stack, walked.activity};
+}
+
+void CallSampler::take_blocked(Thread& thread, const TaskFolder& folder, pid_t pid, pid_t tid,
+                               const BlockedCall& call, double elapsed_ns) {
+  SampledProgram& program = thread.program->view;
+  const agent::ThreadRecord& record = program.record(thread.record);
+  const bool is_held = above_holds_.contains(pid);
+  const bool awaits_child = (is_held || above_programs_.contains(pid)) && folder.awaits_child(tid, call);
+  if (!awaits_child && !needs_stacks(record)) return;
+  const SampleWeight weight = thread.blocked_time.weigh(folder.read_schedule(tid), last_tick_, elapsed_ns);
+  if (!thread.wait || weight.count != 0)
+    thread.wait = key_for(thread, {pid, tid, {call.pc, call.sp}, {}, true}, record.current);
+  SampleKey key = *thread.wait;
+  if (key.activity != Activity::running) return;
+  key.activity = Activity::blocked;
+  if (awaits_child) key.activity = is_held ? Activity::awaiting_sonde : Activity::awaiting_child;
+  program.samples().weights[key].add(weight);
+}
+
+void CallSampler::interrupt(Thread& thread, const TaskFolder& folder, pid_t pid, pid_t tid,
+                            double elapsed_ns) {
+  thread.running_ns += elapsed_ns;
+  if (perf_) {
+    // perf's samples pay this off. Where they see only user mode, much that is left is time in the kernel.
+    thread.running_ns = std::max(thread.running_ns - kTolerableKernelShare * elapsed_ns, 0.0);
+    if (thread.running_ns < kMostUnseenNs) return;
+    perf_.reset();
+    for (auto& [id, other] : threads_) other.running_ns = std::max(other.running_ns, 0.0);
+  }
+  const bool is_due = !interrupter_->is_awaited(tid) && last_tick_ >= thread.spared_until;
+  // This sample will probably take as long as the last did.
+  const Steady::time_point next =
+      is_due ? last_tick_ + (thread.spared_until - thread.interrupted_at) : thread.spared_until;
+  next_interrupt_ = std::min(next_interrupt_.value_or(next), next);
+  if (!is_due) return;
+  if (thread.kernel_share.needs_account(last_tick_))
+    thread.kernel_share.set_account(folder.kernel_ns(tid), last_tick_);
+  SampledProgram& program = thread.program->view;
+  thread.interrupted_at = Steady::now();
+  if (!interrupter_->interrupt(program, thread.record, pid, tid)) {
+    unsampled_.insert(tid);
+    thread.running_ns = 0;
+  }
+}
+
+void CallSampler::collect_interrupted() {
+  constexpr auto kLongestStop = 100us;
+  // What is beyond this was a wait for a CPU, which all of the thread's samples share better than one would.
+  constexpr double kHeaviestNs = 4e6;
+  interrupter_->collect([&](const ThreadState& state, uint64_t ticks, bool was_in_kernel) {
+    const auto found = threads_.find(state.tid);
+    if (found == threads_.end()) return;
+    Thread& thread = found->second;
+    const Steady::time_point now = Steady::now();
+    const Steady::duration taken = now - thread.interrupted_at;
+    // Where no CPU is free, sonde's own work takes one from the program, and each stop may move a thread.
+    const Steady::duration least = running_threads_ >= cpus_ ? kPollPeriod : 0us;
+    thread.spared_until =
+        now + std::max(least, std::min<Steady::duration>(kSparing * taken, 2 * taken + kPollPeriod));
+    const double cost_ns = nanoseconds_of(std::min<Steady::duration>(taken, kLongestStop));
+    const double whole_ns = std::max(std::exchange(thread.running_ns, 0) - cost_ns, 1.0);
+    const double ns =
+        was_in_kernel ? thread.kernel_share.keep(whole_ns) : std::min(whole_ns + thread.owed_ns, kHeaviestNs);
+    thread.owed_ns = was_in_kernel ? thread.owed_ns + whole_ns - ns : 0;
+    thread.blocked_time.add_stop(cost_ns);
+    take_running(state, ticks, {ns, ns * ns, cost_ns, 1});
+  });
+}
+
+void CallSampler::drain_perf() {
+  if (!perf_) return;
+  perf_->drain(tick_rate_.nanoseconds_per_tick(),
+               [&](const ThreadState& state, uint64_t ticks, const SampleWeight& weight) {
+                 take_running(state, ticks, weight);
+               });
+}
+
+void CallSampler::take_running(const ThreadState& state, uint64_t ticks, const SampleWeight& weight) {
+  const auto found = threads_.find(state.tid);
+  if (found == threads_.end()) return;
+  Thread& thread = found->second;
+  if (perf_) thread.running_ns -= weight.ns + weight.cost_ns;
+  SampledProgram& program = thread.program->view;
+  const agent::ThreadRecord& record = program.record(thread.record);
+  if (record.tid != state.tid || (record.state == agent::RecordState::free && ticks > record.last)) return;
+  const uint32_t node =
+      every_call_ ? SampledProgram::record_offset(thread.record) : program.node_at(thread.record, ticks);
+  if (node == 0) return;
+  program.samples().weights[key_for(thread, state, node)].add(weight);
+  ++sample_count_;
+  sampled_ns_ += weight.ns + weight.cost_ns;
+}
+
+void CallSampler::stop() {
+  set_timer({});
+  // One that has still not stopped by then is let go when sonde exits.
+  const Steady::time_point limit = Steady::now() + 1s;
+  while (interrupter_ && interrupter_->awaited() != 0 && Steady::now() < limit) {
+    pollfd stopped{interrupter_->descriptor().get(), POLLIN, 0};
+    ::poll(&stopped, 1, 1);
+    collect_interrupted();
+  }
+}
+
+// A few stacks are always cut short by chance, and change no figure by more than its error.
+Losses CallSampler::losses() const {
+  constexpr uint64_t kFew = 200;
+  Losses losses;
+  losses.add(Loss::unsampled_threads, unsampled_.size());
+  if (truncated_count_ > kFew + sample_count_ / 10) losses.add(Loss::truncated_stacks, truncated_count_);
+  return losses;
+}
+
+SamplingFacts CallSampler::facts() const {
+  const char* sampler = !perf_ ? "ptrace" : perf_->sees_kernel() ? "perf" : "perf-user";
+  const double period_ns = sample_count_ != 0 ? sampled_ns_ / static_cast<double>(sample_count_)
+                                              : nanoseconds_of(kInterruptPeriod);
+  return {sampler, sample_count_, std::llround(period_ns)};
+}
+
+}  // namespace sonde::patch

@@ -1,0 +1,116 @@
+// Samples the stacks of a hooked command, for the time of the calls that are counted and not timed.
+//
+// A running thread is sampled by perf events or, where those are refused or miss too much of its time, by
+// ptrace. A blocked thread is read through /proc, which does not disturb it. All of it happens on the thread
+// that serves the agents.
+#pragma once
+
+#include <chrono>
+#include <set>
+#include <thread>
+
+#include "engine/patch/clock_x86_64.h"
+#include "engine/patch/sampling/blocked_time.h"
+#include "engine/patch/sampling/interrupter_x86_64.h"
+#include "engine/patch/sampling/kernel_share.h"
+#include "engine/patch/sampling/perf_ticks.h"
+#include "engine/patch/sampling/task_folder.h"
+#include "model/profile.h"
+
+namespace sonde::patch {
+
+class CallSampler {
+ public:
+  // For a command that waits to run. It adds its descriptors to the epoll set `events`. With `every_call` no
+  // function is throttled, and all threads are sampled.
+  static Result<std::unique_ptr<CallSampler>> create(pid_t command, bool every_call, int events);
+  CallSampler(const CallSampler&) = delete;
+  CallSampler& operator=(const CallSampler&) = delete;
+
+  bool may_use_ptrace() const { return interrupter_.has_value(); }
+  // Whether a process that is waiting for sonde can be sampled. `own_pid` is its number as it sees it.
+  bool can_sample(pid_t pid, pid_t own_pid) const;
+
+  // The arena must stay until remove().
+  void add(const Arena& arena, pid_t pid);
+  // Its first process has ended, or run another program.
+  void note_end(const Arena& arena);
+  Samples remove(const Arena& arena);
+
+  // While a process waits for sonde, so does any ancestor that waits for it.
+  void begin_hold(pid_t pid);
+  void end_hold(pid_t pid);
+
+  // Serves a descriptor that has become readable; false if it is none of the sampler's.
+  bool serve(int descriptor);
+
+  // Takes the last samples, and leaves no thread traced.
+  void stop();
+  SamplingFacts facts() const;
+  Losses losses() const;
+
+ private:
+  using Steady = std::chrono::steady_clock;
+
+  struct Program {
+    SampledProgram view;
+    pid_t pid;                                      // Of its first process.
+    std::map<pid_t, std::vector<pid_t>> ancestors;  // Of each process that is running it.
+    std::map<pid_t, std::optional<TaskFolder>> folders;
+  };
+
+  struct Thread {
+    Program* program = nullptr;
+    uint32_t record = 0;
+    BlockedTime blocked_time;
+    std::optional<SampleKey> wait;  // Where the latest poll found it blocked.
+    // For ptrace: how long it has run since its latest sample, when that was asked for, and when the next may
+    // be.
+    double running_ns = 0;
+    Steady::time_point interrupted_at;
+    Steady::time_point spared_until;
+    KernelShare kernel_share;
+    double owed_ns = 0;  // What samples in the kernel gave up, for the next one in the program.
+  };
+
+  explicit CallSampler(bool every_call) : every_call_(every_call) {}
+
+  void set_timer(Steady::duration delay) const;
+  void tick();
+  void add_process(Program& program, pid_t pid);
+  void remove_process(Program& program, pid_t pid);
+  void find_forks(Program& program);
+  void find_threads(Program& program);
+  void poll_threads(Program& program, double elapsed_ns);
+  void take_blocked(Thread& thread, const TaskFolder& folder, pid_t pid, pid_t tid, const BlockedCall& call,
+                    double elapsed_ns);
+  void interrupt(Thread& thread, const TaskFolder& folder, pid_t pid, pid_t tid, double elapsed_ns);
+  void collect_interrupted();
+  void drain_perf();
+  void take_running(const ThreadState& state, uint64_t ticks, const SampleWeight& weight);
+  SampleKey key_for(const Thread& thread, const ThreadState& state, uint32_t node);
+  bool needs_stacks(const agent::ThreadRecord& record) const { return every_call_ || record.log != 0; }
+
+  bool every_call_;
+  size_t cpus_ = std::thread::hardware_concurrency();
+  size_t running_threads_ = 0;  // At the latest poll.
+  Fd timer_;
+  std::unique_ptr<PerfTicks> perf_;
+  std::optional<Interrupter> interrupter_;
+  TickRate tick_rate_;
+  Steady::time_point last_tick_;
+  Steady::time_point rested_at_;                      // No poll comes before this.
+  std::optional<Steady::time_point> next_interrupt_;  // The earliest that a running thread can take.
+  SampledObjects objects_;
+  std::map<const Arena*, Program> programs_;
+  absl::flat_hash_map<pid_t, Thread> threads_;
+  std::multiset<pid_t> above_programs_;  // A process is here once for each hooked process beneath it,
+  std::multiset<pid_t> above_holds_;     // and here once for each of those that sonde is holding up.
+  std::multimap<pid_t, std::vector<pid_t>> holds_;
+  std::set<pid_t> unsampled_;
+  uint64_t truncated_count_ = 0;
+  uint64_t sample_count_ = 0;
+  double sampled_ns_ = 0;
+};
+
+}  // namespace sonde::patch

@@ -1,0 +1,330 @@
+#include "engine/patch/sampling/division.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/patch/sampling/alignment.h"
+#include "engine/patch/sampling/sampled_times.h"
+
+namespace sonde::patch {
+namespace {
+
+constexpr NodeId kRoot = CallTree::kRoot;
+constexpr NodeId kNoNode = UINT32_MAX;
+// A node with less mixed time than this many periods shares the samples of its function's other such nodes.
+constexpr double kFewPeriods = 4;
+// Chance does not leave this many periods without a sample.
+constexpr double kUnseenPeriods = 20;
+// In periods. With it, a time that no sample fell in has an error of three periods, as it should.
+constexpr double kLeastDeviation = 1.5;
+
+double squared(double value) { return value * value; }
+double error_of(double variance) { return 2 * std::sqrt(variance); }
+
+// The polls measure how much of this time was spent blocked. The rest goes to the running samples, which have
+// to stand for any wait for a CPU too, but are not stretched without limit.
+double blocked_part(double ns, const SampleWeight& running, const SampleWeight& blocked) {
+  constexpr double kMostStretch = 8;
+  if (blocked.ns == 0) return 0;
+  const double doubt = std::sqrt(blocked.squares);
+  const double polled = std::clamp(ns - running.ns, blocked.ns - doubt, blocked.ns + doubt);
+  return std::clamp(std::max(polled, ns - kMostStretch * running.ns), 0.0, ns);
+}
+
+// The samples of one timed node that have the same stack.
+struct Finding {
+  NodeId node;
+  Activity activity;
+  SampleWeight weight;
+  bool is_mixed;
+  Alignment alignment;
+  NodeId place = kRoot;  // The timed call's, in the new tree.
+};
+
+// Mixed time, and the findings that it is divided by. Both are in the order of their nodes.
+struct Pool {
+  std::vector<std::pair<NodeId, double>> times;
+  std::vector<const Finding*> findings;
+};
+
+class Divider {
+ public:
+  Divider(ThreadProfile& thread, const ThreadSamples& samples, double period_ns)
+      : thread_(thread),
+        timed_(thread.tree),
+        samples_(samples),
+        period_ns_(period_ns),
+        homes_(timed_.size(), kRoot),
+        is_split_(timed_.size()) {}
+
+  int64_t divide() {
+    gather_findings();
+    find_homes();
+    place_timed_time();
+    for (const auto& [key, pool] : make_pools()) divide_pool(pool);
+    place_calls();
+    set_errors();
+    thread_.tree = std::move(tree_);
+    return std::llround(taken_out_ns_);
+  }
+
+ private:
+  struct Doubt {
+    bool is_timed = false;  // Then its total is in doubt only by what was taken out beneath it.
+    double self = 0;        // These are variances.
+    double place = 0;       // Of a measured time that may belong to another path of the same function.
+    double taken_out = 0;
+  };
+
+  void gather_findings() {
+    for (const bool is_mixed : {false, true}) {
+      for (const auto& [key, weight] : is_mixed ? samples_.of_mixed : samples_.of_timed) {
+        findings_.push_back(
+            {key.node, key.activity, weight, is_mixed, align(timed_, key.node, samples_.stacks, key.stack)});
+      }
+    }
+    std::ranges::stable_sort(findings_, {}, &Finding::node);
+  }
+
+  NodeId child(NodeId parent, FunctionId function, bool is_timed) {
+    const NodeId id = tree_.child(parent, function);
+    doubts_.resize(tree_.size());
+    doubts_[id].is_timed |= is_timed;
+    return id;
+  }
+
+  // A timed node's home is the path by which most of its samples reached it. Without samples, any counted
+  // calls between it and its parent are unknown.
+  void find_homes() {
+    absl::flat_hash_map<std::pair<NodeId, NodeId>, double> votes;
+    for (Finding& finding : findings_) {
+      if (finding.alignment.start != kRoot) continue;
+      for (const auto& [function, node] : finding.alignment.steps) {
+        finding.place = child(finding.place, function, node != kRoot);
+        if (node != kRoot) votes[{node, finding.place}] += finding.weight.ns;
+      }
+    }
+    std::vector<double> most_votes(timed_.size());
+    for (const auto& [choice, weight] : votes) {
+      const auto [node, place] = choice;
+      if (most_votes[node] != 0) is_split_[node] = true;
+      if (weight <= most_votes[node]) continue;
+      most_votes[node] = weight;
+      homes_[node] = place;
+    }
+    for (NodeId id = 1; id < timed_.size(); ++id) {
+      if (most_votes[id] == 0) homes_[id] = child(homes_[timed_[id].parent], timed_[id].function, true);
+      is_split_[id] = timed_[id].calls > 1 && (is_split_[id] || is_split_[timed_[id].parent]);
+    }
+    for (Finding& finding : findings_) {
+      if (finding.alignment.start == kRoot) continue;
+      finding.place = homes_[finding.alignment.start];
+      for (const auto& [function, node] : finding.alignment.steps)
+        finding.place = child(finding.place, function, node != kRoot);
+    }
+  }
+
+  int64_t mixed_time(NodeId node) const {
+    const auto found = samples_.mixed_time.find(node);
+    if (found == samples_.mixed_time.end()) return 0;
+    // The root has no self time of its own to hold it to.
+    return std::max<int64_t>(node == kRoot ? found->second : std::min(found->second, timed_[node].self_ns),
+                             0);
+  }
+
+  // Time without counted calls stays with its function. Its samples only tell by which paths it was reached.
+  void place_timed_time() {
+    absl::flat_hash_map<NodeId, double> sampled_ns;
+    const auto tells_path = [&](const Finding& finding) {
+      return !finding.is_mixed && is_split_[finding.node] && !finding.alignment.steps.empty();
+    };
+    for (const Finding& finding : findings_) {
+      if (tells_path(finding)) sampled_ns[finding.node] += finding.weight.ns;
+    }
+    for (NodeId id = 1; id < timed_.size(); ++id)
+      tree_[homes_[id]].self_ns += timed_[id].self_ns - mixed_time(id);
+    for (const Finding& finding : findings_) {
+      if (!tells_path(finding)) continue;
+      const double scale = static_cast<double>(timed_[finding.node].self_ns - mixed_time(finding.node)) /
+                           sampled_ns[finding.node];
+      const auto ns = static_cast<int64_t>(finding.weight.ns * scale);
+      tree_[homes_[finding.node]].self_ns -= ns;
+      tree_[finding.place].self_ns += ns;
+      doubts_[finding.place].place += finding.weight.squares * squared(scale);
+    }
+  }
+
+  std::map<std::pair<FunctionId, NodeId>, Pool> make_pools() const {
+    std::map<std::pair<FunctionId, NodeId>, Pool> pools;
+    const auto pool_of = [&](NodeId node) -> Pool& {
+      const bool is_small = node != kRoot && static_cast<double>(mixed_time(node)) < kFewPeriods * period_ns_;
+      return pools[{timed_[node].function, is_small ? kNoNode : node}];
+    };
+    for (NodeId id = 0; id < timed_.size(); ++id) {
+      if (mixed_time(id) > 0) pool_of(id).times.emplace_back(id, mixed_time(id));
+    }
+    for (const Finding& finding : findings_) {
+      if (finding.is_mixed && mixed_time(finding.node) > 0)
+        pool_of(finding.node).findings.push_back(&finding);
+    }
+    return pools;
+  }
+
+  // A part of a pool's time. Without a finding it stays with the timed call.
+  struct Share {
+    const Finding* finding;
+    double ns;
+    double variance;
+    bool is_taken_out;
+  };
+
+  std::vector<Share> shares_of(const Pool& pool) {
+    double ns = 0;
+    for (const auto& [node, time] : pool.times) ns += time;
+    SampleWeight running;
+    SampleWeight blocked;
+    double cost_ns = 0;
+    for (const Finding* finding : pool.findings) {
+      cost_ns += finding->weight.cost_ns;
+      // Calibration has taken the hooks' time out already.
+      if (finding->activity == Activity::hooking) continue;
+      (finding->activity == Activity::blocked ? blocked : running).add(finding->weight);
+    }
+    cost_ns = std::min(cost_ns, ns / 2);
+    ns -= cost_ns;
+    mixed_ns_ += ns;
+    if (pool.findings.empty() && ns > kUnseenPeriods * period_ns_) unseen_ns_ += ns;
+    const double blocked_ns = blocked_part(ns, running, blocked);
+    const double running_ns = ns - blocked_ns;
+
+    std::vector<Share> shares{{nullptr, cost_ns, 0, true}};
+    for (const Finding* finding : pool.findings) {
+      if (finding->activity == Activity::hooking) continue;
+      const double scale =
+          finding->activity == Activity::blocked ? blocked_ns / blocked.ns : running_ns / running.ns;
+      shares.push_back({finding, finding->weight.ns * scale, finding->weight.squares * squared(scale),
+                        finding->activity == Activity::counting});
+    }
+    if (running.ns == 0) shares.push_back({nullptr, running_ns, squared(running_ns / 2), false});
+    return shares;
+  }
+
+  // Each node gives up the same part of its time. The rest is dealt out in order, so that a finding mostly
+  // goes to its own node, and the tree grows by no more paths than there are findings and nodes.
+  void divide_pool(const Pool& pool) {
+    std::vector<Share> shares = shares_of(pool);
+    double all_ns = 0;
+    Share out{};
+    for (const Share& share : shares) {
+      all_ns += share.ns;
+      out.ns += share.is_taken_out ? share.ns : 0;
+      out.variance += share.is_taken_out ? share.variance : 0;
+    }
+    std::erase_if(shares, [](const Share& share) { return share.is_taken_out || share.ns <= 0; });
+    taken_out_ns_ += out.ns;
+    auto share = shares.begin();
+    double share_left = share != shares.end() ? share->ns : 0;
+    for (const auto& [node, time] : pool.times) {
+      doubts_[homes_[node]].taken_out += out.variance * time / all_ns;
+      // Its own part is in doubt even if no sample fell there.
+      doubts_[homes_[node]].self +=
+          squared(std::min(kLeastDeviation * period_ns_, all_ns / 2)) * time / all_ns;
+      for (double left = time * (1 - out.ns / all_ns); left > 0 && share != shares.end();) {
+        const double ns = std::min(left, share_left);
+        give(node, share->finding, ns, share->variance * ns / share->ns);
+        left -= ns;
+        share_left -= ns;
+        if (share_left <= 0 && ++share != shares.end()) share_left = share->ns;
+      }
+    }
+  }
+
+  void give(NodeId node, const Finding* finding, double ns, double variance) {
+    NodeId place = finding != nullptr && finding->node == node ? finding->place : homes_[node];
+    if (finding != nullptr) {
+      for (const FunctionId function : finding->alignment.counted) place = child(place, function, false);
+    }
+    if (place == kRoot) return;
+    tree_[place].self_ns += std::llround(ns);
+    doubts_[place].self += variance;
+  }
+
+  // A count is given for a path only where all of it is known to belong there. The rest is folded.
+  void place_calls() {
+    const auto fold = [&](FunctionId function, uint64_t calls) {
+      if (calls != 0) tree_[child(child(kRoot, kFoldedMarker, true), function, true)].calls += calls;
+    };
+    for (NodeId id = 1; id < tree_.size(); ++id) {
+      // The samples have found the calls that could not be timed.
+      if (doubts_[id].is_timed) continue;
+      FunctionTotals& totals = thread_.totals[tree_[id].function];
+      totals.sampled_calls += std::exchange(totals.untimed_calls, 0);
+    }
+    absl::flat_hash_map<FunctionId, uint64_t> in_tree;
+    for (NodeId id = 1; id < timed_.size(); ++id) {
+      const CallTree::Node& node = timed_[id];
+      const auto totals = thread_.totals.find(node.function);
+      const bool is_throttled = totals != thread_.totals.end() && totals->second.sampled_calls != 0;
+      in_tree[node.function] += node.calls;
+      if (is_throttled || is_split_[id]) {
+        fold(node.function, node.calls);
+      } else {
+        tree_[homes_[id]].calls += node.calls;
+      }
+    }
+    for (const auto& [function, totals] : thread_.totals) fold(function, totals.calls - in_tree[function]);
+  }
+
+  void set_errors() {
+    // A throttled function that no sample saw cannot have more time than there is, and may have all of a long
+    // time in which the sampler saw nothing.
+    const double least =
+        squared(std::max(std::min(kLeastDeviation * period_ns_, mixed_ns_ / 2), unseen_ns_ / 2));
+    std::vector<Doubt> beneath = doubts_;
+    std::vector<double> of_totals(tree_.size());
+    absl::flat_hash_map<FunctionId, double> of_self;
+    for (NodeId id = tree_.size() - 1; id > kRoot; --id) {
+      const Doubt& own = doubts_[id];
+      const Doubt& all = beneath[id];
+      const auto totals = thread_.totals.find(tree_[id].function);
+      const bool is_throttled = totals != thread_.totals.end() && totals->second.sampled_calls != 0;
+      of_totals[id] = is_throttled || !own.is_timed ? all.self + all.place : all.taken_out;
+      of_self[tree_[id].function] += own.self;
+      const double floor = is_throttled && tree_[id].calls == 0 ? least : 0;
+      tree_[id].self_error_ns = static_cast<float>(error_of(own.self + own.place + floor));
+      tree_[id].total_error_ns = static_cast<float>(error_of(of_totals[id] + own.place + floor));
+      Doubt& parent = beneath[tree_[id].parent];
+      parent.self += all.self;
+      parent.place += all.place;
+      parent.taken_out += all.taken_out;
+    }
+    absl::flat_hash_map<FunctionId, double> of_total;
+    for (const NodeId id : tree_.outermost_nodes()) of_total[tree_[id].function] += of_totals[id];
+    for (auto& [function, totals] : thread_.totals) {
+      const double floor = totals.sampled_calls != 0 ? std::max(least, 1.0) : 0;
+      totals.self_error_ns = std::llround(error_of(of_self[function] + floor));
+      totals.total_error_ns = std::llround(error_of(of_total[function] + floor));
+    }
+  }
+
+  ThreadProfile& thread_;
+  const CallTree& timed_;
+  const ThreadSamples& samples_;
+  double period_ns_;
+  std::vector<Finding> findings_;
+  CallTree tree_;
+  std::vector<Doubt> doubts_{1};  // By node of the new tree.
+  std::vector<NodeId> homes_;     // These two are by timed node.
+  std::vector<bool> is_split_;    // It was reached by more than one path.
+  double taken_out_ns_ = 0;
+  double mixed_ns_ = 0;
+  double unseen_ns_ = 0;
+};
+
+}  // namespace
+
+int64_t divide_mixed_time(ThreadProfile& thread, const ThreadSamples& samples, double period_ns) {
+  return Divider{thread, samples, period_ns}.divide();
+}
+
+}  // namespace sonde::patch

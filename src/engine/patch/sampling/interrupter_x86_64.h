@@ -1,0 +1,53 @@
+// Samples a running thread by ptrace, where perf events are refused.
+//
+// The thread is traced only for the microseconds of one sample, so its signals, its children and its
+// debuggers are as they would be. But to a system call that it is in or about to make, the interrupt is like
+// a signal. The kernel restarts most such calls by itself, and the others are put right here.
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <map>
+
+#include "engine/patch/sampling/stack_walk.h"
+
+namespace sonde::patch {
+
+class Interrupter {
+ public:
+  // SIGCHLD must be blocked in all of sonde's threads.
+  static Result<Interrupter> create(pid_t command);
+
+  // Readable when a thread may have stopped.
+  const Fd& descriptor() const { return signals_; }
+
+  // Asks the record's thread to stop. False if it may not be traced.
+  bool interrupt(SampledProgram& program, uint32_t record, pid_t pid, pid_t tid);
+  bool is_awaited(pid_t tid) const { return awaited_.contains(tid); }
+  size_t awaited() const { return awaited_.size(); }
+  // Before the program goes. Its threads are still let go when they stop.
+  void forget(const SampledProgram& program);
+
+  // Lets each thread that has stopped go on, and then hands over what it was doing.
+  // `was_in_kernel` if it stopped on its way back from a system call or a page fault.
+  using Take = std::function<void(const ThreadState& thread, uint64_t ticks, bool was_in_kernel)>;
+  void collect(const Take& take);
+
+ private:
+  struct Awaited {
+    SampledProgram* program;  // Null once it is forgotten.
+    uint32_t record;
+    pid_t pid;
+  };
+
+  // Yields whether the thread is no longer traced.
+  bool collect_one(pid_t tid, const Awaited& awaited, const Take& take);
+
+  pid_t command_ = 0;
+  Fd signals_;
+  std::map<pid_t, Awaited> awaited_;
+  std::vector<uint8_t> stack_;
+};
+
+}  // namespace sonde::patch

@@ -1,0 +1,51 @@
+// What unwinding a sample needs to know about one object's code.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <memory>
+
+#include "base/mapping.h"
+#include "engine/patch/code_map.h"
+#include "engine/patch/plan_cache.h"
+#include "symbols/unwind_rules_x86_64.h"
+
+namespace sonde::patch {
+
+class SampledObject {
+ public:
+  static constexpr uint32_t kNoFunction = UINT32_MAX;
+
+  // Null if its files cannot be read.
+  static std::unique_ptr<SampledObject> of_plan(const CachedPlan& plan);
+  static std::unique_ptr<SampledObject> of_file(Result<ElfFile> elf);
+
+  struct Place {
+    unwind::Rule rule;
+    uint32_t function = kNoFunction;  // Within the object.
+    // If the address is the last byte of a call: the function that it calls, where the code tells.
+    uint32_t callee = kNoFunction;
+    bool ends_call = false;
+  };
+  const Place& at(uint64_t address);
+
+  // Null outside the stubs.
+  const StubPosition* stub_at(uint64_t offset) const;
+
+  // For a function that keeps a frame pointer: the least distance from its stack pointer up to that.
+  uint64_t least_frame_size(uint64_t address) const;
+
+ private:
+  explicit SampledObject(ElfFile elf) : elf_(std::move(elf)), rules_(elf_) {}
+  const FunctionRange* range_at(uint64_t address) const;
+  void read_call(uint64_t return_address, Place& place) const;
+
+  ElfFile elf_;
+  UnwindRules rules_;
+  std::optional<Mapping> image_;
+  std::span<const FunctionRange> ranges_;
+  std::span<const StubPosition> stubs_;
+  absl::flat_hash_map<uint64_t, Place> places_;
+};
+
+}  // namespace sonde::patch

@@ -1,0 +1,119 @@
+#include "engine/patch/sampling/task_folder.h"
+
+#include <poll.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "engine/patch/sampling/stack_memory.h"
+#include "target/process.h"
+
+namespace sonde::patch {
+namespace {
+
+// A field of a task's stat file, as proc(5) numbers them. The name is the second, and may hold anything.
+uint64_t stat_field(const std::string& path, size_t number) {
+  const std::string stat = read_setting(path).value_or("");
+  const std::vector<std::string_view> fields = words_of(std::string_view{stat}.substr(stat.rfind(')') + 1));
+  return number - 3 < fields.size() ? parse_number(fields[number - 3]).value_or(0) : 0;
+}
+
+}  // namespace
+
+std::optional<TaskFolder> TaskFolder::open(pid_t pid, pid_t tid, const Fd& mapped) {
+  const std::string path = proc_folder(pid);
+  Result<Fd> folder = open_file(path + "/task", O_PATH | O_DIRECTORY);
+  const Result<std::string> maps = read_file(fmt::format("{}/task/{}/maps", path, tid));
+  struct stat status {};
+  if (!folder || !maps || ::fstat(mapped.get(), &status) != 0) return std::nullopt;
+  const std::string number = fmt::format(" {} ", status.st_ino);
+  for (const std::string_view line : split(*maps, '\n')) {
+    if (line.find(number) != std::string_view::npos && line.find("/memfd:") != std::string_view::npos)
+      return TaskFolder{folder.take()};
+  }
+  return std::nullopt;
+}
+
+// Sets errno if there are none.
+std::vector<std::string_view> TaskFolder::read_words(pid_t tid, const char* name,
+                                                     std::span<char> room) const {
+  const Fd file{::openat(folder_.get(), fmt::format("{}/{}", tid, name).c_str(), O_RDONLY | O_CLOEXEC)};
+  const ssize_t size = file ? ::read(file.get(), room.data(), room.size()) : -1;
+  return words_of({room.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))});
+}
+
+std::optional<TaskFolder::Schedule> TaskFolder::read_schedule(pid_t tid) const {
+  std::array<char, 128> room{};
+  const std::vector<std::string_view> words = read_words(tid, "schedstat", room);
+  const auto number = [&](size_t word) { return parse_number(words[word]).value_or(0); };
+  if (words.size() < 3 || number(2) == 0) return std::nullopt;
+  return Schedule{static_cast<double>(number(0) + number(1)), number(2)};
+}
+
+// The file says "running", or gives the call's number, any arguments, the stack pointer and the program
+// counter.
+TaskFolder::State TaskFolder::read_state(pid_t tid, BlockedCall& call) const {
+  std::array<char, 256> room{};
+  const std::vector<std::string_view> words = read_words(tid, "syscall", room);
+  if (words.empty()) return errno == EPERM || errno == EACCES ? State::refused : State::ended;
+  if (words.size() < 3) return State::running;
+  const auto number = [&](size_t word) { return parse_number(words[word], 0).value_or(UINT64_MAX); };
+  call = {static_cast<int64_t>(number(0)), {}, number(words.size() - 2), number(words.size() - 1)};
+  for (size_t i = 0; i < call.arguments.size() && i + 3 < words.size(); ++i)
+    call.arguments[i] = number(i + 1);
+  return call.pc != 0 ? State::blocked : State::ended;
+}
+
+double TaskFolder::kernel_ns(pid_t tid) const {
+  constexpr size_t kSystemTimeField = 15;
+  const uint64_t ticks = stat_field(fmt::format("{}/{}/stat", proc_path(folder_), tid), kSystemTimeField);
+  return static_cast<double>(ticks) * 1e9 / static_cast<double>(::sysconf(_SC_CLK_TCK));
+}
+
+bool TaskFolder::is_pipe(pid_t tid, uint64_t descriptor) const {
+  struct stat status {};
+  return ::fstatat(folder_.get(), fmt::format("{}/fd/{}", tid, descriptor).c_str(), &status, 0) == 0 &&
+         S_ISFIFO(status.st_mode);
+}
+
+bool TaskFolder::polls_only_pipes(pid_t tid, const BlockedCall& call) const {
+  std::array<pollfd, 8> room{};
+  if (call.arguments[1] == 0 || call.arguments[1] > room.size()) return false;
+  const std::span polled = std::span{room}.first(call.arguments[1]);
+  return read_process(tid, call.arguments[0],
+                      {reinterpret_cast<uint8_t*>(polled.data()), polled.size_bytes()}) ==
+             polled.size_bytes() &&
+         std::ranges::all_of(polled, [&](const pollfd& one) { return one.fd < 0 || is_pipe(tid, one.fd); });
+}
+
+bool TaskFolder::awaits_child(pid_t tid, const BlockedCall& call) const {
+  switch (call.number) {
+    case SYS_wait4:
+    case SYS_waitid:
+    case SYS_vfork:
+    case SYS_clone:
+    case SYS_clone3:
+    case SYS_rt_sigsuspend: return true;
+    case SYS_read: return is_pipe(tid, call.arguments[0]);
+    case SYS_poll:
+    case SYS_ppoll: return polls_only_pipes(tid, call);
+    default: return false;
+  }
+}
+
+std::vector<pid_t> ancestors_of(pid_t pid) {
+  constexpr size_t kMostAncestors = 64;
+  constexpr size_t kParentField = 4;
+  std::vector<pid_t> ancestors;
+  while (ancestors.size() < kMostAncestors) {
+    pid = static_cast<pid_t>(stat_field(proc_folder(pid) + "/stat", kParentField));
+    if (pid <= 1 || pid == ::getpid()) break;
+    ancestors.push_back(pid);
+  }
+  return ancestors;
+}
+
+}  // namespace sonde::patch

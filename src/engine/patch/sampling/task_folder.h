@@ -1,0 +1,59 @@
+// What /proc tells about a process's threads, without stopping them.
+#pragma once
+
+#include <sys/types.h>
+
+#include <array>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/fd.h"
+
+namespace sonde::patch {
+
+// The system call that a thread is blocked in.
+struct BlockedCall {
+  int64_t number = -1;  // Negative for a wait outside any call, as in a page fault.
+  std::array<uint64_t, 6> arguments{};
+  uint64_t sp = 0;
+  uint64_t pc = 0;
+
+  bool operator==(const BlockedCall&) const = default;
+};
+
+// It stays with its process, even once another has that number.
+class TaskFolder {
+ public:
+  // Nothing unless the process has this file mapped, and may be examined. `tid` is one of its live threads.
+  static std::optional<TaskFolder> open(pid_t pid, pid_t tid, const Fd& mapped);
+
+  enum class State { running, blocked, ended, refused };
+  State read_state(pid_t tid, BlockedCall& call) const;
+
+  struct Schedule {
+    double runnable_ns;  // On a CPU, or waiting for one.
+    uint64_t turns;      // How often it has been given one.
+  };
+  // Nothing without CONFIG_SCHED_INFO.
+  std::optional<Schedule> read_schedule(pid_t tid) const;
+
+  // How long the thread has run in the kernel, by the kernel's own ticks.
+  double kernel_ns(pid_t tid) const;
+
+  // Whether the call waits for a child to end, or for the output of one.
+  bool awaits_child(pid_t tid, const BlockedCall& call) const;
+
+ private:
+  explicit TaskFolder(Fd folder) : folder_(std::move(folder)) {}
+  std::vector<std::string_view> read_words(pid_t tid, const char* name, std::span<char> room) const;
+  bool is_pipe(pid_t tid, uint64_t descriptor) const;
+  bool polls_only_pipes(pid_t tid, const BlockedCall& call) const;
+
+  Fd folder_;
+};
+
+// Its parent, its grandparent and so on, as far as sonde.
+std::vector<pid_t> ancestors_of(pid_t pid);
+
+}  // namespace sonde::patch

@@ -1,0 +1,182 @@
+"""Short functions are counted and sampled, and the times still add up to the program's."""
+
+import json
+import os
+import re
+import shutil
+from collections import Counter
+from pathlib import Path
+from typing import Optional
+
+import pytest
+from harness import SONDE, Profiled, Word, as_nobody, build, check, profile, run, sonde
+
+EACH_SAMPLER = pytest.mark.parametrize("refused", [None, "perf"], ids=["best", "ptrace"])
+
+
+def sampled(refused: Optional[str], options: list[Word], *command: Word, folder: Path) -> Profiled:
+    wrapper: list[Word] = [build("refuse.c", "-O2"), refused] if refused else []
+    done = run(*wrapper, SONDE, "profile", "--engine", "hooks", *options, "-o", folder / "out.json", "--", *command)
+    profiled = Profiled(done, json.loads((folder / "out.json").read_text()))
+    if refused == "perf":
+        assert profiled.result["sampling"]["sampler"] == "ptrace"
+    return profiled
+
+
+def readings(profiled: Profiled, kind: str) -> dict[str, tuple[int, int]]:
+    found = re.findall(rf"^{kind} (\S+) (\d+) (\d+)$", profiled.done.stdout, re.MULTILINE)
+    assert found
+    return {name: (int(low), int(high)) for name, low, high in found}
+
+
+def times_by_path(profiled: Profiled) -> Counter[str]:
+    names = {None: ""}
+    times: Counter[str] = Counter()
+    for node in profiled.result["tree"]:
+        names[node["id"]] = f"{names[node['parent']]};{node['name']}"
+        times[names[node["id"]][1:]] += node["total_ns"]
+    return times
+
+
+def assert_adds_up(profiled: Profiled) -> None:
+    """The tree has the table's calls and self times, and its totals."""
+    calls: Counter[str] = Counter()
+    own: Counter[str] = Counter()
+    for node in profiled.result["tree"]:
+        calls[node["name"]] += node["calls"] or 0
+        own[node["name"]] += node["self_ns"]
+    for row in profiled.result["functions"]:
+        assert (row["calls"], row["self_ns"] or 0) == (calls[row["name"]], own[row["name"]]), row
+    assert profiled.row("main")["total_ns"] == pytest.approx(times_by_path(profiled)["main"], rel=0.001)
+
+
+@EACH_SAMPLER
+@pytest.mark.parametrize("flags", [["-O2"], ["-O0"], ["-O2", "-fno-omit-frame-pointer"]], ids=" ".join)
+@pytest.mark.parametrize("options", [[], ["--every-call"]], ids=str)
+def test_a_short_function_keeps_its_one_long_wait(options: list[Word], flags: list[str], refused: Optional[str],
+                                                  tmp_path: Path) -> None:
+    profiled = sampled(refused, [*options, "--tree"], build("throttled.c", *flags), "waits", folder=tmp_path)
+    profiled.assert_stated_calls()
+    waited, at_most = readings(profiled, "took")["takes_lock"]
+    row = profiled.row("takes_lock")
+    assert 0.8 * waited <= row["self_ns"] <= at_most
+    assert row["self_ns"] <= profiled.row("calls_it")["total_ns"] <= at_most
+    assert (row["sampled_calls"] == 0, row["max_ns"] is not None) == (bool(options), bool(options))
+    assert_adds_up(profiled)
+
+
+@EACH_SAMPLER
+def test_waits_at_one_place_are_told_apart(refused: Optional[str], tmp_path: Path) -> None:
+    profiled = sampled(refused, [], build("throttled.c", "-O2"), "twins", folder=tmp_path)
+    waited = readings(profiled, "took")["naps_long"][0]
+    assert profiled.row("naps_long")["sampled_calls"] > 0
+    assert profiled.row("naps_long")["self_ns"] > 0.8 * waited > 2 * profiled.row("naps_briefly")["self_ns"]
+
+
+@EACH_SAMPLER
+def test_rare_long_functions_are_measured(refused: Optional[str], tmp_path: Path) -> None:
+    profiled = sampled(refused, [], build("throttled.c", "-O2"), "rare", folder=tmp_path)
+    assert profiled.row("tiny")["sampled_calls"] > 0.9 * profiled.calls["tiny"]
+    for kind, column in [("took", "total_ns"), ("longest", "max_ns")]:
+        for name, (low, high) in readings(profiled, kind).items():
+            assert 0.99 * low <= profiled.row(name)[column] <= 1.01 * high, name
+    assert profiled.row("rare")["total_error_ns"] == profiled.row("rare")["self_error_ns"] == 0
+
+
+@EACH_SAMPLER
+@pytest.mark.parametrize("case, caller", [("shares", "jumps_away;outermost"), ("deep", "outermost")])
+def test_samples_divide_the_time_by_whole_stacks(case: str, caller: str, refused: Optional[str],
+                                                 tmp_path: Path) -> None:
+    profiled = sampled(refused, ["--tree"], build("throttled.c", "-O2"), case, folder=tmp_path)
+    profiled.assert_stated_calls()
+    assert_adds_up(profiled)
+    heavy, light = profiled.row("heavy"), profiled.row("light")
+    # One does four times the other's work.
+    assert 2 * light["self_ns"] < heavy["self_ns"] and light["self_ns"] > 0
+    assert 0 < heavy["self_error_ns"] < heavy["self_ns"] and heavy["max_ns"] is None
+    times = times_by_path(profiled)
+    assert times[f"main;shares;{caller}"] > 0.7 * times["main"]
+
+
+@EACH_SAMPLER
+def test_counts_stay_exact_through_threads_forks_and_a_kill(refused: Optional[str], tmp_path: Path) -> None:
+    profiled = sampled(refused, [], build("throttled.c", "-O2"), "family", folder=tmp_path)
+    assert profiled.done.returncode == 137
+    profiled.assert_stated_calls()
+    assert profiled.row("tiny")["sampled_calls"] > 0.9 * profiled.calls["tiny"]
+
+
+@EACH_SAMPLER
+@pytest.mark.parametrize("options", [[], ["--every-call"]], ids=str)
+def test_the_target_does_not_notice(options: list[Word], refused: Optional[str], tmp_path: Path) -> None:
+    profiled = sampled(refused, options, build("undisturbed.c", "-O2"), folder=tmp_path)
+    assert (profiled.done.returncode, profiled.done.stdout) == (0, "undisturbed\n")
+    assert profiled.result["sampling"]["samples"] > 0
+
+
+@pytest.mark.parametrize("case, name", [("waits", "takes_lock"), ("kernel", "asks_kernel"),
+                                        ("private", "takes_lock")])
+def test_an_ordinary_user_sees_time_in_the_kernel(case: str, name: str, public_folder: Path) -> None:
+    tool, program = (shutil.copy(file, public_folder) for file in (SONDE, build("throttled.c", "-O2")))
+    done = run(tool, "profile", "-o", "out.json", program, case, cwd=public_folder, **as_nobody())
+    profiled = Profiled(done, json.loads((public_folder / "out.json").read_text()))
+    assert (profiled.row(name)["sampled_calls"] > 0) == (case != "private")
+    assert profiled.row(name)["self_ns"] >= 0.5 * readings(profiled, "took")[name][0]
+
+
+def test_without_a_sampler_every_call_is_timed(tmp_path: Path) -> None:
+    profiled = sampled("both", [], build("throttled.c", "-O2"), "waits", folder=tmp_path)
+    profiled.assert_stated_calls()
+    assert profiled.result["sampling"] is None and "there is no sampler" in profiled.notes
+    assert profiled.row("takes_lock")["max_ns"] >= 0.99 * readings(profiled, "took")["takes_lock"][0]
+
+
+@pytest.mark.parametrize(
+    "options", [["--histogram"], ["-e", "takes_lock"], ["-e", "user:*", "-e", "takes_lock"], ["--no-calibrate"],
+                ["--filter", "duration >= 0"]], ids=str)
+def test_options_that_time_each_call(options: list[str]) -> None:
+    profiled = profile(options, build("throttled.c", "-O2"), "waits")
+    row = profiled.row("takes_lock")
+    assert row["sampled_calls"] == 0 and row["max_ns"] >= 0.99 * readings(profiled, "took")["takes_lock"][0]
+
+
+def test_a_short_program_is_timed_throughout() -> None:
+    rows = profile([], "ls", "-l", "/").result["functions"]
+    assert len(rows) > 20 and all(row["sampled_calls"] == 0 and not row["self_error_ns"] for row in rows)
+
+
+def test_percentiles_of_a_histogram() -> None:
+    profiled = profile(["--histogram", "-e", "rare"], build("throttled.c", "-O2"), "rare")
+    row = profiled.row("rare")
+    low, high = readings(profiled, "longest")["rare"]
+    # The three calls sleep for 10, 30 and 50 ms, and a bucket's middle is within 7% of its calls.
+    assert 0.93 * 30e6 <= row["median_ns"] <= row["p99_ns"] and 0.93 * low <= row["p99_ns"] <= 1.01 * high
+    text = sonde("profile", "--histogram", "-e", "rare", build("throttled.c", "-O2"), "rare").stderr
+    assert re.search(r"^  median [\d.]+ ms, 99th percentile [\d.]+ ms$", text, re.MULTILINE)
+
+
+def test_text_marks_what_was_sampled(tmp_path: Path) -> None:
+    saved = tmp_path / "saved.pb.gz"
+    check(SONDE, "profile", "-o", saved, build("throttled.c", "-O2"), "shares")
+    text = check(SONDE, "report", saved)
+    assert re.search(r"calls +total +\+/- +self +\+/- +mean +max +function", text)
+    assert re.search(r"^ *[\d,]+ +~[\d.]+ m?s +\d+% +~[\d.]+ m?s +\d+% +~[\d.]+ .s +- +heavy ", text, re.MULTILINE)
+    assert re.search(r"^~ is from [\d,]+ samples \((perf events|ptrace)", text, re.MULTILINE)
+    assert re.search(r"^ +- +~.* heavy$", check(SONDE, "report", "--tree", saved), re.MULTILINE)
+    assert "±" in check(SONDE, "report", saved, "--format", "html").replace("\\u00b1", "±")
+
+
+@EACH_SAMPLER
+@pytest.mark.parametrize("script", ['"$0" waits; true', 'echo "$("$0" waits)"', '"$0" waits & wait'])
+def test_the_program_and_not_its_wrapper_heads_the_table(script: str, refused: Optional[str], tmp_path: Path) -> None:
+    profiled = sampled(refused, ["--tree"], "sh", "-c", script, build("throttled.c", "-O2"), folder=tmp_path)
+    waited = readings(profiled, "took")["takes_lock"][0]
+    assert profiled.result["functions"][0]["object"] == "throttled"
+    for_children = sum(node["self_ns"] for node in profiled.result["tree"] if node["name"] == "[child processes]")
+    assert for_children > 0.8 * waited
+
+
+def test_a_wait_that_is_not_for_a_child_stays_its_own() -> None:
+    script = "import subprocess, time; child = subprocess.Popen(['sleep', '0.5']); time.sleep(0.3); child.wait()"
+    profiled = profile(["-e", "user:libc:*sleep"], "/usr/bin/python3", "-c", script, env={"PATH": os.environ["PATH"]})
+    assert profiled.row("clock_nanosleep")["self_ns"] >= 0.99 * 800e6
