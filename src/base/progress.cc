@@ -6,10 +6,9 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <csignal>
-#include <thread>
 
 #include "base/text.h"
+#include "base/thread.h"
 
 namespace sonde {
 namespace {
@@ -28,10 +27,6 @@ void draw(std::string_view line) {
 }
 
 void paint(const std::string& work) {
-  // Signals are the main thread's to take.
-  sigset_t all;
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
   const auto start = std::chrono::steady_clock::now();
   bool is_shown = false;
   std::unique_lock lock{guard};
@@ -53,7 +48,7 @@ void paint(const std::string& work) {
 void stop() {
   if (const std::lock_guard lock{guard}; !is_active.exchange(false)) return;
   ended.notify_all();
-  painter.join();
+  if (painter.joinable()) painter.join();
 }
 
 }  // namespace
@@ -64,7 +59,7 @@ Progress::Progress(std::string work) {
   if (::isatty(STDERR_FILENO) == 0 || (terminal != nullptr && std::string_view{terminal} == "dumb")) return;
   percent = 0;
   is_active = true;
-  painter = std::thread{paint, std::move(work)};
+  painter = start_thread([work = std::move(work)] { paint(work); });
 }
 
 Progress::~Progress() { stop(); }

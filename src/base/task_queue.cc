@@ -2,9 +2,7 @@
 
 #include <sys/eventfd.h>
 
-#include <csignal>
 #include <future>
-#include <thread>
 
 namespace sonde {
 
@@ -36,21 +34,6 @@ void TaskQueue::run_on_loop(const std::function<void()>& task) {
   }
   ::eventfd_write(signal_.get(), 1);
   outcome.wait();
-}
-
-bool start_thread(std::function<void()> work) {
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  ::pthread_sigmask(SIG_BLOCK, &all, &before);
-  bool started = true;
-  try {
-    std::thread{std::move(work)}.detach();
-  } catch (const std::system_error&) {
-    started = false;
-  }
-  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return started;
 }
 
 }  // namespace sonde

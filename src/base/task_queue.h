@@ -28,7 +28,4 @@ class TaskQueue {
   std::deque<std::function<void()>> tasks_;
 };
 
-// Runs `work` on a thread that nobody waits for, and that takes no signals. False at a limit on threads.
-bool start_thread(std::function<void()> work);
-
 }  // namespace sonde

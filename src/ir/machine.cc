@@ -2,23 +2,14 @@
 
 #include <sched.h>
 #include <sys/prctl.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <chrono>
 #include <cstring>
 
+#include "base/process_memory.h"
+
 namespace sonde::ir {
-namespace {
-
-// Stops at the first page that cannot be read.
-size_t read_some(uint64_t address, void* to, size_t size) {
-  const iovec local{to, size};
-  const iovec remote{reinterpret_cast<void*>(address), size};
-  return static_cast<size_t>(std::max<ssize_t>(::process_vm_readv(::getpid(), &local, 1, &remote, 1, 0), 0));
-}
-
-}  // namespace
 
 std::vector<int64_t> Machine::run(const Program& program, std::span<const int64_t> words) {
   std::vector<int64_t> frame(program.frame.size());
@@ -40,10 +31,12 @@ int64_t Machine::input(Input input, int64_t which) const {
   }
 }
 
-bool Machine::read(uint64_t address, void* to, size_t size) { return read_some(address, to, size) == size; }
+bool Machine::read(uint64_t address, void* to, size_t size) {
+  return read_process(::getpid(), address, to, size) == size;
+}
 
 bool Machine::read_text(uint64_t address, char* to, size_t capacity) {
-  const size_t size = read_some(address, to, capacity);
+  const size_t size = read_process(::getpid(), address, to, capacity);
   return size == capacity || std::memchr(to, 0, size) != nullptr;
 }
 

@@ -6,9 +6,10 @@
 namespace sonde {
 
 // The same file, with a descriptor and mappings of its own.
-inline Result<ElfFile> reopen(const ElfFile& elf) {
-  return ElfFile::open(Fd{::fcntl(elf.descriptor().get(), F_DUPFD_CLOEXEC, 0)}, elf.path());
+inline Result<ElfFile> reopen(const Fd& file, const std::string& path) {
+  return ElfFile::open(Fd{::fcntl(file.get(), F_DUPFD_CLOEXEC, 0)}, path);
 }
+inline Result<ElfFile> reopen(const ElfFile& elf) { return reopen(elf.descriptor(), elf.path()); }
 
 // Takes the pages of the file that have been read out of sonde's memory. They come back if they are read
 // again.

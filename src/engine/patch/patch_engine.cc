@@ -183,7 +183,7 @@ void PatchEngine::request_plan(Question& question) {
 Answer PatchEngine::give_plan(uint32_t arena, pid_t pid, const CachedPlan& cached) {
   const auto image = images_.find(arena);
   if (image == images_.end()) return {};
-  if (fallback_ != nullptr && cached.code) fall_back(pid, cached);
+  if (cached.code) fall_back(pid, cached);
   if (!cached.plan.refusal.empty() && taken_skips_[&cached.plan].empty())
     leave_unhooked(cached.plan.label, cached.plan.refusal);
   if (!cached.plan.unwatched.empty()) {

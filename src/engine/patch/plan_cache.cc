@@ -11,12 +11,12 @@ namespace sonde::patch {
 namespace {
 
 Result<ElfFile> open_object(const Fd& file) {
-  struct stat status {};
-  if (::fstat(file.get(), &status) != 0) return error("the process could not open its file");
-  std::string path = path_of(file);
   constexpr std::string_view kDeleted = " (deleted)";
-  if (status.st_nlink == 0 && path.ends_with(kDeleted)) path.resize(path.size() - kDeleted.size());
-  ElfFile elf = TRY(ElfFile::open(Fd{::fcntl(file.get(), F_DUPFD_CLOEXEC, 0)}, path));
+  std::string path = path_of(file);
+  struct stat status {};
+  if (path.ends_with(kDeleted) && ::fstat(file.get(), &status) == 0 && status.st_nlink == 0)
+    path.resize(path.size() - kDeleted.size());
+  ElfFile elf = TRY(reopen(file, path));
   if (elf.machine() != EM_X86_64 || !elf.is_64_bit()) return error("it is not x86-64 code");
   return elf;
 }

@@ -3,6 +3,8 @@
 #include <malloc.h>
 #include <sys/stat.h>
 
+#include "base/thread.h"
+
 namespace sonde::patch {
 
 void PlanService::request(Fd object, const std::string& spelled, bool is_executable, const std::string& root,
@@ -24,13 +26,13 @@ void PlanService::request(Fd object, const std::string& spelled, bool is_executa
       queue->run_on_loop([&] { use(tests_); });
     };
   const auto file = std::make_shared<Fd>(std::move(object));
-  const bool has_thread = start_thread([this, queue = queue_, keeps_code = keeps_code_, key, file, request] {
+  std::thread planner = start_thread([this, queue = queue_, keeps_code = keeps_code_, key, file, request] {
     Result<CachedPlan> made = make_plan(std::move(*file), request, keeps_code);
     queue->run_on_loop([&] { finish(key, std::move(made)); });
     // Each thread has a heap of its own, so the next one could not use what this one has freed.
     ::malloc_trim(0);
   });
-  if (has_thread) return;
+  if (planner.joinable()) return planner.detach();
   if (needs_tests) request.with_tests = [this](const auto& use) { use(tests_); };
   finish(key, make_plan(std::move(*file), request, keeps_code_));
 }
@@ -38,14 +40,14 @@ void PlanService::request(Fd object, const std::string& spelled, bool is_executa
 void PlanService::finish(const Key& key, Result<CachedPlan> made) {
   Entry& entry = entries_.at(key);
   const std::vector<Done> waiting = std::exchange(entry.waiting, {});
-  if (made) {
-    selector_.add_findings(made->plan.findings);
-    entry.plan = &cache_.add(made.take());
-  } else {
+  if (!made) {
     entries_.erase(key);
+    for (const Done& done : waiting) done(made.error());
+    return;
   }
-  for (const Done& done : waiting)
-    done(made ? Result<const CachedPlan*>{entries_.at(key).plan} : made.error());
+  selector_.add_findings(made->plan.findings);
+  entry.plan = &cache_.add(made.take());
+  for (const Done& done : waiting) done(entry.plan);
 }
 
 }  // namespace sonde::patch

@@ -2,11 +2,11 @@
 
 #include <sys/ptrace.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <chrono>
 
+#include "base/process_memory.h"
 #include "base/text.h"
 #include "engine/ptrace/descriptors.h"
 #include "symbols/calling_convention_x86_64.h"
@@ -134,10 +134,7 @@ class World {
   }
 
   size_t read_some(uint64_t address, void* to, size_t size) const {
-    const iovec local{to, size};
-    const iovec remote{reinterpret_cast<void*>(address), size};
-    return static_cast<size_t>(
-        std::max<ssize_t>(::process_vm_readv(tracee_.tid, &local, 1, &remote, 1, 0), 0));
+    return read_process(tracee_.tid, address, to, size);
   }
 
   Tracee& tracee_;

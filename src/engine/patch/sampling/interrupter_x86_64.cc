@@ -15,9 +15,9 @@
 #include <atomic>
 #include <csignal>
 
+#include "base/process_memory.h"
 #include "base/text.h"
 #include "engine/patch/clock_x86_64.h"
-#include "engine/patch/sampling/stack_memory.h"
 #include "target/process.h"
 
 namespace sonde::patch {
@@ -182,7 +182,7 @@ bool Interrupter::collect_one(pid_t tid, const Awaited& awaited, const Take& tak
   if (::ptrace(PTRACE_GETREGS, tid, nullptr, &registers) != 0) return false;
   const uint64_t ticks = read_ticks();
   stack_.resize(kCopiedStackSize);
-  stack_.resize(read_process(tid, registers.rsp, stack_));
+  stack_.resize(read_process(tid, registers.rsp, stack_.data(), stack_.size()));
   if (awaited.program != nullptr) repair_call(*awaited.program, awaited.pid, tid, registers, signal != 0);
   if (::ptrace(PTRACE_DETACH, tid, nullptr, signal) != 0) return false;
   // The processor sets the resume flag for a fault, and not for an interrupt.

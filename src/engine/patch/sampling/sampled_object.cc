@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "symbols/elf_pages.h"
+
 namespace sonde::patch {
 namespace {
 
@@ -17,8 +19,7 @@ std::unique_ptr<SampledObject> SampledObject::of_file(Result<ElfFile> elf) {
 }
 
 std::unique_ptr<SampledObject> SampledObject::of_plan(const CachedPlan& plan) {
-  std::unique_ptr<SampledObject> made =
-      of_file(ElfFile::open(Fd{::fcntl(plan.object.get(), F_DUPFD_CLOEXEC, 0)}, plan.plan.path));
+  std::unique_ptr<SampledObject> made = of_file(reopen(plan.object, plan.plan.path));
   Result<Mapping> image = Mapping::create(plan.image, plan.image_size, "a plan");
   if (!made || !image) return nullptr;
   const Bytes bytes = made->image_.emplace(image.take()).bytes();

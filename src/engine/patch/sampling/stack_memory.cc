@@ -1,17 +1,11 @@
 #include "engine/patch/sampling/stack_memory.h"
 
-#include <sys/uio.h>
-
 #include <algorithm>
 #include <cstring>
 
-namespace sonde::patch {
+#include "base/process_memory.h"
 
-size_t read_process(pid_t tid, uint64_t address, std::span<uint8_t> to) {
-  const iovec local{to.data(), to.size()};
-  const iovec remote{reinterpret_cast<void*>(address), to.size()};
-  return static_cast<size_t>(std::max<ssize_t>(::process_vm_readv(tid, &local, 1, &remote, 1, 0), 0));
-}
+namespace sonde::patch {
 
 bool StackMemory::read(uint64_t address, uint64_t& word) {
   return read_copy(address, word) || read_live(address, word);
@@ -27,7 +21,7 @@ bool StackMemory::read_live(uint64_t address, uint64_t& word) {
   constexpr size_t kBlockSize = 16 << 10;
   if (block_.size() < sizeof word || address - block_start_ > block_.size() - sizeof word) {
     block_.resize(kBlockSize);
-    block_.resize(read_process(tid_, address, block_));
+    block_.resize(read_process(tid_, address, block_.data(), block_.size()));
     block_start_ = address;
     if (block_.size() < sizeof word) return false;
   }

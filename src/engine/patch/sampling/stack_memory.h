@@ -10,9 +10,6 @@
 
 namespace sonde::patch {
 
-// Copies as much of another process's memory as can be read without a gap, and yields how much that is.
-size_t read_process(pid_t tid, uint64_t address, std::span<uint8_t> to);
-
 // A sample copies only the innermost part of the stack. The rest is read from the process, a moment later.
 // Frames that far out have seldom changed by then, and is_consistent() checks that they have not.
 class StackMemory {

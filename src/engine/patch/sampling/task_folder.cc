@@ -7,8 +7,8 @@
 
 #include <algorithm>
 
+#include "base/process_memory.h"
 #include "base/text.h"
-#include "engine/patch/sampling/stack_memory.h"
 #include "target/process.h"
 
 namespace sonde::patch {
@@ -83,9 +83,7 @@ bool TaskFolder::polls_only_pipes(pid_t tid, const BlockedCall& call) const {
   std::array<pollfd, 8> room{};
   if (call.arguments[1] == 0 || call.arguments[1] > room.size()) return false;
   const std::span polled = std::span{room}.first(call.arguments[1]);
-  return read_process(tid, call.arguments[0],
-                      {reinterpret_cast<uint8_t*>(polled.data()), polled.size_bytes()}) ==
-             polled.size_bytes() &&
+  return read_process(tid, call.arguments[0], polled.data(), polled.size_bytes()) == polled.size_bytes() &&
          std::ranges::all_of(polled, [&](const pollfd& one) { return one.fd < 0 || is_pipe(tid, one.fd); });
 }
 
