@@ -43,7 +43,7 @@ list(FILTER library_sources EXCLUDE REGEX "/src/(agent|cli|format/parquet/module
 if(SONDE_SANITIZE)
   foreach(unused
       "engine/(bpf|ftrace)/" "engine/patch/(agent_channel|patch_engine|plan_service)"
-      "engine/patch/sampling/(call_sampler|interrupter|perf_ticks|sampled_object|sampled_program|stack_|task_folder)" "engine/ptrace/s" "format/(perf|tracedat)/writer"
+      "engine/patch/sampling/(call_sampler|interrupt|perf_ticks|sampled_object|sampled_program|stack_|task_folder)" "engine/ptrace/s" "format/(perf|tracedat)/writer"
       "format/json/reports" "capture/([a-z]+_run|call_[a-z]+|checkup|perf_counts|pro[a-z_]+)[.]"
       "capture/(kernel_graph|named_places|record_merger|run_loop|sample)" "ir/syscall_" "kernel/trials"
       "probe/(bare_names|listing|named/(events|fetch|source|[a-z]+_code))" "target/preloading"

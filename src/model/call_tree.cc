@@ -15,14 +15,23 @@ std::vector<int64_t> CallTree::inclusive_ns() const {
 }
 
 std::vector<NodeId> CallTree::outermost_nodes() const {
+  std::vector<NodeId> first_child(size(), kRoot);
+  std::vector<NodeId> next_sibling(size(), kRoot);
+  for (NodeId id = size() - 1; id > kRoot; --id)
+    next_sibling[id] = std::exchange(first_child[nodes_[id].parent], id);
+
   std::vector<NodeId> outermost;
   absl::flat_hash_map<FunctionId, uint32_t> on_path;
-  std::vector<FunctionId> open;
-  walk(std::less<>{}, [&](std::span<const NodeId> path) {
-    for (; open.size() >= path.size(); open.pop_back()) --on_path[open.back()];
-    if (on_path[open.emplace_back(nodes_[path.back()].function)]++ == 0) outermost.push_back(path.back());
-    return true;
-  });
+  for (NodeId id = first_child[kRoot]; id != kRoot;) {
+    if (on_path[nodes_[id].function]++ == 0) outermost.push_back(id);
+    // From a leaf, the walk leaves nodes until one has a sibling.
+    NodeId next = first_child[id];
+    for (; next == kRoot && id != kRoot; id = nodes_[id].parent) {
+      --on_path[nodes_[id].function];
+      next = next_sibling[id];
+    }
+    id = next;
+  }
   return outermost;
 }
 

@@ -130,6 +130,21 @@ Result<std::vector<std::string>> mapped_objects(pid_t pid) {
   return paths;
 }
 
+std::vector<pid_t> ancestors_of(pid_t pid) {
+  constexpr size_t kMostAncestors = 64;
+  std::vector<pid_t> ancestors;
+  for (std::string folder = proc_folder(pid); ancestors.size() < kMostAncestors;) {
+    // This is the number in the namespace of /proc.
+    const std::vector<std::string> number = values_of(folder + "/status", "PPid:");
+    if (number.empty()) break;
+    folder = "/proc/" + number.front();
+    const std::optional<Thread> parent = thread_in(folder);
+    if (!parent || parent->id <= 1 || parent->id == ::getpid()) break;
+    ancestors.push_back(parent->id);
+  }
+  return ancestors;
+}
+
 Result<pid_t> process_of_thread(pid_t id) {
   TRY(find_thread(id));
   const std::vector<std::string> ids = values_of(proc_folder(id) + "/status", "NStgid:");

@@ -34,6 +34,9 @@ Result<Thread> find_thread(pid_t id);
 // The paths of the files that it has mapped as code, as it would name them, its executable first.
 Result<std::vector<std::string>> mapped_objects(pid_t pid);
 
+// Its parent, its grandparent and so on, up to but without sonde.
+std::vector<pid_t> ancestors_of(pid_t pid);
+
 Result<pid_t> process_of_thread(pid_t id);
 std::vector<pid_t> processes_called(std::string_view name);
 

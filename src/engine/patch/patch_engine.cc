@@ -153,17 +153,22 @@ Answer PatchEngine::join(const Question& question) {
   collect_abandoned();
   const RecordingOptions options = options_for(question);
   Result<Arena> arena = Arena::create(options);
-  if (!arena) {
+  const auto refuse = [&](const Error& failure) {
     collector_.facts().losses.add(Loss::unhooked_programs);
-    note(arena.error().message);
-    return {};
-  }
+    note(failure.message);
+    return Answer{};
+  };
+  if (!arena) return refuse(arena.error());
   const uint32_t number = images_made_++;
   Image made{arena.take(), question.sender.pid, static_cast<pid_t>(question.value),
              watch_process(question.sender.pid)};
   const Image& image = images_.emplace(number, std::move(made)).first->second;
+  if (const Result<void> added = options.samples ? sampler_->add(image.arena, image.pid) : Result<void>{};
+      !added) {
+    images_.erase(number);
+    return refuse(added.error());
+  }
   watch_for_input(events_.get(), image.watch);
-  if (options.samples) sampler_->add(image.arena, image.pid);
   Answer given{{number, 0, image.arena.size(), {}}, image.arena.file().get()};
   fmt::format_to_n(given.reply.text, sizeof given.reply.text - 1, "{}/fd/{}", proc_folder(::getpid()),
                    agent_.get());

@@ -29,21 +29,31 @@ Error explained(const SampledCounter& counter, const SamplerScope& scope, const 
   return Error{fmt::format("cannot record {}: {}", counter.name, why), code};
 }
 
+SampledCounter task_follower(const std::string& purpose) {
+  SampledCounter tasks{purpose, attributes_for(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY)};
+  perf_event_attr& wanted = tasks.attributes;
+  wanted.exclude_kernel = wanted.exclude_hv = wanted.mmap = wanted.mmap2 = wanted.comm = wanted.comm_exec =
+      wanted.task = 1;
+  return tasks;
+}
+
 }  // namespace
 
 Result<std::unique_ptr<Sampler>> Sampler::open(std::span<SampledCounter> counters,
                                                const SamplerScope& scope) {
   auto made = std::make_unique<Sampler>();
-  const std::string purpose = counters.empty() ? "the target's code" : counters.front().name;
+  SampledCounter tasks = task_follower(counters.empty() ? "the target's code" : counters.front().name);
+  SampledCounter& first = scope.follows_tasks ? tasks : counters.front();
   // An event's watermark is fixed when it is opened, so a smaller ring needs new events.
   for (size_t pages = scope.ring_pages;; pages /= 2) {
-    TRY(made->follow_tasks(purpose, scope, pages));
+    TRY(made->open_ring_owners(first, scope, pages));
     if (made->map_rings()) break;
     if (pages <= 16)
       return error("cannot map the rings of records: raise kernel.perf_event_mlock_kb or `ulimit -l`");
     made = std::make_unique<Sampler>();
   }
-  for (SampledCounter& counter : counters) TRY(made->open_everywhere(counter, scope, false));
+  for (SampledCounter& counter : counters.subspan(scope.follows_tasks ? 0 : 1))
+    TRY(made->open_everywhere(counter, scope, false));
 
   made->wakings_ = Fd{::epoll_create1(EPOLL_CLOEXEC)};
   for (const auto& [event, ring] : made->events_) {
@@ -57,18 +67,16 @@ Result<std::unique_ptr<Sampler>> Sampler::open(std::span<SampledCounter> counter
   return made;
 }
 
-Result<void> Sampler::follow_tasks(const std::string& purpose, SamplerScope scope, size_t ring_pages) {
+Result<void> Sampler::open_ring_owners(SampledCounter& counter, SamplerScope scope, size_t ring_pages) {
   ring_bytes_ = ring_pages * page_size();
-  SampledCounter tasks{purpose, attributes_for(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY)};
-  perf_event_attr& wanted = tasks.attributes;
-  wanted.exclude_kernel = wanted.exclude_hv = wanted.mmap = wanted.mmap2 = wanted.comm = wanted.comm_exec =
-      wanted.task = wanted.watermark = 1;
+  counter.ids.clear();
+  counter.attributes.watermark = 1;
   // Seldom, since the target pays for each waking, dearly in a virtual machine.
-  wanted.wakeup_watermark = static_cast<uint32_t>(ring_bytes_ / 4);
+  counter.attributes.wakeup_watermark = static_cast<uint32_t>(ring_bytes_ / 4);
   // A task may load its code on a CPU, or in a cgroup, that is not sampled.
   scope.cpus = TRY(online_cpus());
   scope.cgroup = -1;
-  TRY(open_everywhere(tasks, scope, true));
+  TRY(open_everywhere(counter, scope, true));
   followers_ = events_.size();
   if (rings_.empty()) return Error{"the target has ended", ESRCH};
   return {};
@@ -121,6 +129,14 @@ void Sampler::set_enabled(bool enabled, Which which) const {
   for (const auto& [event, ring] :
        std::span{events_}.first(which == Which::all ? events_.size() : followers_))
     ::ioctl(event.get(), enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+}
+
+void Sampler::set_enabled(bool enabled, const SampledCounter& counter) const {
+  for (const auto& [event, ring] : events_) {
+    uint64_t id = 0;
+    if (::ioctl(event.get(), PERF_EVENT_IOC_ID, &id) == 0 && std::ranges::count(counter.ids, id) > 0)
+      ::ioctl(event.get(), enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+  }
 }
 
 void Sampler::calm() const {

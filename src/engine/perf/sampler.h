@@ -24,7 +24,8 @@ struct SamplerScope {
   int cgroup = -1;
   bool inherits = true;
   bool starts_at_exec = false;
-  size_t ring_pages = 0;  // A power of two. Fewer are taken if locked memory is short.
+  size_t ring_pages = 0;      // A power of two. Fewer are taken if locked memory is short.
+  bool follows_tasks = true;  // Tasks' names, forks and code are recorded too.
 };
 
 class Sampler {
@@ -33,11 +34,12 @@ class Sampler {
   static constexpr uint64_t kStamp =
       PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU;
 
-  // Tasks' names, forks and code are recorded too. The counters are completed with what was opened.
+  // The counters are completed with what was opened.
   static Result<std::unique_ptr<Sampler>> open(std::span<SampledCounter> counters, const SamplerScope& scope);
 
   enum class Which { tasks, all };
   void set_enabled(bool enabled, Which which) const;
+  void set_enabled(bool enabled, const SampledCounter& counter) const;
   // Readable when a ring is filling, until calm() is called.
   int descriptor() const { return wakings_.get(); }
   void calm() const;
@@ -57,7 +59,7 @@ class Sampler {
     std::vector<uint8_t> unwrapped;
   };
 
-  Result<void> follow_tasks(const std::string& purpose, SamplerScope scope, size_t ring_pages);
+  Result<void> open_ring_owners(SampledCounter& counter, SamplerScope scope, size_t ring_pages);
   Result<void> open_everywhere(SampledCounter& counter, const SamplerScope& scope, bool is_first);
   bool map_rings();
   void peek(Ring& ring) const;

@@ -14,6 +14,8 @@ struct Alignment {
   struct Step {
     FunctionId function;
     NodeId timed;  // Its node among the timed calls; the root for a counted call.
+
+    bool operator==(const Step&) const = default;
   };
 
   NodeId start =

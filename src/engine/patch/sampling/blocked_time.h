@@ -24,7 +24,7 @@ class BlockedTime {
     double ns = elapsed_ns;
     const bool is_same_wait = schedule && last_ && schedule->turns == last_->turns;
     if (schedule && last_) {
-      const double passed = std::chrono::duration<double, std::nano>{now - last_at_}.count();
+      const double passed = nanoseconds_of(now - last_at_);
       // The account also holds time that a hypervisor took, which must not pile up.
       ns = std::clamp(passed - (schedule->runnable_ns - last_->runnable_ns) - stopped_ns_, 1.0,
                       2 * elapsed_ns + 1);
@@ -32,7 +32,7 @@ class BlockedTime {
     last_ = schedule;
     last_at_ = now;
     stopped_ns_ = 0;
-    return is_same_wait ? SampleWeight{ns} : SampleWeight{ns, ns * ns, 0, 1};
+    return is_same_wait ? SampleWeight{ns} : SampleWeight::of_one(ns, 0);
   }
 
   // The thread was stopped for a sample, which is no wait of its own.

@@ -20,24 +20,14 @@ using namespace std::chrono_literals;
 constexpr size_t kMostStackFrames = 1 << 22;  // Kept for one program, where stacks share their outer ones.
 constexpr auto kPollPeriod = 1930us;
 constexpr auto kInterruptPeriod = 230us;
-// A thread that is slow to stop was waiting for a CPU, or has been in the kernel. It is left alone for this
-// many times as long, so that sampling takes no more than a small share of its time.
-constexpr int kSparing = 8;
+constexpr auto kSlowInterruptPeriod = 940us;
 // ptrace takes over from perf events that cannot see the kernel, once a thread has spent this much more than
 // that share of its time unseen.
 constexpr double kMostUnseenNs = 10e6;
 constexpr double kTolerableKernelShare = 0.2;
 
-double nanoseconds_of(std::chrono::steady_clock::duration duration) {
-  return std::chrono::duration<double, std::nano>{duration}.count();
-}
-
 bool is_recording(const agent::ThreadRecord& record) {
   return record.state == agent::RecordState::in_use && record.ended <= record.last && record.tid > 0;
-}
-
-void remove_each(std::multiset<pid_t>& all, const std::vector<pid_t>& some) {
-  for (const pid_t pid : some) all.erase(all.find(pid));
 }
 
 // A seccomp filter may refuse the call outright. Otherwise the kernel answers that sonde is not traced.
@@ -51,11 +41,11 @@ Result<std::unique_ptr<CallSampler>> CallSampler::create(pid_t command, bool eve
   if (!made->timer_ || !watch_for_input(events, made->timer_))
     return os_error(errno, "cannot create a timer");
   if (Result<std::unique_ptr<PerfTicks>> perf = PerfTicks::open(command)) made->perf_ = perf.take();
-  if (!made->perf_ && !has_ptrace()) return error("perf events and ptrace are both refused");
   if ((!made->perf_ || !made->perf_->sees_kernel()) && has_ptrace()) {
     made->interrupter_ = TRY(Interrupter::create(command));
     watch_for_input(events, made->interrupter_->descriptor());
   }
+  if (!made->perf_ && !made->interrupter_) return error("perf events and ptrace are both refused");
   made->last_tick_ = Steady::now();
   made->set_timer(kPollPeriod);
   return made;
@@ -66,28 +56,19 @@ bool CallSampler::can_sample(pid_t pid, pid_t own_pid) const {
   return pid == own_pid && read_setting(proc_folder(pid) + "/syscall").has_value();
 }
 
-void CallSampler::add(const Arena& arena, pid_t pid) {
-  Result<Mapping> mapping =
-      Mapping::create(arena.file(), agent::whole_arena_size(arena.size()), "shared memory");
-  if (!mapping) return;
-  add_process(programs_.emplace(&arena, Program{{arena, mapping.take(), objects_}, pid}).first->second, pid);
+Result<void> CallSampler::add(const Arena& arena, pid_t pid) {
+  Mapping mapping =
+      TRY(Mapping::create(arena.file(), agent::whole_arena_size(arena.size()), "shared memory"));
+  Program& program =
+      programs_.emplace(&arena, Program{{arena, std::move(mapping), objects_}, pid}).first->second;
+  program.processes.try_emplace(pid, above_programs_, pid);
   if (perf_ && every_call_) perf_->start();
+  return {};
 }
 
 void CallSampler::note_end(const Arena& arena) {
   if (const auto found = programs_.find(&arena); found != programs_.end())
-    remove_process(found->second, found->second.pid);
-}
-
-void CallSampler::add_process(Program& program, pid_t pid) {
-  const auto [place, is_new] = program.ancestors.try_emplace(pid);
-  if (!is_new) return;
-  place->second = ancestors_of(pid);
-  above_programs_.insert(place->second.begin(), place->second.end());
-}
-
-void CallSampler::remove_process(Program& program, pid_t pid) {
-  if (const auto ended = program.ancestors.extract(pid)) remove_each(above_programs_, ended.mapped());
+    found->second.processes.erase(found->second.pid);
 }
 
 // A fork tells sonde nothing, but takes a record of its own.
@@ -99,19 +80,17 @@ void CallSampler::find_forks(Program& program) {
   }
   // One that is killed does not leave its record.
   std::erase_if(forks, [](pid_t pid) { return pid <= 0 || (::kill(pid, 0) != 0 && errno == ESRCH); });
-  std::vector<pid_t> ended;
-  for (const auto& [pid, ancestors] : program.ancestors) {
-    if (pid != program.pid && !forks.contains(pid)) ended.push_back(pid);
-  }
-  for (const pid_t pid : ended) remove_process(program, pid);
-  for (const pid_t pid : forks) add_process(program, pid);
+  std::erase_if(program.processes, [&](const auto& entry) {
+    return entry.first != program.pid && !forks.contains(entry.first);
+  });
+  for (const pid_t pid : forks) program.processes.try_emplace(pid, above_programs_, pid);
 }
 
 Samples CallSampler::remove(const Arena& arena) {
   const auto found = programs_.find(&arena);
   if (found == programs_.end()) return {};
   Program& program = found->second;
-  while (!program.ancestors.empty()) remove_process(program, program.ancestors.begin()->first);
+  program.processes.clear();
   find_threads(program);
   drain_perf();
   if (interrupter_) interrupter_->forget(program.view);
@@ -124,15 +103,13 @@ Samples CallSampler::remove(const Arena& arena) {
 // A hold may be shorter than the time between two polls, so each of its ends gets one.
 void CallSampler::begin_hold(pid_t pid) {
   if (Steady::now() >= rested_at_) tick();
-  const std::vector<pid_t>& ancestors = holds_.emplace(pid, ancestors_of(pid))->second;
-  above_holds_.insert(ancestors.begin(), ancestors.end());
+  holds_.emplace(std::piecewise_construct, std::tuple{pid}, std::tie(above_holds_, pid));
 }
 
 void CallSampler::end_hold(pid_t pid) {
   const auto hold = holds_.find(pid);
   if (hold == holds_.end()) return;
   if (Steady::now() >= rested_at_) tick();
-  remove_each(above_holds_, hold->second);
   holds_.erase(hold);
 }
 
@@ -155,8 +132,10 @@ void CallSampler::set_timer(Steady::duration delay) const {
 void CallSampler::tick() {
   constexpr auto kLongestSpin = 40us;
   constexpr int kIdleShare = 4;  // Of the time that polling takes, which grows with the number of threads.
+  const Steady::time_point woken = Steady::now();
   for (auto& [arena, program] : programs_) find_forks(program);
   for (auto& [arena, program] : programs_) find_threads(program);
+  const Steady::duration finding = Steady::now() - woken;
   drain_perf();
   // A thread that has ended is kept for its last samples, until another takes its record.
   absl::erase_if(threads_, [](const auto& entry) {
@@ -170,7 +149,7 @@ void CallSampler::tick() {
   running_threads_ = 0;
   for (auto& [arena, program] : programs_) poll_threads(program, elapsed_ns);
   const Steady::time_point polled = Steady::now();
-  rested_at_ = polled + kIdleShare * (polled - start);
+  rested_at_ = polled + kIdleShare * (finding + (polled - start));
   const Steady::duration until_needed = next_interrupt_.value_or(polled + kPollPeriod) - polled;
   set_timer(std::max(std::clamp<Steady::duration>(until_needed, kInterruptPeriod, kPollPeriod),
                      rested_at_ - polled));
@@ -206,7 +185,8 @@ void CallSampler::poll_threads(Program& program, double elapsed_ns) {
       program.folders[pid] = TaskFolder::open(pid, tid, program.view.arena().file());
     const std::optional<TaskFolder>& folder = program.folders[pid];
     if (!folder) {
-      if (needs_stacks(record) && !may_access(proc_folder(pid) + "/mem", R_OK) && errno == EACCES)
+      if (needs_stacks(record) && !unsampled_.contains(tid) && !may_access(proc_folder(pid) + "/mem", R_OK) &&
+          errno == EACCES)
         unsampled_.insert(tid);
       continue;
     }
@@ -258,51 +238,37 @@ void CallSampler::take_blocked(Thread& thread, const TaskFolder& folder, pid_t p
 
 void CallSampler::interrupt(Thread& thread, const TaskFolder& folder, pid_t pid, pid_t tid,
                             double elapsed_ns) {
-  thread.running_ns += elapsed_ns;
+  InterruptPacing& pacing = thread.pacing;
+  pacing.unsampled_ns += elapsed_ns;
   if (perf_) {
     // perf's samples pay this off. Where they see only user mode, much that is left is time in the kernel.
-    thread.running_ns = std::max(thread.running_ns - kTolerableKernelShare * elapsed_ns, 0.0);
-    if (thread.running_ns < kMostUnseenNs) return;
+    pacing.unsampled_ns = std::max(pacing.unsampled_ns - kTolerableKernelShare * elapsed_ns, 0.0);
+    if (pacing.unsampled_ns < kMostUnseenNs) return;
     perf_.reset();
-    for (auto& [id, other] : threads_) other.running_ns = std::max(other.running_ns, 0.0);
+    for (auto& [id, other] : threads_) other.pacing.unsampled_ns = std::max(other.pacing.unsampled_ns, 0.0);
   }
-  const bool is_due = !interrupter_->is_awaited(tid) && last_tick_ >= thread.spared_until;
-  // This sample will probably take as long as the last did.
-  const Steady::time_point next =
-      is_due ? last_tick_ + (thread.spared_until - thread.interrupted_at) : thread.spared_until;
+  const bool is_due = !interrupter_->is_awaited(tid) && pacing.is_due(last_tick_);
+  const Steady::time_point next = pacing.next(last_tick_, is_due);
   next_interrupt_ = std::min(next_interrupt_.value_or(next), next);
   if (!is_due) return;
-  if (thread.kernel_share.needs_account(last_tick_))
-    thread.kernel_share.set_account(folder.kernel_ns(tid), last_tick_);
-  SampledProgram& program = thread.program->view;
-  thread.interrupted_at = Steady::now();
-  if (!interrupter_->interrupt(program, thread.record, pid, tid)) {
+  pacing.begin(folder, tid);
+  if (!interrupter_->interrupt(thread.program->view, thread.record, pid, tid)) {
     unsampled_.insert(tid);
-    thread.running_ns = 0;
+    pacing.unsampled_ns = 0;
   }
 }
 
 void CallSampler::collect_interrupted() {
-  constexpr auto kLongestStop = 100us;
-  // What is beyond this was a wait for a CPU, which all of the thread's samples share better than one would.
-  constexpr double kHeaviestNs = 4e6;
+  Steady::duration least_pause = has_many_samples() ? kSlowInterruptPeriod : 0us;
+  // Where no CPU is free, sonde's own work takes one from the program, and each stop may move a thread.
+  if (running_threads_ >= cpus_) least_pause = kPollPeriod;
   interrupter_->collect([&](const ThreadState& state, uint64_t ticks, bool was_in_kernel) {
     const auto found = threads_.find(state.tid);
     if (found == threads_.end()) return;
     Thread& thread = found->second;
-    const Steady::time_point now = Steady::now();
-    const Steady::duration taken = now - thread.interrupted_at;
-    // Where no CPU is free, sonde's own work takes one from the program, and each stop may move a thread.
-    const Steady::duration least = running_threads_ >= cpus_ ? kPollPeriod : 0us;
-    thread.spared_until =
-        now + std::max(least, std::min<Steady::duration>(kSparing * taken, 2 * taken + kPollPeriod));
-    const double cost_ns = nanoseconds_of(std::min<Steady::duration>(taken, kLongestStop));
-    const double whole_ns = std::max(std::exchange(thread.running_ns, 0) - cost_ns, 1.0);
-    const double ns =
-        was_in_kernel ? thread.kernel_share.keep(whole_ns) : std::min(whole_ns + thread.owed_ns, kHeaviestNs);
-    thread.owed_ns = was_in_kernel ? thread.owed_ns + whole_ns - ns : 0;
-    thread.blocked_time.add_stop(cost_ns);
-    take_running(state, ticks, {ns, ns * ns, cost_ns, 1});
+    const SampleWeight weight = thread.pacing.end(was_in_kernel, least_pause);
+    thread.blocked_time.add_stop(weight.cost_ns);
+    take_running(state, ticks, weight);
   });
 }
 
@@ -312,13 +278,14 @@ void CallSampler::drain_perf() {
                [&](const ThreadState& state, uint64_t ticks, const SampleWeight& weight) {
                  take_running(state, ticks, weight);
                });
+  if (has_many_samples()) perf_->slow_down();
 }
 
 void CallSampler::take_running(const ThreadState& state, uint64_t ticks, const SampleWeight& weight) {
   const auto found = threads_.find(state.tid);
   if (found == threads_.end()) return;
   Thread& thread = found->second;
-  if (perf_) thread.running_ns -= weight.ns + weight.cost_ns;
+  if (perf_) thread.pacing.unsampled_ns -= weight.ns + weight.cost_ns;
   SampledProgram& program = thread.program->view;
   const agent::ThreadRecord& record = program.record(thread.record);
   if (record.tid != state.tid || (record.state == agent::RecordState::free && ticks > record.last)) return;

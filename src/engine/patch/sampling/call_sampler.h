@@ -10,9 +10,10 @@
 #include <thread>
 
 #include "engine/patch/clock_x86_64.h"
+#include "engine/patch/sampling/ancestors.h"
 #include "engine/patch/sampling/blocked_time.h"
+#include "engine/patch/sampling/interrupt_pacing.h"
 #include "engine/patch/sampling/interrupter_x86_64.h"
-#include "engine/patch/sampling/kernel_share.h"
 #include "engine/patch/sampling/perf_ticks.h"
 #include "engine/patch/sampling/task_folder.h"
 #include "model/profile.h"
@@ -32,7 +33,7 @@ class CallSampler {
   bool can_sample(pid_t pid, pid_t own_pid) const;
 
   // The arena must stay until remove().
-  void add(const Arena& arena, pid_t pid);
+  Result<void> add(const Arena& arena, pid_t pid);
   // Its first process has ended, or run another program.
   void note_end(const Arena& arena);
   Samples remove(const Arena& arena);
@@ -54,8 +55,8 @@ class CallSampler {
 
   struct Program {
     SampledProgram view;
-    pid_t pid;                                      // Of its first process.
-    std::map<pid_t, std::vector<pid_t>> ancestors;  // Of each process that is running it.
+    pid_t pid;                                         // Of its first process.
+    std::map<pid_t, Ancestors::Descendant> processes;  // Those that are running it.
     std::map<pid_t, std::optional<TaskFolder>> folders;
   };
 
@@ -64,21 +65,13 @@ class CallSampler {
     uint32_t record = 0;
     BlockedTime blocked_time;
     std::optional<SampleKey> wait;  // Where the latest poll found it blocked.
-    // For ptrace: how long it has run since its latest sample, when that was asked for, and when the next may
-    // be.
-    double running_ns = 0;
-    Steady::time_point interrupted_at;
-    Steady::time_point spared_until;
-    KernelShare kernel_share;
-    double owed_ns = 0;  // What samples in the kernel gave up, for the next one in the program.
+    InterruptPacing pacing;
   };
 
   explicit CallSampler(bool every_call) : every_call_(every_call) {}
 
   void set_timer(Steady::duration delay) const;
   void tick();
-  void add_process(Program& program, pid_t pid);
-  void remove_process(Program& program, pid_t pid);
   void find_forks(Program& program);
   void find_threads(Program& program);
   void poll_threads(Program& program, double elapsed_ns);
@@ -89,6 +82,8 @@ class CallSampler {
   void drain_perf();
   void take_running(const ThreadState& state, uint64_t ticks, const SampleWeight& weight);
   SampleKey key_for(const Thread& thread, const ThreadState& state, uint32_t node);
+  // A long run has samples to spare, and takes them less often.
+  bool has_many_samples() const { return sample_count_ >= 20'000; }
   bool needs_stacks(const agent::ThreadRecord& record) const { return every_call_ || record.log != 0; }
 
   bool every_call_;
@@ -102,11 +97,11 @@ class CallSampler {
   Steady::time_point rested_at_;                      // No poll comes before this.
   std::optional<Steady::time_point> next_interrupt_;  // The earliest that a running thread can take.
   SampledObjects objects_;
+  Ancestors above_programs_;
+  Ancestors above_holds_;
   std::map<const Arena*, Program> programs_;
+  std::multimap<pid_t, Ancestors::Descendant> holds_;
   absl::flat_hash_map<pid_t, Thread> threads_;
-  std::multiset<pid_t> above_programs_;  // A process is here once for each hooked process beneath it,
-  std::multiset<pid_t> above_holds_;     // and here once for each of those that sonde is holding up.
-  std::multimap<pid_t, std::vector<pid_t>> holds_;
   std::set<pid_t> unsampled_;
   uint64_t truncated_count_ = 0;
   uint64_t sample_count_ = 0;

@@ -58,6 +58,8 @@ class Divider {
         is_split_(timed_.size()) {}
 
   int64_t divide() {
+    tree_.reserve(timed_.size() + samples_.stacks.size());
+    doubts_.reserve(timed_.size() + samples_.stacks.size());
     gather_findings();
     find_homes();
     place_timed_time();
@@ -93,19 +95,45 @@ class Divider {
     return id;
   }
 
+  // Places the findings whose stacks are whole, and yields their time by timed node and place. A finding
+  // shares most of its path with the one before it, and only the rest is looked up.
+  absl::flat_hash_map<std::pair<NodeId, NodeId>, double> place_whole_stacks() {
+    struct Visit {
+      Alignment::Step step;
+      NodeId place;
+      double ns;
+    };
+    absl::flat_hash_map<std::pair<NodeId, NodeId>, double> votes;
+    std::vector<Visit> path{{{}, kRoot, 0}};
+    const auto leave_to = [&](size_t depth) {
+      while (path.size() > depth + 1) {
+        const Visit left = path.back();
+        path.pop_back();
+        path.back().ns += left.ns;
+        if (left.step.timed != kRoot) votes[{left.step.timed, left.place}] += left.ns;
+      }
+    };
+    for (Finding& finding : findings_) {
+      if (finding.alignment.start != kRoot) continue;
+      const std::vector<Alignment::Step>& steps = finding.alignment.steps;
+      size_t shared = 0;
+      while (shared < std::min(steps.size(), path.size() - 1) && steps[shared] == path[shared + 1].step)
+        ++shared;
+      leave_to(shared);
+      for (const Alignment::Step& step : std::span{steps}.subspan(shared))
+        path.push_back({step, child(path.back().place, step.function, step.timed != kRoot), 0});
+      path.back().ns += finding.weight.ns;
+      finding.place = path.back().place;
+    }
+    leave_to(0);
+    return votes;
+  }
+
   // A timed node's home is the path by which most of its samples reached it. Without samples, any counted
   // calls between it and its parent are unknown.
   void find_homes() {
-    absl::flat_hash_map<std::pair<NodeId, NodeId>, double> votes;
-    for (Finding& finding : findings_) {
-      if (finding.alignment.start != kRoot) continue;
-      for (const auto& [function, node] : finding.alignment.steps) {
-        finding.place = child(finding.place, function, node != kRoot);
-        if (node != kRoot) votes[{node, finding.place}] += finding.weight.ns;
-      }
-    }
     std::vector<double> most_votes(timed_.size());
-    for (const auto& [choice, weight] : votes) {
+    for (const auto& [choice, weight] : place_whole_stacks()) {
       const auto [node, place] = choice;
       if (most_votes[node] != 0) is_split_[node] = true;
       if (weight <= most_votes[node]) continue;

@@ -17,12 +17,14 @@ using Steady = std::chrono::steady_clock;
 
 // No round number, so that a program's own rhythm does not keep step with it.
 constexpr uint64_t kPeriodNs = 241'000;
+constexpr uint64_t kSlowPeriodNs = 967'000;
 constexpr uint32_t kStackBytes = 12 << 10;
 
 perf::SampledCounter clock_counter(uint64_t period_ns) {
   perf::SampledCounter counter{"cpu-clock", attributes_for(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK)};
   counter.attributes.sample_period = period_ns;
-  counter.attributes.sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+  counter.attributes.sample_type =
+      PERF_SAMPLE_IP | PERF_SAMPLE_PERIOD | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
   counter.attributes.sample_regs_user = kUnwindingRegisters;
   counter.attributes.sample_stack_user = kStackBytes;
   counter.may_leave_out_kernel = true;
@@ -51,7 +53,7 @@ double measure_sample_cost() {
   }
   // The samples made the longest gaps, but for a stray interruption.
   std::ranges::sort(gaps, std::greater{});
-  return gaps.size() > kTrials / 2 ? std::chrono::duration<double, std::nano>{gaps[kTrials / 2]}.count() : 0;
+  return gaps.size() > kTrials / 2 ? nanoseconds_of(gaps[kTrials / 2]) : 0;
 }
 
 }  // namespace
@@ -59,33 +61,39 @@ double measure_sample_cost() {
 Result<std::unique_ptr<PerfTicks>> PerfTicks::open(pid_t command) {
   constexpr size_t kPagesInAll = 8192;
   auto made = std::make_unique<PerfTicks>();
-  made->counter_ = clock_counter(kPeriodNs);
+  made->counters_ = {clock_counter(kPeriodNs), clock_counter(kSlowPeriodNs)};
   const std::vector<int> cpus = TRY(online_cpus());
   const size_t pages = std::clamp<size_t>(std::bit_floor(kPagesInAll / cpus.size()), 128, 512);
-  made->sampler_ = TRY(perf::Sampler::open({&made->counter_, 1}, {{command}, cpus, -1, true, false, pages}));
+  made->sampler_ =
+      TRY(perf::Sampler::open(made->counters_, {{command}, cpus, -1, true, false, pages, false}));
   return made;
 }
 
 void PerfTicks::start() {
   if (cost_ns_) return;
-  sampler_->set_enabled(true, perf::Sampler::Which::all);
+  sampler_->set_enabled(true, counters_.front());
   cost_ns_ = std::min(measure_sample_cost(), kPeriodNs / 2.0);
+}
+
+void PerfTicks::slow_down() {
+  if (std::exchange(is_slow_, true)) return;
+  sampler_->set_enabled(false, counters_.front());
+  sampler_->set_enabled(true, counters_.back());
 }
 
 void PerfTicks::drain(double nanoseconds_per_tick, const Take& take) {
   if (!cost_ns_) return;
   const TickRate::Reading now = TickRate::read();
   const auto now_ns = static_cast<uint64_t>(std::chrono::nanoseconds{now.time.time_since_epoch()}.count());
-  const double period = static_cast<double>(counter_.attributes.sample_period) - *cost_ns_;
   sampler_->drain(now_ns, [&](Bytes bytes) {
     Cursor in{bytes, "a ring"};
     PerfRecord record = next_record(in);
     if (record.type != PERF_RECORD_SAMPLE) return;
-    const PerfSample sample = read_sample(record.body, counter_.attributes);
+    const PerfSample sample = read_sample(record.body, counters_.front().attributes);
     if (!sample.user_registers) return;
     const auto age = static_cast<uint64_t>(static_cast<double>(now_ns - sample.time) / nanoseconds_per_tick);
     take({sample.pid, sample.tid, *sample.user_registers, sample.user_stack}, now.ticks - age,
-         {period, period * period, *cost_ns_, 1});
+         SampleWeight::of_one(static_cast<double>(sample.period) - *cost_ns_, *cost_ns_));
   });
 }
 

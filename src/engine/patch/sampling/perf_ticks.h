@@ -1,6 +1,7 @@
 // Samples the running threads of a command by the kernel's perf events.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <memory>
 
@@ -16,16 +17,20 @@ class PerfTicks {
   static Result<std::unique_ptr<PerfTicks>> open(pid_t command);
 
   // An ordinary user may be allowed no samples in the kernel.
-  bool sees_kernel() const { return counter_.attributes.exclude_kernel == 0; }
+  bool sees_kernel() const { return counters_.front().attributes.exclude_kernel == 0; }
 
   void start();
+  // To a quarter of the rate, for good.
+  void slow_down();
 
   // The time is by the time-stamp counter.
   using Take = std::function<void(const ThreadState& thread, uint64_t ticks, const SampleWeight& weight)>;
   void drain(double nanoseconds_per_tick, const Take& take);
 
  private:
-  perf::SampledCounter counter_;
+  // One for each rate, since the copies that threads have inherited cannot be given another period.
+  std::array<perf::SampledCounter, 2> counters_;
+  bool is_slow_ = false;
   std::unique_ptr<perf::Sampler> sampler_;
   std::optional<double> cost_ns_;  // Of one sample, to its thread. It is measured at the start.
 };

@@ -3,6 +3,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <chrono>
 #include <cstdint>
 
 #include "model/call_tree.h"
@@ -29,11 +30,17 @@ constexpr FunctionId kThunk = 1U << 30;
 constexpr FunctionId kTruncated = kThunk + 1;
 }  // namespace frame
 
+inline double nanoseconds_of(std::chrono::steady_clock::duration duration) {
+  return std::chrono::duration<double, std::nano>{duration}.count();
+}
+
 struct SampleWeight {
   double ns = 0;
   double squares = 0;  // The sum of the squares of the independent samples' weights, which is the variance.
   double cost_ns = 0;  // The time that sampling took from the thread.
   uint64_t count = 0;  // Of independent samples.
+
+  static SampleWeight of_one(double ns, double cost_ns) { return {ns, ns * ns, cost_ns, 1}; }
 
   void add(const SampleWeight& other) {
     ns += other.ns;

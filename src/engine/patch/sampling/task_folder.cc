@@ -12,16 +12,6 @@
 #include "target/process.h"
 
 namespace sonde::patch {
-namespace {
-
-// A field of a task's stat file, as proc(5) numbers them. The name is the second, and may hold anything.
-uint64_t stat_field(const std::string& path, size_t number) {
-  const std::string stat = read_setting(path).value_or("");
-  const std::vector<std::string_view> fields = words_of(std::string_view{stat}.substr(stat.rfind(')') + 1));
-  return number - 3 < fields.size() ? parse_number(fields[number - 3]).value_or(0) : 0;
-}
-
-}  // namespace
 
 std::optional<TaskFolder> TaskFolder::open(pid_t pid, pid_t tid, const Fd& mapped) {
   const std::string path = proc_folder(pid);
@@ -68,8 +58,12 @@ TaskFolder::State TaskFolder::read_state(pid_t tid, BlockedCall& call) const {
 }
 
 double TaskFolder::kernel_ns(pid_t tid) const {
-  constexpr size_t kSystemTimeField = 15;
-  const uint64_t ticks = stat_field(fmt::format("{}/{}/stat", proc_path(folder_), tid), kSystemTimeField);
+  // proc(5) numbers the fields. The name is the second, and may hold anything.
+  constexpr size_t kSystemTimeAfterName = 15 - 3;
+  const std::string stat = read_setting(fmt::format("{}/{}/stat", proc_path(folder_), tid)).value_or("");
+  const std::vector<std::string_view> fields = words_of(std::string_view{stat}.substr(stat.rfind(')') + 1));
+  const uint64_t ticks =
+      kSystemTimeAfterName < fields.size() ? parse_number(fields[kSystemTimeAfterName]).value_or(0) : 0;
   return static_cast<double>(ticks) * 1e9 / static_cast<double>(::sysconf(_SC_CLK_TCK));
 }
 
@@ -100,18 +94,6 @@ bool TaskFolder::awaits_child(pid_t tid, const BlockedCall& call) const {
     case SYS_ppoll: return polls_only_pipes(tid, call);
     default: return false;
   }
-}
-
-std::vector<pid_t> ancestors_of(pid_t pid) {
-  constexpr size_t kMostAncestors = 64;
-  constexpr size_t kParentField = 4;
-  std::vector<pid_t> ancestors;
-  while (ancestors.size() < kMostAncestors) {
-    pid = static_cast<pid_t>(stat_field(proc_folder(pid) + "/stat", kParentField));
-    if (pid <= 1 || pid == ::getpid()) break;
-    ancestors.push_back(pid);
-  }
-  return ancestors;
 }
 
 }  // namespace sonde::patch

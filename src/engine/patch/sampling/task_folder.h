@@ -53,7 +53,4 @@ class TaskFolder {
   Fd folder_;
 };
 
-// Its parent, its grandparent and so on, as far as sonde.
-std::vector<pid_t> ancestors_of(pid_t pid);
-
 }  // namespace sonde::patch

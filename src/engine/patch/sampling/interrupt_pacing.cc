@@ -1,0 +1,46 @@
+#include "engine/patch/sampling/interrupt_pacing.h"
+
+#include <algorithm>
+
+namespace sonde::patch {
+
+using namespace std::chrono_literals;
+
+void InterruptPacing::begin(const TaskFolder& folder, pid_t tid) {
+  if (const Steady::time_point now = Steady::now(); now >= accounted_at_ + 10ms) {
+    const double kernel_ns = folder.kernel_ns(tid);
+    if (!first_account_ns_) first_account_ns_ = kernel_ns;
+    accounted_ns_ = kernel_ns - *first_account_ns_;
+    accounted_at_ = now;
+  }
+  interrupted_at_ = Steady::now();
+}
+
+// An interrupt takes microseconds to reach its thread, which stops sooner if it enters the kernel meanwhile.
+// So where page faults or system calls are frequent, far too many samples fall on them. The kernel's own
+// account is coarse but has no such bias, and the weights of those samples are scaled down to it.
+double InterruptPacing::kept_in_kernel(double ns) {
+  constexpr double kAccountStepNs = 10e6;  // The account may lag by this much.
+  sampled_in_kernel_ns_ += ns;
+  return ns * std::min((accounted_ns_ + kAccountStepNs) / (sampled_in_kernel_ns_ + kAccountStepNs / 2), 1.0);
+}
+
+SampleWeight InterruptPacing::end(bool was_in_kernel, Steady::duration least_pause) {
+  // A thread that is slow to stop was waiting for a CPU, or has been in the kernel. It is left alone for this
+  // many times as long, so that sampling takes no more than a small share of its time.
+  constexpr int kSparing = 8;
+  constexpr auto kLongestStop = 100us;
+  // What is beyond this was a wait for a CPU, which all of the thread's samples share better than one would.
+  constexpr double kHeaviestNs = 4e6;
+  const Steady::time_point now = Steady::now();
+  const Steady::duration taken = now - interrupted_at_;
+  spared_until_ = now + std::max(least_pause, std::min<Steady::duration>(kSparing * taken, 2 * taken + 2ms));
+
+  const double cost_ns = nanoseconds_of(std::min<Steady::duration>(taken, kLongestStop));
+  const double whole_ns = std::max(std::exchange(unsampled_ns, 0) - cost_ns, 1.0);
+  const double ns = was_in_kernel ? kept_in_kernel(whole_ns) : std::min(whole_ns + owed_ns_, kHeaviestNs);
+  owed_ns_ = was_in_kernel ? owed_ns_ + whole_ns - ns : 0;
+  return SampleWeight::of_one(ns, cost_ns);
+}
+
+}  // namespace sonde::patch
