@@ -132,10 +132,11 @@ def coverage() -> Iterator[Figure]:
 
 def accuracy() -> Iterator[Figure]:
     program = compile_program("accuracy", WORKLOADS / "accuracy.c")
+    steps = run(program).output.strip()
     errors: dict[str, list[float]] = {}
     for _ in range(7):
-        totals = {row["name"]: row["total_ns"] for row in profile("-e", "hooked_*", program)[1]["functions"]}
-        for name, truth in map(str.split, run(program).output.splitlines()):
+        totals = {row["name"]: row["total_ns"] for row in profile("-e", "hooked_*", program, steps)[1]["functions"]}
+        for name, truth in map(str.split, run(program, steps).output.splitlines()):
             errors.setdefault(name, []).append(totals[name] / float(truth) - 1)
     for name, what in [("hooked_flat", "A function of 10 us"), ("hooked_nested", "The same, made of 200 ns calls")]:
         error = statistics.median(errors[name])

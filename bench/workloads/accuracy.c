@@ -1,6 +1,8 @@
-// Two functions of about 10 us: one with no calls, and one made of calls of about 200 ns. Each runs in
-// turns with a twin that is never hooked, whose total time this prints as the true answer.
+// usage: accuracy [STEPS]. Two functions of about 10 us: one with no calls, and one made of calls of about
+// 200 ns. Each runs in turns with a twin that is never hooked, whose total time this prints as the true
+// answer. Without STEPS, it only prints how many make 200 ns here.
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 
 enum { kRounds = 200, kCalls = 100, kPieces = 50 };
@@ -8,10 +10,11 @@ enum { kRounds = 200, kCalls = 100, kPieces = 50 };
 static volatile unsigned long state;
 static long piece_steps = 1000;
 
-// A chain of dependent steps, whose time does not depend on where its code lies.
+// A chain of slow, dependent steps, whose time depends neither on where its code lies nor on what shares its
+// core.
 static inline __attribute__((always_inline)) void work(long steps) {
   unsigned long value = state;
-  for (long i = 0; i < steps; i++) value = value * 3 + (value >> 7);
+  for (long i = 0; i < steps; i++) value = value * value * value * value * value + 1;
   state = value;
 }
 
@@ -37,13 +40,18 @@ static double timed(void (*function)(void)) {
   return now() - start;
 }
 
-int main(void) {
+static long steps_in_200_ns(void) {
   double fastest = 1e18;
   for (int i = 0; i < 20; i++) {
     const double took = timed(twin_piece);
     if (took < fastest) fastest = took;
   }
-  piece_steps = (long)(piece_steps * 200.0 * kCalls / fastest) + 1;
+  return (long)(piece_steps * 200.0 * kCalls / fastest) + 1;
+}
+
+int main(int count, char** words) {
+  if (count < 2) return printf("%ld\n", steps_in_200_ns()) < 0;
+  piece_steps = atol(words[1]);
   double flat = 0;
   double nested = 0;
   for (int round = 0; round < kRounds; round++) {

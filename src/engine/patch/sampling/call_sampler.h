@@ -82,8 +82,8 @@ class CallSampler {
   void drain_perf();
   void take_running(const ThreadState& state, uint64_t ticks, const SampleWeight& weight);
   SampleKey key_for(const Thread& thread, const ThreadState& state, uint32_t node);
-  // A long run has samples to spare, and takes them less often.
-  bool has_many_samples() const { return sample_count_ >= 20'000; }
+  // A long run has samples to spare, and takes them less often. Those of ptrace cost four times as much.
+  bool has_many_samples() const { return sample_count_ >= (perf_ ? 20'000 : 5'000); }
   bool needs_stacks(const agent::ThreadRecord& record) const { return every_call_ || record.log != 0; }
 
   bool every_call_;

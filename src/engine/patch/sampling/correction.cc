@@ -44,7 +44,7 @@ std::map<FunctionId, Evidence> gather_evidence(const ThreadProfile& thread, cons
   for (const auto& [key, weight] : samples.of_timed) {
     const FunctionId function = samples.stacks[key.stack].function & ~frame::kBehindThunk;
     const auto found = key.stack != CallTree::kRoot ? evidence.find(function) : evidence.end();
-    if (found == evidence.end()) continue;
+    if (found == evidence.end() || key.activity == Activity::counting) continue;
     (key.activity == Activity::blocked ? found->second.blocked : found->second.running).add(weight);
   }
   std::erase_if(evidence, [&](const auto& entry) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "engine/patch/sampling/alignment.h"
+#include "engine/patch/sampling/counting_cost.h"
 #include "engine/patch/sampling/sampled_times.h"
 
 namespace sonde::patch {
@@ -15,6 +16,8 @@ constexpr NodeId kNoNode = UINT32_MAX;
 constexpr double kFewPeriods = 4;
 // Chance does not leave this many periods without a sample.
 constexpr double kUnseenPeriods = 20;
+// The whole thread's share of samples in stubs weighs on each pool's as this many samples would.
+constexpr double kWeightOfWholeThread = 20;
 // In periods. With it, a time that no sample fell in has an error of three periods, as it should.
 constexpr double kLeastDeviation = 1.5;
 
@@ -29,6 +32,16 @@ double blocked_part(double ns, const SampleWeight& running, const SampleWeight& 
   const double doubt = std::sqrt(blocked.squares);
   const double polled = std::clamp(ns - running.ns, blocked.ns - doubt, blocked.ns + doubt);
   return std::clamp(std::max(polled, ns - kMostStretch * running.ns), 0.0, ns);
+}
+
+double share_in_stubs(const ThreadSamples& samples) {
+  double counting_ns = 0;
+  double running_ns = 0;
+  for (const auto& [key, weight] : samples.of_mixed) {
+    if (key.activity == Activity::counting) counting_ns += weight.ns;
+    if (key.activity == Activity::running) running_ns += weight.ns;
+  }
+  return counting_ns / std::max(counting_ns + running_ns, 1.0);
 }
 
 // The samples of one timed node that have the same stack.
@@ -203,7 +216,8 @@ class Divider {
     const Finding* finding;
     double ns;
     double variance;
-    bool is_taken_out;
+    bool is_taken_out = false;
+    bool is_callers = false;  // It goes to the caller of the finding's innermost function.
   };
 
   std::vector<Share> shares_of(const Pool& pool) {
@@ -212,8 +226,10 @@ class Divider {
     SampleWeight running;
     SampleWeight blocked;
     double cost_ns = 0;
+    double counting_ns = 0;
     for (const Finding* finding : pool.findings) {
       cost_ns += finding->weight.cost_ns;
+      if (finding->activity == Activity::counting) counting_ns += finding->weight.ns;
       // Calibration has taken the hooks' time out already.
       if (finding->activity == Activity::hooking) continue;
       (finding->activity == Activity::blocked ? blocked : running).add(finding->weight);
@@ -224,16 +240,29 @@ class Divider {
     if (pool.findings.empty() && ns > kUnseenPeriods * period_ns_) unseen_ns_ += ns;
     const double blocked_ns = blocked_part(ns, running, blocked);
     const double running_ns = ns - blocked_ns;
+    const double prior_ns = kWeightOfWholeThread * period_ns_;
+    const double hidden =
+        hidden_by_counting((counting_ns + counting_share_ * prior_ns) / (running.ns + prior_ns));
 
     std::vector<Share> shares{{nullptr, cost_ns, 0, true}};
     for (const Finding* finding : pool.findings) {
       if (finding->activity == Activity::hooking) continue;
       const double scale =
           finding->activity == Activity::blocked ? blocked_ns / blocked.ns : running_ns / running.ns;
-      shares.push_back({finding, finding->weight.ns * scale, finding->weight.squares * squared(scale),
-                        finding->activity == Activity::counting});
+      const auto part = [&](double size) {
+        return Share{finding, finding->weight.ns * scale * size,
+                     finding->weight.squares * squared(scale * size)};
+      };
+      if (finding->activity != Activity::counting) {
+        shares.push_back(part(1));
+        continue;
+      }
+      // The instructions that a stub hides are its function's and, once that has returned, the caller's.
+      shares.emplace_back(part(1 - hidden)).is_taken_out = true;
+      shares.emplace_back(part(hidden / 2));
+      shares.emplace_back(part(hidden / 2)).is_callers = true;
     }
-    if (running.ns == 0) shares.push_back({nullptr, running_ns, squared(running_ns / 2), false});
+    if (running.ns == 0) shares.push_back({nullptr, running_ns, squared(running_ns / 2)});
     return shares;
   }
 
@@ -259,7 +288,7 @@ class Divider {
           squared(std::min(kLeastDeviation * period_ns_, all_ns / 2)) * time / all_ns;
       for (double left = time * (1 - out.ns / all_ns); left > 0 && share != shares.end();) {
         const double ns = std::min(left, share_left);
-        give(node, share->finding, ns, share->variance * ns / share->ns);
+        give(node, *share, ns);
         left -= ns;
         share_left -= ns;
         if (share_left <= 0 && ++share != shares.end()) share_left = share->ns;
@@ -267,14 +296,17 @@ class Divider {
     }
   }
 
-  void give(NodeId node, const Finding* finding, double ns, double variance) {
+  void give(NodeId node, const Share& share, double ns) {
+    const Finding* finding = share.finding;
     NodeId place = finding != nullptr && finding->node == node ? finding->place : homes_[node];
     if (finding != nullptr) {
-      for (const FunctionId function : finding->alignment.counted) place = child(place, function, false);
+      std::span<const FunctionId> calls = finding->alignment.counted;
+      if (share.is_callers && !calls.empty()) calls = calls.first(calls.size() - 1);
+      for (const FunctionId function : calls) place = child(place, function, false);
     }
     if (place == kRoot) return;
     tree_[place].self_ns += std::llround(ns);
-    doubts_[place].self += variance;
+    doubts_[place].self += share.variance * ns / share.ns;
   }
 
   // A count is given for a path only where all of it is known to belong there. The rest is folded.
@@ -339,6 +371,7 @@ class Divider {
   const CallTree& timed_;
   const ThreadSamples& samples_;
   double period_ns_;
+  double counting_share_ = share_in_stubs(samples_);
   std::vector<Finding> findings_;
   CallTree tree_;
   std::vector<Doubt> doubts_{1};  // By node of the new tree.

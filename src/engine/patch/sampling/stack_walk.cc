@@ -24,7 +24,8 @@ class StackWalker {
   }
 
   WalkedStack walk(size_t most_functions) {
-    if (const Activity activity = activity_here(); activity != Activity::running) return {activity};
+    const Activity activity = activity_here();
+    if (activity == Activity::hooking) return {activity};
     // No frame of the stack belongs to the timed call, which keeps this time.
     if (unwind::State here = state_; site_of(here).place.function == kSwitchOfContext) return {};
     bool is_whole = false;
@@ -40,7 +41,7 @@ class StackWalker {
       is_whole = false;
     }
     if (!is_whole) frames_.push_back(frame::kTruncated);
-    return {Activity::running, std::move(frames_)};
+    return {activity, std::move(frames_)};
   }
 
  private:
