@@ -151,6 +151,11 @@ std::vector<std::string> Comparison::caveats() const {
     for (const auto& [loss, count] : run.losses.counts())
       lines.push_back(fmt::format("{}: {}", file, describe_loss(loss, count)));
     for (const std::string& note : run.notes) lines.push_back(fmt::format("{}: {}", file, note));
+    if (measure.is_time && run.sampling && run.sampling->samples != 0)
+      lines.push_back(
+          fmt::format("{}: short functions' times are from {}, so a small change may be chance; its own "
+                      "report gives each one's range",
+                      file, counted(run.sampling->samples, "sample")));
     if (!run.skipped.empty())
       lines.push_back(
           fmt::format("{}: {} skipped, as unsafe to probe", file, counted(run.skipped.size(), "function")));

@@ -1,6 +1,7 @@
 #include "model/flame.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 #include "model/stacks.h"
@@ -33,6 +34,8 @@ void add_paths(Flame& flame, const RunFacts& run, const ThreadProfile& thread) {
   for (NodeId id = 1; id < thread.tree.size(); ++id) {
     const CallTree::Node& node = thread.tree[id];
     places[id] = flame.add(places[node.parent], node.function, figures_of(run, node.self_ns, node.calls));
+    if (node.self_error_ns > 0 || node.total_error_ns > 0)
+      flame.errors[places[id]] = {node.self_error_ns, node.total_error_ns};
   }
 }
 
@@ -128,14 +131,20 @@ size_t merge_light_paths(Flame& flame, size_t most) {
 
   const CallTree tree = std::exchange(flame.tree, {});
   const std::vector<Figures> self = std::exchange(flame.self, std::vector<Figures>(1));
+  const absl::flat_hash_map<NodeId, Flame::Errors> errors = std::exchange(flame.errors, {});
   const FunctionId merged = flame.add_label(std::string{kMergedName});
   std::vector<NodeId> places(tree.size(), CallTree::kRoot);
   for (NodeId id = 1; id < tree.size(); ++id) {
     const CallTree::Node& node = tree[id];
+    const auto error = errors.find(id);
     if (is_kept[id]) {
       places[id] = flame.add(places[node.parent], node.function, self[id]);
+      if (error != errors.end()) flame.errors[places[id]] = error->second;
     } else if (is_kept[node.parent]) {
-      flame.add(places[node.parent], merged, totals[id]);
+      const NodeId place = flame.add(places[node.parent], merged, totals[id]);
+      if (error == errors.end()) continue;
+      Flame::Errors& sum = flame.errors[place];
+      sum.self = sum.total = std::hypot(sum.total, error->second.total);
     }
   }
   return paths - most;

@@ -33,11 +33,19 @@ struct Flame {
     Figures total{};  // A call within another of the same function adds nothing.
   };
 
+  // Of a node's times, as in CallTree::Node.
+  struct Errors {
+    float self = 0;
+    float total = 0;
+  };
+
   std::vector<Measure> measures;  // The main one first.
   std::vector<Entry> functions;   // Those of its profile keep their numbers.
   CallTree tree;                  // Only its shape counts. It is just a root if paths were not kept.
   std::vector<Figures> self{1};   // By node.
+  absl::flat_hash_map<NodeId, Errors> errors;  // Of the nodes whose times rest on samples.
 
+  Errors errors_of(NodeId id) const { return errors.contains(id) ? errors.at(id) : Errors{}; }
   FunctionId add_label(std::string name);
   // Adds to the node, which is made if it is new.
   NodeId add(NodeId parent, FunctionId function, Figures own);

@@ -7,6 +7,7 @@
 
 #include "view/figure_text.h"
 #include "view/remarks.h"
+#include "view/time_text.h"
 
 namespace sonde {
 namespace {
@@ -88,7 +89,7 @@ struct Picture {
   std::string subtitle;
   std::vector<std::string> remarks;
   std::function<std::string(const Flame::Entry&, const Figures& total)> colour;
-  std::function<std::string(const Figures& total, const Figures& self)> figures;
+  std::function<std::string(const Figures& total, const Figures& self, Flame::Errors errors)> figures;
 };
 
 class FlameSvg {
@@ -180,8 +181,9 @@ class FlameSvg {
     out_.print(
         R"(<g{}><title>{}&#10;{}</title><rect x="{:.2f}" y="{}" width="{:.2f}" height="{}" fill="{}"/>)",
         function.kind == Flame::Kind::kernel ? R"( class="kernel")" : "", xml_text(function.name + object),
-        xml_text(picture_.figures(totals_[box.node], flame_.self[box.node])), box.left, top,
-        width > 3 ? width - 0.5 : width, kRow - 1, picture_.colour(function, totals_[box.node]));
+        xml_text(picture_.figures(totals_[box.node], flame_.self[box.node], flame_.errors_of(box.node))),
+        box.left, top, width > 3 ? width - 0.5 : width, kRow - 1,
+        picture_.colour(function, totals_[box.node]));
     const std::string label =
         fitted(function.name, static_cast<size_t>(std::max(width - 5, 0.0) / kCharacter));
     if (!label.empty())
@@ -218,10 +220,14 @@ void write_flame_svg(Sink& out, const Profile& profile) {
   if (!run.skipped.empty())
     picture.remarks.push_back(counted(run.skipped.size(), "function") + " skipped, as unsafe to probe.");
   picture.colour = [](const Flame::Entry& function, const Figures&) { return colour_of_kind(function); };
-  picture.figures = [&](const Figures& total, const Figures& self) {
-    std::string text = fmt::format("{}: {} ({:.2f}%), self {}", measure.name, figure_text(total[0], measure),
+  if (!flame.errors.empty()) picture.remarks.push_back(sampling_remark(profile));
+  const auto shown = [&](uint64_t figure, float error) {
+    return error > 0 ? time_text(static_cast<double>(figure), error).joined() : figure_text(figure, measure);
+  };
+  picture.figures = [&](const Figures& total, const Figures& self, Flame::Errors errors) {
+    std::string text = fmt::format("{}: {} ({:.2f}%), self {}", measure.name, shown(total[0], errors.total),
                                    100 * static_cast<double>(total[0]) / static_cast<double>(whole),
-                                   figure_text(self[0], measure));
+                                   shown(self[0], errors.self));
     if (const uint64_t count = run.stacks ? total[1] : self[1]; flame.measures.size() > 1 && count != 0)
       text += fmt::format("; {}: {}", flame.measures[1].name, grouped(count));
     return text;
@@ -244,7 +250,7 @@ void write_flame_svg(Sink& out, const Comparison& comparison) {
         fmt::format("Not drawn: {} of the old profile, on paths that are gone. Swap the files to see them.",
                     figure_text(gone, measure)));
   picture.colour = [](const Flame::Entry&, const Figures& total) { return colour_of_change(total); };
-  picture.figures = [&](const Figures& total, const Figures& self) {
+  picture.figures = [&](const Figures& total, const Figures& self, Flame::Errors) {
     return fmt::format("{}, self {}", change_summary(total, measure), change_text(self, measure));
   };
   FlameSvg{out, flame, std::move(picture)}.write();

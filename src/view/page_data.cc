@@ -108,13 +108,20 @@ class ProfileData {
     std::vector<size_t> depths;
     std::vector<uint32_t> functions;
     std::vector<std::vector<uint64_t>> self(flame_.measures.size());
+    std::vector<int64_t> self_errors;
+    std::vector<int64_t> total_errors;
     flame_.tree.walk(std::less<>{}, [&](std::span<const NodeId> path) {
       depths.push_back(path.size());
       functions.push_back(places_[flame_.tree[path.back()].function]);
       for (size_t i = 0; i < self.size(); ++i) self[i].push_back(flame_.self[path.back()][i]);
+      const Flame::Errors errors = flame_.errors_of(path.back());
+      self_errors.push_back(std::llround(errors.self));
+      total_errors.push_back(std::llround(errors.total));
       return true;
     });
-    return {{"depths", depths}, {"functions", functions}, {"self", self}};
+    Json paths{{"depths", depths}, {"functions", functions}, {"self", self}};
+    if (!flame_.errors.empty()) paths["errors"] = {{"self", self_errors}, {"total", total_errors}};
+    return paths;
   }
 
   Flame flame_;
@@ -162,8 +169,7 @@ Json calls_json(const Profile& profile, const ProfileData& data) {
     columns.back().text = [&all, text](FunctionId id) {
       const auto totals = all.find(id);
       const TimeText shown = totals != all.end() ? TimeTexts{totals->second}.*text : TimeText{};
-      if (!shown.error.empty()) return Json(shown.time + " ±" + shown.error);
-      return shown.time.starts_with('<') ? Json(shown.time) : Json{};
+      return !shown.error.empty() || shown.time.starts_with('<') ? Json(shown.joined()) : Json{};
     };
   };
   if (run.has_calls) add("Calls", false, run.has_times ? "plain" : "share", &KnownFigures::calls);

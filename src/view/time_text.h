@@ -11,6 +11,8 @@ struct TimeText {
   // "1.25 ms" if it was measured, "~1.3 ms" if it was sampled, and "<2.0 ms" if samples give only a bound.
   std::string time;
   std::string error;  // "12%" beside a sampled time. Otherwise empty.
+
+  std::string joined() const { return error.empty() ? time : time + " ±" + error; }
 };
 
 // `error_ns` is as in FunctionTotals.

@@ -1,6 +1,7 @@
 """The HTML page, in a real browser."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -132,6 +133,17 @@ def test_a_profile_has_its_run_and_its_calls(browser: Browser, tmp_path: Path) -
     assert os.uname().nodename in browser.text("dl") and os.uname().release in browser.text("dl")
     assert "--max-nodes" in browser.text("#runs .warnings")
     assert {row[0]: row[1] for row in browser.rows("#functions")}["twice"] == "1,003"
+
+
+def test_sampled_times_are_marked_everywhere(browser: Browser, tmp_path: Path) -> None:
+    show(browser, tmp_path, "profile", command=(build("throttled.c", "-O2"), "shares"))
+    sampled = r"~[\d.]+ m?s ±\d+%"
+    browser.find("#functions tbody tr").click()
+    assert re.match(sampled, browser.rows("#functions")[0][3])
+    name, calls, total = browser.rows("[aria-label=Callers]")[0]
+    assert (name, calls) == ("both", "–") and re.match(sampled, total)
+    browser.click_button("#pane", "Zoom to it")
+    assert re.fullmatch(rf"heavy · throttled · time: {sampled} \([\d.]+%\), self {sampled}", browser.text("#frame"))
 
 
 def test_a_graph_is_its_merged_calls(browser: Browser, tmp_path: Path) -> None:

@@ -164,6 +164,8 @@ def test_text_marks_what_was_sampled(tmp_path: Path) -> None:
     assert re.search(r"^~ is from [\d,]+ samples \((perf events|ptrace)", text, re.MULTILINE)
     assert re.search(r"^ +- +~.* heavy$", check(SONDE, "report", "--tree", saved), re.MULTILINE)
     assert "±" in check(SONDE, "report", saved, "--format", "html").replace("\\u00b1", "±")
+    assert re.search(r"heavy \(throttled\)&#10;time: ~[\d.]+ m?s ±\d+%", check(SONDE, "report", saved, "--format", "svg"))
+    assert "may be chance" in check(SONDE, "report", "--diff", saved, saved)
 
 
 @EACH_SAMPLER

@@ -67,17 +67,29 @@ constexpr FunctionId behind_thunk(FunctionId function) { return function | frame
 
 TEST(SampledTimes, MixedTimeIsDividedAndTheStubsShareIsTakenOut) {
   SampledThread thread;
-  const NodeId main = thread.add_timed(CallTree::kRoot, kMain, 200'000, true);
+  const NodeId main = thread.add_timed(CallTree::kRoot, kMain, 162'000, true);
   thread.add_samples(main, {frame::kThunk, behind_thunk(kMain)}, 10);
   thread.add_samples(main, {frame::kThunk, behind_thunk(kMain), kCounted}, 30);
   thread.add_samples(main, {frame::kThunk, behind_thunk(kMain), kCounted, kOtherCounted}, 40);
-  thread.add_samples(main, {}, 20, Activity::counting);
+  thread.add_samples(main, {frame::kThunk, behind_thunk(kMain), kCounted}, 1, Activity::counting);
   const ThreadProfile& result = thread.apply();
-  EXPECT_EQ(thread.run().hook_cost_ns, 40'000);
-  EXPECT_EQ(result.totals.at(kMain).total_ns, 160'000);
-  EXPECT_EQ(result.totals.at(kCounted).total_ns, 140'000);
-  EXPECT_EQ(result.totals.at(kCounted).self_ns, 60'000);
+  EXPECT_NEAR(thread.run().hook_cost_ns, 2'000, 2);
+  EXPECT_NEAR(result.totals.at(kMain).total_ns, 160'000, 2);
+  EXPECT_NEAR(result.totals.at(kCounted).total_ns, 140'000, 2);
+  EXPECT_NEAR(result.totals.at(kCounted).self_ns, 60'000, 2);
   EXPECT_EQ(thread.self_at({kMain, kCounted, kOtherCounted}), 80'000);
+}
+
+// These are jq's figures: 48% of its samples fell in stubs, which took 24% of its time.
+TEST(SampledTimes, CallsThatFollowCloselyKeepWhatTheirStubsHide) {
+  SampledThread thread;
+  const NodeId main = thread.add_timed(CallTree::kRoot, kMain, 100'000, true);
+  thread.add_samples(main, {frame::kThunk, behind_thunk(kMain)}, 52);
+  thread.add_samples(main, {frame::kThunk, behind_thunk(kMain), kCounted}, 48, Activity::counting);
+  const ThreadProfile& result = thread.apply();
+  EXPECT_NEAR(result.totals.at(kMain).total_ns, 76'000, 0.15 * 76'000);
+  EXPECT_GT(result.totals.at(kCounted).self_ns, 0);
+  EXPECT_NEAR(result.totals.at(kMain).self_ns - 52'000, result.totals.at(kCounted).self_ns, 1);
 }
 
 TEST(SampledTimes, AWaitKeepsItsLengthWhileTheRunningSamplesStretch) {

@@ -5,6 +5,7 @@
  * @property {number} fn
  * @property {number[]} total By measure, of the calls between the two. Recursion is counted once.
  * @property {number[]} self By measure, of the callee in those calls.
+ * @property {number} error Of the first of `total`.
  * @property {number} countedTo Nodes before this one are in `total` already.
  */
 
@@ -18,6 +19,13 @@ export class CallTree {
     this.functions = Int32Array.from([ROOT_FUNCTION].concat(paths.functions));
     this.self = paths.self.map((own) => Float64Array.from([0].concat(own)));
     this.totals = this.self.map((own) => own.slice());
+    this.isSampled = paths.errors !== undefined;
+    this.selfErrors = new Float64Array(size);
+    this.totalErrors = new Float64Array(size);
+    if (paths.errors) {
+      this.selfErrors.set(paths.errors.self, 1);
+      this.totalErrors.set(paths.errors.total, 1);
+    }
     this.parents = new Int32Array(size);
     /** One past the last node beneath each. */
     this.ends = this.parents.map((_, node) => node + 1);
@@ -72,11 +80,12 @@ export class CallTree {
     const [callers, callees] = [new Map(), new Map()];
     const add = (/** @type {Map<number, Neighbour>} */ all, /** @type {number} */ other,
       /** @type {number} */ node) => {
-      const neighbour = all.get(other) || { fn: other, total: [0, 0], self: [0, 0], countedTo: 0 };
+      const neighbour = all.get(other) || { fn: other, total: [0, 0], self: [0, 0], error: 0, countedTo: 0 };
       all.set(other, neighbour);
       this.self.forEach((own, measure) => (neighbour.self[measure] += own[node]));
       if (node < neighbour.countedTo) return;
       this.totals.forEach((totals, measure) => (neighbour.total[measure] += totals[node]));
+      neighbour.error = Math.hypot(neighbour.error, this.totalErrors[node]);
       neighbour.countedTo = this.ends[node];
     };
     for (let node = 1; node < this.size; ++node) {

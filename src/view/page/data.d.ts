@@ -41,6 +41,8 @@ export interface Paths {
   functions: number[];
   /** By measure, and then by node. */
   self: number[][];
+  /** Of the times, if any rests on samples: the truth is within this much, 19 times in 20. */
+  errors?: { self: number[]; total: number[] };
 }
 
 export interface Profile {

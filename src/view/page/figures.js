@@ -35,6 +35,24 @@ export function figureText(figure, isTime) {
 }
 
 /**
+ * As figureText, but "~1.3 ms ±12%" for a sampled time, and "<2.0 ms" where samples give only a bound.
+ * @param {number} figure
+ * @param {boolean} isTime
+ * @param {number} error
+ */
+export function estimateText(figure, isTime, error) {
+  if (!isTime || error <= 0) return figureText(figure, isTime);
+  const rough = (/** @type {number} */ time, /** @type {(value: number) => number} */ toInteger) => {
+    const step = 10 ** (Math.floor(Math.log10(Math.max(time, 10))) - 1);
+    // The third digit is now zero, and is left out where it is a decimal.
+    return durationText(toInteger(time / step) * step).replace(/(\.\d)0 |\.0 /, "$1 ");
+  };
+  if (error >= figure) return `<${rough(figure + error, Math.ceil)}`;
+  const time = error <= 0.01 * figure ? durationText(figure) : rough(figure, Math.round);
+  return `~${time} ±${Math.ceil(100 * error / figure)}%`;
+}
+
+/**
  * @param {number} change
  * @param {boolean} isTime
  */

@@ -1,6 +1,6 @@
 // What is said of a frame.
 import { ROOT_FUNCTION } from "./call_tree.js";
-import { comparisonText, figureText, numberText, percentText } from "./figures.js";
+import { comparisonText, estimateText, numberText, percentText } from "./figures.js";
 
 /**
  * @param {import("./data").Profile} profile
@@ -25,11 +25,14 @@ export function frameLines(profile, frame) {
     if (self) lines.push(`self: ${comparisonText(self, isTime)}`);
     return lines;
   }
+  const { isSampled, selfErrors } = frame.source.tree;
   profile.measures.forEach(({ name, isTime, whole }, i) => {
-    const all = `${figureText(total[i], isTime)} (${percentText(total[i], whole)})`;
+    // A sample can find a path without counting its calls.
+    if (isSampled && !isTime && (self || total)[i] === 0) return;
+    const all = `${estimateText(total[i], isTime, frame.error)} (${percentText(total[i], whole)})`;
     if (!self) lines.push(`${name}: ${all}`);
     else if (profile.kind === "calls" && !isTime) lines.push(`${name}: ${numberText(self[i])}, with callees ${all}`);
-    else lines.push(`${name}: ${all}, self ${figureText(self[i], isTime)}`);
+    else lines.push(`${name}: ${all}, self ${estimateText(self[i], isTime, selfErrors[frame.nodes[0]])}`);
   });
   return lines;
 }

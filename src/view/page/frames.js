@@ -23,6 +23,8 @@ export class Frame {
     this.depth = parent ? parent.depth + 1 : 0;
     /** By measure. */
     this.total = [0, 0];
+    /** Of the first of `total`, if that is a sampled time. */
+    this.error = 0;
     /** @type {number[]} The tree's nodes that it stands for. Only an inverted frame has several. */
     this.nodes = [];
     /** @type {number[]} When inverted: for each of `nodes`, the node that was running beneath it. */
@@ -42,6 +44,7 @@ export class Frame {
     const frame = new Frame(source, parent, parent ? source.tree.functions[node] : ROOT_FUNCTION);
     frame.nodes.push(node);
     source.tree.totals.forEach((totals, measure) => (frame.total[measure] = totals[node]));
+    frame.error = source.tree.totalErrors[node];
     return frame;
   }
 
@@ -101,7 +104,7 @@ export class Frame {
 
   /** @private */
   makeCallers() {
-    const { functions, parents, self, size } = this.source.tree;
+    const { functions, parents, self, selfErrors, size } = this.source.tree;
     /** @type {Map<number, Frame>} */
     const frames = new Map();
     const add = (/** @type {number} */ node, /** @type {number} */ leaf) => {
@@ -110,6 +113,7 @@ export class Frame {
       frame.nodes.push(node);
       frame.leaves.push(leaf);
       for (let measure = 0; measure < self.length; ++measure) frame.total[measure] += self[measure][leaf];
+      frame.error = Math.hypot(frame.error, selfErrors[leaf]);
     };
     for (let node = 1; !this.parent && node < size; ++node) {
       if (self.some((own) => own[node] > 0)) add(node, node);

@@ -1,7 +1,7 @@
 // The selected function, with its callers and callees.
 import { figureCell, nameCell } from "./cells.js";
 import { make, makeButton, part } from "./dom.js";
-import { numberText } from "./figures.js";
+import { estimateText, numberText } from "./figures.js";
 
 /** @typedef {import("./call_tree.js").Neighbour} Neighbour */
 
@@ -11,6 +11,7 @@ import { numberText } from "./figures.js";
  * @property {boolean} isTime
  * @property {import("./data").Column["role"]} role
  * @property {(neighbour: Neighbour) => number} value
+ * @property {(neighbour: Neighbour) => string | null} [text] What to show in place of the value.
  */
 
 const NEIGHBOURS_AT_ONCE = 50;
@@ -20,7 +21,7 @@ const NEIGHBOURS_AT_ONCE = 50;
  * @param {import("./data").Profile} profile
  * @returns {NeighbourColumn[]}
  */
-function neighbourColumns({ kind, measures }) {
+function neighbourColumns({ kind, measures, paths }) {
   const { isTime } = measures[0];
   if (kind === "comparison") {
     return [
@@ -31,8 +32,16 @@ function neighbourColumns({ kind, measures }) {
   /** @type {NeighbourColumn[]} */
   const columns = [];
   const calls = kind === "calls" ? measures.findIndex((measure) => !measure.isTime) : -1;
-  if (calls >= 0) columns.push({ title: "Calls", isTime: false, role: "plain", value: ({ self }) => self[calls] });
-  if (calls !== 0) columns.push({ title: "Total", isTime, role: "share", value: ({ total }) => total[0] });
+  // A sample can find a path without counting its calls.
+  const isSampled = Boolean(paths && paths.errors);
+  if (calls >= 0) {
+    columns.push({ title: "Calls", isTime: false, role: "plain", value: ({ self }) => self[calls],
+      text: ({ self }) => (isSampled && self[calls] === 0 ? "–" : null) });
+  }
+  if (calls !== 0) {
+    columns.push({ title: "Total", isTime, role: "share", value: ({ total }) => total[0],
+      text: ({ total, error }) => estimateText(total[0], isTime, error) });
+  }
   return columns;
 }
 
@@ -52,7 +61,8 @@ function neighbourTable(profile, title, neighbours, onSelect) {
       const name = nameCell(profile, neighbour.fn,
         makeButton(profile.names[neighbour.fn], () => onSelect(neighbour.fn)));
       body.append(make("tr", {}, name,
-        ...columns.map((column) => figureCell(column.value(neighbour), column, profile.measures[0].whole))));
+        ...columns.map((column) => figureCell(column.value(neighbour), column, profile.measures[0].whole,
+          column.text && column.text(neighbour)))));
     }
     if (neighbours.length === 0) return;
     const more = make("tr", {});
