@@ -75,7 +75,8 @@ class Planner {
     for (const auto& [unit, service] : services) {
       if (!std::ranges::binary_search(selected, unit, {}, &SelectedUnit::unit)) wanted.push_back(unit);
     }
-    const CodeScan scan{code_, wanted};
+    auto owned_scan = std::make_unique<const CodeScan>(code_, wanted);
+    const CodeScan& scan = *owned_scan;
     release_memory();
 
     const auto add_hooks = [&](ir::TestSet* tests) {
@@ -104,7 +105,7 @@ class Planner {
     mark_overloads();
     release_memory();
     plan_.findings = selector_.findings();
-    plan_.image = build_image(scan, std::move(windows));
+    plan_.image = build_image(std::move(owned_scan), std::move(windows));
     return std::move(plan_);
   }
 
@@ -362,14 +363,19 @@ class Planner {
     return hooks;
   }
 
-  std::string build_image(const CodeScan& scan, Windows windows) {
+  // It frees its inputs as soon as it can, since memory peaks here.
+  std::string build_image(std::unique_ptr<const CodeScan> scan, Windows windows) {
     const ElfFile& elf = code_.elf();
     PlanImage image;
     // Room that is not used takes no memory, and growing would take twice what is.
     image.reserve(hooks_.size());
     agent::PlanHeader header{};
-    Stubs stubs = put_stubs(image, elf, scan, hooks_, windows, mode_);
+    Stubs stubs = put_stubs(image, elf, *scan, hooks_, windows, mode_);
     describe_unpatched(stubs, std::exchange(windows, {}));
+    std::vector<FunctionRange> ranges;
+    if (agent::reads_clock(mode_)) ranges = map_functions(code_, *scan, hooks_to_sample());
+    scan.reset();
+    hooks_ = std::vector<Hook>{};
     release_memory();
     header.unwind_index = stubs.unwind_index;
     header.dynamic = elf.program_header(PT_DYNAMIC).value_or(Segment{}).address;
@@ -400,7 +406,7 @@ class Planner {
     }
     header.handlers = image.put_table(handlers);
     if (agent::reads_clock(mode_)) {
-      header.function_ranges = image.put_table(map_functions(code_, scan, hooks_to_sample()));
+      header.function_ranges = image.put_table(ranges);
       header.stub_positions = image.put_table(std::exchange(stubs.positions, {}));
     }
     header.fixups = image.put_table(image.fixups());

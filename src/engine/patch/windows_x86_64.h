@@ -11,7 +11,7 @@ namespace sonde::patch {
 
 constexpr uint64_t kJumpSize = 5;
 // A pass over a large object's functions lets go of the pages that it has read this often.
-constexpr int kHooksPerRelease = 4096;
+constexpr int kHooksPerRelease = 1024;
 
 // Whole instructions that a jump overwrites and a stub runs instead.
 struct Window {
