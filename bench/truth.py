@@ -141,7 +141,7 @@ def truth() -> Iterator[Figure]:
         slowdowns["Slowdown"].append(slowdown)
         repeats = round(LONG_RUN_SECONDS / run(*command).seconds + 0.5)
         long_run: list[Word] = ["sh", "-c", '"$@";' * repeats, "sh", *command]
-        figure, slowdown = judge("The same without perf events", reference, without_perf, long_run, 1)
+        figure, slowdown = judge("The same without perf events", reference, without_perf, long_run, 3)
         yield figure
         slowdowns["Slowdown without perf events"].append(slowdown)
     for what, each in slowdowns.items():

@@ -73,6 +73,16 @@ std::string proc_folder(pid_t pid) {
   return "/proc/" + (outer.empty() ? "0" : outer.front());
 }
 
+Task task_of(pid_t pid, pid_t tid) {
+  if (namespace_depth() == 0) return {tid, tid};
+  const std::string tasks = proc_folder(pid) + "/task/";
+  for (const std::string& name : names_in_folder(tasks)) {
+    const std::optional<Thread> thread = thread_in(tasks + name);
+    if (thread && thread->id == tid) return {tid, static_cast<pid_t>(parse_number(name).value_or(0))};
+  }
+  return {tid, 0};
+}
+
 Result<Fd> join_process(pid_t pid) {
   Fd process = watch_process(pid);
   const int code = errno;

@@ -19,6 +19,13 @@ bool in_first_pid_namespace();
 // Its folder under /proc. The folder does not exist if the process does not.
 std::string proc_folder(pid_t pid);
 
+// A thread, and the number that it has among its process's tasks under /proc.
+struct Task {
+  pid_t id = 0;
+  pid_t in_proc = 0;  // Zero if there is no such thread.
+};
+Task task_of(pid_t pid, pid_t tid);
+
 // Fails, saying why, unless `pid` is a live process and not merely one of its threads.
 Result<Fd> join_process(pid_t pid);
 

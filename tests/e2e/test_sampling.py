@@ -99,6 +99,24 @@ def test_samples_divide_the_time_by_whole_stacks(case: str, caller: str, refused
 
 
 @EACH_SAMPLER
+def test_a_late_phase_keeps_its_share_at_the_lower_rate(refused: Optional[str], tmp_path: Path) -> None:
+    profiled = sampled(refused, [], build("throttled.c", "-O2"), "phases", folder=tmp_path)
+    took = readings(profiled, "took")
+    by_each_clock = [late / early for late, early in zip(took["late"], took["early"])]
+    ratio = profiled.row("late")["self_ns"] / profiled.row("early")["self_ns"]
+    assert 0.6 * min(by_each_clock) < ratio < 1.6 * max(by_each_clock)
+
+
+@EACH_SAMPLER
+def test_a_coroutine_and_its_driver_keep_their_own_calls(refused: Optional[str], tmp_path: Path) -> None:
+    profiled = sampled(refused, ["--tree"], build("throttled.c", "-O2"), "coroutine", folder=tmp_path)
+    times = times_by_path(profiled)
+    assert times["coroutine;heavy"] > 0.9 * profiled.row("heavy")["total_ns"] > 0
+    assert times["main;drive_coroutine;takes_turn;light"] > 0.9 * profiled.row("light")["total_ns"] > 0
+    assert "truncated_stacks" not in profiled.result["losses"]
+
+
+@EACH_SAMPLER
 def test_counts_stay_exact_through_threads_forks_and_a_kill(refused: Optional[str], tmp_path: Path) -> None:
     profiled = sampled(refused, [], build("throttled.c", "-O2"), "family", folder=tmp_path)
     assert profiled.done.returncode == 137
@@ -176,6 +194,16 @@ def test_the_program_and_not_its_wrapper_heads_the_table(script: str, refused: O
     assert profiled.result["functions"][0]["object"] == "throttled"
     for_children = sum(node["self_ns"] for node in profiled.result["tree"] if node["name"] == "[child processes]")
     assert for_children > 0.8 * waited
+
+
+def test_waits_are_seen_where_proc_shows_an_outer_namespace(tmp_path: Path) -> None:
+    if run("unshare", "--pid", "--fork", "true").returncode != 0:
+        pytest.skip("no PID namespace can be made")
+    done = run("unshare", "--pid", "--fork", SONDE, "profile", "--engine", "hooks", "-o", tmp_path / "out.json",
+               "sh", "-c", '"$0" waits; true', build("throttled.c", "-O2"))
+    profiled = Profiled(done, json.loads((tmp_path / "out.json").read_text()))
+    assert profiled.result["functions"][0]["object"] == "throttled"
+    assert profiled.row("takes_lock")["self_ns"] >= 0.8 * readings(profiled, "took")["takes_lock"][0]
 
 
 def test_a_wait_that_is_not_for_a_child_stays_its_own() -> None:

@@ -2,7 +2,9 @@
 
 #include <cmath>
 
+#include "engine/patch/sampling/blocked_time.h"
 #include "property.h"
+#include "view/time_text.h"
 
 namespace sonde::patch {
 namespace {
@@ -41,11 +43,13 @@ class SampledThread {
         {count * kPeriod, count * kPeriod * kPeriod, 0, 1});
   }
 
-  const ThreadProfile& apply() {
+  void set_longest(FunctionId function, int64_t ns) { thread_.totals[function].max_ns = ns; }
+
+  const ThreadProfile& apply(bool every_call = false) {
     const std::vector<int64_t> inclusive = thread_.tree.inclusive_ns();
     for (const NodeId id : thread_.tree.outermost_nodes())
       thread_.totals[thread_.tree[id].function].total_ns += inclusive[id];
-    apply_samples(profile_, thread_, samples_, false);
+    apply_samples(profile_, thread_, samples_, every_call);
     return thread_;
   }
 
@@ -132,6 +136,32 @@ TEST(SampledTimes, NoSampleGivesABound) {
   EXPECT_GE(result.totals.at(kMain).self_error_ns, 700);
   EXPECT_EQ(std::pair(result.totals.at(kCounted).self_ns, result.totals.at(kCounted).self_error_ns),
             std::pair(0L, 700L));
+}
+
+TEST(SampledTimes, ASelfTimesBoundIsNoLargerThanItsTotals) {
+  const TimeTexts texts{{.calls = 1, .total_ns = 500, .self_ns = 100, .self_error_ns = 3000}};
+  EXPECT_EQ(texts.self.time, "<500 ns");
+}
+
+TEST(SampledTimes, CorrectionKeepsOneLongCallAmongShortOnes) {
+  SampledThread thread;
+  const NodeId timed = thread.add_timed(CallTree::kRoot, kTimed, 1'000'000, false, 100'000);
+  thread.set_longest(kTimed, 600'000);
+  thread.add_samples(timed, {kTimed}, 100);
+  const FunctionTotals totals = thread.apply(true).totals.at(kTimed);
+  EXPECT_EQ(std::pair(totals.self_ns, totals.max_ns), std::pair(600'000L, 600'000L));
+}
+
+// On a busy machine every poll may find the thread in one of its brief sleeps.
+TEST(SampledTimes, APollWeighsOnlyWhatTheSchedulerSawBlocked) {
+  using namespace std::chrono_literals;
+  BlockedTime blocked;
+  const BlockedTime::Steady::time_point start;
+  blocked.weigh({{0, 1}}, start, 2e6);
+  const SampleWeight brief = blocked.weigh({{1.9e6, 20}}, start + 2ms, 2e6);
+  EXPECT_EQ(std::pair(brief.ns, brief.count), std::pair(0.1e6, 1UL));
+  const SampleWeight same_wait = blocked.weigh({{1.9e6, 20}}, start + 4ms, 2e6);
+  EXPECT_EQ(std::pair(same_wait.ns, same_wait.count), std::pair(2e6, 0UL));
 }
 
 TEST(SampledTimes, WhateverTheSamplesNoTimeOrCallIsLostOrMade) {

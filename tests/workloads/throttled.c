@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <ucontext.h>
 #include <unistd.h>
 
 #include "workload.h"
@@ -169,6 +170,46 @@ static void* twins(void* unused) {
   return unused;
 }
 
+OUT_OF_LINE long early(long value) { return mix(value, 40); }
+OUT_OF_LINE long late(long value) { return mix(value, 40); }
+
+// Its readings are the phase's CPU time and its wall-clock time.
+static inline __attribute__((always_inline)) void run_phase(const char* name, long (*function)(long),
+                                                            double until) {
+  const long start = now_ns();
+  const clock_t used = clock();
+  while (!has_run_for(until)) {
+    for (int i = 0; i < 10000; ++i) function(i);
+  }
+  printf("took %s %ld %ld\n", name, (clock() - used) * (1000000000 / CLOCKS_PER_SEC), now_ns() - start);
+}
+
+static ucontext_t in_driver;
+static ucontext_t in_coroutine;
+
+OUT_OF_LINE void coroutine(void) {
+  for (;;) {
+    for (int i = 0; i < 10; ++i) heavy(i);
+    swapcontext(&in_coroutine, &in_driver);
+  }
+}
+
+OUT_OF_LINE void takes_turn(void) {
+  for (int i = 0; i < 10; ++i) light(i);
+  swapcontext(&in_driver, &in_coroutine);
+  BARRIER();
+}
+
+OUT_OF_LINE void drive_coroutine(void) {
+  static char stack[1 << 16];
+  CHECK(getcontext(&in_coroutine) == 0);
+  in_coroutine.uc_stack = (stack_t){.ss_sp = stack, .ss_size = sizeof stack};
+  makecontext(&in_coroutine, coroutine, 0);
+  while (!has_run_for(1)) {
+    for (int i = 0; i < 1000; ++i) takes_turn();
+  }
+}
+
 static void* call_tiny(void* unused) {
   for (int i = 0; i < kManyCalls / 10; ++i) tiny();
   return unused;
@@ -201,6 +242,11 @@ int main(int count, char** words) {
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, twins, NULL) == 0);
     pthread_exit(NULL);
+  }
+  if (strcmp(words[1], "coroutine") == 0) drive_coroutine();
+  if (strcmp(words[1], "phases") == 0) {
+    run_phase("early", early, 5.5);
+    run_phase("late", late, 7.5);
   }
   if (strcmp(words[1], "family") == 0) family();
   if (strcmp(words[1], "rare") == 0) {

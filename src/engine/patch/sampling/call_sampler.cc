@@ -168,7 +168,8 @@ void CallSampler::find_threads(Program& program) {
     // A thread that has gone on to another program has left its record here.
     Thread& thread = threads_[record.tid];
     const bool is_known = thread.program == &program && thread.record == i;
-    if (!is_known && (thread.program == nullptr || is_recording(record))) thread = {&program, i};
+    if (!is_known && (thread.program == nullptr || is_recording(record)))
+      thread = {&program, i, task_of(record.pid, record.tid)};
   }
 }
 
@@ -182,7 +183,7 @@ void CallSampler::poll_threads(Program& program, double elapsed_ns) {
     if (found == threads_.end() || found->second.program != &program || found->second.record != i) continue;
     Thread& thread = found->second;
     if (!program.folders.contains(pid) && !program.folders.insert(unused.extract(pid)).inserted)
-      program.folders[pid] = TaskFolder::open(pid, tid, program.view.arena().file());
+      program.folders[pid] = TaskFolder::open(pid, thread.task, program.view.arena().file());
     const std::optional<TaskFolder>& folder = program.folders[pid];
     if (!folder) {
       if (needs_stacks(record) && !unsampled_.contains(tid) && !may_access(proc_folder(pid) + "/mem", R_OK) &&
@@ -193,16 +194,16 @@ void CallSampler::poll_threads(Program& program, double elapsed_ns) {
     BlockedCall call;
     const TaskFolder::State state = interrupter_ && interrupter_->is_awaited(tid)
                                         ? TaskFolder::State::running
-                                        : folder->read_state(tid, call);
+                                        : folder->read_state(thread.task, call);
     if (state == TaskFolder::State::blocked) {
-      take_blocked(thread, *folder, pid, tid, call, elapsed_ns);
+      take_blocked(thread, *folder, pid, call, elapsed_ns);
       continue;
     }
     thread.wait.reset();
     running_threads_ += state == TaskFolder::State::running ? 1 : 0;
     if (state == TaskFolder::State::refused && needs_stacks(record)) unsampled_.insert(tid);
     if (state == TaskFolder::State::running && interrupter_ && needs_stacks(record))
-      interrupt(thread, *folder, pid, tid, elapsed_ns);
+      interrupt(thread, *folder, pid, elapsed_ns);
   }
 }
 
@@ -219,16 +220,18 @@ SampleKey CallSampler::key_for(const Thread& thread, const ThreadState& state, u
   return {node, stack, walked.activity};
 }
 
-void CallSampler::take_blocked(Thread& thread, const TaskFolder& folder, pid_t pid, pid_t tid,
-                               const BlockedCall& call, double elapsed_ns) {
+void CallSampler::take_blocked(Thread& thread, const TaskFolder& folder, pid_t pid, const BlockedCall& call,
+                               double elapsed_ns) {
   SampledProgram& program = thread.program->view;
   const agent::ThreadRecord& record = program.record(thread.record);
   const bool is_held = above_holds_.contains(pid);
-  const bool awaits_child = (is_held || above_programs_.contains(pid)) && folder.awaits_child(tid, call);
+  const bool awaits_child =
+      (is_held || above_programs_.contains(pid)) && folder.awaits_child(thread.task, call);
   if (!awaits_child && !needs_stacks(record)) return;
-  const SampleWeight weight = thread.blocked_time.weigh(folder.read_schedule(tid), last_tick_, elapsed_ns);
+  const SampleWeight weight =
+      thread.blocked_time.weigh(folder.read_schedule(thread.task), last_tick_, elapsed_ns);
   if (!thread.wait || weight.count != 0)
-    thread.wait = key_for(thread, {pid, tid, {call.pc, call.sp}, {}, true}, record.current);
+    thread.wait = key_for(thread, {pid, thread.task.id, {call.pc, call.sp}, {}, true}, record.current);
   SampleKey key = *thread.wait;
   if (key.activity != Activity::running) return;
   key.activity = Activity::blocked;
@@ -236,8 +239,8 @@ void CallSampler::take_blocked(Thread& thread, const TaskFolder& folder, pid_t p
   program.samples().weights[key].add(weight);
 }
 
-void CallSampler::interrupt(Thread& thread, const TaskFolder& folder, pid_t pid, pid_t tid,
-                            double elapsed_ns) {
+void CallSampler::interrupt(Thread& thread, const TaskFolder& folder, pid_t pid, double elapsed_ns) {
+  const pid_t tid = thread.task.id;
   InterruptPacing& pacing = thread.pacing;
   pacing.unsampled_ns += elapsed_ns;
   if (perf_) {
@@ -251,7 +254,7 @@ void CallSampler::interrupt(Thread& thread, const TaskFolder& folder, pid_t pid,
   const Steady::time_point next = pacing.next(last_tick_, is_due);
   next_interrupt_ = std::min(next_interrupt_.value_or(next), next);
   if (!is_due) return;
-  pacing.begin(folder, tid);
+  pacing.begin(folder, thread.task);
   if (!interrupter_->interrupt(thread.program->view, thread.record, pid, tid)) {
     unsampled_.insert(tid);
     pacing.unsampled_ns = 0;

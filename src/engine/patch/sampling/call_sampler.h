@@ -63,6 +63,7 @@ class CallSampler {
   struct Thread {
     Program* program = nullptr;
     uint32_t record = 0;
+    Task task;
     BlockedTime blocked_time;
     std::optional<SampleKey> wait;  // Where the latest poll found it blocked.
     InterruptPacing pacing;
@@ -75,9 +76,9 @@ class CallSampler {
   void find_forks(Program& program);
   void find_threads(Program& program);
   void poll_threads(Program& program, double elapsed_ns);
-  void take_blocked(Thread& thread, const TaskFolder& folder, pid_t pid, pid_t tid, const BlockedCall& call,
+  void take_blocked(Thread& thread, const TaskFolder& folder, pid_t pid, const BlockedCall& call,
                     double elapsed_ns);
-  void interrupt(Thread& thread, const TaskFolder& folder, pid_t pid, pid_t tid, double elapsed_ns);
+  void interrupt(Thread& thread, const TaskFolder& folder, pid_t pid, double elapsed_ns);
   void collect_interrupted();
   void drain_perf();
   void take_running(const ThreadState& state, uint64_t ticks, const SampleWeight& weight);

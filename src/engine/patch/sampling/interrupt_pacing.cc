@@ -6,9 +6,9 @@ namespace sonde::patch {
 
 using namespace std::chrono_literals;
 
-void InterruptPacing::begin(const TaskFolder& folder, pid_t tid) {
+void InterruptPacing::begin(const TaskFolder& folder, Task task) {
   if (const Steady::time_point now = Steady::now(); now >= accounted_at_ + 10ms) {
-    const double kernel_ns = folder.kernel_ns(tid);
+    const double kernel_ns = folder.kernel_ns(task);
     if (!first_account_ns_) first_account_ns_ = kernel_ns;
     accounted_ns_ = kernel_ns - *first_account_ns_;
     accounted_at_ = now;

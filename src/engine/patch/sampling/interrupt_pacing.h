@@ -27,7 +27,7 @@ class InterruptPacing {
   }
 
   // Just before the thread is asked to stop.
-  void begin(const TaskFolder& folder, pid_t tid);
+  void begin(const TaskFolder& folder, Task task);
   // Once it has been let go. It is then left alone for `least_pause` or more.
   SampleWeight end(bool was_in_kernel, Steady::duration least_pause);
 

@@ -72,7 +72,7 @@ class EndedTransfer {
 
  private:
   std::string in_folder(std::string_view name) const {
-    return fmt::format("{}/task/{}/{}", proc_folder(pid_), tid_, name);
+    return fmt::format("{}/task/{}/{}", proc_folder(pid_), task_of(pid_, tid_).in_proc, name);
   }
 
   struct stat file() const {

@@ -107,8 +107,16 @@ class StackWalker {
     ++functions_;
   }
 
+  // A coroutine's outermost function returns to the start of one that has never called it.
+  bool is_end_of_coroutine(const Site& site) {
+    if (is_innermost_ || site.place.rule.kind != Kind::unknown || site.place.ends_call) return false;
+    unwind::State next{state_.pc + 1};
+    return site_of(next).place.rule.kind != Kind::unknown;
+  }
+
   unwind::Outcome take_frame() {
     Site site = site_of(state_);
+    if (is_end_of_coroutine(site)) return unwind::Outcome::ended;
     // Such code as clone's has no table, and no frame either.
     if (uint64_t top = 0; std::exchange(is_innermost_, false) && site.place.rule.kind == Kind::unknown &&
                           memory_.read(state_.sp, top) && is_return_address(top))

@@ -9,14 +9,13 @@
 
 #include "base/process_memory.h"
 #include "base/text.h"
-#include "target/process.h"
 
 namespace sonde::patch {
 
-std::optional<TaskFolder> TaskFolder::open(pid_t pid, pid_t tid, const Fd& mapped) {
+std::optional<TaskFolder> TaskFolder::open(pid_t pid, Task task, const Fd& mapped) {
   const std::string path = proc_folder(pid);
   Result<Fd> folder = open_file(path + "/task", O_PATH | O_DIRECTORY);
-  const Result<std::string> maps = read_file(fmt::format("{}/task/{}/maps", path, tid));
+  const Result<std::string> maps = read_file(fmt::format("{}/task/{}/maps", path, task.in_proc));
   struct stat status {};
   if (!folder || !maps || ::fstat(mapped.get(), &status) != 0) return std::nullopt;
   const std::string number = fmt::format(" {} ", status.st_ino);
@@ -28,16 +27,17 @@ std::optional<TaskFolder> TaskFolder::open(pid_t pid, pid_t tid, const Fd& mappe
 }
 
 // Sets errno if there are none.
-std::vector<std::string_view> TaskFolder::read_words(pid_t tid, const char* name,
+std::vector<std::string_view> TaskFolder::read_words(Task task, const char* name,
                                                      std::span<char> room) const {
-  const Fd file{::openat(folder_.get(), fmt::format("{}/{}", tid, name).c_str(), O_RDONLY | O_CLOEXEC)};
+  const Fd file{
+      ::openat(folder_.get(), fmt::format("{}/{}", task.in_proc, name).c_str(), O_RDONLY | O_CLOEXEC)};
   const ssize_t size = file ? ::read(file.get(), room.data(), room.size()) : -1;
   return words_of({room.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))});
 }
 
-std::optional<TaskFolder::Schedule> TaskFolder::read_schedule(pid_t tid) const {
+std::optional<TaskFolder::Schedule> TaskFolder::read_schedule(Task task) const {
   std::array<char, 128> room{};
-  const std::vector<std::string_view> words = read_words(tid, "schedstat", room);
+  const std::vector<std::string_view> words = read_words(task, "schedstat", room);
   const auto number = [&](size_t word) { return parse_number(words[word]).value_or(0); };
   if (words.size() < 3 || number(2) == 0) return std::nullopt;
   return Schedule{static_cast<double>(number(0) + number(1)), number(2)};
@@ -45,9 +45,9 @@ std::optional<TaskFolder::Schedule> TaskFolder::read_schedule(pid_t tid) const {
 
 // The file says "running", or gives the call's number, any arguments, the stack pointer and the program
 // counter.
-TaskFolder::State TaskFolder::read_state(pid_t tid, BlockedCall& call) const {
+TaskFolder::State TaskFolder::read_state(Task task, BlockedCall& call) const {
   std::array<char, 256> room{};
-  const std::vector<std::string_view> words = read_words(tid, "syscall", room);
+  const std::vector<std::string_view> words = read_words(task, "syscall", room);
   if (words.empty()) return errno == EPERM || errno == EACCES ? State::refused : State::ended;
   if (words.size() < 3) return State::running;
   const auto number = [&](size_t word) { return parse_number(words[word], 0).value_or(UINT64_MAX); };
@@ -57,31 +57,34 @@ TaskFolder::State TaskFolder::read_state(pid_t tid, BlockedCall& call) const {
   return call.pc != 0 ? State::blocked : State::ended;
 }
 
-double TaskFolder::kernel_ns(pid_t tid) const {
+double TaskFolder::kernel_ns(Task task) const {
   // proc(5) numbers the fields. The name is the second, and may hold anything.
   constexpr size_t kSystemTimeAfterName = 15 - 3;
-  const std::string stat = read_setting(fmt::format("{}/{}/stat", proc_path(folder_), tid)).value_or("");
+  const std::string stat =
+      read_setting(fmt::format("{}/{}/stat", proc_path(folder_), task.in_proc)).value_or("");
   const std::vector<std::string_view> fields = words_of(std::string_view{stat}.substr(stat.rfind(')') + 1));
   const uint64_t ticks =
       kSystemTimeAfterName < fields.size() ? parse_number(fields[kSystemTimeAfterName]).value_or(0) : 0;
   return static_cast<double>(ticks) * 1e9 / static_cast<double>(::sysconf(_SC_CLK_TCK));
 }
 
-bool TaskFolder::is_pipe(pid_t tid, uint64_t descriptor) const {
+bool TaskFolder::is_pipe(Task task, uint64_t descriptor) const {
   struct stat status {};
-  return ::fstatat(folder_.get(), fmt::format("{}/fd/{}", tid, descriptor).c_str(), &status, 0) == 0 &&
+  return ::fstatat(folder_.get(), fmt::format("{}/fd/{}", task.in_proc, descriptor).c_str(), &status, 0) ==
+             0 &&
          S_ISFIFO(status.st_mode);
 }
 
-bool TaskFolder::polls_only_pipes(pid_t tid, const BlockedCall& call) const {
+bool TaskFolder::polls_only_pipes(Task task, const BlockedCall& call) const {
   std::array<pollfd, 8> room{};
   if (call.arguments[1] == 0 || call.arguments[1] > room.size()) return false;
   const std::span polled = std::span{room}.first(call.arguments[1]);
-  return read_process(tid, call.arguments[0], polled.data(), polled.size_bytes()) == polled.size_bytes() &&
-         std::ranges::all_of(polled, [&](const pollfd& one) { return one.fd < 0 || is_pipe(tid, one.fd); });
+  return read_process(task.id, call.arguments[0], polled.data(), polled.size_bytes()) ==
+             polled.size_bytes() &&
+         std::ranges::all_of(polled, [&](const pollfd& one) { return one.fd < 0 || is_pipe(task, one.fd); });
 }
 
-bool TaskFolder::awaits_child(pid_t tid, const BlockedCall& call) const {
+bool TaskFolder::awaits_child(Task task, const BlockedCall& call) const {
   switch (call.number) {
     case SYS_wait4:
     case SYS_waitid:
@@ -89,9 +92,9 @@ bool TaskFolder::awaits_child(pid_t tid, const BlockedCall& call) const {
     case SYS_clone:
     case SYS_clone3:
     case SYS_rt_sigsuspend: return true;
-    case SYS_read: return is_pipe(tid, call.arguments[0]);
+    case SYS_read: return is_pipe(task, call.arguments[0]);
     case SYS_poll:
-    case SYS_ppoll: return polls_only_pipes(tid, call);
+    case SYS_ppoll: return polls_only_pipes(task, call);
     default: return false;
   }
 }

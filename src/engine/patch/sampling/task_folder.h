@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "base/fd.h"
+#include "target/process.h"
 
 namespace sonde::patch {
 
@@ -25,30 +25,30 @@ struct BlockedCall {
 // It stays with its process, even once another has that number.
 class TaskFolder {
  public:
-  // Nothing unless the process has this file mapped, and may be examined. `tid` is one of its live threads.
-  static std::optional<TaskFolder> open(pid_t pid, pid_t tid, const Fd& mapped);
+  // Nothing unless the process has this file mapped, and may be examined. `task` is one of its live threads.
+  static std::optional<TaskFolder> open(pid_t pid, Task task, const Fd& mapped);
 
   enum class State { running, blocked, ended, refused };
-  State read_state(pid_t tid, BlockedCall& call) const;
+  State read_state(Task task, BlockedCall& call) const;
 
   struct Schedule {
     double runnable_ns;  // On a CPU, or waiting for one.
     uint64_t turns;      // How often it has been given one.
   };
   // Nothing without CONFIG_SCHED_INFO.
-  std::optional<Schedule> read_schedule(pid_t tid) const;
+  std::optional<Schedule> read_schedule(Task task) const;
 
   // How long the thread has run in the kernel, by the kernel's own ticks.
-  double kernel_ns(pid_t tid) const;
+  double kernel_ns(Task task) const;
 
   // Whether the call waits for a child to end, or for the output of one.
-  bool awaits_child(pid_t tid, const BlockedCall& call) const;
+  bool awaits_child(Task task, const BlockedCall& call) const;
 
  private:
   explicit TaskFolder(Fd folder) : folder_(std::move(folder)) {}
-  std::vector<std::string_view> read_words(pid_t tid, const char* name, std::span<char> room) const;
-  bool is_pipe(pid_t tid, uint64_t descriptor) const;
-  bool polls_only_pipes(pid_t tid, const BlockedCall& call) const;
+  std::vector<std::string_view> read_words(Task task, const char* name, std::span<char> room) const;
+  bool is_pipe(Task task, uint64_t descriptor) const;
+  bool polls_only_pipes(Task task, const BlockedCall& call) const;
 
   Fd folder_;
 };
