@@ -88,6 +88,7 @@ struct alignas(64) ThreadRecord {
   // The cursor of the chunk that holds its counters. Lying together, they take few pages and lines of the
   // cache.
   uint32_t counter_cursor;
+  uint32_t has_forked;
 };
 
 // The time from a thread's previous timed event up to `end` was the self time of `node`. A sample is read

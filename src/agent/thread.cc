@@ -123,6 +123,7 @@ bool join_record(Thread& thread) {
   record->first = record->last = thread.forked_at != 0 ? thread.forked_at : process.ticks();
   thread.forked_at = 0;
   record->ended = 0;
+  record->has_forked = 0;
   thread.record = record;
   thread.log_mask = 0;
   if (process.mode == Mode::count) {
@@ -183,8 +184,9 @@ void note_thread_exit() {
 
 void note_fork() {
   // A child that forks again before any hooked call must first take its own record.
-  if (existing_thread() != nullptr && recording_thread() != nullptr)
-    sonde_thread->forked_at = process.ticks();
+  if (existing_thread() == nullptr || recording_thread() == nullptr) return;
+  sonde_thread->forked_at = process.ticks();
+  sonde_thread->record->has_forked = 1;
 }
 
 void note_process_end() {

@@ -105,6 +105,9 @@ Result<std::variant<Stacks, Profile>> ReportInput::read_totals() const {
     if (!folded) return unreadable(folded.error().message);
     if (std::optional<Stacks> stacks = folded.take()) return Totals{*std::move(stacks)};
   }
+  if (kind == Kind::text && bytes.starts_with("{\n\"functions\""))
+    return unreadable(
+        "it is a profile in JSON, which is for other programs; save one as FILE.pb.gz to read it again");
   if (kind == Kind::text)
     return unreadable(fmt::format("it is text with no line of a trace and no stacks, {}", kWhatIsRead));
   Result<Profile> profile = read_pprof(bytes);

@@ -14,17 +14,6 @@
 namespace sonde {
 namespace {
 
-// The words after a label such as "NSpid:" in a file of /proc.
-std::vector<std::string> values_of(const std::string& path, std::string_view label) {
-  const std::string text = read_setting(path).value_or("");
-  for (const std::string_view line : split(text, '\n')) {
-    if (!line.starts_with(label)) continue;
-    const std::vector<std::string_view> words = words_of(line.substr(label.size()));
-    return {words.begin(), words.end()};
-  }
-  return {};
-}
-
 // How many PID namespaces lie between that of /proc and ours.
 size_t namespace_depth() {
   static const size_t depth = std::max<size_t>(values_of("/proc/self/status", "NSpid:").size(), 1) - 1;
@@ -56,6 +45,16 @@ std::vector<Thread> by_id(std::vector<Thread> threads) {
 bool exists(pid_t id) { return ::kill(id, 0) == 0 || errno != ESRCH; }
 
 }  // namespace
+
+std::vector<std::string> values_of(const std::string& path, std::string_view label) {
+  const std::string text = read_setting(path).value_or("");
+  for (const std::string_view line : split(text, '\n')) {
+    if (!line.starts_with(label)) continue;
+    const std::vector<std::string_view> words = words_of(line.substr(label.size()));
+    return {words.begin(), words.end()};
+  }
+  return {};
+}
 
 Fd watch_process(pid_t pid) { return Fd{static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))}; }
 

@@ -10,6 +10,9 @@
 
 namespace sonde {
 
+// The words after a label such as "NSpid:" in a file of /proc.
+std::vector<std::string> values_of(const std::string& path, std::string_view label);
+
 // Readable once the process has ended. Not open if it already has.
 Fd watch_process(pid_t pid);
 

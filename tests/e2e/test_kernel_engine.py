@@ -89,7 +89,10 @@ def test_go(tmp_path: Path) -> None:
 def test_probes_count_what_cannot_be_hooked() -> None:
     program = build("entries.c", ENTRIES, "-O2")
     everything = profile_unharmed([*UPROBES, "--calls-only"], program).calls
-    mixed = profile_unharmed(AUTOMATIC, program)
+    mixed = profile_unharmed([*AUTOMATIC, "--calls-only"], program)
+    timed = profile_unharmed([*AUTOMATIC, "-e", "user:*", "-e", "short_unpadded"], program)
+    # A probe's cost would be in its callers' times, so a wildcard alone does not ask for one.
+    assert timed.calls["short_unpadded"] == everything["short_unpadded"] and "calls_too_soon" in timed.skipped
     stated = stated_calls(mixed.done.stdout)
     assert {name: mixed.calls[name] for name in stated} == stated
     for name in ("short_unpadded", "calls_too_soon"):

@@ -74,7 +74,9 @@ def test_times_lie_between_the_workloads_own_readings() -> None:
     assert len(bounds) == 7
     for name, (least, most) in bounds.items():
         row = profiled.row(name)
-        assert 0.99 * least <= row["self_ns"] <= row["total_ns"] <= 1.01 * most, name
+        assert 0.99 * least <= row["total_ns"] <= 1.01 * most, name
+        # A wait for a child is not in the self time.
+        assert 0.99 * least / (3 if name == "forks" else 1) <= row["self_ns"] <= row["total_ns"], name
         assert 0.99 * least / (2 if name == "forks" else 1) <= row["max_ns"] <= row["total_ns"], name
 
 

@@ -66,6 +66,20 @@ def test_a_short_function_keeps_its_one_long_wait(options: list[Word], flags: li
 
 
 @EACH_SAMPLER
+def test_a_wait_in_an_exit_handler_is_seen(refused: Optional[str], tmp_path: Path) -> None:
+    profiled = sampled(refused, [], build("throttled.c", "-O2"), "at_exit", folder=tmp_path)
+    assert profiled.row("takes_lock")["self_ns"] >= 0.8 * readings(profiled, "took")["takes_lock"][0]
+
+
+@pytest.mark.parametrize("flags", [[], ["-fno-plt"]], ids=str)
+def test_an_import_keeps_its_time_after_a_tail_call(flags: list[str]) -> None:
+    profiled = profile([], build("throttled.c", "-O2", "-s", *flags), "imports")
+    first, second, *_ = profiled.result["functions"]
+    assert {first["name"], second["name"]} == {"snprintf", "strtol"}
+    assert first["self_ns"] + second["self_ns"] > 0.7 * sum(row["self_ns"] or 0 for row in profiled.result["functions"])
+
+
+@EACH_SAMPLER
 def test_waits_at_one_place_are_told_apart(refused: Optional[str], tmp_path: Path) -> None:
     profiled = sampled(refused, [], build("throttled.c", "-O2"), "twins", folder=tmp_path)
     waited = readings(profiled, "took")["naps_long"][0]
@@ -183,6 +197,8 @@ def test_text_marks_what_was_sampled(tmp_path: Path) -> None:
     assert re.search(r"^ +- +~.* heavy$", check(SONDE, "report", "--tree", saved), re.MULTILINE)
     assert "±" in check(SONDE, "report", saved, "--format", "html").replace("\\u00b1", "±")
     assert re.search(r"heavy \(throttled\)&#10;time: ~[\d.]+ m?s ±\d+%", check(SONDE, "report", saved, "--format", "svg"))
+    check(SONDE, "report", saved, "-o", tmp_path / "saved.json")
+    assert "save one as FILE.pb.gz" in sonde("report", tmp_path / "saved.json").stderr
     assert "may be chance" in check(SONDE, "report", "--diff", saved, saved)
 
 
@@ -204,6 +220,17 @@ def test_waits_are_seen_where_proc_shows_an_outer_namespace(tmp_path: Path) -> N
     profiled = Profiled(done, json.loads((tmp_path / "out.json").read_text()))
     assert profiled.result["functions"][0]["object"] == "throttled"
     assert profiled.row("takes_lock")["self_ns"] >= 0.8 * readings(profiled, "took")["takes_lock"][0]
+
+
+def test_a_wait_for_a_fork_without_calls_is_set_apart() -> None:
+    row = profile([], build("throttled.c", "-O2"), "reaps").row("reaps")
+    assert row["self_ns"] < 0.2 * row["total_ns"]
+
+
+def test_make_waits_for_its_jobs(tmp_path: Path) -> None:
+    (tmp_path / "Makefile").write_text("all: a b c\na b c:\n\tsleep 0.3\n")
+    profiled = profile([], "make", "-s", "-j2", "-C", tmp_path)
+    assert profiled.row("pselect")["self_ns"] < 0.5 * profiled.row("pselect")["total_ns"]
 
 
 def test_a_wait_that_is_not_for_a_child_stays_its_own() -> None:

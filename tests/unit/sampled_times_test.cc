@@ -152,16 +152,25 @@ TEST(SampledTimes, CorrectionKeepsOneLongCallAmongShortOnes) {
   EXPECT_EQ(std::pair(totals.self_ns, totals.max_ns), std::pair(600'000L, 600'000L));
 }
 
-// On a busy machine every poll may find the thread in one of its brief sleeps.
-TEST(SampledTimes, APollWeighsOnlyWhatTheSchedulerSawBlocked) {
-  using namespace std::chrono_literals;
+// The weight of a poll that comes `after` the one that last found the thread blocked. Polls are 2 ms apart.
+SampleWeight weight_of_poll(std::chrono::milliseconds after, TaskFolder::Schedule since, uint64_t sleeps) {
   BlockedTime blocked;
-  const BlockedTime::Steady::time_point start;
-  blocked.weigh({{0, 1}}, start, 2e6);
-  const SampleWeight brief = blocked.weigh({{1.9e6, 20}}, start + 2ms, 2e6);
-  EXPECT_EQ(std::pair(brief.ns, brief.count), std::pair(0.1e6, 1UL));
-  const SampleWeight same_wait = blocked.weigh({{1.9e6, 20}}, start + 4ms, 2e6);
-  EXPECT_EQ(std::pair(same_wait.ns, same_wait.count), std::pair(2e6, 0UL));
+  blocked.weigh(TaskFolder::Schedule{}, 0, {}, 2e6);
+  return blocked.weigh(since, sleeps, BlockedTime::Steady::time_point{after}, 2e6);
+}
+
+TEST(SampledTimes, APollWeighsWhatTheSchedulerSawBlocked) {
+  using namespace std::chrono_literals;
+  // On a busy machine every poll may find the thread in one of its brief sleeps.
+  EXPECT_DOUBLE_EQ(weight_of_poll(2ms, {1.9e6, 0, 20}, 20).ns, 0.1e6);
+  // Or several polls in a row may miss them all.
+  EXPECT_DOUBLE_EQ(weight_of_poll(20ms, {10e6, 0, 200}, 200).ns, 10e6);
+  // A wait lasts until the thread runs again, but a preemption is no wait.
+  EXPECT_DOUBLE_EQ(weight_of_poll(10ms, {2e6, 6e6, 30}, 30).ns, 8e6);
+  EXPECT_DOUBLE_EQ(weight_of_poll(10ms, {2e6, 6e6, 30}, 15).ns, 5e6);
+  // A hypervisor has taken 200 ms of a long run.
+  EXPECT_LT(weight_of_poll(10'000ms, {9'800e6, 0, 1000}, 1).ns, 10e6);
+  EXPECT_EQ(weight_of_poll(2ms, {0, 0, 0}, 0).count, 0U);
 }
 
 TEST(SampledTimes, WhateverTheSamplesNoTimeOrCallIsLostOrMade) {

@@ -210,10 +210,28 @@ OUT_OF_LINE void drive_coroutine(void) {
   }
 }
 
+// Each ends in a jump to the C library; the second has two to choose from.
+OUT_OF_LINE int formats(char* text, double number) { return snprintf(text, 40, "%g", number); }
+OUT_OF_LINE long parses(const char* text, int is_signed) {
+  return is_signed ? strtol(text, NULL, 10) : (long)strspn(text, "0123456789");
+}
+
+static void jump_to_imports(void) {
+  char text[40];
+  while (!has_run_for(1)) {
+    for (int i = 0; i < 1000; ++i) {
+      formats(text, i);
+      for (int j = 0; j < 4; ++j) parses("123456789012345678", 1);
+    }
+  }
+}
+
 static void* call_tiny(void* unused) {
   for (int i = 0; i < kManyCalls / 10; ++i) tiny();
   return unused;
 }
+
+OUT_OF_LINE void reaps(void) { CHECK(wait(NULL) > 0); }
 
 // Threads and forks come and go while the same function is counted, and the first process is killed.
 static void family(void) {
@@ -244,6 +262,12 @@ int main(int count, char** words) {
     pthread_exit(NULL);
   }
   if (strcmp(words[1], "coroutine") == 0) drive_coroutine();
+  if (strcmp(words[1], "imports") == 0) jump_to_imports();
+  if (strcmp(words[1], "at_exit") == 0) atexit(waits_once);
+  if (strcmp(words[1], "reaps") == 0) {
+    if (fork() == 0) _exit(usleep(400000));
+    reaps();
+  }
   if (strcmp(words[1], "phases") == 0) {
     run_phase("early", early, 5.5);
     run_phase("late", late, 7.5);

@@ -93,7 +93,7 @@ void PatchEngine::attach(pid_t command) {
   if (sampler) {
     sampler_ = sampler.take();
   } else {
-    note(fmt::format("there is no sampler, so every call is timed, and short ones read high: {}",
+    note(fmt::format("there is no sampler, so every call is timed, and short ones are distorted: {}",
                      sampler.error().message));
   }
 }
@@ -141,7 +141,8 @@ RecordingOptions PatchEngine::options_for(const Question& join) {
   if (!options.samples && options.mode == agent::Mode::throttled) options.mode = agent::Mode::timed;
   if (sampler_ && !options.samples)
     note(
-        "a program has every call timed, and short ones read high, since sonde may not read its stack or it "
+        "a program has every call timed, and short ones are distorted, since sonde may not read its stack or "
+        "it "
         "is in another PID namespace");
   return options;
 }

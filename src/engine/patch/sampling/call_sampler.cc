@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -24,10 +25,13 @@ constexpr auto kSlowInterruptPeriod = 940us;
 // ptrace takes over from perf events that cannot see the kernel, once a thread has spent this much more than
 // that share of its time unseen.
 constexpr double kMostUnseenNs = 10e6;
-constexpr double kTolerableKernelShare = 0.2;
+constexpr double kTolerableKernelShare = 0.05;
 
+// A thread that is exiting may still run destructors and the handlers of atexit.
 bool is_recording(const agent::ThreadRecord& record) {
-  return record.state == agent::RecordState::in_use && record.ended <= record.last && record.tid > 0;
+  const bool is_held =
+      record.state == agent::RecordState::in_use || record.state == agent::RecordState::exiting;
+  return is_held && record.ended <= record.last && record.tid > 0;
 }
 
 // A seccomp filter may refuse the call outright. Otherwise the kernel answers that sonde is not traced.
@@ -129,7 +133,19 @@ void CallSampler::set_timer(Steady::duration delay) const {
   ::timerfd_settime(timer_.get(), 0, &once, nullptr);
 }
 
+// The period does not follow the threads from moment to moment, and varies by chance, so that polls keep in
+// step with no rhythm of the program's.
+CallSampler::Steady::duration CallSampler::next_period() {
+  constexpr auto kLongestLull = 100ms;
+  Steady::duration period = kPollPeriod;
+  // Where no CPU is free, sonde's own work takes one from the program, and each stop may move a thread.
+  if (last_tick_ < busy_at_ + kLongestLull && running_threads_ < cpus_)
+    period = has_many_samples() ? kSlowInterruptPeriod : kInterruptPeriod;
+  return period * std::uniform_int_distribution{75, 125}(random_) / 100;
+}
+
 void CallSampler::tick() {
+  constexpr int kSmoothing = 8;
   constexpr auto kLongestSpin = 40us;
   constexpr int kIdleShare = 4;  // Of the time that polling takes, which grows with the number of threads.
   const Steady::time_point woken = Steady::now();
@@ -145,14 +161,12 @@ void CallSampler::tick() {
 
   const Steady::time_point start = Steady::now();
   const double elapsed_ns = nanoseconds_of(start - std::exchange(last_tick_, start));
-  next_interrupt_.reset();
   running_threads_ = 0;
   for (auto& [arena, program] : programs_) poll_threads(program, elapsed_ns);
   const Steady::time_point polled = Steady::now();
-  rested_at_ = polled + kIdleShare * (finding + (polled - start));
-  const Steady::duration until_needed = next_interrupt_.value_or(polled + kPollPeriod) - polled;
-  set_timer(std::max(std::clamp<Steady::duration>(until_needed, kInterruptPeriod, kPollPeriod),
-                     rested_at_ - polled));
+  rest_ += (kIdleShare * (finding + (polled - start)) - rest_) / kSmoothing;
+  rested_at_ = polled + rest_;
+  set_timer(std::max(next_period(), rest_));
   // A thread on another CPU stops sooner than sonde could sleep and wake. One that sonde has displaced
   // cannot.
   if (!interrupter_ || running_threads_ >= cpus_) return;
@@ -163,7 +177,8 @@ void CallSampler::find_threads(Program& program) {
   for (uint32_t i = 0; i < program.view.record_count(); ++i) {
     const agent::ThreadRecord& record = program.view.record(i);
     if (perf_ && record.log != 0) perf_->start();
-    if (!needs_stacks(record) && !above_programs_.contains(record.pid) && !above_holds_.contains(record.pid))
+    if (!needs_stacks(record) && record.has_forked == 0 && !above_programs_.contains(record.pid) &&
+        !above_holds_.contains(record.pid))
       continue;
     // A thread that has gone on to another program has left its record here.
     Thread& thread = threads_[record.tid];
@@ -196,6 +211,7 @@ void CallSampler::poll_threads(Program& program, double elapsed_ns) {
                                         ? TaskFolder::State::running
                                         : folder->read_state(thread.task, call);
     if (state == TaskFolder::State::blocked) {
+      if (!perf_) thread.pacing.pass(last_tick_, elapsed_ns);
       take_blocked(thread, *folder, pid, call, elapsed_ns);
       continue;
     }
@@ -225,13 +241,23 @@ void CallSampler::take_blocked(Thread& thread, const TaskFolder& folder, pid_t p
   SampledProgram& program = thread.program->view;
   const agent::ThreadRecord& record = program.record(thread.record);
   const bool is_held = above_holds_.contains(pid);
+  // A fork that has made no hooked call is not yet known, but its time will be in the calls that it
+  // inherited.
+  const bool awaits_fork = record.has_forked != 0 && (call.number == SYS_wait4 || call.number == SYS_waitid);
   const bool awaits_child =
-      (is_held || above_programs_.contains(pid)) && folder.awaits_child(thread.task, call);
+      awaits_fork || ((is_held || above_programs_.contains(pid)) && folder.awaits_child(thread.task, call));
   if (!awaits_child && !needs_stacks(record)) return;
-  const SampleWeight weight =
-      thread.blocked_time.weigh(folder.read_schedule(thread.task), last_tick_, elapsed_ns);
-  if (!thread.wait || weight.count != 0)
+  const std::optional<TaskFolder::Schedule> schedule = folder.read_schedule(thread.task);
+  std::optional<uint64_t> sleeps;
+  if (!thread.wait || !thread.blocked_time.is_same_wait(schedule)) {
     thread.wait = key_for(thread, {pid, thread.task.id, {call.pc, call.sp}, {}, true}, record.current);
+    // If the thread has woken meanwhile, its stack was changing. The next poll makes up for this one.
+    BlockedCall again;
+    if (folder.read_state(thread.task, again) != TaskFolder::State::blocked || again != call)
+      return thread.wait.reset();
+    sleeps = folder.count_sleeps(thread.task);
+  }
+  const SampleWeight weight = thread.blocked_time.weigh(schedule, sleeps, last_tick_, elapsed_ns);
   SampleKey key = *thread.wait;
   if (key.activity != Activity::running) return;
   key.activity = Activity::blocked;
@@ -250,10 +276,8 @@ void CallSampler::interrupt(Thread& thread, const TaskFolder& folder, pid_t pid,
     perf_.reset();
     for (auto& [id, other] : threads_) other.pacing.unsampled_ns = std::max(other.pacing.unsampled_ns, 0.0);
   }
-  const bool is_due = !interrupter_->is_awaited(tid) && pacing.is_due(last_tick_);
-  const Steady::time_point next = pacing.next(last_tick_, is_due);
-  next_interrupt_ = std::min(next_interrupt_.value_or(next), next);
-  if (!is_due) return;
+  busy_at_ = last_tick_;
+  if (interrupter_->is_awaited(tid) || !pacing.is_due(last_tick_)) return;
   pacing.begin(folder, thread.task);
   if (!interrupter_->interrupt(thread.program->view, thread.record, pid, tid)) {
     unsampled_.insert(tid);
@@ -262,14 +286,11 @@ void CallSampler::interrupt(Thread& thread, const TaskFolder& folder, pid_t pid,
 }
 
 void CallSampler::collect_interrupted() {
-  Steady::duration least_pause = has_many_samples() ? kSlowInterruptPeriod : 0us;
-  // Where no CPU is free, sonde's own work takes one from the program, and each stop may move a thread.
-  if (running_threads_ >= cpus_) least_pause = kPollPeriod;
   interrupter_->collect([&](const ThreadState& state, uint64_t ticks, bool was_in_kernel) {
     const auto found = threads_.find(state.tid);
     if (found == threads_.end()) return;
     Thread& thread = found->second;
-    const SampleWeight weight = thread.pacing.end(was_in_kernel, least_pause);
+    const SampleWeight weight = thread.pacing.end(was_in_kernel);
     thread.blocked_time.add_stop(weight.cost_ns);
     take_running(state, ticks, weight);
   });

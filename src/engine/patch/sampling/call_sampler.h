@@ -6,6 +6,7 @@
 #pragma once
 
 #include <chrono>
+#include <random>
 #include <set>
 #include <thread>
 
@@ -73,6 +74,7 @@ class CallSampler {
 
   void set_timer(Steady::duration delay) const;
   void tick();
+  Steady::duration next_period();
   void find_forks(Program& program);
   void find_threads(Program& program);
   void poll_threads(Program& program, double elapsed_ns);
@@ -95,8 +97,10 @@ class CallSampler {
   std::optional<Interrupter> interrupter_;
   TickRate tick_rate_;
   Steady::time_point last_tick_;
-  Steady::time_point rested_at_;                      // No poll comes before this.
-  std::optional<Steady::time_point> next_interrupt_;  // The earliest that a running thread can take.
+  Steady::duration rest_{};
+  Steady::time_point rested_at_;  // No poll comes before this.
+  Steady::time_point busy_at_;    // When a poll last found a running thread for ptrace.
+  std::minstd_rand random_;
   SampledObjects objects_;
   Ancestors above_programs_;
   Ancestors above_holds_;

@@ -6,6 +6,14 @@ namespace sonde::patch {
 
 using namespace std::chrono_literals;
 
+void InterruptPacing::pass(Steady::time_point now, double elapsed_ns) {
+  was_blocked_ = true;
+  unsampled_ns += elapsed_ns;
+  if (!is_due(now)) return;
+  unsampled_ns = 0;
+  spared_until_ = now + pause_;
+}
+
 void InterruptPacing::begin(const TaskFolder& folder, Task task) {
   if (const Steady::time_point now = Steady::now(); now >= accounted_at_ + 10ms) {
     const double kernel_ns = folder.kernel_ns(task);
@@ -25,21 +33,25 @@ double InterruptPacing::kept_in_kernel(double ns) {
   return ns * std::min((accounted_ns_ + kAccountStepNs) / (sampled_in_kernel_ns_ + kAccountStepNs / 2), 1.0);
 }
 
-SampleWeight InterruptPacing::end(bool was_in_kernel, Steady::duration least_pause) {
+SampleWeight InterruptPacing::end(bool was_in_kernel) {
   // A thread that is slow to stop was waiting for a CPU, or has been in the kernel. It is left alone for this
   // many times as long, so that sampling takes no more than a small share of its time.
   constexpr int kSparing = 8;
+  constexpr int kSmoothing = 16;
   constexpr auto kLongestStop = 100us;
   // What is beyond this was a wait for a CPU, which all of the thread's samples share better than one would.
   constexpr double kHeaviestNs = 4e6;
   const Steady::time_point now = Steady::now();
   const Steady::duration taken = now - interrupted_at_;
-  spared_until_ = now + std::max(least_pause, std::min<Steady::duration>(kSparing * taken, 2 * taken + 2ms));
+  pause_ += (std::min<Steady::duration>(kSparing * taken, 2 * taken + 2ms) - pause_) / kSmoothing;
+  spared_until_ = interrupted_at_ + pause_;
 
   const double cost_ns = nanoseconds_of(std::min<Steady::duration>(taken, kLongestStop));
   const double whole_ns = std::max(std::exchange(unsampled_ns, 0) - cost_ns, 1.0);
   const double ns = was_in_kernel ? kept_in_kernel(whole_ns) : std::min(whole_ns + owed_ns_, kHeaviestNs);
-  owed_ns_ = was_in_kernel ? owed_ns_ + whole_ns - ns : 0;
+  // A thread that was on its way back from a wait has taken no sample from the program.
+  const bool was_waking = std::exchange(was_blocked_, false);
+  owed_ns_ = was_in_kernel && !was_waking ? owed_ns_ + whole_ns - ns : 0;
   return SampleWeight::of_one(ns, cost_ns);
 }
 

@@ -27,12 +27,6 @@ constexpr size_t kCopiedStackSize = 12 << 10;
 constexpr uint64_t kResumeFlag = 1 << 16;
 constexpr int64_t kRestartUnlessHandled = -514;  // The kernel's ERESTARTNOHAND.
 
-// The number after a key in a file of /proc.
-uint64_t number_after(const std::string& text, std::string_view key, int base) {
-  const size_t at = text.find(key);
-  return at == std::string::npos ? 0 : std::strtoull(&text[at + key.size()], nullptr, base);
-}
-
 // A system call that has just returned a count of bytes.
 class EndedTransfer {
  public:
@@ -65,14 +59,18 @@ class EndedTransfer {
 
   // Then the program must see the short count that it would have seen anyway.
   bool is_ended_by_signal() const {
-    const std::string status = read_setting(in_folder("status")).value_or("");
-    const uint64_t pending = number_after(status, "\nSigPnd:", 16) | number_after(status, "\nShdPnd:", 16);
-    return (pending & ~number_after(status, "\nSigBlk:", 16) & number_after(status, "\nSigCgt:", 16)) != 0;
+    const auto signals = [&](std::string_view label) { return number_in("status", label, 16); };
+    return ((signals("SigPnd:") | signals("ShdPnd:")) & ~signals("SigBlk:") & signals("SigCgt:")) != 0;
   }
 
  private:
   std::string in_folder(std::string_view name) const {
     return fmt::format("{}/task/{}/{}", proc_folder(pid_), task_of(pid_, tid_).in_proc, name);
+  }
+
+  uint64_t number_in(std::string_view name, std::string_view label, int base) const {
+    const std::vector<std::string> values = values_of(in_folder(name), label);
+    return values.empty() ? 0 : parse_number(values.front(), base).value_or(0);
   }
 
   struct stat file() const {
@@ -88,9 +86,7 @@ class EndedTransfer {
   }
 
   bool is_nonblocking() const {
-    const std::string facts =
-        read_setting(in_folder(fmt::format("fdinfo/{}", static_cast<int>(call_.rdi)))).value_or("");
-    return (number_after(facts, "flags:", 8) & O_NONBLOCK) != 0;
+    return (number_in(fmt::format("fdinfo/{}", static_cast<int>(call_.rdi)), "flags:", 8) & O_NONBLOCK) != 0;
   }
 
   bool blocks(uint64_t flags) const {
@@ -149,7 +145,7 @@ bool Interrupter::interrupt(SampledProgram& program, uint32_t record, pid_t pid,
   // A thread leaves its record before it runs another program, and then waits for this mark to be cleared.
   mark_interrupted(program, record, true);
   const bool is_wanted =
-      program.record(record).state == agent::RecordState::in_use && program.record(record).tid == tid;
+      program.record(record).state != agent::RecordState::free && program.record(record).tid == tid;
   const bool is_allowed = program.header().refuses_interrupts == 0;
   if (is_wanted && is_allowed && ::ptrace(PTRACE_SEIZE, tid, nullptr, nullptr) == 0) {
     ::ptrace(PTRACE_INTERRUPT, tid, nullptr, nullptr);

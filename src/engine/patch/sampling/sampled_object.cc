@@ -25,6 +25,9 @@ std::unique_ptr<SampledObject> SampledObject::of_plan(const CachedPlan& plan) {
   const Bytes bytes = made->image_.emplace(image.take()).bytes();
   made->ranges_ = table_in<FunctionRange>(bytes, plan.header.function_ranges);
   made->stubs_ = table_in<StubPosition>(bytes, plan.header.stub_positions);
+  for (uint32_t i = 0; i < plan.plan.functions.size(); ++i) {
+    if (!plan.plan.functions[i].library.empty()) made->imports_.insert(i);
+  }
   return made;
 }
 
@@ -43,7 +46,10 @@ void SampledObject::read_call(uint64_t return_address, Place& place) const {
     const uint64_t target =
         code.front().flow == Flow::call ? code.front().target : code.front().memory_address();
     const FunctionRange* range = range_at(target);
-    if (range != nullptr && range->start == target) place.callee = range->function;
+    if (range != nullptr && range->start == target) {
+      place.callee = range->function;
+      place.callee_address = target;
+    }
     place.ends_call = true;
     return;
   }
@@ -57,6 +63,32 @@ const SampledObject::Place& SampledObject::at(uint64_t address) {
   if (const FunctionRange* range = range_at(address)) place.function = range->function;
   read_call(address + 1, place);
   return place;
+}
+
+const std::vector<SampledObject::Import>& SampledObject::tail_called_imports(uint64_t function) {
+  constexpr size_t kMostFunctions = 16;
+  const auto [entry, is_new] = tail_called_imports_.try_emplace(function);
+  std::vector<const FunctionRange*> reached;
+  const auto reach = [&](uint64_t address) {
+    const FunctionRange* range = range_at(address);
+    if (range != nullptr && reached.size() < kMostFunctions && std::ranges::count(reached, range) == 0)
+      reached.push_back(range);
+  };
+  if (is_new) reach(function);
+  for (size_t i = 0; i < reached.size(); ++i) {
+    const FunctionRange& range = *reached[i];
+    // An import's range is its slot, or a linkage entry that jumps through that.
+    uint64_t slot = range.start;
+    for (const Instruction& jump : decode_range(elf_, range.start, range.start + range.size)) {
+      if (!elf_.is_code(range.start) || jump.is_call()) continue;
+      if (jump.is_direct_branch()) reach(jump.target);
+      if (jump.flow != Flow::indirect_jump) continue;
+      slot = jump.memory_address();
+      reach(slot);
+    }
+    if (imports_.contains(range.function)) entry->second.push_back({range.function, slot});
+  }
+  return entry->second;
 }
 
 // The last position marks the end.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 
 #include <memory>
 
@@ -25,9 +26,17 @@ class SampledObject {
     uint32_t function = kNoFunction;  // Within the object.
     // If the address is the last byte of a call: the function that it calls, where the code tells.
     uint32_t callee = kNoFunction;
+    uint64_t callee_address = 0;
     bool ends_call = false;
   };
   const Place& at(uint64_t address);
+
+  struct Import {
+    uint32_t function;
+    uint64_t slot;  // It holds the import's address.
+  };
+  // The hooked imports that the function at this address can reach by jumps alone.
+  const std::vector<Import>& tail_called_imports(uint64_t function);
 
   // Null outside the stubs.
   const StubPosition* stub_at(uint64_t offset) const;
@@ -45,7 +54,9 @@ class SampledObject {
   std::optional<Mapping> image_;
   std::span<const FunctionRange> ranges_;
   std::span<const StubPosition> stubs_;
+  absl::flat_hash_set<uint32_t> imports_;
   absl::flat_hash_map<uint64_t, Place> places_;
+  absl::flat_hash_map<uint64_t, std::vector<Import>> tail_called_imports_;
 };
 
 }  // namespace sonde::patch

@@ -1,5 +1,8 @@
 #include "engine/patch/sampling/stack_walk.h"
 
+#include <algorithm>
+
+#include "base/process_memory.h"
 #include "engine/patch/sampling/stack_memory.h"
 
 namespace sonde::patch {
@@ -18,6 +21,7 @@ class StackWalker {
   StackWalker(SampledProgram& program, const ThreadState& thread)
       : program_(program),
         pid_(thread.pid),
+        tid_(thread.tid),
         state_(thread.registers),
         memory_(thread.tid, thread.registers.sp, thread.stack) {
     if (thread.is_blocked) state_.bp = state_.bx = kUnknownRegister;
@@ -107,6 +111,20 @@ class StackWalker {
     ++functions_;
   }
 
+  // The call has led to `pc` in another object, so its callee has jumped to an import. Of several, that is
+  // the one which begins nearest before `pc`.
+  FunctionId import_behind(const Site& call, uint64_t pc) {
+    const std::vector<SampledObject::Import>& imports =
+        call.code.object->tail_called_imports(call.place.callee_address);
+    const auto distance = [&](const SampledObject::Import& import) {
+      uint64_t start = 0;
+      read_process(tid_, call.code.base + import.slot, &start, sizeof start);
+      return pc - start;
+    };
+    const auto nearest = std::ranges::min_element(imports, {}, distance);
+    return nearest != imports.end() ? call.numbered(nearest->function) : kUnhooked;
+  }
+
   // A coroutine's outermost function returns to the start of one that has never called it.
   bool is_end_of_coroutine(const Site& site) {
     if (is_innermost_ || site.place.rule.kind != Kind::unknown || site.place.ends_call) return false;
@@ -117,6 +135,7 @@ class StackWalker {
   unwind::Outcome take_frame() {
     Site site = site_of(state_);
     if (is_end_of_coroutine(site)) return unwind::Outcome::ended;
+    const uint64_t pc = state_.pc;
     // Such code as clone's has no table, and no frame either.
     if (uint64_t top = 0; std::exchange(is_innermost_, false) && site.place.rule.kind == Kind::unknown &&
                           memory_.read(state_.sp, top) && is_return_address(top))
@@ -140,6 +159,10 @@ class StackWalker {
     // a tail call, or an import.
     unwind::State caller = state_;
     const Site call = site_of(caller);
+    if (function == kUnhooked && site.code.object != call.code.object && call.place.callee_address != 0) {
+      const FunctionId import = import_behind(call, pc);
+      if (import != call.numbered(call.place.callee)) add_function(import, real.has_value());
+    }
     if (const FunctionId callee = call.numbered(call.place.callee); callee != function)
       add_function(callee, real.has_value());
     if (real) frames_.push_back(frame::kThunk);
@@ -148,6 +171,7 @@ class StackWalker {
 
   SampledProgram& program_;
   pid_t pid_;
+  pid_t tid_;
   unwind::State state_;
   StackMemory memory_;
   std::vector<FunctionId> frames_;

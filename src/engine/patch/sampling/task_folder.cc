@@ -1,6 +1,7 @@
 #include "engine/patch/sampling/task_folder.h"
 
 #include <poll.h>
+#include <sys/select.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -40,7 +41,13 @@ std::optional<TaskFolder::Schedule> TaskFolder::read_schedule(Task task) const {
   const std::vector<std::string_view> words = read_words(task, "schedstat", room);
   const auto number = [&](size_t word) { return parse_number(words[word]).value_or(0); };
   if (words.size() < 3 || number(2) == 0) return std::nullopt;
-  return Schedule{static_cast<double>(number(0) + number(1)), number(2)};
+  return Schedule{static_cast<double>(number(0)), static_cast<double>(number(1)), number(2)};
+}
+
+std::optional<uint64_t> TaskFolder::count_sleeps(Task task) const {
+  const std::vector<std::string> values =
+      values_of(fmt::format("{}/{}/status", proc_path(folder_), task.in_proc), "voluntary_ctxt_switches:");
+  return values.empty() ? std::nullopt : parse_number(values.front());
 }
 
 // The file says "running", or gives the call's number, any arguments, the stack pointer and the program
@@ -84,6 +91,18 @@ bool TaskFolder::polls_only_pipes(Task task, const BlockedCall& call) const {
          std::ranges::all_of(polled, [&](const pollfd& one) { return one.fd < 0 || is_pipe(task, one.fd); });
 }
 
+// Only without a time-out, since select is also a way to sleep.
+bool TaskFolder::selects_only_pipes(Task task, const BlockedCall& call) const {
+  const auto [count, readable, writable, exceptional, time_out, signals] = call.arguments;
+  if (count > FD_SETSIZE || writable != 0 || time_out != 0) return false;
+  fd_set set{};
+  read_process(task.id, readable, &set, (count + 7) / 8);
+  for (uint64_t descriptor = 0; descriptor < count; ++descriptor) {
+    if (FD_ISSET(descriptor, &set) && !is_pipe(task, descriptor)) return false;
+  }
+  return true;
+}
+
 bool TaskFolder::awaits_child(Task task, const BlockedCall& call) const {
   switch (call.number) {
     case SYS_wait4:
@@ -95,6 +114,8 @@ bool TaskFolder::awaits_child(Task task, const BlockedCall& call) const {
     case SYS_read: return is_pipe(task, call.arguments[0]);
     case SYS_poll:
     case SYS_ppoll: return polls_only_pipes(task, call);
+    case SYS_select:
+    case SYS_pselect6: return selects_only_pipes(task, call);
     default: return false;
   }
 }

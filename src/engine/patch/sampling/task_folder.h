@@ -32,11 +32,15 @@ class TaskFolder {
   State read_state(Task task, BlockedCall& call) const;
 
   struct Schedule {
-    double runnable_ns;  // On a CPU, or waiting for one.
-    uint64_t turns;      // How often it has been given one.
+    double running_ns;
+    double queued_ns;  // Waiting for a CPU.
+    uint64_t turns;    // How often it has been given one.
   };
   // Nothing without CONFIG_SCHED_INFO.
   std::optional<Schedule> read_schedule(Task task) const;
+
+  // How often it has given up its CPU of its own accord.
+  std::optional<uint64_t> count_sleeps(Task task) const;
 
   // How long the thread has run in the kernel, by the kernel's own ticks.
   double kernel_ns(Task task) const;
@@ -48,6 +52,7 @@ class TaskFolder {
   explicit TaskFolder(Fd folder) : folder_(std::move(folder)) {}
   std::vector<std::string_view> read_words(Task task, const char* name, std::span<char> room) const;
   bool is_pipe(Task task, uint64_t descriptor) const;
+  bool selects_only_pipes(Task task, const BlockedCall& call) const;
   bool polls_only_pipes(Task task, const BlockedCall& call) const;
 
   Fd folder_;
