@@ -185,8 +185,23 @@ class StubWriter {
     const Instruction& last = window.moved.back();
     if (!last.falls_through() || last.is_call()) return;
     stand_in_for(window.end(), StubPart::program);
+    if (const std::optional<Instruction> exit = exit_after(window)) return put_moved(*exit);
     image_.put(kJump);
     put_object_distance(window.end());
+  }
+
+  // Where all that is left to do is a return or a jump, a copy of it saves the jump back. Nothing more is
+  // copied, since the kernel knows a restartable sequence, and other tracers a marker, by its address.
+  std::optional<Instruction> exit_after(const Window& window) const {
+    const CodeUnit* unit = window.hook != nullptr ? window.hook->unit : nullptr;
+    if (unit == nullptr || window.end() >= unit->end) return std::nullopt;
+    const std::vector<Instruction> next =
+        decode_range(elf_, window.end(), std::min(unit->end, window.end() + kJumpSize));
+    if (next.empty() || next.front().role == Role::unmovable ||
+        windows_.overlapping(window.end(), next.front().end()) != nullptr)
+      return std::nullopt;
+    const bool is_exit = next.front().flow == Flow::return_ || next.front().flow == Flow::jump;
+    return is_exit ? std::optional{next.front()} : std::nullopt;
   }
 
   bool can_call_in_place(const Window& window, const Instruction& call) const {

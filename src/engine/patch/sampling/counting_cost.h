@@ -6,15 +6,32 @@
 // loop of empty calls three quarters of the samples are in the stub, which takes only a quarter of the time.
 #pragma once
 
-#include <cmath>
+#include "engine/patch/sampling/samples.h"
 
 namespace sonde::patch {
 
-// Of the samples in stubs, the part that stands for the program. `share` is their part of all running
-// samples. The curve is fitted to programs whose untraced time is known; see docs/performance.md.
-inline double hidden_by_counting(double share) {
-  constexpr double kLargestCost = 0.45;  // As a part of the time.
-  return 1 - 1 / std::hypot(1.0, share / kLargestCost);
-}
+// For one thread.
+class CountingCost {
+ public:
+  CountingCost(const ThreadSamples& samples, double period_ns);
+
+  // Of some samples in stubs, the part that stands for the program. `running_ns` is of all the running
+  // samples that they were among.
+  double hidden_part(double counting_ns, double running_ns) const;
+
+  // Of what this function's stub hides, the part that is its own. The rest is its caller's, since a short
+  // function has returned before the wait is over.
+  double own_part(FunctionId function) const;
+
+ private:
+  struct Sampled {
+    double in_stubs_ns = 0;
+    double in_program_ns = 0;
+  };
+
+  double period_ns_;
+  Sampled all_;
+  absl::flat_hash_map<FunctionId, Sampled> by_function_;
+};
 
 }  // namespace sonde::patch

@@ -16,8 +16,6 @@ constexpr NodeId kNoNode = UINT32_MAX;
 constexpr double kFewPeriods = 4;
 // Chance does not leave this many periods without a sample.
 constexpr double kUnseenPeriods = 20;
-// The whole thread's share of samples in stubs weighs on each pool's as this many samples would.
-constexpr double kWeightOfWholeThread = 20;
 // In periods. With it, a time that no sample fell in has an error of three periods, as it should.
 constexpr double kLeastDeviation = 1.5;
 
@@ -32,16 +30,6 @@ double blocked_part(double ns, const SampleWeight& running, const SampleWeight& 
   const double doubt = std::sqrt(blocked.squares);
   const double polled = std::clamp(ns - running.ns, blocked.ns - doubt, blocked.ns + doubt);
   return std::clamp(std::max(polled, ns - kMostStretch * running.ns), 0.0, ns);
-}
-
-double share_in_stubs(const ThreadSamples& samples) {
-  double counting_ns = 0;
-  double running_ns = 0;
-  for (const auto& [key, weight] : samples.of_mixed) {
-    if (key.activity == Activity::counting) counting_ns += weight.ns;
-    if (key.activity == Activity::running) running_ns += weight.ns;
-  }
-  return counting_ns / std::max(counting_ns + running_ns, 1.0);
 }
 
 // The samples of one timed node that have the same stack.
@@ -240,9 +228,7 @@ class Divider {
     if (pool.findings.empty() && ns > kUnseenPeriods * period_ns_) unseen_ns_ += ns;
     const double blocked_ns = blocked_part(ns, running, blocked);
     const double running_ns = ns - blocked_ns;
-    const double prior_ns = kWeightOfWholeThread * period_ns_;
-    const double hidden =
-        hidden_by_counting((counting_ns + counting_share_ * prior_ns) / (running.ns + prior_ns));
+    const double hidden = counting_.hidden_part(counting_ns, running.ns);
 
     std::vector<Share> shares{{nullptr, cost_ns, 0, true}};
     for (const Finding* finding : pool.findings) {
@@ -257,10 +243,11 @@ class Divider {
         shares.push_back(part(1));
         continue;
       }
-      // The instructions that a stub hides are its function's and, once that has returned, the caller's.
+      const std::vector<FunctionId>& counted = finding->alignment.counted;
+      const double own = counted.empty() ? 1 : counting_.own_part(counted.back());
       shares.emplace_back(part(1 - hidden)).is_taken_out = true;
-      shares.emplace_back(part(hidden / 2));
-      shares.emplace_back(part(hidden / 2)).is_callers = true;
+      shares.emplace_back(part(hidden * own));
+      shares.emplace_back(part(hidden * (1 - own))).is_callers = true;
     }
     if (running.ns == 0) shares.push_back({nullptr, running_ns, squared(running_ns / 2)});
     return shares;
@@ -301,7 +288,7 @@ class Divider {
     NodeId place = finding != nullptr && finding->node == node ? finding->place : homes_[node];
     if (finding != nullptr) {
       std::span<const FunctionId> calls = finding->alignment.counted;
-      if (share.is_callers && !calls.empty()) calls = calls.first(calls.size() - 1);
+      if (share.is_callers) calls = calls.first(calls.size() - 1);
       for (const FunctionId function : calls) place = child(place, function, false);
     }
     if (place == kRoot) return;
@@ -371,7 +358,7 @@ class Divider {
   const CallTree& timed_;
   const ThreadSamples& samples_;
   double period_ns_;
-  double counting_share_ = share_in_stubs(samples_);
+  CountingCost counting_{samples_, period_ns_};
   std::vector<Finding> findings_;
   CallTree tree_;
   std::vector<Doubt> doubts_{1};  // By node of the new tree.
