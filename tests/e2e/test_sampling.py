@@ -196,7 +196,8 @@ def test_text_marks_what_was_sampled(tmp_path: Path) -> None:
     assert re.search(r"^~ is from [\d,]+ samples \((perf events|ptrace)", text, re.MULTILINE)
     assert re.search(r"^ +- +~.* heavy$", check(SONDE, "report", "--tree", saved), re.MULTILINE)
     assert "±" in check(SONDE, "report", saved, "--format", "html").replace("\\u00b1", "±")
-    assert re.search(r"heavy \(throttled\)&#10;time: ~[\d.]+ m?s ±\d+%", check(SONDE, "report", saved, "--format", "svg"))
+    picture = check(SONDE, "report", saved, "--format", "svg")
+    assert re.search(r"heavy \(throttled\)&#10;time: ~[\d.]+ m?s ±\d+%", picture)
     check(SONDE, "report", saved, "-o", tmp_path / "saved.json")
     assert "save one as FILE.pb.gz" in sonde("report", tmp_path / "saved.json").stderr
     assert "may be chance" in check(SONDE, "report", "--diff", saved, saved)
