@@ -188,8 +188,23 @@ void CallSampler::find_threads(Program& program) {
   }
 }
 
+// Each thread gets one try at opening it, since another's may have failed only because that one had ended.
+const TaskFolder* CallSampler::folder_for(Thread& thread, pid_t pid) {
+  Program& program = *thread.program;
+  if (const auto found = program.folders.find(pid); found != program.folders.end()) return &found->second;
+  if (!thread.folder_failure) {
+    if (std::optional<TaskFolder> folder = TaskFolder::open(pid, thread.task, program.view.arena().file()))
+      return &program.folders.emplace(pid, *std::move(folder)).first->second;
+    const bool is_refused = !may_access(proc_folder(pid) + "/mem", R_OK) && errno == EACCES;
+    thread.folder_failure = is_refused ? TaskFolder::State::refused : TaskFolder::State::ended;
+  }
+  if (thread.folder_failure == TaskFolder::State::refused && needs_stacks(program.view.record(thread.record)))
+    unsampled_.insert(thread.task.id);
+  return nullptr;
+}
+
 void CallSampler::poll_threads(Program& program, double elapsed_ns) {
-  std::map<pid_t, std::optional<TaskFolder>> unused = std::exchange(program.folders, {});
+  std::map<pid_t, TaskFolder> unused = std::exchange(program.folders, {});
   for (uint32_t i = 0; i < program.view.record_count(); ++i) {
     const agent::ThreadRecord& record = program.view.record(i);
     const pid_t pid = record.pid;
@@ -197,15 +212,9 @@ void CallSampler::poll_threads(Program& program, double elapsed_ns) {
     const auto found = is_recording(record) ? threads_.find(tid) : threads_.end();
     if (found == threads_.end() || found->second.program != &program || found->second.record != i) continue;
     Thread& thread = found->second;
-    if (!program.folders.contains(pid) && !program.folders.insert(unused.extract(pid)).inserted)
-      program.folders[pid] = TaskFolder::open(pid, thread.task, program.view.arena().file());
-    const std::optional<TaskFolder>& folder = program.folders[pid];
-    if (!folder) {
-      if (needs_stacks(record) && !unsampled_.contains(tid) && !may_access(proc_folder(pid) + "/mem", R_OK) &&
-          errno == EACCES)
-        unsampled_.insert(tid);
-      continue;
-    }
+    program.folders.insert(unused.extract(pid));
+    const TaskFolder* folder = folder_for(thread, pid);
+    if (folder == nullptr) continue;
     BlockedCall call;
     const TaskFolder::State state = interrupter_ && interrupter_->is_awaited(tid)
                                         ? TaskFolder::State::running

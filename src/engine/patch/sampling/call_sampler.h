@@ -58,13 +58,14 @@ class CallSampler {
     SampledProgram view;
     pid_t pid;                                         // Of its first process.
     std::map<pid_t, Ancestors::Descendant> processes;  // Those that are running it.
-    std::map<pid_t, std::optional<TaskFolder>> folders;
+    std::map<pid_t, TaskFolder> folders;
   };
 
   struct Thread {
     Program* program = nullptr;
     uint32_t record = 0;
     Task task;
+    std::optional<TaskFolder::State> folder_failure;
     BlockedTime blocked_time;
     std::optional<SampleKey> wait;  // Where the latest poll found it blocked.
     InterruptPacing pacing;
@@ -77,6 +78,7 @@ class CallSampler {
   Steady::duration next_period();
   void find_forks(Program& program);
   void find_threads(Program& program);
+  const TaskFolder* folder_for(Thread& thread, pid_t pid);
   void poll_threads(Program& program, double elapsed_ns);
   void take_blocked(Thread& thread, const TaskFolder& folder, pid_t pid, const BlockedCall& call,
                     double elapsed_ns);
@@ -100,7 +102,7 @@ class CallSampler {
   Steady::duration rest_{};
   Steady::time_point rested_at_;  // No poll comes before this.
   Steady::time_point busy_at_;    // When a poll last found a running thread for ptrace.
-  std::minstd_rand random_;
+  std::minstd_rand random_{read_ticks()};
   SampledObjects objects_;
   Ancestors above_programs_;
   Ancestors above_holds_;

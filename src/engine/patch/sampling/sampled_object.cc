@@ -75,8 +75,8 @@ const std::vector<SampledObject::Import>& SampledObject::tail_called_imports(uin
       reached.push_back(range);
   };
   if (is_new) reach(function);
-  for (size_t i = 0; i < reached.size(); ++i) {
-    const FunctionRange& range = *reached[i];
+  for (size_t searched = 0; searched < reached.size();) {
+    const FunctionRange& range = *reached[searched++];
     // An import's range is its slot, or a linkage entry that jumps through that.
     uint64_t slot = range.start;
     for (const Instruction& jump : decode_range(elf_, range.start, range.start + range.size)) {
