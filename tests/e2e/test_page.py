@@ -132,7 +132,7 @@ def test_a_profile_has_its_run_and_its_calls(browser: Browser, tmp_path: Path) -
     assert browser.text("h1") == f"{program} '<b>'"
     assert os.uname().nodename in browser.text("dl") and os.uname().release in browser.text("dl")
     assert "--max-nodes" in browser.text("#runs .warnings")
-    assert {row[0]: row[1] for row in browser.rows("#functions")}["twice"] == "1,003"
+    assert {row[0]: row[1] for row in browser.rows("#functions")}["parse_line"] == "1,003"
 
 
 def test_sampled_times_are_marked_everywhere(browser: Browser, tmp_path: Path) -> None:
