@@ -1,6 +1,7 @@
 // How long a function's calls took, as counts in buckets.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <vector>
