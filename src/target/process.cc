@@ -47,7 +47,10 @@ bool exists(pid_t id) { return ::kill(id, 0) == 0 || errno != ESRCH; }
 }  // namespace
 
 std::vector<std::string> values_of(const std::string& path, std::string_view label) {
-  const std::string text = read_setting(path).value_or("");
+  return values_in(read_setting(path).value_or(""), label);
+}
+
+std::vector<std::string> values_in(std::string_view text, std::string_view label) {
   for (const std::string_view line : split(text, '\n')) {
     if (!line.starts_with(label)) continue;
     const std::vector<std::string_view> words = words_of(line.substr(label.size()));

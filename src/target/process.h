@@ -12,6 +12,8 @@ namespace sonde {
 
 // The words after a label such as "NSpid:" in a file of /proc.
 std::vector<std::string> values_of(const std::string& path, std::string_view label);
+// The same, in the text of a file that has been read.
+std::vector<std::string> values_in(std::string_view text, std::string_view label);
 
 // Readable once the process has ended. Not open if it already has.
 Fd watch_process(pid_t pid);

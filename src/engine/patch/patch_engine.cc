@@ -142,8 +142,7 @@ RecordingOptions PatchEngine::options_for(const Question& join) {
   if (sampler_ && !options.samples)
     note(
         "a program has every call timed, and short ones are distorted, since sonde may not read its stack or "
-        "it "
-        "is in another PID namespace");
+        "it is in another PID namespace");
   return options;
 }
 

@@ -296,6 +296,11 @@ class Divider {
     doubts_[place].self += share.variance * ns / share.ns;
   }
 
+  bool is_throttled(FunctionId function) const {
+    const auto totals = thread_.totals.find(function);
+    return totals != thread_.totals.end() && totals->second.sampled_calls != 0;
+  }
+
   // A count is given for a path only where all of it is known to belong there. The rest is folded.
   void place_calls() {
     const auto fold = [&](FunctionId function, uint64_t calls) {
@@ -310,10 +315,8 @@ class Divider {
     absl::flat_hash_map<FunctionId, uint64_t> in_tree;
     for (NodeId id = 1; id < timed_.size(); ++id) {
       const CallTree::Node& node = timed_[id];
-      const auto totals = thread_.totals.find(node.function);
-      const bool is_throttled = totals != thread_.totals.end() && totals->second.sampled_calls != 0;
       in_tree[node.function] += node.calls;
-      if (is_throttled || is_split_[id]) {
+      if (is_throttled(node.function) || is_split_[id]) {
         fold(node.function, node.calls);
       } else {
         tree_[homes_[id]].calls += node.calls;
@@ -333,11 +336,10 @@ class Divider {
     for (NodeId id = tree_.size() - 1; id > kRoot; --id) {
       const Doubt& own = doubts_[id];
       const Doubt& all = beneath[id];
-      const auto totals = thread_.totals.find(tree_[id].function);
-      const bool is_throttled = totals != thread_.totals.end() && totals->second.sampled_calls != 0;
-      of_totals[id] = is_throttled || !own.is_timed ? all.self + all.place : all.taken_out;
+      const bool throttled = is_throttled(tree_[id].function);
+      of_totals[id] = throttled || !own.is_timed ? all.self + all.place : all.taken_out;
       of_self[tree_[id].function] += own.self;
-      const double floor = is_throttled && tree_[id].calls == 0 ? least : 0;
+      const double floor = throttled && tree_[id].calls == 0 ? least : 0;
       tree_[id].self_error_ns = static_cast<float>(error_of(own.self + own.place + floor));
       tree_[id].total_error_ns = static_cast<float>(error_of(of_totals[id] + own.place + floor));
       Doubt& parent = beneath[tree_[id].parent];

@@ -36,7 +36,7 @@ class InterruptPacing {
   Steady::time_point interrupted_at_;
   Steady::time_point spared_until_;
   Steady::duration pause_{};
-  bool was_blocked_ = false;  // At the latest poll.
+  bool was_blocked_ = false;  // At any poll since the latest sample.
   // The kernel's account of the thread's time there, and the samples' own.
   std::optional<double> first_account_ns_;
   double accounted_ns_ = 0;

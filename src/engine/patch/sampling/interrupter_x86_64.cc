@@ -15,6 +15,7 @@
 #include <atomic>
 #include <csignal>
 
+#include "base/fd.h"
 #include "base/process_memory.h"
 #include "base/text.h"
 #include "engine/patch/clock_x86_64.h"
@@ -59,7 +60,8 @@ class EndedTransfer {
 
   // Then the program must see the short count that it would have seen anyway.
   bool is_ended_by_signal() const {
-    const auto signals = [&](std::string_view label) { return number_in("status", label, 16); };
+    const std::string status = text_of("status");
+    const auto signals = [&](std::string_view label) { return number_in(status, label, 16); };
     return ((signals("SigPnd:") | signals("ShdPnd:")) & ~signals("SigBlk:") & signals("SigCgt:")) != 0;
   }
 
@@ -68,8 +70,10 @@ class EndedTransfer {
     return fmt::format("{}/task/{}/{}", proc_folder(pid_), task_of(pid_, tid_).in_proc, name);
   }
 
-  uint64_t number_in(std::string_view name, std::string_view label, int base) const {
-    const std::vector<std::string> values = values_of(in_folder(name), label);
+  std::string text_of(std::string_view name) const { return read_setting(in_folder(name)).value_or(""); }
+
+  static uint64_t number_in(std::string_view text, std::string_view label, int base) {
+    const std::vector<std::string> values = values_in(text, label);
     return values.empty() ? 0 : parse_number(values.front(), base).value_or(0);
   }
 
@@ -86,7 +90,8 @@ class EndedTransfer {
   }
 
   bool is_nonblocking() const {
-    return (number_in(fmt::format("fdinfo/{}", static_cast<int>(call_.rdi)), "flags:", 8) & O_NONBLOCK) != 0;
+    const std::string info = text_of(fmt::format("fdinfo/{}", static_cast<int>(call_.rdi)));
+    return (number_in(info, "flags:", 8) & O_NONBLOCK) != 0;
   }
 
   bool blocks(uint64_t flags) const {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
-#include <numeric>
 
 #include "engine/patch/clock_x86_64.h"
 #include "kernel/cpus.h"

@@ -114,15 +114,17 @@ class StackWalker {
   // The call has led to `pc` in another object, so its callee has jumped to an import. Of several, that is
   // the one which begins nearest before `pc`.
   FunctionId import_behind(const Site& call, uint64_t pc) {
-    const std::vector<SampledObject::Import>& imports =
-        call.code.object->tail_called_imports(call.place.callee_address);
-    const auto distance = [&](const SampledObject::Import& import) {
+    FunctionId nearest = kUnhooked;
+    std::optional<uint64_t> least_distance;
+    for (const SampledObject::Import& import :
+         call.code.object->tail_called_imports(call.place.callee_address)) {
       uint64_t start = 0;
       read_process(tid_, call.code.base + import.slot, &start, sizeof start);
-      return pc - start;
-    };
-    const auto nearest = std::ranges::min_element(imports, {}, distance);
-    return nearest != imports.end() ? call.numbered(nearest->function) : kUnhooked;
+      if (least_distance && pc - start >= *least_distance) continue;
+      least_distance = pc - start;
+      nearest = call.numbered(import.function);
+    }
+    return nearest;
   }
 
   // A coroutine's outermost function returns to the start of one that has never called it.

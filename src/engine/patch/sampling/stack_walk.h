@@ -17,7 +17,7 @@ struct ThreadState {
 };
 
 struct WalkedStack {
-  Activity activity = Activity::running;  // Or counting, or hooking; then there are no frames.
+  Activity activity = Activity::running;  // A thread that is hooking has no frames.
   std::vector<FunctionId> frames;         // The innermost first, with the marks of samples.h.
 };
 
