@@ -280,18 +280,18 @@ class Recorder : public CallRecorder, patch::Fallback {
     return {};
   }
 
+  patch::KernelProbes kernel_probes() const override {
+    return request_.times && !request_.tracing ? patch::KernelProbes::sparing : patch::KernelProbes::all;
+  }
+
   Result<std::vector<uint64_t>> probe_functions(pid_t pid, const patch::CachedPlan& cached) override {
     const patch::ObjectPlan& plan = cached.plan;
     const ObjectCode& code = *cached.code;
     std::vector<SelectedUnit> units;
     for (const patch::UnpatchedFunction& function : plan.unpatched) {
-      // A uprobe's microseconds would be in its callers' times, and what is too small to hook is often hot.
-      const bool would_distort = request_.times && !request_.tracing && plan.refusal.empty() &&
-                                 !selector_.names_outright(function.probes);
-      const CodeUnit* unit = would_distort ? nullptr : code.unit_at(function.address);
-      if (unit != nullptr) units.push_back({code.index_of(*unit), function.symbol, function.probes});
+      if (const CodeUnit* unit = code.unit_at(function.address))
+        units.push_back({code.index_of(*unit), function.symbol, function.probes});
     }
-    if (units.empty()) return std::vector<uint64_t>{};
     ProgramFollower& programs = *TRY(follower());
     bpf_->gate().admit(pid);
     const auto is_patched = [&](uint64_t start, uint64_t end) { return plan.is_patched(start, end); };

@@ -70,7 +70,8 @@ PatchEngine::PatchEngine(FunctionSelector& selector, ir::TestSet& tests, const R
       events_(std::move(events)),
       channel_(std::move(channel)),
       agent_(std::move(agent)),
-      planning_(std::move(queue), selector, tests, options.mode, fallback != nullptr) {}
+      planning_(std::move(queue), selector, tests, options.mode,
+                fallback != nullptr ? fallback->kernel_probes() : KernelProbes::none) {}
 
 Result<void> PatchEngine::prepare(Launch& launch) {
   const Preloading preloading = TRY(judge_preloading(launch));

@@ -16,6 +16,7 @@ namespace sonde::patch {
 // Another engine, for what cannot be hooked. The process waits meanwhile.
 class Fallback {
  public:
+  virtual KernelProbes kernel_probes() const = 0;
   // Yields the addresses of the plan's unpatched functions that it has taken.
   virtual Result<std::vector<uint64_t>> probe_functions(pid_t pid, const CachedPlan& plan) = 0;
   // For a program that the process is about to run.

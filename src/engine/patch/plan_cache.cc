@@ -32,7 +32,7 @@ Result<void> read_header(CachedPlan& plan) {
 
 }  // namespace
 
-Result<CachedPlan> make_plan(Fd object, const PlanRequest& request, bool keeps_code) {
+Result<CachedPlan> make_plan(Fd object, const PlanRequest& request) {
   ElfFile elf = TRY(open_object(object));
   const ObjectNames names = name_object(elf, request.spelled, request.is_executable);
   std::optional<ElfFile> debug;
@@ -53,7 +53,7 @@ Result<CachedPlan> make_plan(Fd object, const PlanRequest& request, bool keeps_c
     if (store) store->store(made.plan, image);
   }
   TRY(read_header(made));
-  if (keeps_code && !made.plan.unpatched_code.empty()) {
+  if (!made.plan.unpatched_code.empty()) {
     made.code = ObjectCode::read_with(std::move(elf), std::move(debug), made.plan.unpatched_code);
     release_pages(made.code->elf());
   }

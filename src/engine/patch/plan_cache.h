@@ -14,14 +14,14 @@ struct CachedPlan {
   Fd image;
   uint32_t image_size = 0;
   agent::PlanHeader header{};
-  std::shared_ptr<const ObjectCode> code;  // The unpatched code, if there is any and it was asked for.
+  std::shared_ptr<const ObjectCode> code;  // The unpatched code, if there is any.
   uint32_t first_function = 0;             // Among the functions of all plans.
   // What each function is counted as: itself, or the same import in an earlier plan.
   std::vector<uint32_t> counted_as;
 };
 
 // Takes the plan from the user's cache, or makes it and keeps it there. It may run on any thread.
-Result<CachedPlan> make_plan(Fd object, const PlanRequest& request, bool keeps_code = false);
+Result<CachedPlan> make_plan(Fd object, const PlanRequest& request);
 
 class PlanCache {
  public:

@@ -18,7 +18,7 @@ void PlanService::request(Fd object, const std::string& spelled, bool is_executa
   place->second.waiting.push_back(std::move(done));
   if (!is_new) return;
 
-  PlanRequest request{spelled, is_executable, root, selector_.fresh_copy(), mode_, {}, true};
+  PlanRequest request{spelled, is_executable, root, selector_.fresh_copy(), mode_, kernel_probes_, {}, true};
   const bool needs_tests = !tests_.is_trivial() || tests_.is_tracing();
   // The thread may outlive this service, and touches it only in tasks that the service itself runs.
   if (needs_tests)
@@ -26,15 +26,15 @@ void PlanService::request(Fd object, const std::string& spelled, bool is_executa
       queue->run_on_loop([&] { use(tests_); });
     };
   const auto file = std::make_shared<Fd>(std::move(object));
-  std::thread planner = start_thread([this, queue = queue_, keeps_code = keeps_code_, key, file, request] {
-    Result<CachedPlan> made = make_plan(std::move(*file), request, keeps_code);
+  std::thread planner = start_thread([this, queue = queue_, key, file, request] {
+    Result<CachedPlan> made = make_plan(std::move(*file), request);
     queue->run_on_loop([&] { finish(key, std::move(made)); });
     // Each thread has a heap of its own, so the next one could not use what this one has freed.
     ::malloc_trim(0);
   });
   if (planner.joinable()) return planner.detach();
   if (needs_tests) request.with_tests = [this](const auto& use) { use(tests_); };
-  finish(key, make_plan(std::move(*file), request, keeps_code_));
+  finish(key, make_plan(std::move(*file), request));
 }
 
 void PlanService::finish(const Key& key, Result<CachedPlan> made) {

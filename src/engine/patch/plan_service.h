@@ -10,10 +10,14 @@ namespace sonde::patch {
 
 class PlanService {
  public:
-  // The references must outlive it. `keeps_code` is as for make_plan().
+  // The references must outlive it.
   PlanService(std::shared_ptr<TaskQueue> queue, FunctionSelector& selector, ir::TestSet& tests,
-              agent::Mode mode, bool keeps_code)
-      : queue_(std::move(queue)), selector_(selector), tests_(tests), mode_(mode), keeps_code_(keeps_code) {}
+              agent::Mode mode, KernelProbes kernel_probes)
+      : queue_(std::move(queue)),
+        selector_(selector),
+        tests_(tests),
+        mode_(mode),
+        kernel_probes_(kernel_probes) {}
 
   // Call serve() when this is readable.
   const Fd& descriptor() const { return queue_->descriptor(); }
@@ -41,7 +45,7 @@ class PlanService {
   FunctionSelector& selector_;
   ir::TestSet& tests_;
   agent::Mode mode_;
-  bool keeps_code_;
+  KernelProbes kernel_probes_;
   PlanCache cache_;
   std::map<Key, Entry> entries_;
 };

@@ -23,6 +23,14 @@ std::optional<std::string> identity_of(const ElfFile& file) {
                      status.st_ctim.tv_sec, status.st_ctim.tv_nsec, file.build_id());
 }
 
+const std::optional<std::string>& own_identity() {
+  static const std::optional<std::string> identity = [] {
+    const Result<ElfFile> sonde = ElfFile::open("/proc/self/exe");
+    return sonde ? identity_of(*sonde) : std::nullopt;
+  }();
+  return identity;
+}
+
 // Only this build of sonde reads what it has written, so the layout is free to change.
 class PlanWriter {
  public:
@@ -108,11 +116,12 @@ std::optional<PlanStore> PlanStore::open(const ElfFile& object, const std::optio
   // Handlers belong to their run.
   if (!request.may_be_stored || request.with_tests || object.contents().size() < kSmallestStoredObject)
     return std::nullopt;
-  const Result<ElfFile> sonde = ElfFile::open("/proc/self/exe");
   std::optional<CacheFolder> folder = CacheFolder::open("plans", kMostStoredBytes);
-  if (!sonde || !folder) return std::nullopt;
-  std::string key = fmt::format("{} {}\n", static_cast<int>(request.mode), request.is_executable);
-  for (const ElfFile* file : {&*sonde, &object, debug ? &*debug : &object}) {
+  if (!own_identity() || !folder) return std::nullopt;
+  std::string key = fmt::format("{} {} {}\n", static_cast<int>(request.mode),
+                                static_cast<int>(request.kernel_probes), request.is_executable);
+  key += *own_identity();
+  for (const ElfFile* file : {&object, debug ? &*debug : &object}) {
     const std::optional<std::string> identity = identity_of(*file);
     if (!identity) return std::nullopt;
     key += *identity;

@@ -118,8 +118,14 @@ class Planner {
     ::malloc_trim(0);
   }
 
+  bool may_probe_in_kernel(const SelectedUnit& choice) const {
+    if (request_.kernel_probes != KernelProbes::sparing) return request_.kernel_probes == KernelProbes::all;
+    return !plan_.refusal.empty() || selector_.names_outright(choice.probes);
+  }
+
   // Just before it is skipped.
   void leave_to_kernel(const SelectedUnit& choice) {
+    if (!may_probe_in_kernel(choice)) return;
     plan_.unpatched.push_back({code_.units()[choice.unit].start, std::string{choice.symbol}, choice.probes,
                                static_cast<uint32_t>(plan_.skipped.size())});
   }

@@ -23,7 +23,7 @@ struct PlannedFunction {
   std::optional<size_t> handler;  // While it is being planned.
 };
 
-// A skipped function that a kernel probe might still count.
+// A skipped function that is left to a kernel probe.
 struct UnpatchedFunction {
   uint64_t address = 0;
   std::string symbol;
@@ -50,12 +50,22 @@ struct ObjectPlan {
 // Calls `use` with the run's filters and records, on the thread that owns them, and waits for it.
 using WithTests = std::function<void(const std::function<void(ir::TestSet&)>& use)>;
 
+// Which of the functions that cannot be hooked are left to a kernel probe, and not just skipped.
+enum class KernelProbes : uint8_t {
+  none,
+  // A uprobe's microseconds would be in its callers' times, and what is too small to hook is often hot. So a
+  // profile probes only the functions that are named outright, and those of an object that has no hooks.
+  sparing,
+  all,
+};
+
 struct PlanRequest {
   std::string spelled;  // The path that the object was loaded by.
   bool is_executable = false;
   std::string root;  // As for find_debug_file.
   FunctionSelector selector;
   agent::Mode mode = agent::Mode::timed;
+  KernelProbes kernel_probes = KernelProbes::none;
   WithTests with_tests;        // Not set if every call passes and none is recorded.
   bool may_be_stored = false;  // In the user's cache.
 };
