@@ -68,8 +68,8 @@ def compile_program(name: str, *sources: Word, compiler: str = "gcc") -> Path:
     return SCRATCH / name
 
 
-def profile(*words: Word) -> tuple[Run, dict[str, Any]]:
-    done = run(SONDE, "profile", "-o", "profile.json", *words)
+def profile(*words: Word, wrapper: Sequence[Word] = ()) -> tuple[Run, dict[str, Any]]:
+    done = run(*wrapper, SONDE, "profile", "-o", "profile.json", *words)
     return done, json.loads((SCRATCH / "profile.json").read_text())
 
 

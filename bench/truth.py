@@ -1,7 +1,6 @@
 """Holds the times of `sonde profile` against perf's samples of the same command, untraced."""
 
 import bisect
-import json
 import os
 import random
 import re
@@ -13,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from measure import ROOT, SCRATCH, SONDE, WORKLOADS, Figure, Word, compile_program, run
+from measure import ROOT, SCRATCH, WORKLOADS, Figure, Word, compile_program, profile, run
 from profiling import cpython
 
 # An object's path and a function's address. All calls into the runtimes that sonde lists by name count as one.
@@ -96,11 +95,6 @@ def heaviest(times: Counter[Key]) -> set[Key]:
     return {key for key, _ in times.most_common(10)}
 
 
-def profiled(wrapper: Sequence[Word], command: Sequence[Word]) -> tuple[float, list[Row]]:
-    seconds = run(*wrapper, SONDE, "profile", "-o", "profile.json", "--", *command).seconds
-    return seconds, json.loads((SCRATCH / "profile.json").read_text())["functions"]
-
-
 @dataclass
 class Reference:
     samples: Counter[Key]
@@ -108,7 +102,7 @@ class Reference:
 
 
 def take_reference(command: Sequence[Word]) -> Reference:
-    rows = profiled([], command)[1]
+    rows = profile("--", *command)[1]["functions"]
     runs = [perf_samples(command, rows) for _ in range(4)]
     first, second = runs[0] + runs[2], runs[1] + runs[3]
     return Reference(first + second, overlap(first, second))
@@ -120,9 +114,9 @@ def judge(name: str, reference: Reference, wrapper: Sequence[Word], command: Seq
     figures = []
     for _ in range(rounds):
         untraced = run(*command)
-        seconds, rows = profiled(wrapper, command)
-        times = self_times(rows)
-        figures.append((untraced.seconds, seconds / untraced.seconds, times.total() / 1e9 / untraced.cpu_seconds,
+        traced, result = profile("--", *command, wrapper=wrapper)
+        times = self_times(result["functions"])
+        figures.append((untraced.seconds, traced.seconds / untraced.seconds, times.total() / 1e9 / untraced.cpu_seconds,
                         overlap(times, reference.samples), len(heaviest(times) & heaviest(reference.samples))))
     seconds, slowdown, claimed, agreed, top = (float(statistics.median(each)) for each in zip(*figures))
     measured = (f"{seconds:.1f} s, slowdown {slowdown:.2f}, sum {claimed:.2f}, {agreed:.0%} to the right function "

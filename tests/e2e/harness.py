@@ -123,14 +123,14 @@ class Profiled:
         assert len(rows) == 1, f"{len(rows)} rows for {name}"
         return rows[0]
 
-    def paths(self) -> Counter[str]:
-        """Calls by path, of a run with --tree."""
+    def paths(self, figure: str = "calls") -> Counter[str]:
+        """One of the tree's figures by path, of a run with --tree."""
         names = {None: ""}
-        calls: Counter[str] = Counter()
+        sums: Counter[str] = Counter()
         for node in self.result["tree"]:
             names[node["id"]] = f"{names[node['parent']]};{node['name']}"
-            calls[names[node["id"]][1:]] += node["calls"] or 0
-        return calls
+            sums[names[node["id"]][1:]] += node[figure] or 0
+        return sums
 
     def assert_stated_calls(self) -> None:
         """Holds the profile to the "calls" and "skipped" lines that the workload printed."""

@@ -26,7 +26,7 @@ PROGRAMS: dict[str, tuple[str, list[str], set[str]]] = {
     "exceptions": ("exceptions.cc", [], set()),
     "exceptions_static_runtime": ("exceptions.cc", ["-static-libstdc++", "-static-libgcc"], set()),
     "long_jumps": ("long_jumps.c", [], set()),
-    "coroutines": ("coroutines.c", [], {"truncated_stacks"}),
+    "coroutines": ("coroutines.c", [], set()),
     "copied_stacks": ("copied_stacks.c", ["-U_FORTIFY_SOURCE"], {"missed_returns", "truncated_stacks"}),
     "threads": ("threads.c", [], set()),
     "thread_exits": ("thread_exits.cc", [], set()),

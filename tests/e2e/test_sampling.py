@@ -29,15 +29,6 @@ def readings(profiled: Profiled, kind: str) -> dict[str, tuple[int, int]]:
     return {name: (int(low), int(high)) for name, low, high in found}
 
 
-def times_by_path(profiled: Profiled) -> Counter[str]:
-    names = {None: ""}
-    times: Counter[str] = Counter()
-    for node in profiled.result["tree"]:
-        names[node["id"]] = f"{names[node['parent']]};{node['name']}"
-        times[names[node["id"]][1:]] += node["total_ns"]
-    return times
-
-
 def assert_adds_up(profiled: Profiled) -> None:
     """The tree has the table's calls and self times, and its totals."""
     calls: Counter[str] = Counter()
@@ -47,7 +38,7 @@ def assert_adds_up(profiled: Profiled) -> None:
         own[node["name"]] += node["self_ns"]
     for row in profiled.result["functions"]:
         assert (row["calls"], row["self_ns"] or 0) == (calls[row["name"]], own[row["name"]]), row
-    assert profiled.row("main")["total_ns"] == pytest.approx(times_by_path(profiled)["main"], rel=0.001)
+    assert profiled.row("main")["total_ns"] == pytest.approx(profiled.paths("total_ns")["main"], rel=0.001)
 
 
 @EACH_SAMPLER
@@ -108,7 +99,7 @@ def test_samples_divide_the_time_by_whole_stacks(case: str, caller: str, refused
     # One does four times the other's work.
     assert 2 * light["self_ns"] < heavy["self_ns"] and light["self_ns"] > 0
     assert 0 < heavy["self_error_ns"] < heavy["self_ns"] and heavy["max_ns"] is None
-    times = times_by_path(profiled)
+    times = profiled.paths("total_ns")
     assert times[f"main;shares;{caller}"] > 0.7 * times["main"]
 
 
@@ -124,7 +115,7 @@ def test_a_late_phase_keeps_its_share_at_the_lower_rate(refused: Optional[str], 
 @EACH_SAMPLER
 def test_a_coroutine_and_its_driver_keep_their_own_calls(refused: Optional[str], tmp_path: Path) -> None:
     profiled = sampled(refused, ["--tree"], build("throttled.c", "-O2"), "coroutine", folder=tmp_path)
-    times = times_by_path(profiled)
+    times = profiled.paths("total_ns")
     assert times["coroutine;heavy"] > 0.9 * profiled.row("heavy")["total_ns"] > 0
     assert times["main;drive_coroutine;takes_turn;light"] > 0.9 * profiled.row("light")["total_ns"] > 0
     assert "truncated_stacks" not in profiled.result["losses"]

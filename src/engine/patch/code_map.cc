@@ -5,8 +5,6 @@
 namespace sonde::patch {
 namespace {
 
-constexpr uint32_t kNoFunction = UINT32_MAX;
-
 // Calls arrive at the entry's landing mark, if it has one, and the hook is on the jump after that.
 FunctionRange import_range(const ElfFile& elf, const Hook& hook) {
   constexpr uint64_t kLandingMarkSize = 4;

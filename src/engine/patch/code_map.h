@@ -33,6 +33,7 @@ struct FunctionRange {
   uint32_t function;  // Within the object.
 };
 
+constexpr uint32_t kNoFunction = UINT32_MAX;
 // In place of a function: code that runs on one stack while its time is already another's.
 constexpr uint32_t kSwitchOfContext = UINT32_MAX - 1;
 

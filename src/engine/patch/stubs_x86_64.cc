@@ -3,7 +3,6 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
-#include <array>
 
 #include "engine/patch/stub_unwind_x86_64.h"
 #include "symbols/elf_pages.h"
@@ -21,7 +20,7 @@ constexpr uint8_t kTrap = 0xcc;
 constexpr size_t kStubAlignment = 16;
 constexpr size_t kCacheLineSize = 64;
 constexpr uint8_t kSlotBranchSize = 6;
-constexpr std::array<uint8_t, 4> kCallInPlace = {0xff, 0x54, 0x24, 0xf8};  // call [rsp - 8]
+constexpr uint8_t kCallInPlaceSize = 4;
 
 class StubWriter {
  public:
@@ -63,8 +62,8 @@ class StubWriter {
  private:
   // The way of a call whose thread has no counter for the function.
   struct Detour {
+    const Hook* hook;
     uint64_t original;
-    uint32_t function;
     uint32_t branch_end;  // Of the jump that leads here.
     uint32_t resume;
   };
@@ -74,12 +73,10 @@ class StubWriter {
     positions_.push_back({original, image_.size(), pushed, part});
   }
 
-  void add_patch(uint64_t address, std::initializer_list<uint8_t> opcode, uint32_t stub) {
-    agent::Patch patch{};
-    patch.address = address;
-    patch.stub = stub;
-    patch.size = static_cast<uint8_t>(opcode.size() + sizeof(int32_t));
-    std::ranges::copy(opcode, patch.code);
+  // With a stub, the code is followed by the distance to it.
+  void add_patch(uint64_t address, std::initializer_list<uint8_t> code, uint32_t stub = 0) {
+    agent::Patch patch{address, stub, static_cast<uint8_t>(code.size() + (stub != 0 ? sizeof(int32_t) : 0))};
+    std::ranges::copy(code, patch.code);
     std::ranges::copy(elf_.bytes_at(address).first(patch.size), patch.original);
     patches_.push_back(patch);
   }
@@ -112,13 +109,14 @@ class StubWriter {
 
   // Counts in line, if the thread has a counter for the function. The other way is kept out of line, so that
   // most stubs fit one line of the cache.
-  void put_counter(uint32_t function, uint64_t original) {
+  void put_counter(const Hook& hook, uint64_t original) {
     stand_in_for(original, StubPart::counter);
     put_save_rax();
     image_.put_bytes({0x64, 0x48, 0x8b, 0x04, 0x25});  // mov rax, fs:[thread]
     image_.put_fixed_up(uint32_t{0}, FixupKind::thread_pointer);
     image_.put_bytes({0x48, 0x8b, 0x80});  // mov rax, [rax + counter]
-    image_.put_fixed_up(agent::kCountersOffset + function * uint32_t{sizeof(uint64_t*)}, FixupKind::counter);
+    image_.put_fixed_up(agent::kCountersOffset + hook.function * uint32_t{sizeof(uint64_t*)},
+                        FixupKind::counter);
     image_.put_bytes({0x48, 0x85, 0xc0, 0x0f, 0x84, 0, 0, 0, 0});  // test rax, rax; jz detour
     const uint32_t branch_end = image_.size();
     image_.put_bytes({0x48, 0xff, 0x00});  // inc qword [rax]
@@ -128,14 +126,13 @@ class StubWriter {
       image_.put_fixed_up(uint32_t{0}, FixupKind::has_counted);
     }
     image_.put_bytes({0x48, 0x8b, 0x44, 0x24, kSavedRax});  // mov rax, [rsp - 24]
-    detours_.push_back({original, function, branch_end, image_.size()});
+    detours_.push_back({&hook, original, branch_end, image_.size()});
   }
 
   void put_detour(const Detour& detour) {
     stand_in_for(detour.original, StubPart::hook);
     image_.overwrite(detour.branch_end - sizeof(int32_t), image_.size() - detour.branch_end);
-    put_routine_jump(mode_ == agent::Mode::count ? Routine::first_count : Routine::enter, detour.function,
-                     detour.resume);
+    put_routine_jump(routine_for(*detour.hook), detour.hook->function, detour.resume);
   }
 
   bool has_counter(const Hook* hook) const {
@@ -153,7 +150,7 @@ class StubWriter {
     image_.align(has_counter(hook) ? kCacheLineSize : kStubAlignment, kTrap);
     const uint32_t entry = image_.size();
     if (has_counter(hook)) {
-      put_counter(hook->function, original);
+      put_counter(*hook, original);
     } else if (hook != nullptr && hook->treatment != Treatment::none) {
       stand_in_for(original, StubPart::hook);
       put_save_rax();
@@ -205,7 +202,7 @@ class StubWriter {
   }
 
   bool can_call_in_place(const Window& window, const Instruction& call) const {
-    return call.flow == Flow::call && call.end() >= window.start() + kJumpSize + kCallInPlace.size() &&
+    return call.flow == Flow::call && call.end() >= window.start() + kJumpSize + kCallInPlaceSize &&
            !windows_.redirected.contains(call.address);
   }
 
@@ -213,11 +210,8 @@ class StubWriter {
   // misprediction. Where the jump to the stub leaves room, a shorter call is put at the end of the old one.
   void put_call_in_place(const Instruction& call) {
     constexpr uint32_t kCodeAfterPush = 10;
-    const uint64_t address = call.end() - kCallInPlace.size();
-    agent::Patch patch{address, 0, kCallInPlace.size()};
-    std::ranges::copy(kCallInPlace, patch.code);
-    std::ranges::copy(elf_.bytes_at(address).first(patch.size), patch.original);
-    patches_.push_back(patch);
+    const uint64_t address = call.end() - kCallInPlaceSize;
+    add_patch(address, {0xff, 0x54, 0x24, 0xf8});  // call [rsp - 8]
     stand_in_for(call.address, StubPart::counter);
     image_.put_bytes({0xff, 0x35});  // push [target]
     image_.put(kCodeAfterPush);
@@ -235,8 +229,9 @@ class StubWriter {
       image_.put_bytes({0x0f, static_cast<uint8_t>(0x80 | instruction.condition)});
       return put_branch_distance(instruction);
     }
-    instruction.flow == Flow::jump || instruction.flow == Flow::indirect_jump ? put_as_jump(instruction)
-                                                                              : put_copy(instruction);
+    if (instruction.flow == Flow::jump || instruction.flow == Flow::indirect_jump)
+      return put_as_jump(instruction);
+    put_copy(instruction);
   }
 
   // The callee must see the return address that it always did, for unwinding and for its own use. A

@@ -19,12 +19,12 @@
 #include "base/process_memory.h"
 #include "base/text.h"
 #include "engine/patch/clock_x86_64.h"
+#include "engine/patch/sampling/stack_memory.h"
 #include "target/process.h"
 
 namespace sonde::patch {
 namespace {
 
-constexpr size_t kCopiedStackSize = 12 << 10;
 constexpr uint64_t kResumeFlag = 1 << 16;
 constexpr int64_t kRestartUnlessHandled = -514;  // The kernel's ERESTARTNOHAND.
 

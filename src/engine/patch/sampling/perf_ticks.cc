@@ -7,6 +7,7 @@
 #include <chrono>
 
 #include "engine/patch/clock_x86_64.h"
+#include "engine/patch/sampling/stack_memory.h"
 #include "kernel/cpus.h"
 
 namespace sonde::patch {
@@ -17,7 +18,6 @@ using Steady = std::chrono::steady_clock;
 // No round number, so that a program's own rhythm does not keep step with it.
 constexpr uint64_t kPeriodNs = 241'000;
 constexpr uint64_t kSlowPeriodNs = 967'000;
-constexpr uint32_t kStackBytes = 12 << 10;
 
 perf::SampledCounter clock_counter(uint64_t period_ns) {
   perf::SampledCounter counter{"cpu-clock", attributes_for(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_CPU_CLOCK)};
@@ -25,7 +25,7 @@ perf::SampledCounter clock_counter(uint64_t period_ns) {
   counter.attributes.sample_type =
       PERF_SAMPLE_IP | PERF_SAMPLE_PERIOD | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
   counter.attributes.sample_regs_user = kUnwindingRegisters;
-  counter.attributes.sample_stack_user = kStackBytes;
+  counter.attributes.sample_stack_user = kCopiedStackSize;
   counter.may_leave_out_kernel = true;
   return counter;
 }
@@ -41,7 +41,7 @@ double measure_sample_cost() {
   const Result<std::vector<int>> cpus = online_cpus();
   if (!cpus) return 0;
   const Result<std::unique_ptr<perf::Sampler>> sampler =
-      perf::Sampler::open({&counter, 1}, {{::gettid()}, *cpus, -1, false, false, kRingPages});
+      perf::Sampler::open({&counter, 1}, {{::gettid()}, *cpus, -1, false, false, kRingPages, false});
   if (!sampler) return 0;
   (*sampler)->set_enabled(true, perf::Sampler::Which::all);
   std::vector<Steady::duration> gaps;

@@ -79,8 +79,9 @@ const std::vector<SampledObject::Import>& SampledObject::tail_called_imports(uin
     const FunctionRange& range = *reached[searched++];
     // An import's range is its slot, or a linkage entry that jumps through that.
     uint64_t slot = range.start;
-    for (const Instruction& jump : decode_range(elf_, range.start, range.start + range.size)) {
-      if (!elf_.is_code(range.start) || jump.is_call()) continue;
+    const uint64_t code_size = elf_.is_code(range.start) ? range.size : 0;
+    for (const Instruction& jump : decode_range(elf_, range.start, range.start + code_size)) {
+      if (jump.is_call()) continue;
       if (jump.is_direct_branch()) reach(jump.target);
       if (jump.flow != Flow::indirect_jump) continue;
       slot = jump.memory_address();

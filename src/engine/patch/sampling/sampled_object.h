@@ -15,8 +15,6 @@ namespace sonde::patch {
 
 class SampledObject {
  public:
-  static constexpr uint32_t kNoFunction = UINT32_MAX;
-
   // Null if its files cannot be read.
   static std::unique_ptr<SampledObject> of_plan(const CachedPlan& plan);
   static std::unique_ptr<SampledObject> of_file(Result<ElfFile> elf);

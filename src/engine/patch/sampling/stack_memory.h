@@ -10,6 +10,8 @@
 
 namespace sonde::patch {
 
+constexpr uint32_t kCopiedStackSize = 12 << 10;
+
 // A sample copies only the innermost part of the stack. The rest is read from the process, a moment later.
 // Frames that far out have seldom changed by then, and is_consistent() checks that they have not.
 class StackMemory {
