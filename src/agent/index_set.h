@@ -15,13 +15,17 @@ class IndexSet {
   void add(uint32_t index) const { word(index / 64).fetch_or(uint64_t{1} << index % 64); }
 
   // Removes and yields a member that `is_wanted` accepts, or kNone. All members are below `limit`.
+  // A member is out of the set while it is judged. Otherwise another thread could take it, use it and put it
+  // back in the meantime, and the verdict would be of its earlier use.
   template <typename Predicate>
   uint32_t take(uint32_t limit, Predicate is_wanted) const {
     for (uint32_t first = 0; first < limit; first += 64) {
       for (uint64_t bits = word(first / 64).load(); bits != 0; bits &= bits - 1) {
         const uint32_t index = first + __builtin_ctzll(bits);
         const uint64_t bit = bits & -bits;
-        if (is_wanted(index) && (word(first / 64).fetch_and(~bit) & bit) != 0) return index;
+        if ((word(first / 64).fetch_and(~bit) & bit) == 0) continue;
+        if (is_wanted(index)) return index;
+        add(index);
       }
     }
     return kNone;

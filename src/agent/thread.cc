@@ -178,8 +178,11 @@ void note_thread_exit() {
     thread->record->ended = process.ticks();
     thread->record->state = RecordState::exiting;
   }
+  // pthread_exit comes here twice, and a state that was offered twice could get two owners. So could that of
+  // a vfork child, whose parent goes on using it; such a child is the first thread of its process.
+  const bool can_be_reused = !thread->exiting && thread->tid != thread->pid;
   thread->exiting = true;
-  IndexSet{exiting_threads}.add(thread->index);
+  if (can_be_reused) IndexSet{exiting_threads}.add(thread->index);
 }
 
 void note_fork() {

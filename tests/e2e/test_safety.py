@@ -30,6 +30,7 @@ PROGRAMS: dict[str, tuple[str, list[str], set[str]]] = {
     "copied_stacks": ("copied_stacks.c", ["-U_FORTIFY_SOURCE"], {"missed_returns", "truncated_stacks"}),
     "threads": ("threads.c", [], set()),
     "thread_exits": ("thread_exits.cc", [], set()),
+    "vfork_exit": ("vfork_exit.c", [], set()),
     "processes": ("processes.c", [], set()),
     "tail_calls": ("tail_calls.c", [], {"folded_deep_calls"}),
     "recursion": ("recursion.c", [], {"folded_deep_calls"}),
