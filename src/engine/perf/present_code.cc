@@ -1,6 +1,7 @@
 #include "engine/perf/present_code.h"
 
 #include <sys/mman.h>
+#include <sys/sysmacros.h>
 
 #include <fstream>
 
@@ -8,6 +9,7 @@
 #include "base/text.h"
 #include "engine/perf/sampler.h"
 #include "kernel/layout_x86_64.h"
+#include "target/mapped_code.h"
 #include "target/process.h"
 
 namespace sonde::perf {
@@ -61,18 +63,15 @@ void describe_process(pid_t pid, std::string& records) {
     out.put_text(thread.name);
     out.put_stamp({pid, thread.id}, Sampler::kStamp);
   }
-  const std::string maps = read_setting(proc_folder(pid) + "/maps").value_or("");
-  for (const std::string_view line : split(maps, '\n')) {
-    const std::vector<std::string_view> words = words_of(line);
-    if (words.size() < 5 || words[1].find('x') == std::string_view::npos) continue;
-    const std::vector<std::string_view> range = split(words[0], '-');
-    const std::vector<std::string_view> device = split(words[3], ':');
+  const Result<std::vector<CodeMapping>> mappings = code_mappings(pid);
+  if (!mappings) return;
+  for (const CodeMapping& mapping : *mappings) {
     PerfRecordWriter out{records, PERF_RECORD_MMAP2, PERF_RECORD_MISC_USER};
-    out.put(pid, pid, hex(range.front()), hex(range.back()) - hex(range.front()), hex(words[2]));
-    out.put(static_cast<uint32_t>(hex(device.front())), static_cast<uint32_t>(hex(device.back())),
-            parse_number(words[4]).value_or(0), uint64_t{0});
+    out.put(pid, pid, mapping.start, mapping.end - mapping.start, mapping.offset);
+    out.put(uint32_t{major(mapping.device)}, uint32_t{minor(mapping.device)}, mapping.inode, uint64_t{0});
     out.put(uint32_t{PROT_READ | PROT_EXEC}, uint32_t{MAP_PRIVATE});
-    out.put_text(words.size() > 5 ? line.substr(words[5].data() - line.data(), PATH_MAX - 1) : "//anon");
+    const std::string name = mapping.path + (mapping.is_deleted ? " (deleted)" : "");
+    out.put_text(name.empty() ? "//anon" : name.substr(0, PATH_MAX - 1));
     out.put_stamp({pid, pid}, Sampler::kStamp);
   }
 }

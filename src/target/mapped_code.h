@@ -1,0 +1,57 @@
+// The one account of which code a running process has mapped, and of how to open the files behind it.
+//
+// A mapping's path is only a name. A package upgrade or a rebuild puts another file there, a container has
+// its own file at the same path, and a file in memory never had a path. So a mapped file is opened through
+// the mapping itself, and a file that is found by path counts only if it has the mapping's inode.
+//
+// /proc/PID shows a process through its first thread, and shows nothing once that thread has ended. All of
+// these functions look through a thread that is still alive.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "base/fd.h"
+
+namespace sonde {
+
+// A range of addresses that a process may execute.
+struct CodeMapping {
+  uint64_t start = 0;
+  uint64_t end = 0;
+  uint64_t offset = 0;
+  dev_t device = 0;    // As /proc and perf show it. On btrfs and overlays, stat() shows another.
+  uint64_t inode = 0;  // Zero if there is no file.
+  // As the process would name the file, or a name such as "[vdso]". It is empty for anonymous memory.
+  std::string path;
+  bool is_deleted = false;  // The path no longer leads to this file.
+
+  bool has_same_file(const CodeMapping& other) const {
+    return device == other.device && inode == other.inode;
+  }
+};
+
+// The folder under /proc that shows the process's memory, root, descriptors and executable. It is good for
+// as long as the thread behind it lives, so ask again rather than keep it.
+std::string live_folder(pid_t pid);
+
+// In order of address.
+Result<std::vector<CodeMapping>> code_mappings(pid_t pid);
+// The same, from the text of a `maps` file.
+std::vector<CodeMapping> parse_code_mappings(std::string_view maps);
+
+// One mapping for each file that the process has mapped as code, with its executable first.
+Result<std::vector<CodeMapping>> loaded_objects(pid_t pid);
+
+// Opens the very file that is mapped, and never another one that has its path. The mapping may also be one
+// that a perf record told of a while ago, for which the range, inode and path are enough. If the process has
+// unmapped the file or has ended, the file is found only while it is still at its path. So is a library for
+// a user without CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE.
+Result<Fd> open_mapped_file(pid_t pid, const CodeMapping& mapping);
+
+// The kernel adds " (deleted)" to the path of a file that has been removed or replaced.
+std::string_view without_deletion_mark(std::string_view path);
+
+}  // namespace sonde
