@@ -8,6 +8,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(elfutils REQUIRED IMPORTED_TARGET libelf libdw)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
+pkg_check_modules(lzma REQUIRED IMPORTED_TARGET liblzma)
 pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw)
 pkg_check_modules(tracing REQUIRED IMPORTED_TARGET libbpf libtraceevent)
 find_library(LIBIBERTY iberty REQUIRED)
@@ -18,5 +19,5 @@ find_path(DEBUGINFOD elfutils/debuginfod.h REQUIRED)
 add_library(sonde_dependencies INTERFACE)
 target_link_libraries(sonde_dependencies INTERFACE
   absl::flat_hash_map absl::flat_hash_set absl::strings fmt::fmt nlohmann_json::nlohmann_json
-  PkgConfig::elfutils PkgConfig::tracing PkgConfig::zstd PkgConfig::ncurses
+  PkgConfig::elfutils PkgConfig::tracing PkgConfig::zstd PkgConfig::lzma PkgConfig::ncurses
   ${LIBIBERTY} ${ZYDIS} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})

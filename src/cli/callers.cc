@@ -75,7 +75,7 @@ Result<CallersRequest> make_request(const CallersOptions& given, const std::stri
     test.on_return = probe.on_return || request.weight == kResultWeight;
     calls.tests.push_back(test);
   }
-  request.detail = {!given.no_inline, given.source_lines, true};
+  request.detail = {!given.no_inline, given.source_lines};
   TRY(given.scope.set_command(request.launch, command));
   request.launch.keep_output = given.output.path == "-" || command.empty();
   if (given.duration) request.duration = Seconds{*given.duration};

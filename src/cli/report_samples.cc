@@ -54,11 +54,17 @@ class SampleFilter {
     if (!is_new) return known->second;
     const BinaryName& binary = binaries_.name(place.binary);
     return known->second = (dsos_.empty() || dsos_.contains(binary.label()) || dsos_.contains(binary.path)) &&
-                           (symbols_.empty() ||
-                            symbols_.contains(demangle(binaries_.symbol_at(place).symbol, Parameters::omit)));
+                           (symbols_.empty() || is_in_wanted_function(place));
   }
 
  private:
+  // A name without parameters stands for all of its overloads.
+  bool is_in_wanted_function(CodePlace place) {
+    const std::string_view symbol = binaries_.symbol_at(place).symbol;
+    return symbols_.contains(demangle(symbol, Parameters::omit)) ||
+           symbols_.contains(binaries_.function_name(place.binary, symbol));
+  }
+
   std::vector<std::string> events_;
   SampleOptions::TimeRanges times_;
   Places named_;

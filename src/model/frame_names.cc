@@ -17,12 +17,14 @@ void FrameNames::append(CodePlace place, bool is_return, std::vector<FrameId>& s
 void FrameNames::name(CodePlace place, bool is_return) {
   const BinaryName& binary = binaries_.name(place.binary);
   const PlaceName symbol = binaries_.symbol_at(place);
-  Frame frame{demangle(symbol.symbol, Parameters::omit), binary.label(), binary.path, 0, binary.in_kernel()};
+  Frame frame{binaries_.function_name(place.binary, symbol.symbol), binary.label(), binary.path, 0,
+              binary.in_kernel()};
+  // Code without a symbol goes by the start of its function, so that the function is one frame.
   if (symbol.symbol.empty()) {
-    const std::optional<uint64_t> start =
-        detail_.gathers_unnamed ? binaries_.unnamed_function_at(place) : std::nullopt;
-    start ? void(frame.function = fmt::format("{}+{:#x}", frame.object, *start))
-          : void(frame.address = place.address);
+    if (const std::optional<uint64_t> start = binaries_.unnamed_function_at(place))
+      frame.function = fmt::format("{}+{:#x}", frame.object, *start);
+    else
+      frame.address = place.address;
   }
   if (is_return && symbol.offset != 0) --place.address;
   const std::vector<SourceFrame> sources =
@@ -33,8 +35,8 @@ void FrameNames::name(CodePlace place, bool is_return) {
                : "";
   };
   for (size_t i = 0; detail_.inlined && i + 1 < sources.size(); ++i) {
-    runs_.push_back(frames_.number_of({demangle(sources[i].function, Parameters::omit), frame.object,
-                                       frame.path, 0, false, true, source_of(sources[i])}));
+    runs_.push_back(frames_.number_of({binaries_.function_name(place.binary, sources[i].function),
+                                       frame.object, frame.path, 0, false, true, source_of(sources[i])}));
   }
   if (!sources.empty()) frame.source = source_of(detail_.inlined ? sources.back() : sources.front());
   runs_.push_back(frames_.number_of(std::move(frame)));

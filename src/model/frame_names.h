@@ -9,8 +9,6 @@ namespace sonde {
 struct FrameDetail {
   bool inlined = false;  // A frame for each inlined function.
   bool source = false;
-  bool gathers_unnamed =
-      false;  // Code without symbols goes by its function's start, and not by each address.
 };
 
 class FrameNames {

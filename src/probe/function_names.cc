@@ -28,15 +28,11 @@ bool names_symbol(const std::string& pattern, std::string_view symbol) {
   const std::string_view origin = split_clone_suffix(symbol).origin;
   const std::string plain = demangle(origin, Parameters::omit);
   if (glob_matches(pattern, plain)) return true;
-  if (plain == origin) return false;
-  // A template's name covers its instances, and a name covers its ABI tags.
-  const size_t decoration = plain.find_first_of("<[", pattern.size());
-  if (decoration == pattern.size() && plain.starts_with(pattern) &&
-      (plain.ends_with('>') || plain.ends_with(']'))) {
+  // A template's or generic function's name covers its instances, and a name covers its ABI tags.
+  if (plain.find_first_of("<[") != std::string::npos && glob_matches(pattern, without_generics(plain)))
     return true;
-  }
-  if (pattern.starts_with("_Z") || pattern.starts_with("_R"))
-    return glob_matches(pattern, std::string{origin});
+  if (plain == origin) return false;
+  if (is_mangled(pattern)) return glob_matches(pattern, std::string{origin});
   return pattern.find('(') != std::string::npos && glob_matches(pattern, demangle(origin, Parameters::show));
 }
 

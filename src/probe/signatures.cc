@@ -78,9 +78,7 @@ void mark_buffers(std::vector<Variable>& parameters) {
 
 Language language_of(const ObjectCode& code, const CodeUnit& unit) {
   if (is_go(code.elf()) && unit.frame == nullptr) return Language::go;
-  return !unit.symbols.empty() && demangle(unit.symbols.front(), Parameters::omit) != unit.symbols.front()
-             ? Language::other
-             : Language::c;
+  return !unit.symbols.empty() && is_mangled(unit.symbols.front()) ? Language::other : Language::c;
 }
 
 Signature untyped_signature(std::string why, Language language) {

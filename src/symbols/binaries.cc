@@ -116,7 +116,7 @@ std::optional<uint64_t> Binaries::address_in_file(CodePlace place) {
   return elf != nullptr ? elf->address_of(place.address) : std::nullopt;
 }
 
-const SymbolTable& Binaries::symbols_of(Binary& binary) {
+SymbolTable& Binaries::symbols_of(Binary& binary) {
   if (binary.symbols) return *binary.symbols;
   if (!binary.elf) return binary.symbols.emplace(read_jit_map(root_ + binary.name.path, binary.process_root));
   if (!binary.elf->has_symbol_table() || binary.elf->section(".debug_info") == nullptr)
@@ -135,6 +135,11 @@ PlaceName Binaries::symbol_at(CodePlace place) {
       binary.name.kind == Origin::generated ? place.address : address_in_file(place);
   const NamedRange* range = address ? symbols_of(binary).find(*address) : nullptr;
   return address && range != nullptr ? PlaceName{range->name, *address - range->start} : PlaceName{};
+}
+
+std::string Binaries::function_name(uint32_t binary, std::string_view symbol) {
+  if (file(binary) != nullptr) return symbols_of(all_[binary]).function_name(symbol);
+  return is_mangled(symbol) ? demangle(symbol, Parameters::omit) : std::string{symbol};
 }
 
 std::optional<uint64_t> Binaries::unnamed_function_at(CodePlace place) {

@@ -70,6 +70,8 @@ class Binaries {
   // Null if it is no file, or the right file cannot be found.
   const ElfFile* file(uint32_t binary);
   PlaceName symbol_at(CodePlace place);
+  // What results call the function of a binary's symbol: overloads keep their parameters.
+  std::string function_name(uint32_t binary, std::string_view symbol);
   // Where the function begins, by the unwind table, for code without a symbol.
   std::optional<uint64_t> unnamed_function_at(CodePlace place);
   // The innermost first. Empty without DWARF.
@@ -95,7 +97,7 @@ class Binaries {
 
   void seek(Binary& binary);
   std::optional<uint64_t> address_in_file(CodePlace place);
-  const SymbolTable& symbols_of(Binary& binary);
+  SymbolTable& symbols_of(Binary& binary);
   const UnwindRules& rules_of(Binary& binary, const ElfFile& elf);
 
   std::string root_;

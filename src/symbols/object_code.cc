@@ -48,9 +48,8 @@ ObjectCode::ObjectCode(ElfFile elf, std::optional<ElfFile> debug, std::span<cons
     : elf_(std::move(elf)),
       debug_(std::move(debug)),
       frames_(elf_),
-      symbols_(debug_elf().symbols(SHT_SYMTAB)) {
-  const std::vector<Symbol> exported = elf_.symbols(SHT_DYNSYM);
-  symbols_.insert(symbols_.end(), exported.begin(), exported.end());
+      source_of_symbols_(elf_, debug_ ? &*debug_ : nullptr),
+      symbols_(source_of_symbols_.take_list()) {
   const auto extent_at = [&](uint64_t start) -> const Extent* {
     const auto found = std::ranges::lower_bound(only, start, {}, &Extent::start);
     return found != only.end() && found->start == start ? &*found : nullptr;

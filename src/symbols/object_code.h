@@ -9,6 +9,7 @@
 #include "symbols/eh_frame.h"
 #include "symbols/elf_file.h"
 #include "symbols/names.h"
+#include "symbols/object_symbols.h"
 
 namespace sonde {
 
@@ -44,7 +45,8 @@ class ObjectCode {
   // The file that holds the symbol table and DWARF: the debug file if there is one.
   const ElfFile& debug_elf() const { return debug_ ? *debug_ : elf_; }
   const EhFrame& frames() const { return frames_; }
-  bool stripped() const { return !debug_elf().has_symbol_table(); }
+  // Whether only its exported functions have names.
+  bool stripped() const { return !source_of_symbols_.names_local_functions(); }
 
   // By address, without overlaps. Linkage tables (.plt) are left out.
   const std::vector<CodeUnit>& units() const { return units_; }
@@ -62,6 +64,7 @@ class ObjectCode {
   ElfFile elf_;
   std::optional<ElfFile> debug_;
   EhFrame frames_;
+  ObjectSymbols source_of_symbols_;
   std::vector<Symbol> symbols_;
   std::vector<CodeUnit> units_;
 };

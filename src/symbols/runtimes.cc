@@ -21,7 +21,7 @@ std::string_view unwinding_language(const ObjectCode& code) {
   bool rust = comment != nullptr && as_text(comment->bytes).find("rustc") != std::string_view::npos;
   bool mangled = false;
   for (const Symbol& symbol : code.symbols()) {
-    rust |= without_rust_hash(symbol.name) != symbol.name;
+    rust |= without_rust_hash(symbol.name) != symbol.name || symbol.name.starts_with("_RNv");
     mangled |= symbol.name.starts_with("_Z");
   }
   for (const Import& import : code.elf().imports())

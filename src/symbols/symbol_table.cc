@@ -23,9 +23,8 @@ auto order_of(const Symbol& symbol) {
 
 }  // namespace
 
-SymbolTable::SymbolTable(const ElfFile& elf, const ElfFile* debug) {
-  std::vector<Symbol> symbols = (debug != nullptr ? *debug : elf).symbols(SHT_SYMTAB);
-  if (symbols.empty()) symbols = elf.symbols(SHT_DYNSYM);
+SymbolTable::SymbolTable(const ElfFile& elf, const ElfFile* debug) : source_(elf, debug) {
+  std::vector<Symbol> symbols = source_.take_list();
   std::erase_if(symbols, [&](const Symbol& symbol) {
     const bool is_function = symbol.type == STT_FUNC || symbol.type == STT_GNU_IFUNC;
     const bool is_label =
@@ -85,6 +84,18 @@ SymbolTable::SymbolTable(std::string_view map) {
 const NamedRange* SymbolTable::find(uint64_t address) const {
   const auto after = std::ranges::upper_bound(ranges_, address, {}, &NamedRange::start);
   return after != ranges_.begin() && address < std::prev(after)->end ? &*std::prev(after) : nullptr;
+}
+
+std::string SymbolTable::function_name(std::string_view symbol) {
+  std::string name = demangle(symbol, Parameters::omit);
+  if (name == symbol) return name;
+  if (!overloads_) {
+    std::vector<std::string_view> symbols;
+    symbols.reserve(ranges_.size());
+    for (const NamedRange& range : ranges_) symbols.push_back(range.name);
+    overloads_.emplace(symbols);
+  }
+  return overloads_->has(name) ? demangle(split_clone_suffix(symbol).origin, Parameters::show) : name;
 }
 
 }  // namespace sonde

@@ -4,7 +4,8 @@
 #include <deque>
 #include <optional>
 
-#include "symbols/elf_file.h"
+#include "symbols/names.h"
+#include "symbols/object_symbols.h"
 
 namespace sonde {
 
@@ -23,12 +24,16 @@ class SymbolTable {
   explicit SymbolTable(std::string_view map);
 
   const NamedRange* find(uint64_t address) const;
+  // What results call the function of a symbol. Its parameters are shown only if it is overloaded.
+  std::string function_name(std::string_view symbol);
 
  private:
   void add_linkage_entries(const ElfFile& elf);
 
+  ObjectSymbols source_;
   std::vector<NamedRange> ranges_;
   std::deque<std::string> names_;
+  std::optional<Overloads> overloads_;  // Found at first use.
 };
 
 }  // namespace sonde

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "base/parallel.h"
 #include "engine/patch/handlers.h"
 #include "engine/patch/hazards.h"
 #include "engine/patch/stubs_x86_64.h"
@@ -287,13 +286,12 @@ class Planner {
     candidates_ = std::vector<PlannedFunction>{};
   }
 
-  // Functions outside the plan count too. Only hashes of the names are kept, since there may be a million.
+  // Functions outside the plan count too.
   void mark_overloads() {
-    constexpr size_t kPerTask = 1024;
-    const auto mangled = [](std::string_view symbol) {
-      return symbol.starts_with("_Z") || symbol.starts_with("_R");
+    const auto is_decorated = [](const PlannedFunction& function) {
+      return is_mangled(function.symbol) || demangle(function.symbol, Parameters::omit) != function.symbol;
     };
-    if (std::ranges::none_of(plan_.functions, mangled, &PlannedFunction::symbol)) return;
+    if (std::ranges::none_of(plan_.functions, is_decorated)) return;
     std::vector<bool> planned(code_.units().size());
     for (const Hook& hook : hooks_) {
       if (hook.unit != nullptr && hook.treatment != Treatment::none && hook.refusal.empty())
@@ -302,19 +300,12 @@ class Planner {
     std::vector<std::string_view> symbols;
     for (const PlannedFunction& function : plan_.functions) symbols.emplace_back(function.symbol);
     for (const CodeUnit& unit : code_.units()) {
-      if (!planned[unit.family] && unit.family == code_.index_of(unit) && !unit.symbols.empty() &&
-          mangled(unit.symbols.front()))
-        symbols.push_back(split_clone_suffix(unit.symbols.front()).origin);
+      if (!planned[unit.family] && unit.family == code_.index_of(unit) && !unit.symbols.empty())
+        symbols.push_back(unit.symbols.front());
     }
-    std::vector<size_t> hashes(symbols.size());
-    parallel_for(symbols.size() / kPerTask + 1, [&](size_t task) {
-      for (size_t i = task * kPerTask; i < std::min((task + 1) * kPerTask, symbols.size()); ++i)
-        hashes[i] = std::hash<std::string>{}(demangle(symbols[i], Parameters::omit));
-    });
-    absl::flat_hash_map<size_t, uint32_t> uses;
-    for (const size_t hash : hashes) ++uses[hash];
+    const Overloads overloads{symbols};
     for (size_t i = 0; i < plan_.functions.size(); ++i)
-      plan_.functions[i].is_overloaded = uses[hashes[i]] > 1;
+      plan_.functions[i].is_overloaded = overloads.has_at(i);
   }
 
   // By unit: whether a kernel probe on the unpatched functions would have to look at it.

@@ -72,6 +72,19 @@ bool add_scopes(const Dwarf_Die& parent, uint64_t address, std::vector<Dwarf_Die
   return found;
 }
 
+// A nested function, or a method of a local class, is described inside an entry that does not hold its code.
+// To find one takes a walk through the whole unit.
+bool add_nested_scopes(const Dwarf_Die& parent, uint64_t address, std::vector<Dwarf_Die>& scopes,
+                       int depth = 0) {
+  if (add_scopes(parent, address, scopes)) return true;
+  bool found = false;
+  for_each_child(parent, [&](Dwarf_Die& die) {
+    if (!found && depth < kDeepest && can_describe_functions(dwarf_tag(&die)))
+      found = add_nested_scopes(die, address, scopes, depth + 1);
+  });
+  return found;
+}
+
 std::string whole_path(Dwarf_Die& unit, const char* file) {
   Dwarf_Attribute attribute;
   const std::filesystem::path folder{
@@ -173,7 +186,7 @@ struct DebugInfo::Handles {
 
   std::vector<Dwarf_Die> scopes_at(uint64_t address) const {
     std::vector<Dwarf_Die> scopes;
-    if (const std::optional<Dwarf_Die> unit = unit_at(address)) add_scopes(*unit, address, scopes);
+    if (const std::optional<Dwarf_Die> unit = unit_at(address)) add_nested_scopes(*unit, address, scopes);
     return scopes;
   }
 };
@@ -212,7 +225,7 @@ std::vector<CodePoint> DebugInfo::copies(const std::function<bool(std::string_vi
     pending.pop_back();
     for_each_child(parent, [&](Dwarf_Die& die) {
       const int tag = dwarf_tag(&die);
-      if (can_hold_code(tag)) pending.push_back(die);
+      if (can_describe_functions(tag)) pending.push_back(die);
       const uint64_t entry = is_function(tag) ? entry_of(die) : 0;
       if (entry == 0) return;
       const auto [verdict, added] = verdicts.try_emplace(name_of(die));
@@ -235,7 +248,7 @@ std::vector<std::pair<CodePoint, int>> DebugInfo::statements_in(std::string_view
   for_each_statement(
       handles_->dwarf, file, [&](Dwarf_Die& unit, const std::string& path, int line, uint64_t address) {
         std::vector<Dwarf_Die> scopes;
-        if (line != only.value_or(line) || !add_scopes(unit, address, scopes)) return;
+        if (line != only.value_or(line) || !add_nested_scopes(unit, address, scopes)) return;
         // The line belongs to the function that begins last before it in its file.
         Dwarf_Die* owner = &scopes.front();
         int begins = 0;
@@ -283,7 +296,7 @@ std::vector<SourceFrame> DebugInfo::frames_at(uint64_t address) const {
   std::optional<Dwarf_Die> unit = handles_->unit_at(address);
   if (!unit) return {};
   std::vector<Dwarf_Die> scopes;
-  add_scopes(*unit, address, scopes);
+  add_nested_scopes(*unit, address, scopes);
   std::vector<SourceFrame> frames;
   SourceLine line = line_at(address).value_or(SourceLine{});
   Dwarf_Files* files = nullptr;

@@ -50,4 +50,10 @@ inline bool can_hold_code(int tag) {
   return is_function(tag) || tag == DW_TAG_lexical_block || tag == DW_TAG_namespace;
 }
 
+// A function's entry may lie within one of these, though its code lies elsewhere.
+inline bool can_describe_functions(int tag) {
+  return can_hold_code(tag) || tag == DW_TAG_structure_type || tag == DW_TAG_class_type ||
+         tag == DW_TAG_module;
+}
+
 }  // namespace sonde::dwarf
