@@ -59,7 +59,10 @@ class Counting {
       woken = loop_.wait(std::min(end, next_tick()));
       if (woken != RunLoop::Woken::deadline || Clock::now() >= end || intervals == request_.interval_count)
         break;
-      if (!take(read(period_until(Clock::now())))) break;
+      CountTable interval = period_until(Clock::now());
+      if (command_ && wants_cpu_time()) take_cpu_time(cpu_time_of_family(command_->pid()), interval);
+      run_.was_abandoned = !take(read(std::move(interval)));
+      if (run_.was_abandoned) break;
     }
     for (const auto& source : run_.sources) source->stop();
     CountTable period = period_until(Clock::now());
@@ -67,12 +70,12 @@ class Counting {
     if (command_ && woken == RunLoop::Woken::target_ended) {
       const Child::Ending ending = command_->wait();
       run_.status = ending.status;
-      period.user_seconds = ending.user_seconds;
-      period.system_seconds = ending.system_seconds;
+      take_cpu_time({ending.user_seconds, ending.system_seconds}, period);
       if (std::optional<std::string> remark = remark_on(ending))
         run_.caveats.notes.push_back(*std::move(remark));
     } else if (command_) {
-      command_->restore_terminal();
+      if (wants_cpu_time()) take_cpu_time(cpu_time_of_family(command_->pid()), period);
+      if (!run_.was_abandoned) command_->restore_terminal();
       run_.running = std::move(command_);
     }
     run_.last = read(std::move(period));
@@ -108,6 +111,21 @@ class Counting {
     return period;
   }
 
+  bool wants_cpu_time() const {
+    return std::ranges::any_of(request_.probes, [](const CountedProbe& counted) {
+      return counted.probe.kind == ProbeKind::bare && (glob_matches(counted.probe.name, "user_time") ||
+                                                       glob_matches(counted.probe.name, "system_time"));
+    });
+  }
+
+  // Gives the period what has been used since the one before. A total falls when a child is orphaned.
+  void take_cpu_time(const CpuTime& total, CountTable& period) {
+    period.user_seconds = std::max(total.user_seconds - taken_.user_seconds, 0.0);
+    period.system_seconds = std::max(total.system_seconds - taken_.system_seconds, 0.0);
+    taken_.user_seconds += *period.user_seconds;
+    taken_.system_seconds += *period.system_seconds;
+  }
+
   CountTable read(CountTable period) const {
     std::vector<std::vector<Count>> by_probe(request_.probes.size());
     for (const auto& source : run_.sources) source->read(period, by_probe);
@@ -121,6 +139,7 @@ class Counting {
   std::optional<Child> command_;
   Clock::time_point start_;
   Clock::time_point read_at_;
+  CpuTime taken_;
 };
 
 }  // namespace

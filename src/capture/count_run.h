@@ -13,6 +13,7 @@ struct CountRun {
   // The command's exit status, or, if the run ended first, the command, still running.
   int status = 0;
   std::optional<Child> running;
+  bool was_abandoned = false;  // It ended only because nobody took its intervals.
   // Closing a tracepoint takes a while, so the result need not wait for it.
   std::vector<std::unique_ptr<CountSource>> sources;
 };

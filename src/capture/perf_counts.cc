@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "capture/count_source.h"
+#include "capture/exec_watch.h"
 #include "engine/ftrace/named_probes.h"
 #include "engine/perf/counter_set.h"
 #include "kernel/cpu_watch.h"
@@ -59,6 +60,11 @@ class PerfCounts : public CountSource {
     return {};
   }
 
+  Result<void> prepare(Launch& launch, RunLoop& loop) override {
+    execs_.prepare(launch, loop);
+    return {};
+  }
+
   Result<void> attach(pid_t command) override {
     constexpr int kAttempts = 4;
     const bool follows_command = request_.scope.is_command();
@@ -76,6 +82,9 @@ class PerfCounts : public CountSource {
           "threads were being created while the counters were opened, and some may be left out");
       break;
     }
+    std::vector<pid_t> watched;
+    for (const Thread& thread : threads_) watched.push_back(thread.id);
+    if (request_.scope.cpus.empty() && !requests_.empty()) execs_.attach(std::move(watched));
     missed_before_ = missed_so_far();
     return {};
   }
@@ -86,6 +95,7 @@ class PerfCounts : public CountSource {
 
   void stop() override {
     if (set_) set_->disable();
+    execs_.stop();
   }
 
   void read(const CountTable& period, std::vector<std::vector<Count>>& by_probe) override {
@@ -97,8 +107,7 @@ class PerfCounts : public CountSource {
   void report(CountCaveats& caveats, std::vector<std::string>& /*errors*/) override {
     bool user_only = false;
     for (size_t i = 0; set_ && i < requests_.size(); ++i) {
-      user_only |= set_->left_out_kernel(i) && set_->is_supported(i) &&
-                   requests_[i].attributes.type != PERF_TYPE_TRACEPOINT;
+      user_only |= has_left_out_kernel(i) && set_->is_supported(i);
       if (requests_[i].per_package && request_.scope.cpus.empty())
         notes_.push_back(
             fmt::format("{} counts for a whole package and not for a task; add -a", requests_[i].name));
@@ -107,6 +116,18 @@ class PerfCounts : public CountSource {
       cpus_.note_departures("counted", request_.scope.cpus, notes_);
       cpus_.note_arrivals("counted", notes_);
     }
+    for (const Row& row : rows_) {
+      const std::string& modifiers = request_.probes[row.probe].probe.modifiers;
+      const bool asks_for_one_mode =
+          has_levels(request_.probes[row.probe].probe) &&
+          (modifiers.find('u') == std::string::npos || modifiers.find('k') == std::string::npos);
+      if (row.blank.quantity == Quantity::clock && asks_for_one_mode)
+        notes_.push_back(fmt::format(
+            "{} is user and kernel time together, since the kernel's clocks ignore :u and :k; user_time and "
+            "system_time tell them apart",
+            row.blank.event));
+    }
+    execs_.add_notes(notes_);
     if (user_only)
       notes_.emplace_back(
           "counts marked :u leave out the kernel, and so all context switches and migrations; root may count "
@@ -116,6 +137,25 @@ class PerfCounts : public CountSource {
   }
 
  private:
+  // A clock runs in the kernel whatever it is told, and a system call's tracepoint fires as if in user code.
+  bool has_left_out_kernel(size_t request) const {
+    const perf_event_attr& attributes = requests_[request].attributes;
+    const bool is_clock =
+        attributes.type == PERF_TYPE_SOFTWARE &&
+        (attributes.config == PERF_COUNT_SW_CPU_CLOCK || attributes.config == PERF_COUNT_SW_TASK_CLOCK);
+    return set_ && set_->left_out_kernel(request) && !is_clock && attributes.type != PERF_TYPE_TRACEPOINT;
+  }
+
+  bool count_thread(pid_t id) {
+    const Result<Thread> thread = find_thread(id);
+    if (!thread || !set_) return false;
+    const Result<bool> is_alive = set_->add_target({id}, perf::Start::at_once);
+    if (!is_alive) return false;
+    threads_.push_back(*thread);
+    targets_.push_back({id});
+    return *is_alive;
+  }
+
   Row& new_row(size_t index, std::string name) {
     const CountedProbe& counted = request_.probes[index];
     Row& row = rows_.emplace_back(Row{index, {std::move(name), {}, counted.cgroup}});
@@ -158,16 +198,17 @@ class PerfCounts : public CountSource {
       row.tool = static_cast<ToolCounter>(first.config[0]);
       return {};
     }
-    const bool one_kind_of_core = first.kind != CounterKind::pmu && !first.cpus.empty();
-    if (one_kind_of_core) row.blank.context += first.alias;
+    row.blank.on_one_kind_of_core = named.counters.size() == 1 && !first.core_kind.empty();
+    if (row.blank.on_one_kind_of_core) row.blank.context += first.core_kind;
     for (const Counter& counter : named.counters) {
       perf::CounterRequest& request = *TRY(new_request(row, attributes_for(counter)));
       request.cpus = counter.cpus;
       request.per_package = counter.per_package;
-      // No group can span two PMUs, so each further one gets a group of its own.
-      const size_t instance =
-          one_kind_of_core ? first.alias == "cpu_atom" : static_cast<size_t>(&counter - &first);
-      if (request.group >= 0) request.group += static_cast<int>(instance * request_.probes.size());
+      request.core_kind = counter.core_kind;
+      // No group can span two instances of a PMU, so each further one gets a group of its own.
+      const auto instance = static_cast<size_t>(&counter - &first);
+      if (request.group >= 0 && counter.core_kind.empty())
+        request.group += static_cast<int>(instance * request_.probes.size());
     }
     return {};
   }
@@ -239,8 +280,7 @@ class PerfCounts : public CountSource {
     const bool supported =
         std::ranges::any_of(row.requests, [&](size_t request) { return set.is_supported(request); });
     if (!supported) blank.status = CountStatus::not_supported;
-    if (!row.requests.empty() && set.left_out_kernel(row.requests.front()) &&
-        !tracepoints_.contains(blank.event)) {
+    if (!row.requests.empty() && has_left_out_kernel(row.requests.front())) {
       blank.event += blank.event.ends_with('/')                           ? "u"
                      : request_.probes[row.probe].probe.modifiers.empty() ? ":u"
                                                                           : "u";
@@ -296,6 +336,7 @@ class PerfCounts : public CountSource {
   uint64_t missed_before_ = 0;
   std::vector<std::string> notes_;
   CpuWatch cpus_;
+  ExecWatch execs_{request_.scope, [this](pid_t thread) { return count_thread(thread); }};
 };
 
 }  // namespace

@@ -50,6 +50,9 @@ class Recording {
 
   Result<RecordRun> run() {
     request_.launch.before_exec = [this](pid_t command) { return begin(command); };
+    request_.launch.after_privileged_exec = [this](pid_t command) {
+      follower_.catch_up_with_waiting(command);
+    };
     RecordRun run;
     run.command = TRY(loop_.begin(request_.launch, request_.calls.scope));
     const Clock::time_point end = time_after(Clock::now(), request_.duration.value_or(Seconds::max()));
@@ -63,7 +66,7 @@ class Recording {
          woken == RunLoop::Woken::deadline && now < end && can_write; now = Clock::now()) {
       drain(now);
       if (now - flushed >= 100ms) std::tie(can_write, flushed) = std::pair{sink_.flush(), now};
-      woken = loop_.wait(std::min(now + (recorder_ ? 2ms : 100ms), end));
+      woken = loop_.wait(std::min(now + (recorder_ ? 2ms : 10ms), end));
     }
     run.was_stopped = woken != RunLoop::Woken::target_ended && can_write;
     follower_.sampler()->set_enabled(false, perf::Sampler::Which::all);

@@ -83,10 +83,18 @@ void SampleEditor::mark_truncated() {
 }
 
 void SampleEditor::take_sample(PerfRecord& record, Bytes bytes) {
-  const auto found = by_id_.find(Cursor{record.body}.read<uint64_t>());
+  const auto id = Cursor{record.body}.read<uint64_t>();
+  auto found = by_id_.find(id);
+  for (size_t i = 0; found == by_id_.end() && i < counters_.size(); ++i) {
+    if (std::ranges::count(counters_[i].ids, id) > 0) found = by_id_.emplace(id, i).first;
+  }
   if (found == by_id_.end()) return;
   const perf_event_attr& attributes = counters_[found->second].attributes;
   PerfSample sample = read_sample(record.body, attributes);
+  // The recording does not list an event that was opened after it began. The kernel's ids only grow.
+  const uint64_t last_listed = events_[found->second].ids.back();
+  const bool is_listed = id <= last_listed;
+  if (!is_listed) sample.id = last_listed;
   ++samples_;
   chain_.clear();
   while (!sample.chain.at_end()) chain_.push_back(sample.chain.read<uint64_t>());
@@ -100,9 +108,11 @@ void SampleEditor::take_sample(PerfRecord& record, Bytes bytes) {
   }
   note_code(sample.pid, sample.ip);
   for (const uint64_t address : chain_) note_code(sample.pid, address);
-  (attributes.sample_type & kStackCopy) != 0
-      ? write_sample(record.misc, events_[found->second].attributes, sample)
-      : sink_.add(bytes);
+  if (is_listed && (attributes.sample_type & kStackCopy) == 0) {
+    sink_.add(bytes);
+  } else {
+    write_sample(record.misc, events_[found->second].attributes, sample);
+  }
 }
 
 void SampleEditor::write_sample(uint16_t misc, const perf_event_attr& attributes, const PerfSample& sample) {

@@ -60,6 +60,12 @@ Result<void> SampledEvents::add_one(const Probe& probe, std::string name, perf_e
     attributes.exclude_callchain_user = 1;
   }
   set_rate(attributes);
+  // AMD's processors take precise samples with IBS, which refuses to leave out guests. Intel's may insist on
+  // it.
+  if (attributes.precise_ip != 0 && letters.find_first_of("GH") == std::string::npos) {
+    const Result<Fd> trial = open_perf_event(attributes, {0});
+    if (!trial && means_not_supported(trial.error().os_code)) attributes.exclude_guest = 0;
+  }
   const bool may_leave_out_kernel =
       letters.find_first_of("ukh") == std::string::npos && attributes.type != PERF_TYPE_TRACEPOINT;
   counters.push_back({std::move(name), attributes, {}, {}, may_leave_out_kernel});

@@ -43,6 +43,7 @@ Result<void> StackFollower::follow(const Scope& scope, pid_t command,
   for (const pid_t thread : scope.threads) scope_.processes.push_back(TRY(process_of_thread(thread)));
   if (scope.cpus.empty() && where.threads.empty()) return error("the target has ended");
   sampler_ = TRY(perf::Sampler::open(counters, where));
+  counters_ = counters;
   return {};
 }
 
@@ -58,12 +59,34 @@ void StackFollower::start() {
     if (watch_process(thread.id)) processes.insert(thread.id);
   }
   for (const pid_t pid : processes) perf::describe_process(pid, records);
+  take_all(records);
+  if (command_ == 0) sampler_->set_enabled(true, perf::Sampler::Which::all);
+}
+
+void StackFollower::take_all(const std::string& records) {
   for (Cursor in{as_bytes(records), "a record"}; !in.at_end();) {
     const uint64_t start = in.position();
     next_record(in);
     take(as_bytes(records).subspan(start, in.position() - start));
   }
-  if (command_ == 0) sampler_->set_enabled(true, perf::Sampler::Which::all);
+}
+
+void StackFollower::rejoin(const DroppedEvents::Drop& drop, uint64_t time_ns) {
+  // The events of whole CPUs go on.
+  if (!scope_.cpus.empty()) return;
+  const auto follow_thread = [this](pid_t thread) {
+    return static_cast<bool>(sampler_->add_thread(counters_, thread));
+  };
+  std::string records;
+  for (const pid_t pid : dropped_.rejoin(drop, scope_.inherits, follow_thread))
+    perf::describe_process(pid, records, time_ns);
+  take_all(records);
+}
+
+void StackFollower::catch_up_with_waiting(pid_t command) {
+  dropped_.set_waiting(command);
+  catch_up(UINT64_MAX);
+  dropped_.set_waiting(0);
 }
 
 void StackFollower::catch_up(uint64_t time_ns) {
@@ -73,6 +96,10 @@ void StackFollower::catch_up(uint64_t time_ns) {
 void StackFollower::take(Bytes bytes) {
   Cursor in{bytes, "a record"};
   PerfRecord record = next_record(in);
+  if (const std::optional<DroppedEvents::Drop> drop = dropped_.take(record)) {
+    record.body.bytes(16);  // The process and thread, and their parents.
+    return rejoin(*drop, record.body.read<uint64_t>());
+  }
   if (record.type == PERF_RECORD_EXIT) {
     const auto pid = record.body.take(8).read<int32_t>();
     const auto tid = record.body.read<int32_t>();
@@ -181,6 +208,7 @@ void StackFollower::callers_in(const TakenStack& stack, const Shape* shape, std:
 
 void StackFollower::add_shortfalls(RunFacts& facts) const {
   facts.losses.add(observer_ ? Loss::lost_samples : Loss::lost_mappings, lost_);
+  dropped_.add_notes(observer_ ? "sampled" : "named in stacks", facts.notes);
   if (!kernel_names_.note().empty()) facts.notes.push_back(kernel_names_.note());
 }
 

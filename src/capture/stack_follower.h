@@ -2,6 +2,7 @@
 #pragma once
 
 #include <set>
+#include "capture/dropped_events.h"
 #include "engine/perf/sampler.h"
 #include "ir/record_source.h"
 #include "model/profile.h"
@@ -39,6 +40,8 @@ class StackFollower {
   // Null unless it follows.
   perf::Sampler* sampler() const { return sampler_.get(); }
   void catch_up(uint64_t time_ns);
+  // For Launch::after_privileged_exec.
+  void catch_up_with_waiting(pid_t command);
 
   // Of a record of `source`, whose chunks these are. Null if it has none. Valid until the next call.
   const TakenStack* read(ir::RecordSource& source, std::span<const int64_t> record, Snapshot chunks,
@@ -59,6 +62,8 @@ class StackFollower {
   };
 
   void take(Bytes record);
+  void take_all(const std::string& records);
+  void rejoin(const DroppedEvents::Drop& drop, uint64_t time_ns);
   void unteach(int32_t pid);
   void finish_stack(ir::StackTables* tables, Cursor rest);
   void drop_tracer_frames(const Shape& shape);
@@ -71,6 +76,8 @@ class StackFollower {
   pid_t command_ = 0;
   Fd cgroup_;
   std::unique_ptr<perf::Sampler> sampler_;
+  std::span<perf::SampledCounter> counters_;
+  DroppedEvents dropped_;
   std::function<void(Bytes)> observer_;
   std::map<int32_t, std::set<Lesson>> taught_;
   TakenStack stack_;

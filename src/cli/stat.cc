@@ -212,10 +212,13 @@ Result<int> count(CountRequest& request, StatOptions& given) {
   } else {
     tell_shortfalls({.losses = run.caveats.losses, .notes = run.caveats.notes}, {});
   }
-  if (run.running) run.running->terminate();
+  if (run.running && !run.was_abandoned) run.running->terminate();
   for (const std::string& miss : run.errors) tell_user(miss);
-  if (!written) return written.error();
-  return run.status == 0 && !run.errors.empty() ? kFailure : run.status;
+  const int own_status = status_of(written) != 0 || !run.errors.empty() ? kFailure : 0;
+  if (!run.was_abandoned) return written && run.status != 0 ? run.status : own_status;
+  // Whatever has become of the output, the command goes on uncounted to its own end.
+  run.sources.clear();
+  return status_after(run.running, false, signals, own_status, true);
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ struct Counter {
   std::string unit;
   std::vector<int> cpus;     // Where its PMU can count, if not everywhere.
   bool per_package = false;  // It counts for a whole package, and for no task.
+  std::string core_kind;     // On a hybrid machine, the PMU of the one kind of core that it counts on.
 };
 
 // Hardware, software, tool and cache counters, whether or not this machine has them.

@@ -22,7 +22,7 @@ perf_event_attr attributes_for(const Counter& counter) {
   attributes.config2 = counter.config[2];
   // As in perf, a core counter leaves out virtual machines. Other PMUs refuse to be told.
   attributes.exclude_guest = counter.type == PERF_TYPE_HARDWARE || counter.type == PERF_TYPE_HW_CACHE ||
-                             counter.type == PERF_TYPE_RAW;
+                             counter.type == PERF_TYPE_RAW || !counter.core_kind.empty();
   return attributes;
 }
 

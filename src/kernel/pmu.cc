@@ -44,6 +44,11 @@ bool is_instance_of(std::string_view name, const std::string& pmu) {
   return glob_matches(pmu, std::string{name}) || family == pmu || family == "uncore_" + pmu;
 }
 
+bool is_on_core(const Counter& generic) {
+  return generic.kind == CounterKind::hardware || generic.kind == CounterKind::cache ||
+         generic.kind == CounterKind::raw;
+}
+
 }  // namespace
 
 std::optional<std::string> Pmus::setting(std::string_view pmu, std::string_view file) const {
@@ -57,11 +62,26 @@ std::optional<uint32_t> Pmus::type_of(std::string_view pmu) const {
 std::vector<Pmus::Event> Pmus::events() const {
   std::vector<Event> all;
   for (const std::string& pmu : names_in_folder(root_)) {
+    if (is_offline(pmu)) continue;
     for (const std::string& name : names_in_folder(fmt::format("{}/{}/events", root_, pmu))) {
       if (name.find('.') == std::string::npos) all.push_back({pmu, name});
     }
   }
   return all;
+}
+
+// Only a core's PMU has a file called "cpus": cpu_core, cpu_atom and cpu_lowpower on Intel's processors.
+std::vector<std::string> Pmus::kinds_of_core() const {
+  std::vector<std::string> kinds = names_in_folder(root_);
+  std::erase_if(kinds, [&](const std::string& pmu) { return !setting(pmu, "cpus"); });
+  std::ranges::sort(kinds, {}, [&](const std::string& pmu) { return type_of(pmu); });
+  if (kinds.size() == 1) kinds.clear();
+  return kinds;
+}
+
+// The kernel keeps a PMU whose CPUs are all offline or disabled, with an empty list of them.
+bool Pmus::is_offline(const std::string& pmu) const {
+  return setting(pmu, "cpus") == "" || setting(pmu, "cpumask") == "";
 }
 
 Counter Pmus::blank_counter(const std::string& pmu) const {
@@ -70,7 +90,20 @@ Counter Pmus::blank_counter(const std::string& pmu) const {
   counter.per_package = readers.has_value();
   if (Result<std::vector<int>> cpus = parse_cpu_list(readers ? *readers : setting(pmu, "cpus").value_or("")))
     counter.cpus = cpus.take();
+  if (std::ranges::count(kinds_of_core(), pmu) > 0) counter.core_kind = pmu;
   return counter;
+}
+
+Counter Pmus::on_core_pmu(const std::string& pmu, Counter generic) const {
+  const Counter own = blank_counter(pmu);
+  generic.cpus = own.cpus;
+  generic.core_kind = own.core_kind;
+  if (generic.kind == CounterKind::raw) {
+    generic.type = own.type;
+  } else if (!own.core_kind.empty()) {
+    generic.config[0] |= uint64_t{own.type} << PERF_PMU_TYPE_SHIFT;
+  }
+  return generic;
 }
 
 Result<void> Pmus::apply_terms(const std::string& pmu, std::string_view terms, bool may_name_event,
@@ -85,6 +118,10 @@ Result<void> Pmus::apply_terms(const std::string& pmu, std::string_view terms, b
         config_index(name) ? name + ":0-63" : setting(pmu, "format/" + name);
     const std::string event = "events/" + (name == "event" && !value ? std::string{text} : name);
     const std::optional<std::string> definition = may_name_event ? setting(pmu, event) : std::nullopt;
+    const bool may_be_generic =
+        may_name_event && equals == std::string_view::npos && (pmu == "cpu" || setting(pmu, "cpus"));
+    const std::optional<Counter> generic = may_be_generic ? find_generic_counter(name) : std::nullopt;
+    if (generic) counter.quantity = generic->quantity;
     if (name == "name") {
       counter.name = text.substr(text.starts_with('\''), text.size() - (text.starts_with('\'') ? 2 : 0));
     } else if (definition && !(format && value)) {
@@ -94,6 +131,10 @@ Result<void> Pmus::apply_terms(const std::string& pmu, std::string_view terms, b
     } else if (format && text != "?") {  // An event's own "?" is for the user to fill in.
       if (!value) return error("'{}' needs a number, not '{}'", name, text);
       TRY(place_bits(name, *format, *value, counter));
+    } else if (generic && is_on_core(*generic)) {
+      const Counter encoded = on_core_pmu(pmu, *generic);
+      counter.type = encoded.type;
+      counter.config[0] |= encoded.config[0];
     } else if (!format) {
       std::vector<std::string> known = names_in_folder(fmt::format("{}/{}/format", root_, pmu));
       for (const Event& other : events()) {
@@ -110,8 +151,11 @@ Result<void> Pmus::apply_terms(const std::string& pmu, std::string_view terms, b
 Result<std::vector<Counter>> Pmus::counters(const std::string& pmu, std::string_view terms) const {
   std::vector<Counter> found;
   const std::vector<std::string> all = names_in_folder(root_);
-  for (const std::string& name : all) {
-    if (type_of(pmu) ? name != pmu : !is_instance_of(name, pmu)) continue;
+  if (is_offline(pmu)) return error("none of the CPUs of {} is online", pmu);
+  const std::vector<std::string> kinds = pmu == "cpu" ? kinds_of_core() : std::vector<std::string>{};
+  for (const std::string& name : kinds.empty() ? all : kinds) {
+    const bool is_meant = !kinds.empty() || (type_of(pmu) ? name == pmu : is_instance_of(name, pmu));
+    if (!is_meant || is_offline(name)) continue;
     TRY(apply_terms(name, terms, true, found.emplace_back(blank_counter(name))));
   }
   if (found.empty())
@@ -120,22 +164,12 @@ Result<std::vector<Counter>> Pmus::counters(const std::string& pmu, std::string_
 }
 
 std::vector<Counter> Pmus::for_each_kind_of_core(const Counter& generic) const {
-  const bool on_core = generic.kind == CounterKind::hardware || generic.kind == CounterKind::cache ||
-                       generic.kind == CounterKind::raw;
-  if (!on_core || !type_of("cpu_core") || !type_of("cpu_atom")) return {generic};
-  std::vector<Counter> both;
-  for (const char* pmu : {"cpu_core", "cpu_atom"}) {
-    const Counter own = blank_counter(pmu);
-    Counter& counter = both.emplace_back(generic);
-    counter.alias = pmu;
-    counter.cpus = own.cpus;
-    if (generic.kind == CounterKind::raw) {
-      counter.type = own.type;
-    } else {
-      counter.config[0] |= uint64_t{own.type} << PERF_PMU_TYPE_SHIFT;
-    }
+  if (!is_on_core(generic)) return {generic};
+  std::vector<Counter> each;
+  for (const std::string& pmu : kinds_of_core()) {
+    if (!is_offline(pmu)) each.push_back(on_core_pmu(pmu, generic));
   }
-  return both;
+  return each.empty() ? std::vector{generic} : each;
 }
 
 }  // namespace sonde

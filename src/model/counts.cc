@@ -52,7 +52,12 @@ std::optional<Rate> rate_of(const Count& count, const std::map<Divisor, double>&
   const auto divided = [&](Quantity by, double factor, Rate rate) -> std::optional<Rate> {
     const auto found = divisors.find(divisor(by, count));
     if (found == divisors.end()) return std::nullopt;
-    rate.value = static_cast<double>(count.value) / found->second * factor;
+    // The clock ran on the other kinds of core too.
+    const double amount = by == Quantity::clock && count.on_one_kind_of_core
+                              ? static_cast<double>(count.enabled_ns) / 1e6
+                              : found->second;
+    if (amount == 0) return std::nullopt;
+    rate.value = static_cast<double>(count.value) / amount * factor;
     return rate;
   };
   if (count.quantity == Quantity::clock)

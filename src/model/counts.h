@@ -64,6 +64,7 @@ struct Count {
   std::string thread;  // "NAME-TID".
   Quantity quantity = Quantity::events;
   std::string context;  // Counts are divided only by others with the same modifiers and kind of core.
+  bool on_one_kind_of_core = false;  // Then `enabled_ns` is the time on that kind.
   bool whole_numbers = true;
   std::optional<size_t> wildcard;  // Which of the run's probes it is one match of, if that has a wildcard.
 
@@ -83,7 +84,7 @@ struct CountTable {
   std::vector<Count> counts;
   double seconds = 0;
   std::optional<double> interval_end;  // In seconds from the start.
-  std::optional<double> user_seconds;  // These two are a launched command's.
+  std::optional<double> user_seconds;  // These two are a launched command's, with its children.
   std::optional<double> system_seconds;
   size_t runs = 1;
   double seconds_spread = 0;  // The standard error.

@@ -110,7 +110,7 @@ Result<std::vector<NamedCounters>> match_counters(const Pmus& pmus, const Probe&
     const std::vector<Counter> kinds = pmus.for_each_kind_of_core(generic);
     for (const Counter& counter : kinds)
       found.push_back(
-          {kinds.size() == 1 ? name + suffix : fmt::format("{}/{}{}/", counter.alias, name, suffix),
+          {kinds.size() == 1 ? name + suffix : fmt::format("{}/{}{}/", counter.core_kind, name, suffix),
            {counter}});
   };
   if (const std::optional<Counter> generic = of_pmu ? std::nullopt : find_generic_counter(probe.name)) {

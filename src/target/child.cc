@@ -1,18 +1,22 @@
 #include "target/child.h"
 
 #include <absl/strings/str_split.h>
+#include <linux/capability.h>
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
 
 #include "base/text.h"
+#include "kernel/rights.h"
 
 namespace sonde {
 namespace {
@@ -68,6 +72,31 @@ void let_go_of(int stream) {
     return;
   }
   if (const Result<Fd> null = open_file("/dev/null", O_RDWR)) ::dup2(null->get(), stream);
+}
+
+bool confers_privilege(const std::string& path) {
+  struct stat status {};
+  return (::stat(path.c_str(), &status) == 0 && (status.st_mode & (S_ISUID | S_ISGID)) != 0) ||
+         ::getxattr(path.c_str(), "security.capability", nullptr, 0) > 0;
+}
+
+// Lets a seized child run until its exec has succeeded, and is false if it ends first.
+bool run_to_exec(pid_t pid) {
+  for (;;) {
+    siginfo_t stop{};
+    if (::waitid(P_PID, static_cast<id_t>(pid), &stop, WEXITED | WSTOPPED | WNOWAIT) != 0) {
+      if (errno == EINTR) continue;
+      return false;
+    }
+    if (stop.si_code != CLD_TRAPPED) return false;
+    const int event = stop.si_status >> 8;
+    if (event == PTRACE_EVENT_EXEC) return true;
+    if (event == PTRACE_EVENT_STOP && (stop.si_status & 0xff) != SIGTRAP) {
+      ::ptrace(PTRACE_LISTEN, pid, 0, 0);  // It stays stopped until it is continued.
+    } else {
+      ::ptrace(PTRACE_CONT, pid, 0, long{event == 0 ? stop.si_status : 0});
+    }
+  }
 }
 
 }  // namespace
@@ -180,8 +209,16 @@ Result<Child> Child::start(const Launch& launch, const StopSignals& signals) {
   }
   if (!launch.will_repeat) let_go_of(STDIN_FILENO);
   if (!launch.will_repeat && !launch.keep_output) let_go_of(STDOUT_FILENO);
-  if (::write(ours.get(), &code, sizeof code) < 0 || ::read(ours.get(), &code, sizeof code) <= 0)
-    return child;
+  // Under a tracer that lacks the capability, the program would not get its privilege.
+  const bool is_seized = launch.after_privileged_exec && confers_privilege(launch.path) &&
+                         has_own_capability(CAP_SYS_PTRACE) &&
+                         ::ptrace(PTRACE_SEIZE, pid, 0, long{PTRACE_O_TRACEEXEC}) == 0;
+  if (::write(ours.get(), &code, sizeof code) < 0) return child;
+  if (is_seized && run_to_exec(pid)) {
+    launch.after_privileged_exec(pid);
+    ::ptrace(PTRACE_DETACH, pid, 0, 0);
+  }
+  if (::read(ours.get(), &code, sizeof code) <= 0) return child;
   child.wait();
   return cannot_run(code,
                     launch.path + (code == ENOENT ? "'s interpreter" : "") +

@@ -57,6 +57,9 @@ struct Launch {
   std::function<int()> last_step;
   // Called while the new process waits to run the command, which a failure keeps it from.
   std::function<Result<void>(pid_t)> before_exec;
+  // Called while a command that is setuid or setgid, or has file capabilities, waits at its first
+  // instruction. Holding it there takes CAP_SYS_PTRACE, without which this is not called.
+  std::function<void(pid_t)> after_privileged_exec;
 };
 
 // The command gets sonde's own streams, limits and signal settings, and outlives sonde.

@@ -157,6 +157,45 @@ std::vector<pid_t> ancestors_of(pid_t pid) {
   return ancestors;
 }
 
+std::vector<pid_t> descendants_of(pid_t pid) {
+  std::vector<pid_t> found;
+  // The lists of children have the numbers of /proc's namespace.
+  for (std::vector<std::string> unvisited{proc_folder(pid)}; !unvisited.empty();) {
+    const std::string tasks = unvisited.back() + "/task/";
+    unvisited.pop_back();
+    for (const std::string& task : names_in_folder(tasks)) {
+      for (const std::string& number : values_of(tasks + task + "/children", "")) {
+        const std::optional<Thread> child = thread_in("/proc/" + number);
+        if (!child) continue;
+        found.push_back(child->id);
+        unvisited.push_back("/proc/" + number);
+      }
+    }
+  }
+  return found;
+}
+
+// A parent is read before its children, so one that is waited for meanwhile is never counted twice.
+CpuTime cpu_time_of_family(pid_t pid) {
+  // Places in /proc/PID/stat, after the name.
+  enum Field : size_t { kUser = 11, kSystem, kChildrenUser, kChildrenSystem };
+  const auto ticks_per_second = static_cast<double>(::sysconf(_SC_CLK_TCK));
+  std::vector<pid_t> family = descendants_of(pid);
+  family.insert(family.begin(), pid);
+  CpuTime sum;
+  for (const pid_t member : family) {
+    const std::string line = read_setting(proc_folder(member) + "/stat").value_or("");
+    const std::vector<std::string_view> fields = words_of(std::string_view{line}.substr(line.rfind(')') + 1));
+    if (fields.size() <= kChildrenSystem) continue;
+    const auto seconds = [&](Field field) {
+      return static_cast<double>(parse_number(fields[field]).value_or(0)) / ticks_per_second;
+    };
+    sum.user_seconds += seconds(kUser) + seconds(kChildrenUser);
+    sum.system_seconds += seconds(kSystem) + seconds(kChildrenSystem);
+  }
+  return sum;
+}
+
 Result<pid_t> process_of_thread(pid_t id) {
   TRY(find_thread(id));
   const std::vector<std::string> ids = values_of(proc_folder(id) + "/status", "NStgid:");

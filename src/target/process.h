@@ -49,6 +49,17 @@ Result<std::vector<std::string>> mapped_objects(pid_t pid);
 // Its parent, its grandparent and so on, up to but without sonde.
 std::vector<pid_t> ancestors_of(pid_t pid);
 
+// Its children, their children and so on, each after its parent.
+std::vector<pid_t> descendants_of(pid_t pid);
+
+struct CpuTime {
+  double user_seconds = 0;
+  double system_seconds = 0;
+};
+// What it and its descendants have used so far, to the kernel's hundredth of a second. Those that have ended
+// count if their parent waited for them.
+CpuTime cpu_time_of_family(pid_t pid);
+
 Result<pid_t> process_of_thread(pid_t id);
 std::vector<pid_t> processes_called(std::string_view name);
 

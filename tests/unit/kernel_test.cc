@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-// The sysfs of a machine with two kinds of core and two memory controllers.
+// The sysfs of a machine with three kinds of core, one of them offline, and two memory controllers.
 class PmuTest : public testing::Test {
  protected:
   PmuTest() {
@@ -36,6 +36,8 @@ class PmuTest : public testing::Test {
              {"cpu_core/events/mem-loads", "event=0xcd,umask=0x1,ldlat=3"},
              {"cpu_atom/type", "10"},
              {"cpu_atom/cpus", "2-3"},
+             {"cpu_lowpower/type", "11"},
+             {"cpu_lowpower/cpus", ""},
              {"uncore_imc_0/type", "20"},
              {"uncore_imc_0/cpumask", "0"},
              {"uncore_imc_0/events/reads", "config=4"},
@@ -77,6 +79,21 @@ TEST_F(PmuTest, EachKindOfCoreCountsForItself) {
   EXPECT_EQ(both[1].config[0], uint64_t{10} << 32 | PERF_COUNT_HW_INSTRUCTIONS);
   EXPECT_THAT(both[1].cpus, ElementsAre(2, 3));
   EXPECT_EQ(pmus_.for_each_kind_of_core(find_generic_counter("cs").value()).size(), 1);
+}
+
+TEST_F(PmuTest, AKindOfCoreTakesGenericNames) {
+  const Counter cycles = pmus_.counters("cpu_atom", "cycles")->front();
+  EXPECT_EQ(cycles.type, PERF_TYPE_HARDWARE);
+  EXPECT_EQ(cycles.config[0], uint64_t{10} << 32 | PERF_COUNT_HW_CPU_CYCLES);
+  EXPECT_EQ(cycles.quantity, Quantity::cycles);
+  const Counter loads = pmus_.counters("cpu_core", "LLC-loads")->front();
+  EXPECT_EQ(loads.type, PERF_TYPE_HW_CACHE);
+  EXPECT_EQ(loads.config[0], uint64_t{4} << 32 | PERF_COUNT_HW_CACHE_LL);
+  const Counter raw = pmus_.counters("cpu_atom", "r1a")->front();
+  EXPECT_EQ(raw.type, 10);
+  EXPECT_EQ(raw.config[0], 0x1a);
+  EXPECT_FALSE(pmus_.counters("uncore_imc_0", "cycles"));
+  EXPECT_FALSE(pmus_.counters("cpu_core", "task-clock"));
 }
 
 TEST(Counters, CacheAndRawEncodings) {

@@ -56,12 +56,12 @@ void describe_kernel(std::string& records) {
   }
 }
 
-void describe_process(pid_t pid, std::string& records) {
+void describe_process(pid_t pid, std::string& records, uint64_t time_ns) {
   for (const Thread& thread : threads_of(pid)) {
     PerfRecordWriter out{records, PERF_RECORD_COMM, 0};
     out.put(pid, thread.id);
     out.put_text(thread.name);
-    out.put_stamp({pid, thread.id}, Sampler::kStamp);
+    out.put_stamp({pid, thread.id, time_ns}, Sampler::kStamp);
   }
   const Result<std::vector<CodeMapping>> mappings = code_mappings(pid);
   if (!mappings) return;
@@ -72,7 +72,7 @@ void describe_process(pid_t pid, std::string& records) {
     out.put(uint32_t{PROT_READ | PROT_EXEC}, uint32_t{MAP_PRIVATE});
     const std::string name = mapping.path + (mapping.is_deleted ? " (deleted)" : "");
     out.put_text(name.empty() ? "//anon" : name.substr(0, PATH_MAX - 1));
-    out.put_stamp({pid, pid}, Sampler::kStamp);
+    out.put_stamp({pid, pid, time_ns}, Sampler::kStamp);
   }
 }
 

@@ -55,16 +55,37 @@ Result<std::unique_ptr<Sampler>> Sampler::open(std::span<SampledCounter> counter
   for (SampledCounter& counter : counters.subspan(scope.follows_tasks ? 0 : 1))
     TRY(made->open_everywhere(counter, scope, false));
 
+  made->scope_ = scope;
   made->wakings_ = Fd{::epoll_create1(EPOLL_CLOEXEC)};
-  for (const auto& [event, ring] : made->events_) {
-    const int owner = made->rings_[static_cast<size_t>(ring)].owner;
+  TRY(made->connect_events(0));
+  return made;
+}
+
+Result<void> Sampler::connect_events(size_t first) {
+  for (const auto& [event, ring] : std::span{events_}.subspan(first)) {
+    const int owner = rings_[static_cast<size_t>(ring)].owner;
     if (event.get() != owner && ::ioctl(event.get(), PERF_EVENT_IOC_SET_OUTPUT, owner) != 0)
       return os_error(errno, "cannot join an event to its CPU's ring");
     // By edge, since an event whose task has ended stays readable.
     epoll_event watch{EPOLLIN | EPOLLET, {}};
-    ::epoll_ctl(made->wakings_.get(), EPOLL_CTL_ADD, event.get(), &watch);
+    ::epoll_ctl(wakings_.get(), EPOLL_CTL_ADD, event.get(), &watch);
   }
-  return made;
+  return {};
+}
+
+Result<void> Sampler::add_thread(std::span<SampledCounter> counters, pid_t thread) {
+  const size_t first = events_.size();
+  SamplerScope scope = scope_;
+  scope.threads = {thread};
+  scope.starts_at_exec = false;
+  SampledCounter tasks = task_follower("the target's code");
+  TRY(open_everywhere(tasks, scope, false));
+  for (SampledCounter& counter : counters) TRY(open_everywhere(counter, scope, false));
+  if (events_.size() == first) return Error{"the target has ended", ESRCH};
+  TRY(connect_events(first));
+  for (const auto& [event, ring] : std::span{events_}.subspan(first))
+    ::ioctl(event.get(), PERF_EVENT_IOC_ENABLE, 0);
+  return {};
 }
 
 Result<void> Sampler::open_ring_owners(SampledCounter& counter, SamplerScope scope, size_t ring_pages) {

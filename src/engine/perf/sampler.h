@@ -37,6 +37,9 @@ class Sampler {
   // The counters are completed with what was opened.
   static Result<std::unique_ptr<Sampler>> open(std::span<SampledCounter> counters, const SamplerScope& scope);
 
+  // Follows one more thread from now on. `counters` are those that were opened, and gain its events' ids.
+  Result<void> add_thread(std::span<SampledCounter> counters, pid_t thread);
+
   enum class Which { tasks, all };
   void set_enabled(bool enabled, Which which) const;
   void set_enabled(bool enabled, const SampledCounter& counter) const;
@@ -62,8 +65,10 @@ class Sampler {
   Result<void> open_ring_owners(SampledCounter& counter, SamplerScope scope, size_t ring_pages);
   Result<void> open_everywhere(SampledCounter& counter, const SamplerScope& scope, bool is_first);
   bool map_rings();
+  Result<void> connect_events(size_t first);
   void peek(Ring& ring) const;
 
+  SamplerScope scope_;
   std::vector<std::pair<Fd, int>> events_;  // With its ring. Those that follow tasks come first,
   size_t followers_ = 0;                    // and are so many.
   std::vector<Ring> rings_;

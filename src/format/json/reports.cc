@@ -52,9 +52,10 @@ void CountDocument::add(const CountTable& table) {
                         {"rate", count.rate ? Json(count.rate->value) : Json()},
                         {"rate_unit", count.rate ? Json(count.rate->unit) : Json()}}));
   }
-  last_ = {
-      {},        table.interval_end.value_or(table.seconds), {}, table.user_seconds, table.system_seconds,
-      table.runs};
+  last_.seconds = table.interval_end.value_or(table.seconds);
+  last_.runs = table.runs;
+  if (table.user_seconds) last_.user_seconds = last_.user_seconds.value_or(0) + *table.user_seconds;
+  if (table.system_seconds) last_.system_seconds = last_.system_seconds.value_or(0) + *table.system_seconds;
 }
 
 void CountDocument::finish(const CountCaveats& caveats, std::span<const std::string> command) {
