@@ -7,6 +7,6 @@ target_compile_options(sonde_agent PRIVATE
   -ftls-model=initial-exec -fno-sanitize=all -fno-threadsafe-statics -mgeneral-regs-only -fasynchronous-unwind-tables
   -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS)
 target_link_options(sonde_agent PRIVATE
-  -nostdlib -fuse-ld=bfd -Wl,-z,initfirst,-z,now,-z,defs,-z,noexecstack,-z,separate-code,--eh-frame-hdr,--strip-debug
-  -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(sonde_agent PROPERTIES LINKER_LANGUAGE C)
+  -nostdlib -fuse-ld=bfd -Wl,-z,norelro,-z,now,-z,defs,-z,noexecstack,-z,separate-code,--eh-frame-hdr,--strip-debug
+  -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map -Wl,-T,${CMAKE_CURRENT_SOURCE_DIR}/image.ld)
+set_target_properties(sonde_agent PROPERTIES LINKER_LANGUAGE C LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/image.ld)

@@ -4,7 +4,9 @@
 // process maps it any more, or when the run ends, so the result survives a crash. Everything in it is
 // addressed by 32-bit offset, and neither side trusts what it reads there.
 //
-//   ArenaHeader | ThreadRecord[kMaxThreadRecords] | buckets | cells: Node and Totals | a page | ArenaAnnex
+//   ArenaHeader | chunks of cells: ThreadRecord, Node and Totals | a page | ArenaAnnex | a page
+//
+// The file is large and sparse. A process maps only as much of each part as is in use; see memory.h.
 #pragma once
 
 #include <cstddef>
@@ -24,14 +26,15 @@ constexpr bool reads_clock(Mode mode) { return mode == Mode::timed || mode == Mo
 // What the agent could not record.
 enum class AgentLoss : uint32_t {
   arena_full,         // Calls that were not counted at all.
-  stack_full,         // Calls deeper than kMaxFrames: not timed.
+  stack_full,         // Calls for which the thread has no more frames: not timed.
   foreign_caller,     // Calls from generated or managed code: not timed.
   return_sites_full,  // Calls from a new place after every thunk was taken: not timed.
   missed_return,      // Returns of calls that a stack switch had already ended.
   shared_tls,         // Threads that share another's thread-local storage.
-  sandboxed,          // exec and dlopen calls after a seccomp filter was installed.
-  unreachable,        // exec and dlopen calls for which sonde could not be asked.
-  clock_denied,       // Threads that turned off the time-stamp counter.
+  sandboxed,          // exec and dlopen calls where a seccomp filter forbade asking sonde.
+  unanswered,         // exec and dlopen calls while sonde was stopped.
+  unreachable,        // exec and dlopen calls for which sonde could not be asked for another reason.
+  coarse_clock,       // Processes that are left with only a coarse clock.
   unreadable,         // Calls whose filter could not read a value.
   unseen_return,      // Calls that a filter awaited and that ended without returning.
   kinds
@@ -65,7 +68,7 @@ struct Totals {
 enum class RecordState : uint32_t { unborn, in_use, exiting, free };
 
 // The root of a thread's tree. Unless threads are kept apart, a new thread takes over the record of
-// one that has ended, so memory follows the threads alive at once.
+// one that has ended, so memory follows the threads alive at once. A record begins a chunk.
 struct alignas(64) ThreadRecord {
   Node root;
   Node calibration_root;
@@ -79,7 +82,7 @@ struct alignas(64) ThreadRecord {
   uint64_t ended;    // Time-stamp counter when the thread or its process last seemed to end.
   int64_t elapsed;   // Ticks, hooks included, of the threads that held the record before.
   RecordState state;
-  int32_t pid;
+  int32_t pid;  // As sonde numbers them, unless it could not be asked.
   int32_t tid;
   char name[16];
   uint32_t log;          // One more than the number of its log of Intervals. Zero until it throttles.
@@ -120,8 +123,12 @@ struct ArenaHeader {
   uint32_t takes_stacks;
   uint32_t counts_stacks;
   uint32_t samples_by_ptrace;
-  uint64_t nanoseconds_per_tick;  // Times 2^32.
-  uint32_t stopped;               // Running threads notice within a millisecond.
+  uint32_t needs_ids;             // Whether sonde makes any use of the threads' ids.
+  uint32_t trusts_counter;        // Otherwise ticks are CLOCK_MONOTONIC's nanoseconds at this rate.
+  uint32_t clock_in_vdso;         // The place of clock_gettime there, or zero.
+  uint64_t nanoseconds_per_tick;  // Both are times 2^32.
+  uint64_t ticks_per_nanosecond;
+  uint32_t stopped;  // Running threads notice within a millisecond.
   // Written by agents.
   alignas(64) uint32_t records_used;
   uint32_t chunks_used;
@@ -132,6 +139,7 @@ struct ArenaHeader {
   uint32_t logs_used;
   // A seccomp filter might punish a restarted system call, and a debugger must find its program untraced.
   uint32_t refuses_interrupts;
+  uint32_t unanswered_pulse;  // Where sonde's pulse stood when a process last gave up waiting for it.
   // Addresses, which forks share.
   uint64_t agent;
   uint64_t agent_end;
@@ -149,9 +157,7 @@ constexpr uint32_t kMaxThreadRecords = 1 << 16;
 constexpr uint32_t kBucketCount = 1 << 20;
 constexpr uint32_t kChunkSize = 2048;  // Threads take cells a chunk at a time, in rising order.
 
-constexpr uint32_t kRecordsOffset = 4096;
-constexpr uint32_t kBucketsOffset = 17 << 20;
-constexpr uint32_t kCellsOffset = kBucketsOffset + kBucketCount * sizeof(uint32_t);
+constexpr uint32_t kCellsOffset = 4096;
 
 // Function numbers that stand for no function of the program.
 constexpr uint32_t kCalibrationFunction = 1;
@@ -189,24 +195,31 @@ constexpr uint32_t log_start(uint32_t number) {
                             : kLongLogs * kLongLogLength + (number - kLongLogs) * kShortLogLength;
 }
 
-// The tables that no offset leads to.
+// The tables that no offset leads to. Each begins a page, so that it can be mapped by itself.
 struct ArenaAnnex {
   static constexpr uint32_t kObjects = 1 << 14;
   static constexpr uint32_t kThunkHints = 1 << 18;
 
-  uint64_t free_records[kMaxThreadRecords / 64];  // An IndexSet.
-  LoadedObject objects[kObjects];                 // A ring.
-  uint8_t throttled[kMaxFunctions];               // Set once any thread has throttled the function.
-  uint64_t return_addresses[kMaxThunks];          // A copy of each thunk's, for sonde to unwind by.
-  uint32_t thunk_hints[kThunkHints];              // By a hash of the address, so that forks agree on numbers.
-  Interval logs[log_start(kMaxLogs)];
+  alignas(4096) uint32_t buckets[kBucketCount];                 // Each leads to a chain of Nodes.
+  alignas(4096) uint32_t records[kMaxThreadRecords];            // The offset of each ThreadRecord, or zero.
+  alignas(4096) uint64_t free_records[kMaxThreadRecords / 64];  // An IndexSet.
+  alignas(4096) LoadedObject objects[kObjects];                 // A ring.
+  alignas(4096) uint8_t throttled[kMaxFunctions];       // Set once any thread has throttled the function.
+  alignas(4096) uint64_t return_addresses[kMaxThunks];  // A copy of each thunk's, for sonde to unwind by.
+  alignas(4096) uint32_t
+      thunk_hints[kThunkHints];  // By a hash of the address, so that forks agree on numbers.
+  alignas(4096) Interval logs[log_start(kMaxLogs)];
 };
 
 // A Totals at the last cell that an offset can name reaches into the page after `size`.
 constexpr size_t annex_offset(uint32_t size) { return size_t{size} + 4096; }
-constexpr size_t whole_arena_size(uint32_t size) { return annex_offset(size) + sizeof(ArenaAnnex); }
+constexpr size_t whole_arena_size(uint32_t size) { return annex_offset(size) + sizeof(ArenaAnnex) + 4096; }
+
+// Whether an entry of ArenaAnnex::records can be right, where this many bytes of the arena are in use.
+constexpr bool is_record_offset(uint32_t offset, size_t size) {
+  return offset >= kCellsOffset && offset < size && offset % kChunkSize == 0;
+}
 
 static_assert(sizeof(Node) == 32 && sizeof(Totals) == 64 && sizeof(ThreadRecord) == 256);
-static_assert(kRecordsOffset + kMaxThreadRecords * sizeof(ThreadRecord) <= kBucketsOffset);
 
 }  // namespace sonde::agent

@@ -15,15 +15,13 @@ constexpr int64_t kSmoothing = 4;
 HookCosts latest;
 
 __attribute__((noinline)) int64_t time_calls(void (*function)(), int64_t times) {
-  const uint64_t start = read_ticks();
+  const uint64_t start = read_clock();
   for (int64_t i = 0; i < times; ++i) {
     asm volatile("" : "+r"(function));
     function();
   }
-  return static_cast<int64_t>(read_ticks() - start);
+  return static_cast<int64_t>(read_clock() - start);
 }
-
-int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 // The hooked function is empty. So its self time is what an entry costs, and its caller's is what a
 // return costs, once the time of the bare calls is taken off.
@@ -96,7 +94,10 @@ void calibrate(Thread& thread, uintptr_t slot) {
 void calibrate_if_due(Thread& thread, uintptr_t slot) {
   const uint64_t now = thread.record->last;
   if (!reads_clock(process.mode) || now < thread.deadline) return;
-  thread.deadline = now + kPeriod;
+  // The kernel's clock makes each measurement take far longer.
+  constexpr uint64_t kSlowPeriods = 32;
+  thread.deadline = now + kPeriod * (sonde_uses_counter != 0 ? 1 : kSlowPeriods);
+  if (is_clock_coarse()) return adopt(thread, {});
   if (!process.header().calibrate || thread.calibrating) return;
   if (thread.measured_costs.entry == 0 && latest.entry != 0) return adopt(thread, latest);
   thread.calibrating = true;

@@ -84,8 +84,6 @@ Frame* push_frame(Thread& thread, uint32_t node, uintptr_t slot) {
   return frame;
 }
 
-bool has_room(Thread& thread) { return thread.top_frame() < thread.root_frame() + kMaxFrames; }
-
 void count_untimed(Thread& thread, uint32_t node) {
   if (const uint32_t counter =
           side_counter(*thread.record, process.at<Node>(node).totals, kUntimedFunction)) {
@@ -133,7 +131,7 @@ Event::~Event() {
 }
 
 Frame* open_frame(Thread& thread, uint32_t function, uintptr_t slot) {
-  const uint32_t node = has_room(thread) ? place_call(thread, settled_top(thread), function) : 0;
+  const uint32_t node = has_room_for_frame(thread) ? place_call(thread, settled_top(thread), function) : 0;
   return node == 0 ? nullptr : push_frame(thread, node, slot);
 }
 
@@ -226,10 +224,10 @@ void sonde_on_enter(Registers& registers) {
   const uint32_t node = count_call(*thread, registers, verdict);
   if (node == 0) return;
   review_function(*thread, registers.operand, process.at<Node>(node).totals & process.cell_mask());
-  if (!has_room(*thread)) count_loss(AgentLoss::stack_full);
-  if (has_room(*thread) && !is_thunk(registers.return_address))
-    registers.thunk = thunk_for(registers.return_address);
-  if (!has_room(*thread) || (!is_thunk(registers.return_address) && registers.thunk == 0)) {
+  const bool has_room = has_room_for_frame(*thread);
+  if (!has_room) count_loss(AgentLoss::stack_full);
+  if (has_room && !is_thunk(registers.return_address)) registers.thunk = thunk_for(registers.return_address);
+  if (!has_room || (!is_thunk(registers.return_address) && registers.thunk == 0)) {
     if (verdict.pending != 0) count_loss(AgentLoss::unseen_return);
     if (verdict.passed != 0) count_untimed(*thread, node);
     return trace_call(*thread, registers, verdict, nullptr);
@@ -273,8 +271,11 @@ void sonde_on_first_count(Registers& registers) {
   const uint32_t totals = totals_for(*thread->record, registers.operand);
   if (totals == 0) return count_loss(AgentLoss::arena_full);
   uint64_t& calls = process.at<Node>(totals).calls;
-  handler != nullptr ? count_matches(*thread, *handler, totals, passed)
-                     : void(thread->counters()[registers.operand] = &calls);
+  if (handler != nullptr) {
+    count_matches(*thread, *handler, totals, passed);
+  } else {
+    thread->counters()[registers.operand] = &calls;
+  }
   increment(calls);
 }
 

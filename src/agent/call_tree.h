@@ -5,7 +5,13 @@
 
 namespace sonde::agent {
 
+// Where the chunks end that any process has taken.
+uint32_t end_of_chunks();
+
 // Each returns an offset in the arena, or zero if there is no room.
+
+// A chunk of cells that are all zero.
+uint32_t take_chunk();
 
 // The function's Totals.
 uint32_t totals_for(ThreadRecord& record, uint32_t function);

@@ -23,16 +23,27 @@ class File {
   int number_;
 };
 
-// A conversation with sonde. It connects at the first question; if sonde is gone, every one fails.
+// A conversation with sonde. It connects at the first question. Every question fails if sonde is gone, and
+// also if sonde's pulse has stood still for a second, so that a stopped sonde does not hold the program up.
 class Connection {
  public:
   // Sends `file` along if it is open, and leaves any file that comes back in `received`.
   bool ask(Ask what, uint32_t value, const char* name, const File& file, Reply& reply, File& received);
 
+  // Why the latest question failed.
+  AgentLoss failure() const { return failure_; }
+
+  // It waits for no answer.
+  void tell_failure(InstallFault fault, const char* name);
+
  private:
   bool connect();
+  bool send(Ask what, uint32_t value, const char* name, const File& file);
+  template <typename... Args>
+  long call(long number, Args... args);
 
   File socket_;
+  AgentLoss failure_ = AgentLoss::unreachable;
 };
 
 }  // namespace sonde::agent

@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "agent/connection.h"
+#include "agent/sandbox.h"
 #include "agent/text.h"
 #include "agent/thread.h"
 
@@ -13,49 +14,66 @@ namespace {
 
 constexpr size_t kMaxVariables = 1 << 16;
 
-// Kept with the thread, because a vfork child's stack is small and its mappings outlive it.
-struct Scratch {
-  char* environment[kMaxVariables + 3];
-  char preload[1 << 17];
-  char agent[128];
-  char path[64];
-};
+// The kernel's limit for one variable.
+constexpr size_t kLongestVariable = 1 << 17;
 
-Scratch* own_scratch() {
+size_t length_of(const char* text) {
+  size_t length = 0;
+  while (text[length] != '\0') ++length;
+  return length;
+}
+
+// It is kept with the thread, because a vfork child's stack is small and its mappings outlive it.
+char* scratch_of_size(size_t size) {
   Thread* thread = own_thread();
   if (thread == nullptr) return nullptr;
-  if (thread->exec_scratch == nullptr) thread->exec_scratch = map_private(sizeof(Scratch));
-  return reinterpret_cast<Scratch*>(thread->exec_scratch);
+  GrowingMap& scratch = thread->exec_scratch;
+  if (scratch.start() == nullptr)
+    scratch.open({kPageSize, kExecScratchSize}, {}, address_of(thread) + kExecScratchOffset);
+  return scratch.reach(size) ? scratch.start() : nullptr;
+}
+
+// With mixed ids the loader runs in secure mode, and preloads nothing by its path.
+bool may_preload(const char* path) {
+  const long user = sys(SYS_getuid);
+  const long group = sys(SYS_getgid);
+  return user >= 0 && group >= 0 && user == sys(SYS_geteuid) && group == sys(SYS_getegid) &&
+         File{sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC)};
 }
 
 // The environment of protocol.h, or null where the loader would fail to open the agent, and say so.
 char** extend_environment(char* const* environment, int agent_file, const char* first) {
-  // With mixed ids the loader runs in secure mode, and preloads nothing by its path.
-  if (sys(SYS_getuid) != sys(SYS_geteuid) || sys(SYS_getgid) != sys(SYS_getegid)) return nullptr;
-  Scratch* scratch = own_scratch();
-  if (scratch == nullptr) return nullptr;
-  TextBuffer{scratch->path, sizeof scratch->path}.add(kAgentPathPrefix).add_number(agent_file);
-  if (!File{sys(SYS_open, scratch->path, O_RDONLY | O_CLOEXEC)}) return nullptr;
+  constexpr size_t kOwnText = 256;  // The most that the agent adds to either variable.
+  char path[32];
+  TextBuffer{path, sizeof path}.add(kAgentPathPrefix).add_number(agent_file);
+  if (!may_preload(path)) return nullptr;
 
   size_t count = 0;
   const char* own_preload = "";
   for (; environment != nullptr && environment[count] != nullptr; ++count) {
-    if (count == kMaxVariables) return nullptr;
-    scratch->environment[count] = environment[count];
     if (const char* value = after_prefix(environment[count], kPreloadVariable)) own_preload = value;
     // Another sonde is launching this program, and two agents cannot share one.
-    if (after_prefix(environment[count], kAgentVariable) != nullptr) return nullptr;
+    if (count == kMaxVariables || after_prefix(environment[count], kAgentVariable) != nullptr) return nullptr;
   }
-  TextBuffer preload{scratch->preload, sizeof scratch->preload};
-  preload.add(kPreloadVariable).add(first).add(":").add(own_preload).add(":").add(scratch->path);
-  if (preload.full()) return nullptr;
-  TextBuffer agent{scratch->agent, sizeof scratch->agent};
+  const size_t pointers_size = (count + 3) * sizeof(char*);
+  const size_t preload_size = smaller(length_of(own_preload) + kOwnText, kLongestVariable);
+  const size_t agent_size = filters_text_size() + kOwnText;
+  char* scratch = scratch_of_size(pointers_size + preload_size + agent_size);
+  if (scratch == nullptr) return nullptr;
+
+  TextBuffer preload{scratch + pointers_size, preload_size};
+  preload.add(kPreloadVariable).add(first).add(":").add(own_preload).add(":").add(path);
+  TextBuffer agent{scratch + pointers_size + preload_size, agent_size};
   agent.add(kAgentVariable).add(process.credentials.address, sizeof process.credentials.address);
   agent.add(process.credentials.token, sizeof process.credentials.token).add_number(agent_file);
-  scratch->environment[count] = preload.text();
-  scratch->environment[count + 1] = agent.text();
-  scratch->environment[count + 2] = nullptr;
-  return scratch->environment;
+  write_filters(agent);
+  if (preload.full() || agent.full()) return nullptr;
+  auto** extended = reinterpret_cast<char**>(scratch);
+  for (size_t i = 0; i < count; ++i) extended[i] = environment[i];
+  extended[count] = preload.text();
+  extended[count + 1] = agent.text();
+  extended[count + 2] = nullptr;
+  return extended;
 }
 
 }  // namespace
@@ -63,29 +81,30 @@ char** extend_environment(char* const* environment, int agent_file, const char* 
 void exec_with_agent(int directory, const char* path, char* const* arguments, char* const* environment,
                      int flags) {
   if (process.header().stopped) return;
-  if (process.sandboxed) return count_loss(AgentLoss::sandboxed);
   if (!is_readable(environment)) return;
   const bool by_descriptor = (flags & AT_EMPTY_PATH) != 0 && path != nullptr && *path == '\0';
   File program{by_descriptor ? sys(SYS_fcntl, directory, F_DUPFD_CLOEXEC, 0)
                              : sys(SYS_openat, directory, path, O_PATH | O_CLOEXEC)};
   if (program.get() == -EMFILE) count_loss(AgentLoss::unreachable);
+  if (program.get() == kForbidden) count_loss(AgentLoss::sandboxed);
   if (!program) return;  // Most often a step in a search of PATH.
 
   // Waiting for sonde is no part of the program's time.
   note_process_end();
   Reply reply{};
   File agent;
-  if (!Connection{}.ask(Ask::exec, 0, path, program, reply, agent)) count_loss(AgentLoss::unreachable);
+  if (Connection sonde; !sonde.ask(Ask::exec, 0, path, program, reply, agent)) count_loss(sonde.failure());
   program.reset(-1);
   if (!agent) return;
   reply.text[sizeof reply.text - 1] = '\0';
   char** extended = extend_environment(environment, agent.get(), reply.text);
-  if (extended == nullptr) return count_loss(AgentLoss::unreachable);
-  sys(SYS_fcntl, agent.get(), F_SETFD, 0);
+  if (extended == nullptr || sys(SYS_fcntl, agent.get(), F_SETFD, 0) != 0)
+    return count_loss(is_sandboxed() ? AgentLoss::sandboxed : AgentLoss::unreachable);
   const long failure = directory == AT_FDCWD && flags == 0
                            ? sys(SYS_execve, path, arguments, extended)
                            : sys(SYS_execveat, directory, path, arguments, extended, flags);
   if (failure == -E2BIG) count_loss(AgentLoss::unreachable);
+  if (failure == kForbidden) count_loss(AgentLoss::sandboxed);
 }
 
 }  // namespace sonde::agent

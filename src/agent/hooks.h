@@ -1,7 +1,9 @@
 // The routines of hooks_x86_64.S, and the handlers that they call.
 #pragma once
 
+#include "agent/offsets_x86_64.h"
 #include "agent/system_x86_64.h"
+#include "ir/core/record.h"
 
 namespace sonde::agent {
 extern "C" {
@@ -16,6 +18,8 @@ void sonde_service();
 void sonde_return();
 void sonde_calibration_hooked();
 void sonde_finish_transfer();
+long sonde_system_call(long number, const long* arguments);
+void sonde_after_system_call();
 
 void sonde_on_enter(Registers& registers);
 void sonde_on_leave(Registers& registers);
@@ -23,6 +27,8 @@ void sonde_on_note(Registers& registers);
 void sonde_on_first_count(Registers& registers);
 void sonde_on_service(Registers& registers);
 }
+
+static_assert(SYSTEM_CALL_MARK == ir::record::kAgentMark);
 
 inline uintptr_t address_of(void (*routine)()) { return reinterpret_cast<uintptr_t>(routine); }
 

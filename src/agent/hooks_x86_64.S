@@ -95,8 +95,10 @@
 .macro BEGIN_TIMED
     mov RDX, rdx
     mov RCX, rcx
-    mov ecx, [rip + sonde_clock_allowed]
-    jrcxz 8f  // It leaves the flags alone. Without the clock, the thread has no record and goes slowly.
+    mov eax, 0  // A time before every other, which forces the slow path.
+    mov edx, 0
+    mov ecx, [rip + sonde_uses_counter]
+    jrcxz 8f  // It leaves the flags alone.
     rdtsc
 8:  mov rcx, [rip + sonde_thread@gottpoff]
     mov rcx, fs:[rcx]
@@ -173,7 +175,7 @@
     or rax, rsi
     mov rsi, [rcx + THREAD_ARENA]
     mov edx, [rsi + rdx * 4 + ARENA_BUCKETS]
-    and edx, [rcx + THREAD_ARENA_MASK]
+    and edx, [rip + sonde_cell_mask]
     cmp rax, [rsi + rdx + NODE_KEY]
     jne .Lsearch_\name
 .Lfound_\name:
@@ -183,7 +185,7 @@
 .Lsearch_\name:
     .rept 6
     mov edx, [rsi + rdx + NODE_NEXT]
-    and edx, [rcx + THREAD_ARENA_MASK]
+    and edx, [rip + sonde_cell_mask]
     cmp rax, [rsi + rdx + NODE_KEY]
     je .Lfound_\name
     .endr
@@ -193,7 +195,7 @@
 // Opens a frame for what FIND_NODE found, unless the function is due for a review.
 .macro PUSH_FRAME
     mov eax, [rsi + rdx + NODE_TOTALS]
-    and eax, [rcx + THREAD_ARENA_MASK]
+    and eax, [rip + sonde_cell_mask]
     dec dword ptr [rsi + rax + TOTALS_CALLS_TO_REVIEW]
     jle .Lenter_slowly_once_charged
     inc qword ptr [rsi + rdx + NODE_CALLS]
@@ -202,7 +204,7 @@
     mov [rdi + FRAME_SIZE + FRAME_NODE], edx
     mov [rax + RECORD_CURRENT], edx
     mov edx, [rsi + rdx + NODE_TOTALS]
-    and edx, [rcx + THREAD_ARENA_MASK]
+    and edx, [rip + sonde_cell_mask]
     mov [rdi + FRAME_SIZE + FRAME_TOTALS], edx
     mov rax, [rax + RECORD_CLOCK]
     mov [rdi + FRAME_SIZE + FRAME_START], rax
@@ -236,9 +238,8 @@ FUNCTION sonde_enter
     jbe .Ltail_call
     CHARGE call, THREAD_ENTRY_COST, .Lenter_slowly
     mov rdx, [rsp]
-    and edx, SITE_INDEX_MASK << 2
-    lea rax, [rip + sonde_site_index]
-    add rdx, rax
+    and edx, [rip + sonde_site_mask]
+    add rdx, [rip + sonde_site_index]
     lea rsi, [rip + sonde_thunks]
     mov eax, [rdx]
     add rax, rsi
@@ -274,8 +275,9 @@ FUNCTION sonde_enter
     LOG_INTERVAL tail_call
 
 .Lsearch_sites:
-    .irp probe, 4, 8, 12, 16
-    mov eax, [rdx + \probe]
+    .rept FAST_SITE_PROBES - 1
+    add rdx, 4
+    mov eax, [rdx]
     add rax, rsi
     mov THUNK, rax
     mov rax, [rax + THUNK_AREA_SIZE]
@@ -369,6 +371,30 @@ FUNCTION sonde_return
     ret
 END sonde_return
 
+// long sonde_system_call(long number, const long* arguments). The mark in r15 keeps the call out of a trace.
+FUNCTION sonde_system_call
+    push r15
+    .cfi_adjust_cfa_offset 8
+    .cfi_rel_offset r15, 0
+    mov rax, rdi
+    mov rdi, [rsi]
+    mov rdx, [rsi + 16]
+    mov r10, [rsi + 24]
+    mov r8, [rsi + 32]
+    mov r9, [rsi + 40]
+    mov rsi, [rsi + 8]
+    mov r15, rsp
+    xor r15, SYSTEM_CALL_MARK
+    syscall
+    .globl sonde_after_system_call
+    .hidden sonde_after_system_call
+sonde_after_system_call:
+    pop r15
+    .cfi_adjust_cfa_offset -8
+    .cfi_restore r15
+    ret
+END sonde_system_call
+
 // Where sonde sends a thread whose system call it has cut short; see transfers.cc. The call's number is in
 // r11, and the place that it was to return to is in rcx.
 FUNCTION sonde_finish_transfer
@@ -435,13 +461,21 @@ sonde_thunk_template:
     .fill 10, 1, 0xcc
 1:  jmp [rip + THUNK_AREA_SIZE - 8]
 
-// The area lies inside the agent's own image, so every unwinder finds its table.
-    .bss
+// The area lies inside the agent's own image, so every unwinder finds its table. image.ld puts it last.
+    .section .sonde_thunks, "a", @nobits
     .globl sonde_thunks
     .hidden sonde_thunks
     .p2align 12
 sonde_thunks:
     .skip 2 * THUNK_AREA_SIZE
+
+// sonde writes its pulse here, in the agent's file; see protocol.h.
+    .section .sonde_pulse, "a", @progbits
+    .globl sonde_pulse
+    .hidden sonde_pulse
+    .p2align 2
+sonde_pulse:
+    .long 0
 
 #define DW_CFA_def_cfa 0x0c
 #define DW_CFA_expression 0x10

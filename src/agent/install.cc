@@ -1,7 +1,9 @@
 #include "agent/install.h"
 
+#include "agent/arena_map.h"
 #include "agent/hooks.h"
 #include "agent/thread.h"
+#include "agent/thunk_area.h"
 
 namespace sonde::agent {
 namespace {
@@ -19,6 +21,7 @@ void add_to(char* place, uintptr_t amount) {
 // Maps the plan where 32-bit distances reach all of the object, and out of the heap's way.
 char* map_near(AddressRange image, const File& file, size_t size) {
   const auto map_at = [&](uintptr_t start, int flags) -> char* {
+    if (start != 0 && overlaps_thunk_area(start, size)) return nullptr;
     char* plan = map_memory(start, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | flags, file.get());
     const uintptr_t at = address_of(plan);
     if (plan == nullptr || (at + size <= image.start + kReach && at + kReach >= image.end)) return plan;
@@ -57,6 +60,7 @@ void apply_fixups(char* start, uintptr_t base, uint32_t first_function) {
   route(Routine::service, sonde_service);
   const uintptr_t thread_pointer = address_of(&sonde_thread) - thread_control_block();
   const uintptr_t has_counted = address_of(&sonde_has_counted) - thread_control_block();
+  const uintptr_t left_stack = address_of(&sonde_left_stack) - thread_control_block();
   for (const Fixup& fixup : entries<Fixup>(plan, plan.fixups)) {
     char* place = start + fixup.offset;
     switch (fixup.kind) {
@@ -67,18 +71,21 @@ void apply_fixups(char* start, uintptr_t base, uint32_t first_function) {
       case FixupKind::routine: aim_at_routine(plan, place); break;
       case FixupKind::thread_pointer: add_to<uint32_t>(place, thread_pointer); break;
       case FixupKind::has_counted: add_to<uint32_t>(place, has_counted); break;
+      case FixupKind::left_stack: add_to<uint32_t>(place, left_stack); break;
     }
   }
 }
 
-bool add_handlers(const PlanHeader& plan, uint32_t first_function) {
-  if (plan.handlers.count != 0 && process.handlers == nullptr)
-    process.handlers = reinterpret_cast<const Handler**>(map_private(kMaxFunctions * sizeof(void*)));
-  if (plan.handlers.count != 0 && process.handlers == nullptr) return false;
+// The stubs index these tables by function, and check no bounds.
+bool make_room_for_functions(const PlanHeader& plan, uint32_t end) {
+  return make_room_for_counters(end) && map_buckets_for(end) &&
+         (plan.handlers.count == 0 || process.handlers.find(end - 1) != nullptr);
+}
+
+void add_handlers(const PlanHeader& plan, uint32_t first_function) {
   for (const FunctionHandler& entry : entries<FunctionHandler>(plan, plan.handlers))
     process.handlers[first_function + entry.function] =
         pointer_to<const Handler>(address_of(&plan) + entry.offset);
-  return true;
 }
 
 // A debugger's breakpoint or another tracer's probe may be where a patch is to go.
@@ -127,15 +134,16 @@ Installation install_plan(const link_map& object, const File& file, const Reply&
       base + header.dynamic != address_of(object.l_ld)) {
     return {nullptr, InstallFault::changed};
   }
+  if (!make_room_for_functions(header, reply.value + header.function_count))
+    return {nullptr, InstallFault::no_memory};
   char* start = map_near({base + header.image.start, base + header.image.end}, file, reply.size);
   if (start == nullptr) return {nullptr, InstallFault::no_room};
   const auto& plan = *reinterpret_cast<const PlanHeader*>(start);
   apply_fixups(start, base, reply.value);
   const bool as_planned = code_is_as_planned(plan, base);
   // Another copy of the object may be using these handlers from now on, whether or not this one is patched.
-  const bool in_use = as_planned &&
-                      sys(SYS_mprotect, start, plan.resident_size, PROT_READ | PROT_EXEC) == 0 &&
-                      add_handlers(plan, reply.value);
+  const bool in_use = as_planned && sys(SYS_mprotect, start, plan.resident_size, PROT_READ | PROT_EXEC) == 0;
+  if (in_use) add_handlers(plan, reply.value);
   const bool patched = in_use && apply_patches(plan, base);
   const size_t kept = in_use ? plan.resident_size : 0;
   sys(SYS_munmap, start + kept, reply.size - kept);

@@ -36,13 +36,13 @@ struct Namespace {
   const Namespace* next;
 };
 
-constinit Object objects[kMaxObjects] = {};
+constinit Table<Object> objects;
 std::atomic<size_t> objects_used;
 const Namespace* first_namespace;
 const char* executable_path;
 uintptr_t vdso_base;
 
-Entries<Object> known_objects() { return {objects, objects + objects_used.load()}; }
+Entries<Object> known_objects() { return {&objects[0], &objects[objects_used.load()]}; }
 
 const Namespace* next_namespace(const Namespace* space) {
   return space->debug.r_version >= 2 ? space->next : nullptr;
@@ -66,7 +66,7 @@ Object* find_object(const link_map& map) {
 Object* add_object(const link_map& map) {
   size_t index = 0;
   while (index < objects_used.load() && objects[index].map != nullptr) ++index;
-  if (index == kMaxObjects) return nullptr;
+  if (index == kMaxObjects || objects.find(index) == nullptr) return nullptr;
   objects[index].map = &map;
   objects[index].dynamic = map.l_ld;
   objects[index].base = map.l_addr;
@@ -90,32 +90,32 @@ void forget_unloaded() {
   }
 }
 
-void tell_sampler(uintptr_t base, const PlanHeader* plan, uint32_t number) {
+void tell_sampler(uintptr_t base, const PlanHeader* plan, const Reply& reply) {
   const uint32_t index = std::atomic_ref{process.header().objects_loaded}.fetch_add(1);
-  LoadedObject& entry = process.annex().objects[index % ArenaAnnex::kObjects];
-  entry = {base, address_of(plan), static_cast<int32_t>(sys(SYS_getpid)), 0};
-  std::atomic_ref{entry.plan}.store(number);
+  LoadedObject* entry = process.annex.objects.find(index % ArenaAnnex::kObjects);
+  if (entry == nullptr) return;
+  *entry = {base, address_of(plan), reply.pid, 0};
+  std::atomic_ref{entry->plan}.store(reply.plan);
 }
 
-void hook_object(Connection& sonde, const link_map& map, Object& object) {
-  if (process.sandboxed) return count_loss(AgentLoss::sandboxed);
+void hook_object(Connection& sonde, const link_map& map) {
+  Object* object = add_object(map);
+  if (object == nullptr) return count_loss(AgentLoss::unreachable);
   const bool is_executable = &map == first_namespace->debug.r_map;
   const char* name = is_executable ? executable_path : map.l_name;
-  const File file{sys(SYS_open, is_executable ? "/proc/self/exe" : name, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+  const File file{
+      sys(SYS_openat, AT_FDCWD, is_executable ? "/proc/self/exe" : name, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+  if (file.get() == kForbidden) return count_loss(AgentLoss::sandboxed);
   Reply reply{};
   File plan_file;
-  if (!sonde.ask(Ask::plan, is_executable, name, file, reply, plan_file))
-    return count_loss(AgentLoss::unreachable);
+  if (!sonde.ask(Ask::plan, is_executable, name, file, reply, plan_file)) return count_loss(sonde.failure());
   if (!plan_file) return;
   const Installation installed = install_plan(map, plan_file, reply);
-  if (installed.plan == nullptr) {
-    sonde.ask(Ask::failed, static_cast<uint32_t>(installed.fault), name, File{}, reply, plan_file);
-    return;
-  }
-  object.image = {map.l_addr + installed.plan->image.start, map.l_addr + installed.plan->image.end};
-  object.plan_size = installed.plan->resident_size;
-  object.plan.store(installed.plan);
-  tell_sampler(map.l_addr, installed.plan, reply.plan);
+  if (installed.plan == nullptr) return sonde.tell_failure(installed.fault, name);
+  object->image = {map.l_addr + installed.plan->image.start, map.l_addr + installed.plan->image.end};
+  object->plan_size = installed.plan->resident_size;
+  object->plan.store(installed.plan);
+  tell_sampler(map.l_addr, installed.plan, reply);
 }
 
 void hook_new_objects(Connection& sonde) {
@@ -124,17 +124,25 @@ void hook_new_objects(Connection& sonde) {
       // A debugger would open the path that it was loaded by, /proc/self/..., as a descriptor of its own.
       map.l_name = process.agent_path;
     } else if ((vdso_base == 0 || map.l_addr != vdso_base) && find_object(map) == nullptr) {
-      Object* object = add_object(map);
-      object != nullptr ? hook_object(sonde, map, *object) : count_loss(AgentLoss::unreachable);
+      hook_object(sonde, map);
     }
   });
 }
 
-// The executable may hold a stale copy of the _r_debug symbol; DT_DEBUG leads to the live one.
-const Namespace* find_first_namespace() {
-  for (const Elf64_Dyn* entry = _r_debug.r_map->l_ld; entry->d_tag != DT_NULL; ++entry) {
-    if (entry->d_tag == DT_DEBUG && entry->d_un.d_ptr != 0)
-      return pointer_to<const Namespace>(entry->d_un.d_ptr);
+// The executable may hold a copy of the _r_debug symbol, which is empty or stale. DT_DEBUG leads to the live
+// one.
+const Namespace* find_first_namespace(const Elf64_auxv_t* auxiliary) {
+  const auto* segments = pointer_to<const Elf64_Phdr>(auxiliary_value(auxiliary, AT_PHDR));
+  uintptr_t base = 0;
+  for (const Elf64_Phdr& segment :
+       Entries<Elf64_Phdr>{segments, segments + auxiliary_value(auxiliary, AT_PHNUM)}) {
+    if (segment.p_type == PT_PHDR) base = address_of(segments) - segment.p_vaddr;
+    if (segment.p_type != PT_DYNAMIC) continue;
+    for (const auto* entry = pointer_to<const Elf64_Dyn>(base + segment.p_vaddr); entry->d_tag != DT_NULL;
+         ++entry) {
+      if (entry->d_tag == DT_DEBUG && entry->d_un.d_ptr != 0)
+        return pointer_to<const Namespace>(entry->d_un.d_ptr);
+    }
   }
   return reinterpret_cast<const Namespace*>(&_r_debug);
 }
@@ -148,20 +156,26 @@ const PlanHeader* plan_if_inside(const Object& object, uintptr_t address) {
 
 }  // namespace
 
-void hook_initial_objects(Connection& sonde, const Elf64_auxv_t* auxiliary) {
-  executable_path = "";
-  for (; auxiliary->a_type != AT_NULL; ++auxiliary) {
-    if (auxiliary->a_type == AT_EXECFN) executable_path = pointer_to<const char>(auxiliary->a_un.a_val);
-    if (auxiliary->a_type == AT_SYSINFO_EHDR) vdso_base = auxiliary->a_un.a_val;
-  }
+uintptr_t auxiliary_value(const Elf64_auxv_t* auxiliary, uint64_t type) {
+  while (auxiliary->a_type != AT_NULL && auxiliary->a_type != type) ++auxiliary;
+  return auxiliary->a_type != AT_NULL ? auxiliary->a_un.a_val : 0;
+}
+
+bool open_objects() { return objects.open(kMaxObjects); }
+
+void hook_loader(Connection& sonde, const Elf64_auxv_t* auxiliary) {
+  executable_path = pointer_to<const char>(auxiliary_value(auxiliary, AT_EXECFN));
+  vdso_base = auxiliary_value(auxiliary, AT_SYSINFO_EHDR);
   ArenaHeader& header = process.header();
   header.agent = address_of(__ehdr_start);
   header.agent_end = address_of(_end);
   header.thunks = address_of(sonde_thunks);
   header.finish_transfer = address_of(sonde_finish_transfer);
   header.vdso = vdso_base;
-  first_namespace = find_first_namespace();
-  hook_new_objects(sonde);
+  first_namespace = find_first_namespace(auxiliary);
+  for_each_loaded([&](const link_map& map) {
+    if (map.l_addr == first_namespace->debug.r_ldbase) hook_object(sonde, map);
+  });
 }
 
 void hook_changed_objects() {

@@ -8,8 +8,13 @@
 
 namespace sonde::agent {
 
-// Hooks what the program was started with. Call once, before any of its code runs.
-void hook_initial_objects(Connection& sonde, const Elf64_auxv_t* auxiliary);
+// Zero if the vector has no such entry.
+uintptr_t auxiliary_value(const Elf64_auxv_t* auxiliary, uint64_t type);
+
+bool open_objects();
+
+// Hooks the loader, which will then call hook_changed_objects() before it runs any constructor.
+void hook_loader(Connection& sonde, const Elf64_auxv_t* auxiliary);
 
 // Hooks new objects and forgets unloaded ones. The loader holds its lock, and has run none of their code.
 void hook_changed_objects();

@@ -22,7 +22,7 @@ constexpr int kSavedRaxDepth = 24;
 constexpr int kOperandDepth = 8;
 constexpr uint32_t kCountersOffset = 8192;  // From the thread pointer to one counter pointer a function.
 
-// Library functions that the agent watches for its own ends.
+// Library functions and single instructions that the agent watches for its own ends.
 enum class Service : uint32_t {
   none,
   objects_changed,  // The loader's debugger breakpoint.
@@ -43,7 +43,15 @@ enum class Service : uint32_t {
   swap_context,
   set_context,
   signal_stack,
+  unshare,
+  setns,
+  // The stub of an instruction steps over the red zone, and calls a routine of its own that enters the agent.
+  before_system_call,  // It is prctl or seccomp.
+  after_stack_switch,  // The stack pointer was saved and then loaded. sonde_left_stack has the old one.
+  after_stack_load,    // The same, but it was not saved, so the old stack may be done with.
 };
+
+constexpr int kRedZone = 128;
 
 enum class FixupKind : uint32_t {
   to_object,       // int32: a distance from the plan to the object, written as if both were at zero.
@@ -52,7 +60,8 @@ enum class FixupKind : uint32_t {
   counter,         // uint32: the offset of such a function's counter pointer.
   routine,         // int32: a Routine, to be replaced by the distance to it.
   thread_pointer,  // int32: the place of the thread pointer, relative to fs.
-  has_counted,     // int32: the place of sonde_has_counted, likewise.
+  has_counted,     // int32: the place of sonde_has_counted, likewise,
+  left_stack,      // and of sonde_left_stack.
 };
 
 struct Fixup {
@@ -109,7 +118,8 @@ constexpr uint32_t kFarJumpSize = 6;
 struct PlanHeader {
   uint64_t routines[static_cast<uint32_t>(Routine::kinds)];  // Filled in by the agent.
   AddressRange image;                                        // All of the object's segments.
-  uint64_t dynamic;        // Its dynamic section, by which the agent checks that the file is the one loaded.
+  uint64_t dynamic;  // Its dynamic section, by which the agent checks that the file is the one loaded.
+  uint32_t function_count;
   uint32_t unwind_index;   // An .eh_frame_hdr for the stubs.
   uint32_t resident_size;  // Fixups and patches come after this page boundary, and are dropped once used.
   PlanTable native_code;   // Sorted AddressRanges. Only calls from here may have their return redirected.

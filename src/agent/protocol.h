@@ -10,12 +10,21 @@ namespace sonde::agent {
 
 // A program is started with exactly two more variables than it was given, last in its environment:
 //   LD_PRELOAD=FIRST:THE PROGRAM'S OWN LIST:/proc/self/./fd/N      (the first two may be empty)
-//   SONDE_AGENT=ADDRESS TOKEN N      (without the spaces)
-// The odd path keeps the loader from mistaking a later dlopen("/proc/self/fd/N") for the agent.
+//   SONDE_AGENT=ADDRESS TOKEN N FILTERS      (without the spaces)
+// The odd path keeps the loader from mistaking a later dlopen("/proc/self/fd/N") for the agent. FILTERS
+// are the seccomp filters that the program inherits: each is a sock_filter whose `k` is its length, and then
+// its instructions. Every byte of them is written as two letters, the high half first.
 constexpr char kPreloadVariable[] = "LD_PRELOAD=";
 constexpr char kAgentVariable[] = "SONDE_AGENT=";
 constexpr char kAgentPathPrefix[] = "/proc/self/./fd/";
 constexpr char kSocketPrefix[] = "sonde-";
+
+constexpr char filter_letter(int half_byte) { return static_cast<char>('a' + half_byte); }
+
+// A word in this section of the agent's file is sonde's pulse. It changes at least every kPulseMs while sonde
+// is able to answer, and is zero if sonde cannot keep one.
+constexpr char kPulseSection[] = ".sonde_pulse";
+constexpr int kPulseMs = 100;
 
 struct Credentials {
   char address[16];  // Follows kSocketPrefix. Anyone can list it.
@@ -23,21 +32,21 @@ struct Credentials {
 };
 
 enum class Ask : uint32_t {
-  join,    // A program has started. The reply carries its arena.
-  plan,    // Carries a loaded object. The reply carries its plan.
-  failed,  // The latest plan could not be installed; `value` is an InstallFault.
-  exec,    // Carries a program that is about to run. The reply carries the agent, if it may be preloaded.
-  ring,    // The reply carries a trace's ring, of `size` bytes. Its `value` is clock_gettime's place in the
-           // vDSO.
+  join,      // A program has started. The reply carries its arena.
+  plan,      // Carries a loaded object. The reply carries its plan.
+  failed,    // The latest plan could not be installed; `value` is an InstallFault. It has no reply.
+  exec,      // Carries a program that is about to run. The reply carries the agent, if it may be preloaded.
+  ring,      // The reply carries a trace's ring, of `size` bytes.
+  identify,  // The thread may be in another PID or time namespace than sonde.
 };
 
-enum class InstallFault : uint32_t { changed, no_memory, no_room, protected_code, shadow_stack };
+enum class InstallFault : uint32_t { changed, no_memory, no_room, protected_code, shadow_stack, unanswered };
 
 struct Request {
   char token[32];
   Ask ask;
   uint32_t arena;  // From the reply to `join`.
-  uint32_t value;  // join: the pid as the process sees it. plan: 1 for the executable.
+  uint32_t value;  // join, identify: the thread's id as it sees it. plan: 1 for the executable.
   char name[256];  // plan, exec: the path as the target spelled it, cut to fit.
 };
 
@@ -45,6 +54,12 @@ struct Reply {
   uint32_t value;  // join: the arena's number. plan: the number of the object's first function.
   uint32_t plan;   // plan: its number in the arena.
   uint32_t size;   // Of the file that the reply carries; zero if it carries none.
+  // join, identify: sonde's numbers for the thread, and how far its CLOCK_MONOTONIC is ahead of sonde's.
+  // plan: only `pid`.
+  int32_t pid;
+  int32_t tid;
+  int64_t clock_offset_ns;
+  bool has_clock_offset;
   // join: a path by which debuggers can read the agent. exec: a library that must be loaded first, or empty.
   char text[128];
 };

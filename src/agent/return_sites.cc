@@ -1,42 +1,37 @@
 #include "agent/return_sites.h"
 
-#include <elf.h>
-
-#include "agent/hooks.h"
 #include "agent/objects.h"
 
 namespace sonde::agent {
 
-constexpr uint32_t kMaxProbes = 256;
-
+// The hooks find a return address's thunk in this table of offsets. It uses open addressing, and neighbours
+// in the program stay neighbours here. The mask is for bytes.
 extern "C" {
-extern const char sonde_thunk_template[];
-extern const char __ehdr_start[];  // NOLINT: the linker's name for the agent's load address.
-// Open addressing, by return address. Neighbours in the program stay neighbours here.
-uint32_t sonde_site_index[SITE_INDEX_MASK + 1 + kMaxProbes];
+uint32_t* sonde_site_index;
+std::atomic<uint32_t> sonde_site_mask;
 }
 
 namespace {
 
-struct Site {
-  uintptr_t return_address;
-  uintptr_t leave;
-};
-static_assert(sizeof(Site) == THUNK_SIZE);
+constexpr size_t kFirstIndexSize = 64 << 10;
+constexpr size_t kLargestIndexSize = 8 << 20;
+constexpr uint32_t kMaxProbes = 256;
+static_assert(kMaxProbes * sizeof(uint32_t) <= kPageSize);
 
-Site& site_at(uintptr_t offset) {
-  return *pointer_to<Site>(address_of(sonde_thunks) + THUNK_AREA_SIZE + offset);
+constinit GrowingMap site_index;
+
+uint32_t* first_entry(uintptr_t return_address) {
+  return sonde_site_index + (return_address & sonde_site_mask.load()) / sizeof(uint32_t);
 }
 
-// The last place in each copy of the template holds the jump to the leave routine.
-bool is_shared_jump(uint32_t offset) { return (offset + THUNK_SIZE) % THUNK_TEMPLATE_SIZE == 0; }
+bool is_shared_jump(uint32_t number) { return (number + 1) % kThunksPerBlock == 0; }
 
 // The number comes from the arena, which is not trusted. Thunk zero stands for an empty entry of the index.
 bool claim_thunk(uint32_t number, uintptr_t return_address) {
-  if (number == 0 || number >= kMaxThunks || is_shared_jump(number * THUNK_SIZE)) return false;
+  if (number == 0 || number >= kMaxThunks || is_shared_jump(number) || !map_thunks(number)) return false;
   uintptr_t held = 0;
-  return std::atomic_ref{site_at(uintptr_t{number} * THUNK_SIZE).return_address}.compare_exchange_strong(
-             held, return_address) ||
+  return std::atomic_ref{site_of_thunk(number).return_address}.compare_exchange_strong(held,
+                                                                                       return_address) ||
          held == return_address;
 }
 
@@ -44,46 +39,66 @@ bool claim_thunk(uint32_t number, uintptr_t return_address) {
 // unwind them all. The hints keep each fork from taking new numbers for the same addresses.
 uint32_t make_thunk(uintptr_t return_address) {
   constexpr int kAttempts = 2;  // One may meet a shared jump.
-  ArenaAnnex& annex = process.annex();
-  uint32_t& hint = annex.thunk_hints[(return_address >> 2) % ArenaAnnex::kThunkHints];
+  AnnexTables& annex = process.annex;
+  uint32_t& hint = annex.thunk_hints[return_address % annex.thunk_hints.size() / sizeof(uint32_t)];
   const uint32_t hinted = std::atomic_ref{hint}.load() % kMaxThunks;
-  if (annex.return_addresses[hinted] == return_address && claim_thunk(hinted, return_address))
-    return hinted * THUNK_SIZE;
+  const uint64_t* hinted_address = annex.return_addresses.find(hinted, Need::optional);
+  if (hinted_address != nullptr && *hinted_address == return_address && claim_thunk(hinted, return_address))
+    return hinted;
   const std::atomic_ref used{process.header().thunks_used};
-  for (int attempt = 0; attempt < kAttempts && used.load() < kMaxThunks; ++attempt) {
+  for (int attempt = 0; attempt < kAttempts && map_thunks(smaller(used.load(), kMaxThunks) + 1); ++attempt) {
     const uint32_t number = used.fetch_add(1) + 1;
-    if (!claim_thunk(number, return_address)) continue;
-    annex.return_addresses[number] = return_address;
+    uint64_t* copy = annex.return_addresses.find(number, Need::optional);
+    if (copy == nullptr || !claim_thunk(number, return_address)) continue;
+    *copy = return_address;
     hint = number;
-    return number * THUNK_SIZE;
+    return number;
   }
   return 0;
 }
 
+// A thread that misses an entry while this moves it makes a second thunk for the address, which does no harm.
+void double_index() {
+  uint32_t mask = sonde_site_mask.load();
+  const size_t size = 2 * (mask + sizeof(uint32_t));
+  if (!site_index.reach(size, Need::optional) ||
+      !sonde_site_mask.compare_exchange_strong(mask, mask << 1 | mask))
+    return;
+  process.annex.thunk_hints.reach(size, Need::optional);
+  for (size_t i = 0; i < size / 2 / sizeof(uint32_t) + kMaxProbes; ++i) {
+    if (sonde_site_index[i] != 0) std::atomic_ref{sonde_site_index[i]}.store(0, std::memory_order_relaxed);
+  }
+  const uint32_t end = smaller(process.header().thunks_used + 1, mapped_thunks());
+  for (uint32_t number = 1; number < end; ++number) {
+    const uintptr_t return_address = site_of_thunk(number).return_address;
+    if (return_address == 0) continue;
+    uint32_t* entry = first_entry(return_address);
+    for (uint32_t probes = 0; probes < kMaxProbes; ++probes) {
+      uint32_t vacant = 0;
+      if (std::atomic_ref{entry[probes]}.compare_exchange_strong(vacant, number * kThunkSize)) break;
+    }
+  }
+}
+
 }  // namespace
 
-bool map_thunks(int agent_file) {
+bool open_return_sites() {
+  if (!site_index.open({kFirstIndexSize, kLargestIndexSize})) return false;
+  process.annex.thunk_hints.reach(kFirstIndexSize, Need::optional);
+  sonde_site_index = reinterpret_cast<uint32_t*>(site_index.start());
+  sonde_site_mask = kFirstIndexSize - sizeof(uint32_t);
   // No return address is this, so an empty entry matches none.
-  site_at(0).return_address = ~uintptr_t{0};
-  // The linker gives the agent's code equal addresses and file offsets.
-  const size_t in_file = address_of(sonde_thunk_template) - address_of(__ehdr_start);
-  for (size_t offset = 0; offset < THUNK_AREA_SIZE; offset += THUNK_TEMPLATE_SIZE) {
-    if (!map_memory(address_of(sonde_thunks) + offset, THUNK_TEMPLATE_SIZE, PROT_READ | PROT_EXEC,
-                    MAP_PRIVATE | MAP_FIXED, agent_file, in_file)) {
-      return false;
-    }
-    site_at(offset + THUNK_TEMPLATE_SIZE - THUNK_SIZE).leave = address_of(
-        reads_clock(process.mode) && !process.watches_returns ? sonde_leave : sonde_leave_without_clock);
-  }
+  site_of_thunk(0).return_address = ~uintptr_t{0};
   return true;
 }
 
 uintptr_t real_return_address(uintptr_t address) {
-  return site_at((address - address_of(sonde_thunks)) & -uintptr_t{THUNK_SIZE}).return_address;
+  const auto number = static_cast<uint32_t>((address - address_of(sonde_thunks)) / kThunkSize);
+  return number < mapped_thunks() ? site_of_thunk(number).return_address : 0;
 }
 
 uintptr_t thunk_for(uintptr_t return_address) {
-  uint32_t* entry = &sonde_site_index[(return_address >> 2) & SITE_INDEX_MASK];
+  uint32_t* entry = first_entry(return_address);
   for (uint32_t made = 0, probes = 0; probes < kMaxProbes; ++probes, ++entry) {
     uint32_t offset = std::atomic_ref{*entry}.load(std::memory_order_acquire);
     if (offset == 0) {
@@ -92,11 +107,14 @@ uintptr_t thunk_for(uintptr_t return_address) {
         count_loss(AgentLoss::foreign_caller);
         return 0;
       }
-      if (made == 0) made = make_thunk(return_address);
+      if (made == 0) made = make_thunk(return_address) * kThunkSize;
       if (made == 0) break;
       if (std::atomic_ref{*entry}.compare_exchange_strong(offset, made)) offset = made;
     }
-    if (site_at(offset).return_address == return_address) return address_of(sonde_thunks) + offset;
+    if (site_of_thunk(offset / kThunkSize).return_address != return_address) continue;
+    // The hooks look no further than this, and would come here at each call.
+    if (probes >= FAST_SITE_PROBES) double_index();
+    return address_of(sonde_thunks) + offset;
   }
   count_loss(AgentLoss::return_sites_full);
   return 0;

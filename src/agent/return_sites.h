@@ -6,17 +6,12 @@
 // it still goes to the right place.
 #pragma once
 
-#include "agent/offsets_x86_64.h"
-#include "agent/process.h"
+#include "agent/thunk_area.h"
 
 namespace sonde::agent {
 
-extern "C" char sonde_thunks[];
-
-// Fills the thunk area from the agent's own file.
-bool map_thunks(int agent_file);
-
-inline bool is_thunk(uintptr_t address) { return address - address_of(sonde_thunks) < THUNK_AREA_SIZE; }
+// Call it once the thunk area is open.
+bool open_return_sites();
 
 // Where the thunk that contains `address` returns to.
 uintptr_t real_return_address(uintptr_t address);

@@ -2,12 +2,12 @@
 #include <fcntl.h>
 #include <linux/prctl.h>
 #include <linux/sched.h>
-#include <linux/seccomp.h>
 #include <ucontext.h>
 
 #include <csignal>
 
 #include "agent/call_stack.h"
+#include "agent/confinement.h"
 #include "agent/coroutines.h"
 #include "agent/exec.h"
 #include "agent/hooks.h"
@@ -34,30 +34,27 @@ void exec(int directory, uintptr_t path, uintptr_t arguments, uintptr_t environm
                   pointer_to<char* const>(environment), static_cast<int>(flags));
 }
 
-// The hooks' rdtsc would fault from here on, so this process stops recording.
-void deny_clock() {
-  if (!reads_clock(process.mode) || sonde_clock_allowed == 0) return;
-  note_process_end();
-  count_loss(AgentLoss::clock_denied);
-  sonde_clock_allowed = 0;
-}
-
-void enter_sandbox(bool strict) {
-  // The thread's state needs system calls to make.
-  recording_thread();
-  if (strict) deny_clock();
-  refuse_interrupts();
-  process.sandboxed = true;
-}
-
 void on_prctl(const uintptr_t* arguments) {
   const auto option = static_cast<int>(arguments[0]);
-  if (option == PR_SET_SECCOMP) enter_sandbox(arguments[1] == SECCOMP_MODE_STRICT);
-  if (option == PR_SET_TSC && arguments[1] == PR_TSC_SIGSEGV) deny_clock();
+  before_prctl(arguments);
   // Only root can read the stack of such a process.
-  if (option == PR_SET_DUMPABLE && arguments[1] == 0 && !process.sandboxed && sys(SYS_geteuid) != 0)
-    stop_throttling();
+  if (option == PR_SET_DUMPABLE && arguments[1] == 0 && sys(SYS_geteuid) != 0) stop_throttling();
   if (option == PR_SET_NAME) note_thread_name(arguments[1]);
+}
+
+void on_clone(uint64_t flags) {
+  note_namespaces(flags & ~uint64_t{CSIGNAL});
+  note_fork();
+}
+
+void on_clone3(const clone_args* arguments) {
+  if (arguments != nullptr && is_readable(arguments)) note_namespaces(arguments->flags);
+  note_fork();
+}
+
+// Without a type, the descriptor may be of any namespace.
+void on_setns(const uintptr_t* arguments) {
+  note_namespaces(static_cast<int>(arguments[1]) != 0 ? arguments[1] : CLONE_NEWPID);
 }
 
 void on_system_call(uintptr_t number, const uintptr_t* arguments) {
@@ -65,17 +62,15 @@ void on_system_call(uintptr_t number, const uintptr_t* arguments) {
     case SYS_execve: return exec(AT_FDCWD, arguments[0], arguments[1], arguments[2], 0);
     case SYS_execveat:
       return exec(static_cast<int>(arguments[0]), arguments[1], arguments[2], arguments[3], arguments[4]);
-    case SYS_fork:
-    case SYS_clone:
-    case SYS_clone3: return note_fork();
+    case SYS_fork: return note_fork();
+    case SYS_clone: return on_clone(arguments[0]);
+    case SYS_clone3: return on_clone3(pointer_to<const clone_args>(arguments[0]));
+    case SYS_unshare: return note_namespaces(arguments[0]);
+    case SYS_setns: return on_setns(arguments);
     case SYS_prctl: return on_prctl(arguments);
     case SYS_ptrace: return refuse_interrupts();
     case SYS_exit_group: return note_process_end();
-    case SYS_seccomp:
-      // libseccomp tries both operations with arguments that must fail, to learn what the kernel has.
-      if (arguments[0] == SECCOMP_SET_MODE_STRICT && arguments[1] == 0) enter_sandbox(true);
-      if (arguments[0] == SECCOMP_SET_MODE_FILTER && arguments[2] != 0) enter_sandbox(false);
-      return;
+    case SYS_seccomp: return before_seccomp(arguments);
     default: return;
   }
 }
@@ -99,6 +94,18 @@ void on_objects_changed() {
   if (!done) hook_changed_objects();
 }
 
+// A thread that has made no hooked call may be taking over a coroutine that has.
+void on_switch(uintptr_t from, uintptr_t to) {
+  if (process.mode != Mode::count) own_thread();
+  with_frames([&](Thread& thread) { switch_stacks(thread, from, to); });
+}
+
+void on_jump(uintptr_t from, uintptr_t to) {
+  with_frames([&](Thread& thread) {
+    if (!switch_if_parked(thread, from, to)) jump_to(thread, to);
+  });
+}
+
 void on_find_object(Registers& registers) {
   if (!find_stubs(registers.arguments[0], *pointer_to<FoundObject>(registers.arguments[1]))) return;
   registers.rax = 0;
@@ -109,6 +116,7 @@ void on_find_object(Registers& registers) {
 
 void sonde_on_service(Registers& registers) {
   const uintptr_t* arguments = registers.arguments;
+  const uintptr_t caller_stack = registers.slot() + sizeof(uintptr_t);
   const auto leave_skipped = [&](Thread& thread) { close_skipped_frames(thread, registers); };
   switch (static_cast<Service>(registers.operand)) {
     case Service::none: return;
@@ -126,22 +134,21 @@ void sonde_on_service(Registers& registers) {
     case Service::clone:
       if ((arguments[2] & (CLONE_VM | CLONE_VFORK | CLONE_SETTLS)) == CLONE_VM)
         count_loss(AgentLoss::shared_tls);
-      return note_fork();
+      return on_clone(arguments[2]);
+    case Service::unshare: return note_namespaces(arguments[0]);
+    case Service::setns: return on_setns(arguments);
     case Service::process_exit: return note_process_end();
     case Service::thread_exit: with_frames(leave_skipped); return note_thread_exit();
     case Service::catch_exception: return with_frames(leave_skipped);
     case Service::long_jump:
-      return with_frames(
-          [&](Thread& thread) { jump_to(thread, jump_buffer_stack(pointer_to<uintptr_t>(arguments[0]))); });
-    case Service::swap_context:
-      return with_frames([&](Thread& thread) {
-        park_frames(thread, registers.slot() + sizeof(uintptr_t));
-        resume_frames(thread, context_stack(arguments[1]));
-      });
-    case Service::set_context:
-      return with_frames([&](Thread& thread) {
-        if (!resume_frames(thread, context_stack(arguments[0]))) jump_to(thread, context_stack(arguments[0]));
-      });
+      return on_jump(caller_stack, jump_buffer_stack(pointer_to<uintptr_t>(arguments[0])));
+    case Service::swap_context: return on_switch(caller_stack, context_stack(arguments[1]));
+    case Service::set_context: return on_jump(caller_stack, context_stack(arguments[0]));
+    case Service::after_stack_switch: return on_switch(sonde_left_stack, caller_stack + kRedZone);
+    case Service::after_stack_load: return on_jump(sonde_left_stack, caller_stack + kRedZone);
+    case Service::before_system_call:
+      return static_cast<int>(registers.rax) == SYS_prctl ? before_prctl(arguments)
+                                                          : before_seccomp(arguments);
     case Service::signal_stack: return on_signal_stack(pointer_to<const stack_t>(arguments[0]));
   }
 }

@@ -2,6 +2,7 @@
 
 #include "agent/objects.h"
 #include "agent/return_sites.h"
+#include "agent/sandbox.h"
 #include "ir/core/record.h"
 
 namespace sonde::agent {
@@ -15,7 +16,7 @@ struct alignas(32) KnownCode {
 };
 
 constexpr size_t kKnownCodes = 1 << 14;
-constinit KnownCode known_codes[kKnownCodes] = {};
+constinit Table<KnownCode> known_codes;
 
 CodeFacts facts_at(uintptr_t address) {
   constexpr auto kRelaxed = std::memory_order_relaxed;
@@ -78,6 +79,8 @@ class StackMemory {
   uint64_t size_;
 };
 
+bool can_test_pointers() { return !is_sandboxed() || test_pointer(&process) != Readable::unknown; }
+
 // Visits the place of each caller, and yields whether the outermost was reached.
 template <typename Visit>
 bool walk(Thread& thread, const Registers& registers, Visit visit) {
@@ -90,7 +93,7 @@ bool walk(Thread& thread, const Registers& registers, Visit visit) {
     const CodeFacts facts = facts_at(state.pc);
     // Generated code has a frame, and no place that other processes would share.
     visit(facts.place != 0 ? facts.place : ir::record::kUnknownPlace);
-    if (facts.rule.kind == unwind::Kind::unknown && process.sandboxed) return false;
+    if (facts.rule.kind == unwind::Kind::unknown && !can_test_pointers()) return false;
     const unwind::Outcome outcome = unwind::step(facts.rule, state, read);
     if (outcome != unwind::Outcome::stepped) return outcome == unwind::Outcome::ended;
   }
@@ -98,6 +101,10 @@ bool walk(Thread& thread, const Registers& registers, Visit visit) {
 }
 
 }  // namespace
+
+bool open_unwind_rules() {
+  return known_codes.open(kKnownCodes) && known_codes.find(kKnownCodes - 1) != nullptr;
+}
 
 uint64_t hash_stack(Thread& thread, const Registers& registers, uint32_t shape) {
   uint64_t hash = shape + 1;
@@ -121,8 +128,8 @@ size_t draft_stack(Thread& thread, const Registers& registers, int64_t* to, uint
 }
 
 void forget_unwind_rules() {
-  for (KnownCode& known : known_codes) {
-    if (known.place.load() != 0) known.place.store(0);
+  for (size_t i = 0; i < kKnownCodes; ++i) {
+    if (known_codes[i].place.load() != 0) known_codes[i].place.store(0);
   }
 }
 

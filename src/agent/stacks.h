@@ -5,6 +5,9 @@
 
 namespace sonde::agent {
 
+// Maps the cache of unwind rules.
+bool open_unwind_rules();
+
 // Writes the stack's chunk, as ir/core/record.h lays it out, and yields its words: at most kStackWords.
 size_t draft_stack(Thread& thread, const Registers& registers, int64_t* to, uint64_t hash);
 

@@ -1,18 +1,32 @@
-// The agent's first steps in a new program. It is linked with -z initfirst, so they come before every
-// constructor of the program and its libraries, the C library's included.
+// The agent's first steps in a new program.
+//
+// They must come before every constructor, or the calls that those make would be missed. The loader runs only
+// one library's constructors ahead of the rest, and the program may have a library that asks for that. So the
+// agent starts while it is being relocated, from an IFUNC resolver. It then hooks only the loader, which
+// tells it when the other objects are ready.
 #include <elf.h>
 
+#include "agent/arena_map.h"
+#include "agent/coroutines.h"
+#include "agent/ids.h"
 #include "agent/objects.h"
 #include "agent/return_sites.h"
-#include "agent/text.h"
+#include "agent/sandbox.h"
+#include "agent/stacks.h"
 #include "agent/tracing.h"
+
+// The loader's own pointer to the arguments. A program can have a copy of the public __libc_stack_end, which
+// is not filled in yet.
+extern "C" __attribute__((weak, visibility("default"))) char** _dl_argv;  // NOLINT: the loader's name.
 
 namespace sonde::agent {
 
-Process process;
-uint32_t sonde_clock_allowed = 1;
+constinit Process process{};
 
 namespace {
+
+bool has_started;
+bool has_joined;
 
 void erase(char* text) {
   while (*text != '\0') *text++ = '\0';
@@ -24,7 +38,9 @@ int take_variables(char** end) {
   if (text == nullptr) return -1;
   __builtin_memcpy(&process.credentials, text, sizeof process.credentials);
   int file = 0;
-  for (text += sizeof process.credentials; *text != '\0'; ++text) file = file * 10 + (*text - '0');
+  for (text += sizeof process.credentials; *text >= '0' && *text <= '9'; ++text)
+    file = file * 10 + (*text - '0');
+  read_filters(text);
   erase(end[-1]);
   erase(end[-2]);
   // Some runtimes find the auxiliary vector by walking past the environment, so the two words that
@@ -35,49 +51,72 @@ int take_variables(char** end) {
   return file;
 }
 
-uintptr_t vdso_in(const Elf64_auxv_t* auxiliary) {
-  while (auxiliary->a_type != AT_NULL && auxiliary->a_type != AT_SYSINFO_EHDR) ++auxiliary;
-  return auxiliary->a_type != AT_NULL ? auxiliary->a_un.a_val : 0;
+bool open_tables(Connection& sonde, const File& agent) {
+  const ArenaHeader& header = process.header();
+  process.watches_returns = header.watches_returns != 0;
+  process.watches_entries = header.watches_entries != 0;
+  process.takes_stacks = header.takes_stacks != 0;
+  process.counts_stacks = header.counts_stacks != 0;
+  return open_thunk_area(agent.get()) &&
+         (process.mode == Mode::count || (open_return_sites() && open_parked_frames())) && open_threads() &&
+         open_objects() && process.handlers.open(kMaxFunctions) &&
+         (!process.takes_stacks || open_unwind_rules()) && (header.traces == 0 || start_tracing(sonde));
 }
 
-bool join(Connection& sonde, const File& agent, uintptr_t vdso) {
+bool join(Connection& sonde, const File& agent, const Elf64_auxv_t* auxiliary) {
+  const char* program = pointer_to<const char>(auxiliary_value(auxiliary, AT_EXECFN));
+  const Ids ids = own_ids();
   Reply reply{};
   File arena;
-  if (!sonde.ask(Ask::join, static_cast<uint32_t>(sys(SYS_getpid)), "", File{}, reply, arena) || !arena)
+  if (!sonde.ask(Ask::join, ids.tid, "", File{}, reply, arena)) {
+    if (sonde.failure() == AgentLoss::unanswered) sonde.tell_failure(InstallFault::unanswered, program);
     return false;
-  const size_t size = whole_arena_size(reply.size);
-  process.arena = map_memory(0, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, arena.get());
-  if (process.arena != nullptr) {
-    process.mode = process.header().mode;
-    process.watches_returns = process.header().watches_returns != 0;
-    process.watches_entries = process.header().watches_entries != 0;
-    process.takes_stacks = process.header().takes_stacks != 0;
-    process.counts_stacks = process.header().counts_stacks != 0;
   }
-  if (process.arena == nullptr || (process.mode != Mode::count && !map_thunks(agent.get())) ||
-      (process.header().traces && !start_tracing(sonde, vdso))) {
-    sonde.ask(Ask::failed, static_cast<uint32_t>(InstallFault::no_memory), "a program", File{}, reply, arena);
+  if (!arena) return false;
+  process.arena_number = reply.value;
+  if (!open_arena(arena.get(), reply.size) || !open_tables(sonde, agent)) {
+    sonde.tell_failure(InstallFault::no_memory, program);
     return false;
   }
   TextBuffer{process.agent_path, sizeof process.agent_path}.add(reply.text);
-  sys(SYS_madvise, process.arena, size, MADV_DONTDUMP);
-  process.arena_number = reply.value;
-  process.arena_size = reply.size;
+  learn_ids(ids, reply);
+  start_clock(auxiliary_value(auxiliary, AT_SYSINFO_EHDR));
+  if (is_sandboxed()) refuse_interrupts();
   return true;
 }
 
-// glibc passes a constructor the arguments of main.
-__attribute__((constructor)) void start(int /*count*/, char** /*arguments*/, char** environment) {
+void start(char** arguments) {
+  has_started = true;
+  while (*arguments != nullptr) ++arguments;
+  char** environment = arguments + 1;
   char** end = environment;
   while (*end != nullptr) ++end;
   if (end - environment < 2) return;
   const File agent{take_variables(end)};
   Connection sonde;
   const auto* auxiliary = reinterpret_cast<const Elf64_auxv_t*>(end + 1);
-  if (agent && join(sonde, agent, vdso_in(auxiliary))) hook_initial_objects(sonde, auxiliary);
+  has_joined = agent && join(sonde, agent, auxiliary);
+  if (has_joined) hook_loader(sonde, auxiliary);
+}
+
+// glibc passes a constructor the arguments of main. It has work left only if the loader could not be hooked.
+void construct(int /*count*/, char** arguments) {
+  if (!has_started) start(arguments);
+  if (has_joined) hook_changed_objects();
 }
 
 }  // namespace
+
+using Constructor = void(int, char**);
+
+extern "C" Constructor* sonde_resolve_constructor() {
+  if (&_dl_argv != nullptr) start(_dl_argv);
+  return construct;
+}
+
+extern "C" __attribute__((ifunc("sonde_resolve_constructor"))) Constructor sonde_constructor;
+__attribute__((section(".init_array"), used)) static Constructor* const kConstructor = sonde_constructor;
+
 }  // namespace sonde::agent
 
 // The compiler calls these for large copies.

@@ -9,8 +9,6 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "ir/core/record.h"
-
 namespace sonde::agent {
 
 constexpr size_t kPageSize = 4096;
@@ -24,19 +22,16 @@ long as_word(T value) {
   }
 }
 
-// Returns the result, or the negated errno. The mark keeps the call out of a trace.
+// What a call yields that a seccomp filter of the program's does not allow. It is no errno of the kernel's.
+constexpr long kForbidden = -4000;
+
+// Returns the result, or the negated errno. See sandbox.h.
+long system_call(long number, const long* arguments);
+
 template <typename... Args>
 long sys(long number, Args... args) {
   const long words[6] = {as_word(args)...};
-  register long r10 asm("r10") = words[3];
-  register long r8 asm("r8") = words[4];
-  register long r9 asm("r9") = words[5];
-  asm volatile("mov %%rsp, %%r15; xor %[mark], %%r15; syscall; xor %%r15d, %%r15d"
-               : "+a"(number)
-               : "D"(words[0]), "S"(words[1]), "d"(words[2]), "r"(r10), "r"(r8),
-                 "r"(r9), [mark] "i"(ir::record::kAgentMark)
-               : "rcx", "r11", "r15", "cc", "memory");
-  return number;
+  return system_call(number, words);
 }
 
 struct Transferred {
@@ -71,9 +66,13 @@ inline char* map_memory(uintptr_t at, size_t size, int protection, int flags, in
   return start < 0 ? nullptr : pointer_to<char>(start);
 }
 
-inline char* map_private(size_t size) {
-  return map_memory(0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE);
+template <typename T>
+constexpr T smaller(T a, T b) {
+  return a < b ? a : b;
 }
+
+// Tells the processor that this thread is spinning.
+inline void pause() { asm volatile("pause"); }
 
 inline uint64_t read_ticks() {
   uint32_t low = 0;
@@ -90,6 +89,13 @@ inline uintptr_t thread_control_block() {
   uintptr_t block = 0;
   asm("mov %%fs:0, %0" : "=r"(block));
   return block;
+}
+
+// The thread's id, as glibc keeps it in that block.
+inline int32_t id_in_control_block() {
+  int32_t id = 0;
+  asm volatile("mov %%fs:0x2d0, %0" : "=r"(id));
+  return id;
 }
 
 // rdsspq is a no-op unless this thread has a hardware shadow stack.

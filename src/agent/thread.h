@@ -4,6 +4,7 @@
 // to its return address for good (return_sites.h), so a wrong guess here can only cost accuracy.
 #pragma once
 
+#include "agent/ids.h"
 #include "agent/offsets_x86_64.h"
 #include "agent/plan.h"
 #include "agent/process.h"
@@ -31,11 +32,18 @@ struct Awaited {
   int64_t self_before;  // Of its node.
 };
 
-constexpr size_t kCountersSize = kMaxFunctions * sizeof(uint64_t*);
-constexpr size_t kFramesOffset = kCountersOffset + kCountersSize;
-constexpr size_t kFramesSize = (MAX_TAIL_CALLS + kMaxFrames + 128) * sizeof(Frame);
-constexpr size_t kAwaitedSize = kFramesSize / sizeof(Frame) * sizeof(Awaited);
 constexpr uint32_t kDrafts = 8;  // One for the thread, and the rest for signal handlers within hooks.
+constexpr size_t kDraftSize = (kDraftWords + kStackWords) * sizeof(int64_t);
+
+// The parts of a thread's state lie at fixed distances from its start, with room for each to grow.
+constexpr size_t kCountersSize = kMaxFunctions * sizeof(uint64_t*);
+constexpr size_t kFramesOffset = kCountersOffset + kCountersSize + kPageSize;
+constexpr size_t kFramePlaces = kMaxFrames + 512;
+constexpr size_t kAwaitedOffset = kFramesOffset + kFramePlaces * sizeof(Frame) + kPageSize;
+constexpr size_t kDraftsOffset = kAwaitedOffset + kFramePlaces * sizeof(Awaited) + kPageSize;
+constexpr size_t kExecScratchOffset = kDraftsOffset + (1 << 20);
+constexpr size_t kExecScratchSize = 1 << 20;
+constexpr size_t kThreadSpan = kExecScratchOffset + kExecScratchSize;
 
 // Ticks for one calibration's worth of calls.
 struct HookCosts {
@@ -43,7 +51,7 @@ struct HookCosts {
   int64_t exit;
 };
 
-// Starts a mapping that goes on, at kCountersOffset, with the counter pointers and then the frames.
+// The counter pointers follow it, at kCountersOffset.
 struct Thread {
   Frame no_frame;  // What a `top` of zero leads to. Its slot sends the hooks down their slow path.
   char* arena;
@@ -52,12 +60,14 @@ struct Thread {
   int64_t entry_cost;  // Ticks to take out at each entry and return.
   int64_t exit_cost;
   int64_t last_cost;  // Of the latest event, still to be taken out.
-  uint32_t cell_mask;
   uint32_t log_mask;  // Zero until the thread throttles a function.
   Interval* log;
-  int32_t pid;
-  int32_t tid;
-  uint32_t index;  // Among the threads of the process.
+  Ids own_ids;
+  Ids ids;  // As sonde numbers it.
+  uintptr_t control_block;
+  uint32_t coroutine;  // The number of the one that it is running, or zero on its own stack.
+  uint32_t index;      // Among the threads of the process.
+  uint32_t record_index;
   bool exiting;
   uintptr_t stack_top;
   AddressRange signal_stack;
@@ -65,8 +75,12 @@ struct Thread {
   uint64_t forked_at;  // When it last forked: where a child's time starts, once the child notices.
   bool calibrating;
   uint32_t drafts_in_use;
-  char* exec_scratch;
   uint64_t readable_stack;  // Its first page and their number, in one word that a signal cannot tear.
+  GrowingMap counter_map;   // It starts at `top`.
+  GrowingMap frame_map;
+  GrowingMap awaited_map;
+  GrowingMap draft_map;
+  GrowingMap exec_scratch;
 
   // The kernel wipes this page, and the counter pointers after it, in a forked child. So the child
   // notices that it needs a record of its own however it was forked, at no cost to the fast path.
@@ -77,11 +91,12 @@ struct Thread {
   Frame* root_frame() { return frame_at(THREAD_FIRST_FRAME); }
   void set_top(const Frame* frame) { top = static_cast<uint32_t>(address_of(frame) - address_of(this)); }
   Awaited& awaited(const Frame& frame) {
-    return pointer_to<Awaited>(address_of(this) + kFramesOffset + kFramesSize)[&frame - root_frame()];
+    return reinterpret_cast<Awaited*>(awaited_map.start())[&frame - root_frame()];
   }
+  // Null if there is no room for it.
   int64_t* draft(uint32_t number) {
-    return pointer_to<int64_t>(address_of(this) + kFramesOffset + kFramesSize + kAwaitedSize) +
-           number * (kDraftWords + kStackWords);
+    if (number >= kDrafts || !draft_map.reach((number + 1) * kDraftSize)) return nullptr;
+    return reinterpret_cast<int64_t*>(draft_map.start() + number * kDraftSize);
   }
   uint64_t** counters() { return pointer_to<uint64_t*>(address_of(this) + kCountersOffset); }
 };
@@ -91,6 +106,24 @@ extern "C" __thread Thread* sonde_thread __attribute__((tls_model("initial-exec"
 
 // The stub of a throttled function sets this, and the next timed event clears it.
 extern "C" __thread uint32_t sonde_has_counted __attribute__((tls_model("initial-exec")));
+
+// The stub of a stack switch leaves the old stack pointer here.
+extern "C" __thread uintptr_t sonde_left_stack __attribute__((tls_model("initial-exec")));
+
+// Call it before any thread has state.
+bool open_threads();
+
+// Gives every thread, and those to come, room for the counters of the functions with numbers below this.
+bool make_room_for_counters(uint32_t functions);
+
+// Whether the thread can have another frame.
+bool has_room_for_frame(Thread& thread);
+
+// For a sandbox that forbids new mappings: states for the threads that have made no hooked call yet.
+void make_spare_threads();
+
+// For a sandbox in which mappings cannot grow.
+void reserve_for_threads();
 
 // The calling thread, with a record. Null if there is no room for one, or once sonde has stopped.
 Thread* recording_thread();
@@ -126,7 +159,6 @@ static_assert(offsetof(Thread, arena) == THREAD_ARENA && offsetof(Thread, record
               offsetof(Thread, deadline) == THREAD_DEADLINE &&
               offsetof(Thread, entry_cost) == THREAD_ENTRY_COST &&
               offsetof(Thread, exit_cost) == THREAD_EXIT_COST &&
-              offsetof(Thread, cell_mask) == THREAD_ARENA_MASK &&
               offsetof(Thread, last_cost) == THREAD_LAST_COST && offsetof(Thread, top) == THREAD_TOP);
 static_assert(offsetof(Frame, slot) == FRAME_SLOT && offsetof(Frame, start) == FRAME_START &&
               offsetof(Frame, node) == FRAME_NODE && offsetof(Frame, totals) == FRAME_TOTALS);
@@ -143,6 +175,6 @@ static_assert(offsetof(Thread, log_mask) == THREAD_LOG_MASK && offsetof(Thread, 
 static_assert(offsetof(Interval, end) == INTERVAL_END && offsetof(Interval, node) == INTERVAL_NODE &&
               sizeof(Interval) == 16);
 static_assert(kThunkSize == THUNK_SIZE && kMaxThunks * kThunkSize == THUNK_AREA_SIZE);
-static_assert(kBucketsOffset == ARENA_BUCKETS && kBucketCount == BUCKET_MASK + 1);
+static_assert(kBucketCount == BUCKET_MASK + 1);
 
 }  // namespace sonde::agent

@@ -27,7 +27,7 @@ bool overdraws_budget(uint64_t now) {
 
 // sonde finds a thread by its id.
 bool can_be_sampled(const Thread& thread) {
-  return thread.tid != 0 && process.header().refuses_interrupts == 0;
+  return thread.ids.tid != 0 && process.header().refuses_interrupts == 0;
 }
 
 bool open_log(Thread& thread) {
@@ -35,8 +35,9 @@ bool open_log(Thread& thread) {
   const std::atomic_ref used{process.header().logs_used};
   if (record.log == 0 && used.load() < kMaxLogs) record.log = used.fetch_add(1) + 1;
   const uint32_t number = record.log - 1;
-  if (number >= kMaxLogs) return false;
-  thread.log = &process.annex().logs[log_start(number)];
+  if (number >= kMaxLogs || process.annex.logs.find(log_start(number + 1) - 1, Need::optional) == nullptr)
+    return false;
+  thread.log = &process.annex.logs[log_start(number)];
   // What went before belongs to no node.
   thread.log[record.logged++ % log_length(number)] = {record.last, 0};
   in_order();
@@ -61,7 +62,9 @@ void review_function(Thread& thread, uint32_t function, uint32_t totals_offset) 
   if (is_due) totals.calls_to_review = calls_between_reviews();
   if (process.mode != Mode::throttled || function < kFirstFunction) return;
   // A new thread or a forked child takes over the verdict of those before it.
-  uint8_t& is_throttled = process.annex().throttled[function];
+  uint8_t* verdict = process.annex.throttled.find(function);
+  if (verdict == nullptr) return;
+  uint8_t& is_throttled = *verdict;
   if (!is_due && is_throttled == 0) return;
   const uint32_t counter = side_counter(*thread.record, totals_offset, kThrottledFunction);
   if (counter == 0) return;

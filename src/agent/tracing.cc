@@ -1,7 +1,5 @@
 #include "agent/tracing.h"
 
-#include <ctime>
-
 #include "agent/stacks.h"
 #include "agent/watch.h"
 #include "agent/world.h"
@@ -13,23 +11,29 @@ namespace {
 
 using Tally = ir::Ring::Tally;
 
+constinit GrowingMap ring_map;
 constinit ir::Ring ring;
-ir::record::StackCount* stack_counts;
-int (*read_clock)(clockid_t, timespec*);
+constinit Table<ir::record::StackCount> stack_counts;
 // Where the reader stood when a wait for it was last given up, plus one.
 std::atomic<uint64_t> given_up_at;
 
+// The ring is mapped ahead of its writers, for as long as the program's memory limit can spare it.
+bool write_to_ring(const int64_t* words, size_t count) {
+  constexpr size_t kWord = sizeof(uint64_t);
+  ring_map.reach(smaller(2 * (ring.next_place() + count), ring.capacity()) * kWord, Need::optional);
+  return ring.write(words, count, ring_map.size() / kWord);
+}
+
 // A reader that is only slower than the program is waited for. One that has stopped holds it up once.
 bool write_patiently(const int64_t* words, size_t count) {
-  constexpr timespec kNap{0, 100'000};
-  constexpr int kMostNaps = 3'000;
-  if (ring.write(words, count)) return true;
+  constexpr int kMostNaps = kNapsPerSecond * 3 / 10;
+  if (write_to_ring(words, count)) return true;
   uint64_t consumed = ring.consumed();
-  if (process.sandboxed || given_up_at.load() == consumed + 1) return false;
+  if (given_up_at.load() == consumed + 1) return false;
   ++ring.tally(Tally::waits);
   for (int naps = 0; naps < kMostNaps && !process.header().stopped; ++naps) {
-    sys(SYS_nanosleep, &kNap, nullptr);
-    if (ring.write(words, count)) return true;
+    nap();
+    if (write_to_ring(words, count)) return true;
     if (const uint64_t now = ring.consumed(); now != consumed) {
       consumed = now;
       naps = 0;
@@ -43,19 +47,14 @@ bool write_patiently(const int64_t* words, size_t count) {
 class TracingWorld : public World {
  public:
   TracingWorld(Thread& thread, const Registers* registers, const int64_t* words, int64_t* draft)
-      : World(registers, words, thread.tid),
+      : World(registers, words, thread.own_ids.tid),
         thread_(thread),
         entry_(words[0] == 0 && process.takes_stacks ? registers : nullptr),
         draft_(draft) {}
 
   int64_t input(ir::Input input, int64_t which) {
-    if (input == ir::Input::ids) return int64_t{thread_.pid} << 32 | thread_.tid;
-    if (input != ir::Input::time) return World::input(input, which);
-    timespec now{};
-    read_clock != nullptr ? read_clock(CLOCK_MONOTONIC, &now)
-    : process.sandboxed   ? 0
-                          : sys(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+    if (input == ir::Input::ids) return int64_t{thread_.ids.pid} << 32 | thread_.ids.tid;
+    return input == ir::Input::time ? monotonic_ns() : World::input(input, which);
   }
 
   void read_name(char* to) const { __builtin_memcpy(to, thread_.record->name, sizeof thread_.record->name); }
@@ -74,15 +73,19 @@ class TracingWorld : public World {
 // The words are as ir::CallCapture::as_handler() takes them.
 bool send(Thread& thread, const Handler& handler, const Registers* registers, bool is_end, int64_t flags,
           const Frame* frame) {
-  if (thread.drafts_in_use >= kDrafts) return false;
+  int64_t* draft = thread.draft(thread.drafts_in_use);
+  if (draft == nullptr) return false;
   const int64_t words[] = {
-      is_end, flags | ir::record::kHooked,
+      is_end,
+      flags | ir::record::kHooked,
       static_cast<int64_t>(ring.tally(Tally::lost_events).load(std::memory_order_relaxed)),
-      frame - thread.root_frame(), registers != nullptr ? static_cast<int64_t>(registers->rax) : 0};
+      frame - thread.root_frame(),
+      registers != nullptr ? static_cast<int64_t>(registers->rax) : 0,
+      thread.coroutine};
   // A signal handler that comes between these two has given its draft back before this one is used.
   const uint32_t in_use = thread.drafts_in_use++;
   in_order();
-  TracingWorld world{thread, registers, words, thread.draft(in_use)};
+  TracingWorld world{thread, registers, words, draft};
   int64_t sent = 0;
   run_handler(*pointer_to<const Handler>(address_of(&handler) + handler.recorder), world, &sent, 1);
   in_order();
@@ -93,18 +96,18 @@ bool send(Thread& thread, const Handler& handler, const Registers* registers, bo
 bool send_stack(Thread& thread, const Handler& handler, const Registers& registers, int64_t weight,
                 uint64_t hash) {
   namespace record = ir::record;
-  if (thread.drafts_in_use >= kDrafts) return false;
+  int64_t* words = thread.draft(thread.drafts_in_use);
+  if (words == nullptr) return false;
   const uint32_t in_use = thread.drafts_in_use++;
   in_order();
   const int64_t head[] = {record::kCall | record::kHooked | record::kUnfollowed,
-                          int64_t{thread.pid} << 32 | thread.tid,
+                          int64_t{thread.ids.pid} << 32 | thread.ids.tid,
                           0,
                           int64_t{handler.shape} << 32,
                           0,
                           record::kWeightChunk,
                           sizeof weight,
                           weight};
-  int64_t* words = thread.draft(in_use);
   size_t count = 0;
   for (const int64_t word : head) words[count++] = word;
   const bool sent = write_patiently(words, count + draft_stack(thread, registers, words + count, hash));
@@ -115,20 +118,18 @@ bool send_stack(Thread& thread, const Handler& handler, const Registers& registe
 
 }  // namespace
 
-bool start_tracing(Connection& sonde, uintptr_t vdso) {
+bool start_tracing(Connection& sonde) {
+  constexpr size_t kFirstSize = 256 << 10;
+  static_assert(ir::Ring::kHeaderWords * sizeof(uint64_t) == kPageSize, "It is the map's page to spare.");
   Reply reply{};
   File file;
   if (!sonde.ask(Ask::ring, 0, "", File{}, reply, file) || !file) return false;
-  const size_t ring_size = ir::Ring::kHeaderWords * sizeof(uint64_t) + reply.size;
-  const size_t size =
-      ring_size + (process.counts_stacks ? ir::record::kStackCounts * sizeof *stack_counts : 0);
-  char* memory = map_memory(0, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file.get());
-  if (memory == nullptr) return false;
-  sys(SYS_madvise, memory, size, MADV_DONTDUMP);
-  ring = {reinterpret_cast<uint64_t*>(memory), reply.size / sizeof(uint64_t)};
-  stack_counts = reinterpret_cast<ir::record::StackCount*>(memory + ring_size);
-  if (vdso != 0 && reply.value != 0) read_clock = reinterpret_cast<decltype(read_clock)>(vdso + reply.value);
-  return true;
+  const MapSource source{PROT_READ | PROT_WRITE, file.get()};
+  if (!ring_map.open({kFirstSize, reply.size}, source)) return false;
+  ring = {reinterpret_cast<uint64_t*>(ring_map.start()), reply.size / sizeof(uint64_t)};
+  return !process.counts_stacks ||
+         stack_counts.open(ir::record::kStackCounts,
+                           {source.protection, source.file, kPageSize + reply.size});
 }
 
 void announce_call(Thread& thread, const Handler& handler, const Registers& registers, Frame* frame,
@@ -144,7 +145,6 @@ void announce_call(Thread& thread, const Handler& handler, const Registers& regi
 
 // A stack gets its place only once sonde has been sent it. In a crowded table, it is sent every time.
 void count_stack(Thread& thread, const Handler& handler, const Registers& registers) {
-  constexpr uint64_t kMostProbes = 32;
   int64_t weight = 0;
   if (const auto& weigher = *pointer_to<const Handler>(address_of(&handler) + handler.recorder);
       weigher.instructions != 0) {
@@ -152,21 +152,19 @@ void count_stack(Thread& thread, const Handler& handler, const Registers& regist
     run_handler(weigher, world, &weight, 1);
   }
   const uint64_t hash = hash_stack(thread, registers, handler.shape);
-  ir::record::StackCount* vacant = nullptr;
-  for (uint64_t probe = 0; probe < kMostProbes && vacant == nullptr; ++probe) {
-    ir::record::StackCount& count = stack_counts[(hash + probe) % ir::record::kStackCounts];
-    const uint64_t held = std::atomic_ref{count.hash}.load(std::memory_order_relaxed);
-    if (held == 0) vacant = &count;
-    if (held != hash) continue;
-    std::atomic_ref{count.calls}.fetch_add(1, std::memory_order_relaxed);
+  uint64_t held = 0;
+  ir::record::StackCount* count = search_levels(stack_counts, hash, true, [&](ir::record::StackCount& entry) {
+    held = std::atomic_ref{entry.hash}.load(std::memory_order_relaxed);
+    return held == 0 || held == hash;
+  });
+  if (held == hash) {
+    std::atomic_ref{count->calls}.fetch_add(1, std::memory_order_relaxed);
     if (weight != 0)
-      std::atomic_ref{count.weight}.fetch_add(static_cast<uint64_t>(weight), std::memory_order_relaxed);
-    return;
-  }
-  if (!send_stack(thread, handler, registers, weight, hash)) {
+      std::atomic_ref{count->weight}.fetch_add(static_cast<uint64_t>(weight), std::memory_order_relaxed);
+  } else if (!send_stack(thread, handler, registers, weight, hash)) {
     ++ring.tally(Tally::lost_events);
-  } else if (uint64_t none = 0; vacant != nullptr) {
-    std::atomic_ref{vacant->hash}.compare_exchange_strong(none, hash);
+  } else if (count != nullptr) {
+    std::atomic_ref{count->hash}.compare_exchange_strong(held, hash);
   }
 }
 

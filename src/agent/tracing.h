@@ -6,8 +6,8 @@
 
 namespace sonde::agent {
 
-// Maps the ring that all of a run's processes share. `vdso` is where the kernel's code for the clock lies.
-bool start_tracing(Connection& sonde, uintptr_t vdso);
+// Maps the ring that all of a run's processes share.
+bool start_tracing(Connection& sonde);
 
 // `frame` is the one that has just been opened for the call, or null if its end will not be seen.
 void announce_call(Thread& thread, const Handler& handler, const Registers& registers, Frame* frame,

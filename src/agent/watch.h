@@ -14,7 +14,7 @@ struct Verdict {
 
 // Null if every call of the function counts.
 inline const Handler* handler_of(uint32_t function) {
-  return process.handlers != nullptr && function < kMaxFunctions ? process.handlers[function] : nullptr;
+  return function < process.handlers.size() / sizeof(const Handler*) ? process.handlers[function] : nullptr;
 }
 
 Verdict judge_entry(const Handler& handler, const Registers& registers);

@@ -4,12 +4,12 @@
 #include <linux/prctl.h>
 #include <sys/uio.h>
 
-#include "agent/process.h"
+#include "agent/thread.h"
 #include "ir/core/interpreter.h"
 
 namespace sonde::agent {
 
-// It has no tables and sends no events. A system call that a sandbox might punish is a failed read.
+// It has no tables and sends no events. A system call that a sandbox forbids is a failed read.
 class World {
  public:
   World(const Registers* registers, const int64_t* words, long tid = 0)
@@ -18,10 +18,12 @@ class World {
   int64_t input(ir::Input input, int64_t which) {
     if (input == ir::Input::machine_register) return static_cast<int64_t>(registers_->by_dwarf_number(which));
     if (input == ir::Input::word) return words_[which];
-    if (!may_ask()) return 0;
-    if (input == ir::Input::ids) return sys(SYS_getpid) << 32 | sys(SYS_gettid);
+    if (input == ir::Input::ids) {
+      const Ids ids = present_ids();
+      return int64_t{ids.pid} << 32 | ids.tid;
+    }
     uint32_t cpu = 0;
-    return input == ir::Input::user ? sys(SYS_getuid) : sys(SYS_getcpu, &cpu, 0, 0) + cpu;
+    return input == ir::Input::user ? ask(SYS_getuid) : ask(SYS_getcpu, &cpu, 0, 0) + cpu;
   }
 
   bool read(uint64_t address, void* to, size_t size) { return read_some(address, to, size) == size; }
@@ -34,8 +36,10 @@ class World {
     return size == capacity;
   }
 
-  void read_name(char* to) {
-    if (may_ask()) sys(SYS_prctl, PR_GET_NAME, to);
+  static void read_name(char* to) {
+    if (sys(SYS_prctl, PR_GET_NAME, to) != kForbidden) return;
+    if (const Thread* thread = recording_thread())
+      __builtin_memcpy(to, thread->record->name, sizeof thread->record->name);
   }
 
   static int64_t* find(size_t, const int64_t*, size_t, bool) { return nullptr; }
@@ -46,15 +50,25 @@ class World {
   bool was_denied() const { return denied_; }
 
  private:
-  bool may_ask() { return !(denied_ |= process.sandboxed); }
+  template <typename... Args>
+  long ask(long number, Args... args) {
+    const long result = sys(number, args...);
+    denied_ |= result == kForbidden;
+    return result;
+  }
+
+  // A vfork child has its parent's state, and ids of its own.
+  static Ids present_ids() {
+    const Thread* thread = recording_thread();
+    const Ids own = own_ids();
+    return thread != nullptr && thread->own_ids == own ? thread->ids : outer_ids(own);
+  }
 
   // Through the kernel, since another thread could unmap the memory between any check and a load.
   size_t read_some(uint64_t address, void* to, size_t size) {
     const iovec local{to, size};
     const iovec remote{pointer_to<void>(address), size};
-    const long got =
-        may_ask() ? sys(SYS_process_vm_readv, tid_ != 0 ? tid_ : sys(SYS_gettid), &local, 1, &remote, 1, 0)
-                  : 0;
+    const long got = ask(SYS_process_vm_readv, tid_ != 0 ? tid_ : own_tid(), &local, 1, &remote, 1, 0);
     return got > 0 ? static_cast<size_t>(got) : 0;
   }
 

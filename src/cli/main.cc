@@ -4,6 +4,7 @@
 #include <new>
 
 #include "base/fd.h"
+#include "base/own_limits.h"
 #include "base/text.h"
 #include "cli/completion.h"
 #include "engine/ftrace/journal.h"
@@ -90,7 +91,9 @@ int main(int count, char** words) {
     ::_exit(sonde::print(STDERR_FILENO, "sonde: out of memory; `ulimit -v` or `ulimit -d` may be the limit\n",
                          sonde::kFailure));
   });
-  const int status = sonde::run({words + std::min(count, 1), words + count});
+  const int status = sonde::run_beyond_limits([&] {
+    return sonde::run({words + std::min(count, 1), words + count});
+  });
   // A thread may still be planning hooks that nobody waits for, so static objects are not destroyed.
   std::fflush(nullptr);
   std::quick_exit(status);

@@ -256,7 +256,7 @@ Program CallCapture::as_handler(const std::function<bool(uint64_t number)>& has_
   const Int sent = builder.variable(0);
   const Inputs inputs = own_inputs(builder, has_register);
   const Position place{builder.input(Input::word, 1), builder.input(Input::word, 2),
-                       builder.input(Input::word, 3), 0};
+                       builder.input(Input::word, 3), builder.input(Input::word, 5)};
   const Label at_end = builder.label();
   const Label drafted = builder.label();
   builder.branch(builder.input(Input::word, 0), Condition::not_equal, 0, at_end);

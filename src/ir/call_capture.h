@@ -36,8 +36,8 @@ class CallCapture {
   size_t draft_bytes() const { return draft_bytes_; }
 
   // Both records as one handler, which sends them. Its input words are 0 for the call or 1 for its end, and
-  // then the flags, the lost events, the depth and the result. Its first variable is 1 if the record was
-  // sent.
+  // then the flags, the lost events, the depth, the result and the context. Its first variable is 1 if the
+  // record was sent.
   Program as_handler(const std::function<bool(uint64_t number)>& has_register, Int shape) const;
 
   // Its first variable is the weight. Nothing if there is none.

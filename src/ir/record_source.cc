@@ -6,6 +6,7 @@
 #include <cerrno>
 
 #include "base/mapping.h"
+#include "base/own_limits.h"
 #include "ir/core/record.h"
 
 namespace sonde::ir {
@@ -13,6 +14,7 @@ namespace sonde::ir {
 Result<std::unique_ptr<SharedRing>> SharedRing::create(size_t bytes, bool counts_stacks) {
   auto made = std::make_unique<SharedRing>();
   made->counts_stacks_ = counts_stacks;
+  bytes = std::min(bytes, largest_buffer());
   const size_t size = Ring::kHeaderWords * 8 + bytes +
                       (counts_stacks ? record::kStackCounts * sizeof(record::StackCount) : 0);
   made->file_ = Fd{::memfd_create("sonde-events", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
@@ -21,7 +23,7 @@ Result<std::unique_ptr<SharedRing>> SharedRing::create(size_t bytes, bool counts
       ::fcntl(file, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) != 0)
     return os_error(errno, "cannot create {} KiB of shared memory{}", size >> 10,
                     errno == EFBIG ? " under this `ulimit -f`" : "");
-  made->mapping_ = map_shared(file, size);
+  made->mapping_ = map_shared(file, Ring::kHeaderWords * 8 + bytes);
   void* start = made->mapping_.get();
   if (start == nullptr) return os_error(errno, "cannot map the ring of events");
   made->bytes_ = bytes;

@@ -25,15 +25,16 @@ constexpr std::array kTexts = {
         "deeper than 512 frames folded under [folded] in the call tree. Each function's figures are exact."},
     LossText{Loss::folded_new_paths, "folded_new_paths", "call",
              "folded under [folded] because the call tree was full. Each function's figures are exact; raise "
-             "--max-nodes for the paths."},
+             "--max-nodes or the memory limit for the paths."},
     LossText{Loss::untimed_deep_calls, "untimed_deep_calls", "call",
-             "deeper than 524,288 frames counted but not timed. The time is in the caller's."},
+             "deeper than 524,288 frames, or than the memory limit allows, counted but not timed. The time "
+             "is in the caller's."},
     LossText{Loss::untimed_foreign_calls, "untimed_foreign_calls", "call",
              "from generated or managed code counted but not timed, since such runtimes read return "
-             "addresses. The "
-             "time is in the nearest timed caller's."},
+             "addresses. The time is in the nearest timed caller's."},
     LossText{Loss::untimed_call_sites, "untimed_call_sites", "call",
-             "counted but not timed, because the program calls from too many places. Select fewer functions "
+             "counted but not timed, because the program calls from too many places for its memory. Select "
+             "fewer functions "
              "with -e."},
     LossText{
         Loss::missed_returns, "missed_returns", "call",
@@ -45,12 +46,18 @@ constexpr std::array kTexts = {
              "made by clone() without thread-local storage of its own. Its calls mix with its creator's, and "
              "some may "
              "be missed."},
-    LossText{Loss::clock_denied, "clock_denied", "recording",
-             "ended early, when a process turned off its time-stamp counter. --calls-only needs no clock."},
+    LossText{
+        Loss::clock_denied, "clock_denied", "program",
+        "turned off its time-stamp counter and forbade asking for the time. Counts are exact, but times are "
+        "only good to the kernel's tick of some milliseconds."},
     LossText{
         Loss::sandboxed_loads, "sandboxed_loads", "load",
-        "of a program or library not followed, because the process had installed a seccomp filter that might "
-        "kill it for asking. Turn off its sandbox to see those functions."},
+        "of a program or library not followed, because a seccomp filter forbade the process to ask sonde. "
+        "Turn off its sandbox to see those functions."},
+    LossText{
+        Loss::unanswered_loads, "unanswered_loads", "load",
+        "of a program or library not followed, because sonde was stopped or blocked on its output for over "
+        "a second. The command went on without it."},
     LossText{Loss::unreachable_loads, "unreachable_loads", "load",
              "of a program or library not followed. The process needs /proc, free descriptors and memory, "
              "sonde's network namespace, equal real and effective ids and under 65,536 variables, and must "

@@ -21,6 +21,7 @@ enum class Loss {
   shared_tls_threads,
   clock_denied,
   sandboxed_loads,
+  unanswered_loads,
   unreachable_loads,
   unhooked_programs,
   unhooked_objects,

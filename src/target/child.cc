@@ -15,6 +15,7 @@
 #include <array>
 #include <cerrno>
 
+#include "base/own_limits.h"
 #include "base/text.h"
 #include "kernel/rights.h"
 
@@ -192,6 +193,7 @@ Result<Child> Child::start(const Launch& launch, const StopSignals& signals) {
     if (::read(theirs.get(), &code, sizeof code) <= 0) ::_exit(kNotExecutable);
     if (launch.identity) code = launch.identity->assume();
     if (launch.last_step && code == 0) code = launch.last_step();
+    restore_inherited_limits();
     if (code == 0 && ::execvpe(launch.path.c_str(), arguments.data(), environment.data()) != 0) code = errno;
     ::_exit(::write(theirs.get(), &code, sizeof code) < 0 ? kNotExecutable : kNotFound);
   }

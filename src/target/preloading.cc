@@ -50,15 +50,16 @@ std::string word_after(const std::string& text, std::string_view label) {
 
 std::string tracer_of(pid_t pid) { return word_after(proc_text(pid, "status"), "\nTracerPid:"); }
 
-// The agent's own mappings would fail, or use up what the program needs.
+// The loader maps 16 MiB for the agent before it maps the program's libraries, and the agent then gives them
+// back.
 std::string_view tight_limit(pid_t pid) {
   const std::string limits = proc_text(pid, "limits");
   const auto below = [&](std::string_view label, uint64_t least) {
     uint64_t limit = 0;
     return absl::SimpleAtoi(word_after(limits, label), &limit) && limit < least;
   };
-  if (below("Max address space", 512 << 20)) return "less than 512 MiB of address space (ulimit -v)";
-  return below("Max data size", 256 << 20) ? "less than 256 MiB of data (ulimit -d)" : "";
+  if (below("Max address space", 24 << 20)) return "less than 24 MiB of address space (ulimit -v)";
+  return below("Max data size", 2 << 20) ? "less than 2 MiB of data (ulimit -d)" : "";
 }
 
 // A debugger's breakpoints would land in patched code. Whatever traces sonde too, such as strace -f, is let

@@ -236,10 +236,8 @@ def test_debugger_can_unwind_a_hooked_process() -> None:
     assert " ends ()" in stack and " main ()" in stack
 
 
-@pytest.mark.parametrize("limit, cause", [("-v 150000", "ulimit -v"), ("-d 20000", "ulimit -d")])
+@pytest.mark.parametrize("limit, cause", [("-v 16000", "ulimit -v"), ("-d 1500", "ulimit -d")])
 def test_tight_memory_limit_is_named(limit: str, cause: str) -> None:
-    done = run("sh", "-c", f'ulimit {limit}; exec "$0" profile --engine hooks echo ran', SONDE)
-    assert (done.returncode, done.stdout) == (1, "") and cause in done.stderr
     assert cause in profile_unharmed([], "sh", "-c", f"ulimit {limit}; /bin/echo ran").notes
 
 

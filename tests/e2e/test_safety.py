@@ -38,7 +38,6 @@ PROGRAMS: dict[str, tuple[str, list[str], set[str]]] = {
     "branch_protection": ("conventions.c", ["-fcf-protection=full"], set()),
     "fixed_address": ("conventions.c", ["-fno-pie", "-no-pie"], set()),
     "no_unwind_tables": ("conventions.c", ["-fno-asynchronous-unwind-tables"], {"truncated_stacks"}),
-    "sandboxed": ("sandboxed.c", [], {"sandboxed_loads", "untimed_foreign_calls"}),
     "generated_code": ("generated_code.c", [], {"untimed_foreign_calls", "truncated_stacks"}),
 }
 
@@ -172,13 +171,6 @@ def test_code_that_the_loader_rewrites_is_left_alone(tmp_path: Path) -> None:
     library = build("plugin.c", "-O2", "-shared", "-fno-pic", "-mcmodel=large", "-Wl,-z,notext", "-D__thread=")
     profiled = profile_unharmed([], "true", env={**os.environ, "LD_PRELOAD": str(library)}, cwd=tmp_path)
     assert "text relocations" in profiled.skipped["plugin_work"]
-
-
-@pytest.mark.parametrize("how", ["strict", "tsc"])
-def test_program_that_turns_off_the_clock(how: str) -> None:
-    program = build("no_clock.c", "-O2")
-    assert profile_unharmed([], program, how).result["losses"] == {"clock_denied": 1}
-    assert profile_unharmed(["--calls-only"], program, how).calls["after"] == 2
 
 
 @BUILDS

@@ -100,7 +100,7 @@ def programs() -> list[bytes]:
 
 def arenas() -> list[bytes]:
     """See src/agent/arena.h."""
-    records, cells, match, bucket = 4096, 21 << 20, 1 << 20, (1 << 20) + 70
+    records, cells, match, bucket = 4096, 8192, 1 << 20, (1 << 20) + 70
 
     def node(parent: int, function: int, totals: int = 0) -> bytes:
         return struct.pack("4IQq", parent, function, 0, totals, 3, 500)
@@ -108,9 +108,9 @@ def arenas() -> list[bytes]:
     def thread(current: int, state: int, tid: int) -> bytes:
         return struct.pack("128xQqIIQQqIii16s52x", 900, 700, current, 0, 100, 0, 0, state, tid, tid, b"app")
 
-    return [thread(cells + 64, 1, 7) + thread(records + 256, 3, 8)
+    return [thread(cells + 64, 1, 7) + thread(records + 2048, 3, 8)
             + node(records + 64, 5, cells) + struct.pack("3qII", 900, 400, 100, 1, 0) + node(records, 5, cells)
-            + node(cells + 64, 6) + node(cells + 96, 2) + node(cells + 128, 5) + node(records + 256, 6)
+            + node(cells + 64, 6) + node(cells + 96, 2) + node(cells + 128, 5) + node(records + 2048, 6)
             + node(records + 32, 1) + node(cells, 3) + node(cells, 4) + node(cells, match) + node(cells, bucket)
             + choices
             for choices in (b"\0", b"\x3a")]

@@ -29,11 +29,19 @@ void collect(std::string_view input, const patch::PlanCache& plans) {
   patch::Arena arena = patch::Arena::create(options).take();
   INVARIANT(arena.admit(plans.plans().front()));
   const std::string_view threads = input.substr(0, kThreads * sizeof(agent::ThreadRecord));
-  const std::array<uint32_t, 2> used{kThreads, static_cast<uint32_t>(input.size() / agent::kChunkSize + 1)};
+  const std::array<uint32_t, 2> used{kThreads,
+                                     static_cast<uint32_t>(input.size() / agent::kChunkSize + 1 + kThreads)};
   overwrite(arena.file(), offsetof(agent::ArenaHeader, records_used),
             {reinterpret_cast<const uint8_t*>(used.data()), sizeof used});
-  overwrite(arena.file(), agent::kRecordsOffset, as_bytes(threads));
-  overwrite(arena.file(), agent::kCellsOffset, as_bytes(input.substr(threads.size())));
+  const size_t table = agent::annex_offset(arena.size()) + offsetof(agent::ArenaAnnex, records);
+  for (uint32_t i = 0; i < kThreads; ++i) {
+    const uint32_t offset = agent::kCellsOffset + i * agent::kChunkSize;
+    const size_t start = std::min(i * sizeof(agent::ThreadRecord), threads.size());
+    arena.set_word(table + i * sizeof offset, offset);
+    overwrite(arena.file(), offset, as_bytes(threads.substr(start, sizeof(agent::ThreadRecord))));
+  }
+  overwrite(arena.file(), agent::kCellsOffset + kThreads * agent::kChunkSize,
+            as_bytes(input.substr(threads.size())));
 
   patch::Collector collector{options};
   if (agent::reads_clock(options.mode)) collector.facts().sampling = {"perf", 1, 250'000};

@@ -9,6 +9,18 @@
 namespace sonde::patch {
 namespace {
 
+// The threads' records begin the first chunks, and the cells follow.
+constexpr uint32_t kFirstRecord = agent::kCellsOffset;
+constexpr uint32_t kFirstCell = kFirstRecord + 2 * agent::kChunkSize;
+
+Arena arena_with_records(const RecordingOptions& options = {}) {
+  Arena arena = Arena::create(options).take();
+  const size_t table = agent::annex_offset(arena.size()) + offsetof(agent::ArenaAnnex, records);
+  arena.set_word(table, kFirstRecord);
+  arena.set_word(table + sizeof(uint32_t), kFirstRecord + agent::kChunkSize);
+  return arena;
+}
+
 class HostileArena : public testing::Test {
  protected:
   FunctionSelector selector = FunctionSelector::create({}, {}).take();
@@ -19,17 +31,16 @@ class HostileArena : public testing::Test {
 };
 
 TEST_F(HostileArena, HugeTimesDoNotOverflowWhenTheyAreAddedUp) {
-  Arena arena = Arena::create({}).take();
+  Arena arena = arena_with_records();
   ASSERT_EQ(arena.admit(*plan)->first_function, agent::kFirstFunction);
   std::vector<agent::Node> chain;
-  for (uint32_t parent = agent::kRecordsOffset; chain.size() < 1024;) {
+  for (uint32_t parent = kFirstRecord; chain.size() < 1024;) {
     chain.push_back({parent, agent::kFirstFunction, 0, 0, 1, (int64_t{1} << 55) - 1});
-    parent = agent::kCellsOffset + (chain.size() - 1) * sizeof(agent::Node);
+    parent = kFirstCell + (chain.size() - 1) * sizeof(agent::Node);
   }
-  const agent::ArenaHeader header{.records_used = 1, .chunks_used = 16};
+  const agent::ArenaHeader header{.records_used = 1, .chunks_used = 18};
   ASSERT_GT(::pwrite(arena.file().get(), &header, sizeof header, 0), 0);
-  ASSERT_GT(::pwrite(arena.file().get(), chain.data(), chain.size() * sizeof chain[0], agent::kCellsOffset),
-            0);
+  ASSERT_GT(::pwrite(arena.file().get(), chain.data(), chain.size() * sizeof chain[0], kFirstCell), 0);
   Collector collector{{}};
   collector.add(arena, [](int32_t) { return uint64_t{0}; });
   const Profile profile = collector.finish(plans, 1);
@@ -38,14 +49,12 @@ TEST_F(HostileArena, HugeTimesDoNotOverflowWhenTheyAreAddedUp) {
 }
 
 TEST_F(HostileArena, HugeCountsDoNotOverflowWhenTheyAreAddedUp) {
-  Arena arena = Arena::create({}).take();
+  Arena arena = arena_with_records();
   ASSERT_EQ(arena.admit(*plan)->first_function, agent::kFirstFunction);
-  const agent::ArenaHeader header{.records_used = 1, .chunks_used = 1};
-  const std::vector<agent::Node> cells(
-      64, {agent::kRecordsOffset, agent::kFirstFunction, 0, 0, uint64_t{1} << 58});
+  const agent::ArenaHeader header{.records_used = 1, .chunks_used = 3};
+  const std::vector<agent::Node> cells(64, {kFirstRecord, agent::kFirstFunction, 0, 0, uint64_t{1} << 58});
   ASSERT_GT(::pwrite(arena.file().get(), &header, sizeof header, 0), 0);
-  ASSERT_GT(::pwrite(arena.file().get(), cells.data(), cells.size() * sizeof cells[0], agent::kCellsOffset),
-            0);
+  ASSERT_GT(::pwrite(arena.file().get(), cells.data(), cells.size() * sizeof cells[0], kFirstCell), 0);
   Collector collector{{}};
   collector.add(arena, [](int32_t) { return uint64_t{0}; });
   const Profile profile = collector.finish(plans, 1);
@@ -54,12 +63,12 @@ TEST_F(HostileArena, HugeCountsDoNotOverflowWhenTheyAreAddedUp) {
 }
 
 TEST_F(HostileArena, TheMarkerOfFoldedCallsGetsNoTotals) {
-  const Arena arena = Arena::create({}).take();
-  const agent::ArenaHeader header{.records_used = 1, .chunks_used = 1};
-  const agent::Node cells[] = {{agent::kRecordsOffset, agent::kFoldedFunction},
-                               {agent::kCellsOffset, agent::kUntimedFunction, 0, 0, 1}};
+  const Arena arena = arena_with_records();
+  const agent::ArenaHeader header{.records_used = 1, .chunks_used = 3};
+  const agent::Node cells[] = {{kFirstRecord, agent::kFoldedFunction},
+                               {kFirstCell, agent::kUntimedFunction, 0, 0, 1}};
   ASSERT_GT(::pwrite(arena.file().get(), &header, sizeof header, 0), 0);
-  ASSERT_GT(::pwrite(arena.file().get(), cells, sizeof cells, agent::kCellsOffset), 0);
+  ASSERT_GT(::pwrite(arena.file().get(), cells, sizeof cells, kFirstCell), 0);
   Collector collector{{}};
   collector.add(arena, [](int32_t) { return uint64_t{0}; });
   const Profile profile = collector.finish(plans, 1);
@@ -73,22 +82,22 @@ TEST_F(HostileArena, ScribblesYieldASaneProfile) {
   check_property([&] {
     RecordingOptions options;
     options.per_thread = *rc::gen::arbitrary<bool>();
-    Arena arena = Arena::create(options).take();
+    Arena arena = arena_with_records(options);
     RC_ASSERT(arena.admit(*plan)->first_function == agent::kFirstFunction);
     const auto put = [&](size_t offset, uint32_t word) {
       RC_ASSERT(::pwrite(arena.file().get(), &word, 4, offset) == 4);
     };
     put(offsetof(agent::ArenaHeader, records_used), 2);
-    put(offsetof(agent::ArenaHeader, chunks_used), 1);
+    put(offsetof(agent::ArenaHeader, chunks_used), 3);
     const auto plausible_word = rc::gen::resize(
-        100, rc::gen::oneOf(rc::gen::arbitrary<uint32_t>(), rc::gen::inRange<uint32_t>(0, 8),
-                            rc::gen::map(rc::gen::inRange<uint32_t>(0, 16),
-                                         [](uint32_t n) { return agent::kRecordsOffset + 32 * n; }),
-                            rc::gen::map(rc::gen::inRange<uint32_t>(0, 16),
-                                         [](uint32_t n) { return agent::kCellsOffset + 32 * n; })));
+        100,
+        rc::gen::oneOf(
+            rc::gen::arbitrary<uint32_t>(), rc::gen::inRange<uint32_t>(0, 8),
+            rc::gen::map(rc::gen::inRange<uint32_t>(0, 16), [](uint32_t n) { return kFirstRecord + 32 * n; }),
+            rc::gen::map(rc::gen::inRange<uint32_t>(0, 16), [](uint32_t n) { return kFirstCell + 32 * n; })));
     for (size_t at = 0; at < 512; at += 4) {
-      put(agent::kRecordsOffset + at, *plausible_word);
-      put(agent::kCellsOffset + at, *plausible_word);
+      put(kFirstRecord + at, *plausible_word);
+      put(kFirstCell + at, *plausible_word);
     }
 
     Collector collector{options};

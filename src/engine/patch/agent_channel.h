@@ -30,7 +30,7 @@ struct Answer {
 // What the channel hands its questions to.
 class AgentServer {
  public:
-  // Yields nothing if the answer is to be given later, by AgentChannel::reply().
+  // Yields nothing if there is to be no answer, or it is to be given later, by AgentChannel::reply().
   virtual std::optional<Answer> answer(Question& question) = 0;
   // A process waits for sonde from its first question on a connection until it closes that.
   virtual void begin_hold(pid_t pid) = 0;

@@ -8,15 +8,18 @@
 #include <cerrno>
 #include <cmath>
 
+#include "base/own_limits.h"
+#include "engine/patch/clock_x86_64.h"
+
 namespace sonde::patch {
 
 Result<Arena> Arena::create(const RecordingOptions& options) {
   // Besides the tree, each function needs its totals in each thread. Only pages in use take memory.
-  constexpr uint32_t kRoomForTotals = 32 << 20;
+  constexpr uint32_t kRoomForTotals = 64 << 20;
   const uint32_t nodes =
       options.mode == agent::Mode::count ? RecordingOptions::kDefaultMaxNodes : options.max_nodes;
-  const uint32_t size =
-      std::bit_ceil(agent::kCellsOffset + nodes * uint32_t{sizeof(agent::Node)} + kRoomForTotals);
+  const uint32_t size = static_cast<uint32_t>(
+      std::min(std::bit_ceil(nodes * sizeof(agent::Node) + kRoomForTotals), largest_buffer()));
   Fd file{::memfd_create("sonde-arena", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
   if (!file || ::ftruncate(file.get(), static_cast<off_t>(agent::whole_arena_size(size))) != 0 ||
       ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK) != 0) {
@@ -36,7 +39,11 @@ Result<Arena> Arena::create(const RecordingOptions& options) {
   header.counts_stacks = options.ring != nullptr && options.ring->counts_stacks();
   header.samples_by_ptrace = options.samples_by_ptrace;
   header.histograms = options.histograms;
-  header.nanoseconds_per_tick = static_cast<uint64_t>(std::ldexp(options.nanoseconds_per_tick, 32));
+  header.needs_ids = options.mode != agent::Mode::count || options.per_thread || header.watches_entries != 0;
+  header.trusts_counter = ticks_are_counters();
+  header.clock_in_vdso = clock_place_in_vdso();
+  header.nanoseconds_per_tick = std::llround(std::ldexp(options.nanoseconds_per_tick, 32));
+  header.ticks_per_nanosecond = std::llround(std::ldexp(1 / options.nanoseconds_per_tick, 32));
   TRY(write_all(file.get(), {reinterpret_cast<const char*>(&header), sizeof header}, "shared memory"));
   return Arena{std::move(file), size};
 }

@@ -26,7 +26,7 @@ struct RecordingOptions {
   bool has_filters = false;
   bool awaits_returns = false;
   bool samples_by_ptrace = false;
-  double nanoseconds_per_tick = 0;
+  double nanoseconds_per_tick = 1;
 };
 
 class Arena {

@@ -1,4 +1,4 @@
-// The time-stamp counter, which the hooks read, and its rate.
+// The ticks in which the hooks measure time, and their rate. See agent/clock.h.
 #pragma once
 
 #include <dlfcn.h>
@@ -9,9 +9,32 @@
 #include <cstdint>
 #include <thread>
 
+#include "base/fd.h"
+
 namespace sonde::patch {
 
-inline uint64_t read_ticks() { return __rdtsc(); }
+// The kernel takes the time-stamp counter off this list if it drifts, stops, or differs between CPUs.
+inline bool kernel_trusts_counter() {
+  const std::optional<std::string> sources =
+      read_setting("/sys/devices/system/clocksource/clocksource0/available_clocksource");
+  return !sources || (" " + *sources + " ").find(" tsc ") != std::string::npos;
+}
+
+// It is decided once, since ticks of both kinds cannot be compared.
+inline bool ticks_are_counters() {
+  static const bool is_trusted = kernel_trusts_counter();
+  return is_trusted;
+}
+
+// Ticks that come from the kernel's clock are about as long as the counter's, so that the same thresholds
+// serve.
+constexpr uint64_t kKernelTicksPerNanosecond = 3;
+
+inline uint64_t read_ticks() {
+  if (ticks_are_counters()) return __rdtsc();
+  const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+  return static_cast<uint64_t>(now.count()) * kKernelTicksPerNanosecond;
+}
 
 // Every process has the same vDSO. Zero if there is none.
 inline uint32_t clock_place_in_vdso() {
@@ -26,6 +49,7 @@ inline uint32_t clock_place_in_vdso() {
 class TickRate {
  public:
   double nanoseconds_per_tick() const {
+    if (!ticks_are_counters()) return 1.0 / kKernelTicksPerNanosecond;
     // Each reading is good to some tens of nanoseconds.
     std::this_thread::sleep_until(start_.time + std::chrono::milliseconds{1});
     const Reading end = read();

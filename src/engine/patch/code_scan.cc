@@ -56,13 +56,18 @@ class RepeatedCalls {
 
 }  // namespace
 
-CodeScan::CodeScan(const ObjectCode& code, std::span<const uint32_t> wanted)
+CodeScan::CodeScan(const ObjectCode& code, std::span<const uint32_t> hooked,
+                   std::span<const uint32_t> watched)
     : code_(code), pointers_(code.elf().relocated_pointers()), facts_(code.units().size()) {
   // Only all of the code can show that a unit without a name is called.
   const bool everything =
-      wanted.size() > code.units().size() / 4 ||
-      std::ranges::any_of(wanted, [&](uint32_t unit) { return code.units()[unit].symbols.empty(); });
-  std::vector<uint32_t> units{wanted.begin(), wanted.end()};
+      hooked.size() > code.units().size() / 4 ||
+      std::ranges::any_of(hooked, [&](uint32_t unit) { return code.units()[unit].symbols.empty(); });
+  std::vector<uint32_t> wanted{hooked.begin(), hooked.end()};
+  wanted.insert(wanted.end(), watched.begin(), watched.end());
+  std::ranges::sort(wanted);
+  wanted.erase(std::unique(wanted.begin(), wanted.end()), wanted.end());
+  std::vector<uint32_t> units = wanted;
   if (everything) {
     units.resize(code.units().size());
     std::iota(units.begin(), units.end(), 0);

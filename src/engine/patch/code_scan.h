@@ -47,8 +47,9 @@ struct Reference {
 
 class CodeScan {
  public:
-  // Scans the `wanted` units and all code that could bear on them.
-  CodeScan(const ObjectCode& code, std::span<const uint32_t> wanted);
+  // Scans the units that are to be `hooked` at their entries or `watched` within, and all code that could
+  // bear on them.
+  CodeScan(const ObjectCode& code, std::span<const uint32_t> hooked, std::span<const uint32_t> watched = {});
 
   const UnitFacts& facts(const CodeUnit& unit) const { return facts_[code_.index_of(unit)]; }
 

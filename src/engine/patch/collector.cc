@@ -20,9 +20,9 @@ constexpr uint32_t kNowhere = ~uint32_t{0};
 
 // By agent::AgentLoss.
 constexpr std::array kAgentLosses = {
-    Loss::uncounted_calls, Loss::untimed_deep_calls, Loss::untimed_foreign_calls, Loss::untimed_call_sites,
-    Loss::missed_returns,  Loss::shared_tls_threads, Loss::sandboxed_loads,       Loss::unreachable_loads,
-    Loss::clock_denied,    Loss::unreadable_values,  Loss::unseen_returns,
+    Loss::uncounted_calls,   Loss::untimed_deep_calls, Loss::untimed_foreign_calls, Loss::untimed_call_sites,
+    Loss::missed_returns,    Loss::shared_tls_threads, Loss::sandboxed_loads,       Loss::unanswered_loads,
+    Loss::unreachable_loads, Loss::clock_denied,       Loss::unreadable_values,     Loss::unseen_returns,
 };
 static_assert(kAgentLosses.size() == static_cast<size_t>(agent::AgentLoss::kinds));
 
@@ -43,15 +43,21 @@ class ArenaReader {
   void read(const ProcessEnd& process_end, const Samples& samples) {
     const auto header = copy_of<agent::ArenaHeader>(0);
     for (size_t i = 0; i < kAgentLosses.size(); ++i) losses().add(kAgentLosses[i], header.losses[i]);
-    for (uint32_t i = 0; i < std::min(header.records_used, agent::kMaxThreadRecords); ++i) {
-      read_record(copy_of<ThreadRecord>(agent::kRecordsOffset + i * sizeof(ThreadRecord)), process_end);
-    }
     const size_t chunks =
         std::min(header.chunks_used, (arena_.size() - agent::kCellsOffset) / agent::kChunkSize);
     places_.resize(chunks * agent::kChunkSize / sizeof(Node));
+    const size_t records = agent::annex_offset(arena_.size()) + offsetof(agent::ArenaAnnex, records);
+    for (uint32_t i = 0; i < std::min(header.records_used, agent::kMaxThreadRecords); ++i) {
+      const auto offset = copy_of<uint32_t>(records + i * sizeof(uint32_t));
+      if (agent::is_record_offset(offset, agent::kCellsOffset + chunks * agent::kChunkSize) &&
+          !place_of(offset).is_record)
+        read_record(offset, process_end);
+    }
     if (!profile_.run.per_thread && profile_.threads.front().tree.size() == 1)
       profile_.threads.front().tree.reserve(places_.size());
-    for (size_t cell = 0; cell < places_.size(); ++cell) cell += read_cell(cell) ? 1 : 0;
+    for (size_t cell = 0; cell < places_.size(); ++cell) {
+      if (!places_[cell].is_record && read_cell(cell)) ++cell;
+    }
     for (const Node& counter : side_counters_) read_side_counter(counter);
     // Nothing has yet told whether a call that never ended made counted calls.
     for (const auto& [key, weight] : samples.weights) {
@@ -85,6 +91,7 @@ class ArenaReader {
   struct Place {
     uint32_t thread = kNowhere;  // In threads_.
     NodeId node = CallTree::kRoot;
+    bool is_record = false;
   };
 
   template <typename T>
@@ -95,18 +102,20 @@ class ArenaReader {
   Losses& losses() { return profile_.run.losses; }
   ThreadProfile& profile_of(uint32_t thread) { return profile_.threads[threads_[thread].index]; }
 
-  void read_record(const ThreadRecord& record, const ProcessEnd& process_end) {
+  void read_record(uint32_t offset, const ProcessEnd& process_end) {
     using agent::RecordState;
+    const auto record = copy_of<ThreadRecord>(offset);
+    std::fill_n(&places_[cell_at(offset)], sizeof record / sizeof(Node),
+                Place{static_cast<uint32_t>(threads_.size()), CallTree::kRoot, true});
     uint64_t end = std::max(record.last, record.ended);
-    const bool in_call = record.current != agent::kRecordsOffset + threads_.size() * sizeof record;
+    const bool in_call = record.current != offset;
     if (record.state == RecordState::in_use && record.ended < record.last && profile_.run.has_times) {
       const uint64_t known = process_end(record.pid);
       losses().add(Loss::unfinished_threads, known == 0 && in_call ? 1 : 0);
       end = std::max(end, known);
     }
     Thread thread{0, record.current, 0, 0, record.log != 0 && record.state != RecordState::free};
-    if ((record.root.calls & agent::kHasCountedCalls) != 0)
-      mixed_.insert(agent::kRecordsOffset + threads_.size() * sizeof record);
+    if ((record.root.calls & agent::kHasCountedCalls) != 0) mixed_.insert(offset);
     if (record.state != RecordState::free)
       add_ticks(thread.remainder, static_cast<int64_t>(end - record.last));
     add_ticks(thread.end_clock, record.clock);
@@ -123,14 +132,11 @@ class ArenaReader {
     threads_.push_back(thread);
   }
 
+  static size_t cell_at(uint32_t offset) { return (offset - agent::kCellsOffset) / sizeof(Node); }
+
   // A parent is a root in a record or a cell that has been read.
   Place place_of(uint32_t offset) const {
-    if (offset >= agent::kCellsOffset) {
-      const size_t cell = (offset - agent::kCellsOffset) / sizeof(Node);
-      return cell < places_.size() ? places_[cell] : Place{};
-    }
-    const uint32_t record = (offset - agent::kRecordsOffset) / uint32_t{sizeof(ThreadRecord)};
-    return record < threads_.size() ? Place{record, CallTree::kRoot} : Place{};
+    return cell_at(offset) < places_.size() ? places_[cell_at(offset)] : Place{};
   }
 
   std::optional<FunctionId> function_of(uint32_t number) {
@@ -247,8 +253,7 @@ class ArenaReader {
   void read_mixed_times() {
     for (const uint32_t offset : mixed_) {
       const Place place = place_of(offset);
-      if (place.thread == kNowhere || (place.node == CallTree::kRoot && offset >= agent::kCellsOffset))
-        continue;
+      if (place.thread == kNowhere || (place.node == CallTree::kRoot && !place.is_record)) continue;
       Thread& thread = threads_[place.thread];
       int64_t ticks = thread.current == offset ? thread.remainder : 0;
       add_ticks(ticks, copy_of<Node>(offset & -sizeof(Node)).self);
@@ -314,7 +319,8 @@ FunctionId Collector::function_id(uint32_t planned) {
 }
 
 void Collector::add(const Arena& arena, const ProcessEnd& process_end, const Samples& samples) {
-  const Result<Mapping> mapping = Mapping::create(arena.file(), arena.size(), "a process's results");
+  const Result<Mapping> mapping =
+      Mapping::create(arena.file(), agent::whole_arena_size(arena.size()), "a process's results");
   if (mapping) return ArenaReader{*this, arena, mapping->bytes()}.read(process_end, samples);
   profile_.run.losses.add(Loss::unhooked_programs);
   profile_.run.notes.push_back(mapping.error().message);

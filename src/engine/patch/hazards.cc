@@ -66,6 +66,8 @@ constexpr std::array kWatched = {
     Watched{"fork", Service::fork, true},
     Watched{"_Fork", Service::fork, true},
     Watched{"clone", Service::clone, false},
+    Watched{"unshare", Service::unshare, false},
+    Watched{"setns", Service::setns, false},
     Watched{"_exit", Service::process_exit, false},
     Watched{"pthread_exit", Service::thread_exit, false},
     Watched{"__call_tls_dtors", Service::thread_exit, false},

@@ -7,19 +7,16 @@
 #include <cerrno>
 
 #include "base/text.h"
+#include "engine/patch/inherited_sandbox.h"
 #include "symbols/debug_file.h"
 #include "symbols/runtimes.h"
+#include "target/namespaces.h"
 #include "target/preloading.h"
-
-extern "C" const char sonde_agent_image[];
-extern "C" const char sonde_agent_image_end[];
 
 namespace sonde::patch {
 namespace {
 
 using Verdict = Preloading::Verdict;
-
-std::string_view agent_image() { return {sonde_agent_image, sonde_agent_image_end}; }
 
 std::string root_of(pid_t pid) {
   std::string root = proc_folder(pid) + "/root";
@@ -32,13 +29,25 @@ std::string_view describe(agent::InstallFault fault) {
     case InstallFault::changed:
       return "its code in memory differs from its file, as under a debugger or another tracer's probe";
     case InstallFault::no_memory:
-      return "the process could not map sonde's shared memory; raise its memory limits";
+      return "the process could not map memory for the hooks; raise its memory limits";
     case InstallFault::no_room: return "there is no address space for hooks within 2 GiB of it";
     case InstallFault::protected_code: return "a security policy forbids the process to change its code";
     case InstallFault::shadow_stack:
       return "the process has a hardware shadow stack; unset glibc.cpu.hwcaps=SHSTK in GLIBC_TUNABLES";
+    case InstallFault::unanswered: return "sonde was stopped, or blocked on its output, as it started";
   }
   return "its hooks could not be installed";
+}
+
+// How sonde and the kernel's probes number the thread that asks, and how its clock differs from theirs.
+agent::Reply identify(const Question& question) {
+  agent::Reply reply{};
+  reply.pid = question.sender.pid;
+  reply.tid = outer_thread_id(reply.pid, static_cast<pid_t>(question.value));
+  const std::optional<int64_t> offset = clock_lead_ns(reply.pid);
+  reply.clock_offset_ns = offset.value_or(0);
+  reply.has_clock_offset = offset.has_value();
+  return reply;
 }
 
 }  // namespace
@@ -47,14 +56,10 @@ Result<std::unique_ptr<PatchEngine>> PatchEngine::create(FunctionSelector& selec
                                                          RecordingOptions options, Fallback* fallback) {
   options.has_filters = !tests.is_trivial();
   options.awaits_returns = tests.needs_return();
-  if (options.histograms || options.awaits_returns)
-    options.nanoseconds_per_tick = TickRate{}.nanoseconds_per_tick();
   Fd events{::epoll_create1(EPOLL_CLOEXEC)};
   if (!events) return os_error(errno, "cannot create an event queue");
   AgentChannel channel = TRY(AgentChannel::open(events.get()));
-  Fd agent = TRY(sealed_memory_file("sonde-agent", agent_image()));
-  if (::access(proc_path(agent).c_str(), R_OK) != 0)
-    return error("/proc is not mounted, and sonde's hooks are loaded through it");
+  AgentFile agent = TRY(AgentFile::create());
   std::shared_ptr<TaskQueue> queue = TRY(TaskQueue::create());
   watch_for_input(events.get(), queue->descriptor());
   return std::unique_ptr<PatchEngine>{new PatchEngine{selector, tests, options, fallback, std::move(events),
@@ -63,7 +68,7 @@ Result<std::unique_ptr<PatchEngine>> PatchEngine::create(FunctionSelector& selec
 }
 
 PatchEngine::PatchEngine(FunctionSelector& selector, ir::TestSet& tests, const RecordingOptions& options,
-                         Fallback* fallback, Fd events, AgentChannel channel, Fd agent,
+                         Fallback* fallback, Fd events, AgentChannel channel, AgentFile agent,
                          std::shared_ptr<TaskQueue> queue)
     : options_(options),
       fallback_(fallback),
@@ -81,13 +86,15 @@ Result<void> PatchEngine::prepare(Launch& launch) {
   const char* own_preload = std::getenv("LD_PRELOAD");
   launch.extra_environment = {
       fmt::format("{}{}:{}:{}{}", agent::kPreloadVariable, preloading.must_be_first,
-                  own_preload != nullptr ? own_preload : "", agent::kAgentPathPrefix, agent_.get()),
-      fmt::format("{}{}{}", agent::kAgentVariable, channel_.credentials(), agent_.get())};
-  launch.inherited_file = agent_.get();
+                  own_preload != nullptr ? own_preload : "", agent::kAgentPathPrefix, agent_.file().get()),
+      fmt::format("{}{}{}{}", agent::kAgentVariable, channel_.credentials(), agent_.file().get(),
+                  describe_inherited_sandbox())};
+  launch.inherited_file = agent_.file().get();
   return {};
 }
 
 void PatchEngine::attach(pid_t command) {
+  agent_.start_pulse();
   if (!options_.samples) return;
   Result<std::unique_ptr<CallSampler>> sampler =
       CallSampler::create(command, options_.mode == agent::Mode::timed, events_.get());
@@ -126,10 +133,11 @@ std::optional<Answer> PatchEngine::answer(Question& question) {
     case agent::Ask::exec: return exec(question);
     case agent::Ask::ring:
       if (options_.ring == nullptr) return Answer{};
-      return Answer{{clock_place_in_vdso(), 0, static_cast<uint32_t>(options_.ring->bytes()), {}},
-                    options_.ring->file().get()};
+      return Answer{{0, 0, static_cast<uint32_t>(options_.ring->bytes()), {}}, options_.ring->file().get()};
+    case agent::Ask::identify: return Answer{identify(question)};
     case agent::Ask::failed:
       leave_unhooked(question.name, describe(static_cast<agent::InstallFault>(question.value)));
+      return std::nullopt;
   }
   return Answer{};
 }
@@ -137,13 +145,12 @@ std::optional<Answer> PatchEngine::answer(Question& question) {
 // A program that cannot be sampled must have every call timed.
 RecordingOptions PatchEngine::options_for(const Question& join) {
   RecordingOptions options = options_;
-  options.samples = sampler_ && sampler_->can_sample(join.sender.pid, static_cast<pid_t>(join.value));
+  options.samples = sampler_ && CallSampler::can_sample(join.sender.pid);
+  options.nanoseconds_per_tick = tick_rate_.nanoseconds_per_tick();
   options.samples_by_ptrace = sampler_ && sampler_->may_use_ptrace();
   if (!options.samples && options.mode == agent::Mode::throttled) options.mode = agent::Mode::timed;
   if (sampler_ && !options.samples)
-    note(
-        "a program has every call timed, and short ones are distorted, since sonde may not read its stack or "
-        "it is in another PID namespace");
+    note("a program has every call timed, and short ones are distorted, since sonde may not read its stack");
   return options;
 }
 
@@ -161,8 +168,7 @@ Answer PatchEngine::join(const Question& question) {
   };
   if (!arena) return refuse(arena.error());
   const uint32_t number = images_made_++;
-  Image made{arena.take(), question.sender.pid, static_cast<pid_t>(question.value),
-             watch_process(question.sender.pid)};
+  Image made{arena.take(), question.sender.pid, watch_process(question.sender.pid)};
   const Image& image = images_.emplace(number, std::move(made)).first->second;
   if (const Result<void> added = options.samples ? sampler_->add(image.arena, image.pid) : Result<void>{};
       !added) {
@@ -170,9 +176,11 @@ Answer PatchEngine::join(const Question& question) {
     return refuse(added.error());
   }
   watch_for_input(events_.get(), image.watch);
-  Answer given{{number, 0, image.arena.size(), {}}, image.arena.file().get()};
+  Answer given{identify(question), image.arena.file().get()};
+  given.reply.value = number;
+  given.reply.size = image.arena.size();
   fmt::format_to_n(given.reply.text, sizeof given.reply.text - 1, "{}/fd/{}", proc_folder(::getpid()),
-                   agent_.get());
+                   agent_.file().get());
   return given;
 }
 
@@ -198,7 +206,7 @@ Answer PatchEngine::give_plan(uint32_t arena, pid_t pid, const CachedPlan& cache
   }
   const std::optional<Arena::Admitted> admitted = image->second.arena.admit(cached);
   if (admitted)
-    return {{admitted->first_function, admitted->number, cached.image_size, {}}, cached.image.get()};
+    return {{admitted->first_function, admitted->number, cached.image_size, pid}, cached.image.get()};
   leave_unhooked(cached.plan.label,
                  "the process already has a million hooked functions; select fewer with -e");
   return {};
@@ -212,7 +220,7 @@ Answer PatchEngine::exec(const Question& question) {
   note(preloading.remark);
   if (preloading.verdict == Verdict::impossible) collector_.facts().losses.add(Loss::unhooked_programs);
   if (preloading.verdict != Verdict::possible) return {};
-  Answer given{{0, 0, static_cast<uint32_t>(agent_image().size()), {}}, agent_.get()};
+  Answer given{{0, 0, AgentFile::size(), {}}, agent_.file().get()};
   preloading.must_be_first.copy(given.reply.text, sizeof given.reply.text - 1);
   return given;
 }
@@ -265,8 +273,8 @@ void PatchEngine::collect(Collector& collector, const Image& image, uint64_t now
   collector.add(
       image.arena,
       [&](int32_t pid) -> uint64_t {
-        if (pid == image.own_pid || pid == 0) return image.ended != 0 ? image.ended : now;
-        const bool alive = image.pid == image.own_pid && pid > 0 && ::kill(pid, 0) == 0;
+        if (pid == image.pid || pid == 0) return image.ended != 0 ? image.ended : now;
+        const bool alive = pid > 0 && ::kill(pid, 0) == 0;
         return alive ? now : 0;
       },
       samples);
@@ -325,6 +333,10 @@ Profile PatchEngine::finish() {
     collector_.facts().losses.add(Loss::unhooked_programs);
     note("the command never loaded sonde's hooks: it failed to start, or its loader ran in secure mode");
   }
+  if (agent::reads_clock(options_.mode) && ticks_are_counters() && !kernel_trusts_counter())
+    note(
+        "the kernel found the time-stamp counter unreliable during the run, so times may be wrong; run it "
+        "again");
   Profile profile = collector_.finish(plans_, tick_rate_.nanoseconds_per_tick());
   describe_plans(profile);
   return profile;

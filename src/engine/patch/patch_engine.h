@@ -5,6 +5,7 @@
 #include <set>
 
 #include "engine/patch/agent_channel.h"
+#include "engine/patch/agent_file.h"
 #include "engine/patch/clock_x86_64.h"
 #include "engine/patch/collector.h"
 #include "engine/patch/plan_service.h"
@@ -55,14 +56,13 @@ class PatchEngine final : AgentServer {
   // One executed program and its forks.
   struct Image {
     Arena arena;
-    pid_t pid;      // Of its first process, as sonde sees it,
-    pid_t own_pid;  // and as that process does.
+    pid_t pid;  // Of its first process.
     Fd watch;
     uint64_t ended = 0;
   };
 
   PatchEngine(FunctionSelector& selector, ir::TestSet& tests, const RecordingOptions& options,
-              Fallback* fallback, Fd events, AgentChannel channel, Fd agent,
+              Fallback* fallback, Fd events, AgentChannel channel, AgentFile agent,
               std::shared_ptr<TaskQueue> queue);
 
   std::optional<Answer> answer(Question& question) override;
@@ -87,7 +87,7 @@ class PatchEngine final : AgentServer {
   Fallback* fallback_;
   Fd events_;
   AgentChannel channel_;
-  Fd agent_;
+  AgentFile agent_;
   TickRate tick_rate_;
   PlanService planning_;
   const PlanCache& plans_ = planning_.cache();

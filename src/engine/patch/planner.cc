@@ -74,7 +74,11 @@ class Planner {
     for (const auto& [unit, service] : services) {
       if (!std::ranges::binary_search(selected, unit, {}, &SelectedUnit::unit)) wanted.push_back(unit);
     }
-    auto owned_scan = std::make_unique<const CodeScan>(code_, wanted);
+    std::vector<WatchedInstruction> watched;
+    if (refusal.empty() && !offers_services(soname_)) watched = find_watched_instructions(code_, mode_);
+    std::vector<uint32_t> watched_units;
+    for (const WatchedInstruction& each : watched) watched_units.push_back(each.unit);
+    auto owned_scan = std::make_unique<const CodeScan>(code_, wanted, watched_units);
     const CodeScan& scan = *owned_scan;
     release_memory();
 
@@ -98,7 +102,7 @@ class Planner {
       if (hook.refusal.empty() && hook.unit != nullptr) hookable[code_.index_of(*hook.unit)] = true;
     }
     release_memory();
-    Windows windows = choose_windows(code_, scan, hooks_);
+    Windows windows = choose_windows(code_, scan, hooks_, watched);
     release_memory();
     number_functions(selected, hookable);
     mark_overloads();
@@ -374,6 +378,7 @@ class Planner {
     scan.reset();
     hooks_ = std::vector<Hook>{};
     release_memory();
+    header.function_count = static_cast<uint32_t>(plan_.functions.size());
     header.unwind_index = stubs.unwind_index;
     header.dynamic = elf.program_header(PT_DYNAMIC).value_or(Segment{}).address;
     header.image.start = UINT64_MAX;

@@ -34,7 +34,10 @@ void put_rules(PlanImage& image, const StubPosition& position, const StubPositio
     return static_cast<uint8_t>(at.pushed + (at.original == 0 ? 8 : 0));
   };
   if (previous == nullptr || stack(*previous) != stack(position)) {
-    image.put_bytes({DW_CFA_val_expression, kDwarfRsp, 2, DW_OP_breg7, stack(position)});
+    // The offset is a signed LEB128 of two bytes.
+    image.put_bytes({DW_CFA_val_expression, kDwarfRsp, 3, DW_OP_breg7,
+                     static_cast<uint8_t>(stack(position) | 0x80),
+                     static_cast<uint8_t>(stack(position) >> 7)});
   }
   if (previous != nullptr && previous->original == position.original) return;
   if (position.original == 0) {

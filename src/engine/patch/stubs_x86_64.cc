@@ -1,6 +1,7 @@
 #include "engine/patch/stubs_x86_64.h"
 
 #include <absl/container/flat_hash_map.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 
@@ -12,6 +13,7 @@ namespace {
 
 using agent::FixupKind;
 using agent::Routine;
+using agent::Service;
 
 constexpr uint8_t kSavedRax = -agent::kSavedRaxDepth & 0xff;
 constexpr uint8_t kJump = 0xe9;
@@ -177,14 +179,69 @@ class StubWriter {
       if (const auto copy = copies_.find(instruction.address); copy != copies_.end())
         copy->second = image_.size();
       if (can_call_in_place(window, instruction)) return put_call_in_place(instruction);
-      put_moved(instruction);
+      put_watched(instruction);
     }
     const Instruction& last = window.moved.back();
     if (!last.falls_through() || last.is_call()) return;
+    if (watch_at(window.end()) == Service::before_system_call && windows_.containing(window.end()) == nullptr)
+      put_system_call_watch(window.end());
     stand_in_for(window.end(), StubPart::program);
     if (const std::optional<Instruction> exit = exit_after(window)) return put_moved(*exit);
     image_.put(kJump);
     put_object_distance(window.end());
+  }
+
+  Service watch_at(uint64_t address) const {
+    const auto found = windows_.watched.find(address);
+    return found != windows_.watched.end() ? found->second : Service::none;
+  }
+
+  void put_watched(const Instruction& instruction) {
+    const Service service = watch_at(instruction.address);
+    const bool loads_stack = service == Service::after_stack_switch || service == Service::after_stack_load;
+    if (service == Service::before_system_call) {
+      put_system_call_watch(instruction.address);
+      stand_in_for(instruction.address, StubPart::program);
+    }
+    if (loads_stack) {
+      image_.put_bytes({0x64, 0x48, 0x89, 0x24, 0x25});  // mov fs:[left_stack], rsp
+      image_.put_fixed_up(uint32_t{0}, FixupKind::left_stack);
+    }
+    put_moved(instruction);
+    if (loads_stack) put_service_call(service, instruction.end());
+  }
+
+  // Other calls pass without a touch of the stack or the flags, since a thread that is ending may have
+  // unmapped its stack. The call itself is about to overwrite rcx.
+  void put_system_call_watch(uint64_t original) {
+    stand_in_for(original, StubPart::counter);
+    image_.put_bytes({0x8d, 0x88});  // lea ecx, [rax - number]
+    image_.put(int32_t{-SYS_prctl});
+    image_.put_bytes({0xe3, 10, 0x8d, 0x88});  // jrcxz watch; lea ecx, [rax - number]
+    image_.put(int32_t{-SYS_seccomp});
+    image_.put_bytes({0xe3, 2, 0xeb, 0});  // jrcxz watch; jmp past
+    const uint32_t watch = image_.size();
+    put_service_call(Service::before_system_call, original);
+    image_.overwrite(watch - 1, static_cast<uint8_t>(image_.size() - watch));
+  }
+
+  // In the middle of a function the red zone is in use, and the agent expects a return address.
+  void put_service_call(Service service, uint64_t original) {
+    constexpr uint8_t kToEntry = 10;
+    constexpr uint8_t kReturnAddress = sizeof(uint64_t);
+    stand_in_for(original, StubPart::hook);
+    image_.put_bytes({0x48, 0x8d, 0x64, 0x24, -agent::kRedZone & 0xff});  // lea rsp, [rsp - 128]
+    stand_in_for(original, StubPart::hook, agent::kRedZone);
+    image_.put_bytes({kCall, kToEntry, 0, 0, 0});
+    image_.put_bytes({0x48, 0x8d, 0xa4, 0x24, agent::kRedZone, 0, 0, 0});  // lea rsp, [rsp + 128]
+    stand_in_for(original, StubPart::hook);
+    image_.put_bytes({0xeb, 0});  // jmp past
+    const uint32_t entry = image_.size();
+    stand_in_for(original, StubPart::hook, agent::kRedZone + kReturnAddress);
+    put_save_rax();
+    put_routine_jump(Routine::service, static_cast<uint32_t>(service));
+    image_.put(uint8_t{0xc3});  // ret
+    image_.overwrite(entry - 1, static_cast<uint8_t>(image_.size() - entry));
   }
 
   // Where all that is left to do is a return or a jump, a copy of it saves the jump back. Nothing more is

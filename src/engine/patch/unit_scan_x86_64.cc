@@ -67,7 +67,11 @@ class UnitScanner {
   }
 
   std::optional<std::vector<uint64_t>> all_cases() const {
-    return tables_found_ >= indirect_jumps_ ? std::optional{cases_} : std::nullopt;
+    // A function that forms no address of data has no table, and its indirect jumps lead out of it.
+    const bool may_have_table =
+        unit_.piece == Piece::cold || !facts_.entry_frame ||
+        !std::ranges::all_of(tables_, [&](uint64_t address) { return inside(address); });
+    return tables_found_ >= indirect_jumps_ || !may_have_table ? std::optional{cases_} : std::nullopt;
   }
 
  private:

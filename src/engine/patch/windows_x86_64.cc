@@ -8,7 +8,7 @@
 namespace sonde::patch {
 namespace {
 
-constexpr size_t kSearchDistance = 4;  // Instructions on either side of a short branch.
+constexpr size_t kSearchDistance = 4;  // Instructions on either side of one that is to be covered.
 
 bool is_padding(const Instruction& instruction) {
   return instruction.role == Role::no_op || (instruction.flow == Flow::trap && instruction.size == 1);
@@ -24,7 +24,7 @@ class WindowChooser {
  public:
   WindowChooser(const ObjectCode& code, const CodeScan& scan) : code_(code), scan_(scan) {}
 
-  Windows choose(std::vector<Hook>& hooks) {
+  Windows choose(std::vector<Hook>& hooks, std::span<const WatchedInstruction> watched) {
     for (Hook& hook : hooks) {
       if (!hook.ifunc.empty()) ifuncs_[hook.unit] = hook.ifunc;
       if (hook.refusal.empty() && hook.address != 0) hook.refusal = open_entry(hook);
@@ -42,6 +42,10 @@ class WindowChooser {
         windows_.by_start.erase(window);
         settled = false;
       }
+    }
+    for (const WatchedInstruction& each : watched) {
+      const bool stays = each.service == agent::Service::before_system_call && lead_up_to(each.address);
+      if (stays || cover(each.address)) windows_.watched.emplace(each.address, each.service);
     }
     return std::move(windows_);
   }
@@ -149,16 +153,41 @@ class WindowChooser {
     return {};
   }
 
-  // Gets a short branch into some window, where it can be given a longer reach.
+  // The unit's instructions. There are none unless every way into them is known.
+  std::vector<Instruction> open_unit(const CodeUnit& unit) {
+    std::optional<std::vector<uint64_t>> cases = all_switch_cases(code_, unit);
+    if (!cases || scan_.facts(unit).undecodable) return {};
+    cases_ = *std::move(cases);
+    return decode_range(code_.elf(), unit.start, limit_of(unit));
+  }
+
+  static size_t index_in(std::span<const Instruction> code, uint64_t address) {
+    return static_cast<size_t>(std::ranges::find(code, address, &Instruction::address) - code.begin());
+  }
+
+  // Makes every way to an instruction pass through a window that ends at it. A system call is best left where
+  // it is, since seccomp filters and signal handlers can know it by its address.
+  bool lead_up_to(uint64_t address) {
+    const CodeUnit& unit = *code_.unit_at(address);
+    const std::vector<Instruction> code = open_unit(unit);
+    const size_t at = index_in(code, address);
+    if (at == 0 || at == code.size() || code[at - 1].flow != Flow::next ||
+        is_entered(address, address + 1, code))
+      return false;
+    if (windows_.containing(address - 1) != nullptr) return true;
+    for (size_t before = 1; before <= std::min(at, kSearchDistance); ++before) {
+      if (try_window(unit, code, std::span{code}.subspan(at - before, before))) return true;
+    }
+    return false;
+  }
+
+  // Gets an instruction into some window. A short branch can then be given a longer reach.
   bool cover(uint64_t address) {
     if (windows_.containing(address) != nullptr) return true;
     const CodeUnit& unit = *code_.unit_at(address);
-    std::optional<std::vector<uint64_t>> cases = all_switch_cases(code_, unit);
-    if (!cases || scan_.facts(unit).undecodable) return false;
-    cases_ = *std::move(cases);
-    const std::vector<Instruction> code = decode_range(code_.elf(), unit.start, limit_of(unit));
-    const auto at =
-        static_cast<size_t>(std::ranges::find(code, address, &Instruction::address) - code.begin());
+    const std::vector<Instruction> code = open_unit(unit);
+    const size_t at = index_in(code, address);
+    if (at == code.size()) return false;
     for (size_t before = 0; before <= std::min(at, kSearchDistance); ++before) {
       for (size_t after = 0; after <= std::min(code.size() - at - 1, kSearchDistance); ++after) {
         if (try_window(unit, code, std::span{code}.subspan(at - before, before + 1 + after))) return true;
@@ -205,7 +234,7 @@ class WindowChooser {
   const ObjectCode& code_;
   const CodeScan& scan_;
   std::map<const CodeUnit*, std::string_view> ifuncs_;
-  std::vector<uint64_t> cases_;  // Of the unit that a short branch is being covered in.
+  std::vector<uint64_t> cases_;  // Of the unit that was opened last.
   Windows windows_;
 };
 
@@ -218,8 +247,9 @@ const Window* Windows::overlapping(uint64_t start, uint64_t end) const {
   return last.end() > start ? &last : nullptr;
 }
 
-Windows choose_windows(const ObjectCode& code, const CodeScan& scan, std::vector<Hook>& hooks) {
-  return WindowChooser{code, scan}.choose(hooks);
+Windows choose_windows(const ObjectCode& code, const CodeScan& scan, std::vector<Hook>& hooks,
+                       std::span<const WatchedInstruction> watched) {
+  return WindowChooser{code, scan}.choose(hooks, watched);
 }
 
 }  // namespace sonde::patch

@@ -6,6 +6,7 @@
 
 #include "engine/patch/code_scan.h"
 #include "engine/patch/hook.h"
+#include "engine/patch/watched_instructions_x86_64.h"
 
 namespace sonde::patch {
 
@@ -16,7 +17,8 @@ constexpr int kHooksPerRelease = 1024;
 // Whole instructions that a jump overwrites and a stub runs instead.
 struct Window {
   std::vector<Instruction> moved;
-  const Hook* hook = nullptr;  // Null for one that exists to redirect a short branch.
+  const Hook* hook =
+      nullptr;  // Null for one that exists to redirect a short branch, or to watch an instruction.
 
   uint64_t start() const { return moved.front().address; }
   uint64_t end() const { return moved.back().end(); }
@@ -27,12 +29,15 @@ struct Windows {
   // By their own address: branches that must go to the moved copy of their target. They either aim at
   // overwritten bytes, or reach an entry without being a new call: a loop, or a function's .part.
   std::map<uint64_t, Branch> redirected;
+  // By their address: instructions that lie in a window, or for a system call perhaps just after one.
+  std::map<uint64_t, agent::Service> watched;
 
   const Window* overlapping(uint64_t start, uint64_t end) const;
   const Window* containing(uint64_t address) const { return overlapping(address, address + 1); }
 };
 
 // Sets the refusal of each hook for which there is no safe window.
-Windows choose_windows(const ObjectCode& code, const CodeScan& scan, std::vector<Hook>& hooks);
+Windows choose_windows(const ObjectCode& code, const CodeScan& scan, std::vector<Hook>& hooks,
+                       std::span<const WatchedInstruction> watched);
 
 }  // namespace sonde::patch

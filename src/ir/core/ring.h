@@ -10,7 +10,7 @@ namespace sonde::ir {
 
 class Ring {
  public:
-  static constexpr size_t kHeaderWords = 32;
+  static constexpr size_t kHeaderWords = 512;
 
   // What the writers count for the reader.
   enum class Tally : size_t { lost_events, lost_ends, waits, unreadable_tests, foreign_calls };
@@ -20,12 +20,21 @@ class Ring {
   // `memory` begins as zeros, and holds kHeaderWords and then `capacity` words, a power of two.
   Ring(uint64_t* memory, size_t capacity) : memory_(memory), capacity_(capacity) {}
 
-  // False if there is no room.
-  bool write(const int64_t* words, size_t count) {
-    uint64_t start = shared(kReserved).load();
+  size_t capacity() const { return capacity_; }
+  // Where the next event would start, in words.
+  size_t next_place() const { return shared(kReserved).load(std::memory_order_relaxed) & (capacity_ - 1); }
+
+  // False if there is no room. A writer may have mapped only the first `reachable` words. It then leaves out
+  // the rest of a round rather than go beyond those, and tells the reader where it did so.
+  bool write(const int64_t* words, size_t count, size_t reachable = SIZE_MAX) {
+    uint64_t reserved = shared(kReserved).load();
+    uint64_t start = 0;
     do {
-      if (start + count + 1 > consumed() + capacity_) return false;
-    } while (!shared(kReserved).compare_exchange_weak(start, start + count + 1));
+      const bool fits = reachable >= capacity_ || (reserved & (capacity_ - 1)) + count + 1 <= reachable;
+      start = fits ? reserved : next_round(reserved);
+      if (count >= reachable || start + count + 1 > consumed() + capacity_) return false;
+    } while (!shared(kReserved).compare_exchange_weak(reserved, start + count + 1));
+    if (start != reserved) shared(kLeftOutFrom).store(reserved);
     for (size_t i = 0; i < count; ++i)
       cell(start + 1 + i).store(static_cast<uint64_t>(words[i]), std::memory_order_relaxed);
     cell(start).store(seal(start) | (count + 1), std::memory_order_release);
@@ -40,7 +49,11 @@ class Ring {
 
   // Copies out the next event, cut to `most` words, and yields its length. Yields -1 if it is not yet whole.
   ptrdiff_t read(int64_t* words, size_t most) {
-    const uint64_t length = length_at(read_);
+    uint64_t length = length_at(read_);
+    if (length == 0 && read_ != 0 && shared(kLeftOutFrom).load() == read_) {
+      read_ = next_round(read_);
+      length = length_at(read_);
+    }
     for (uint64_t i = 1; i < length && i <= most; ++i)
       words[i - 1] = static_cast<int64_t>(cell(read_ + i).load(std::memory_order_relaxed));
     read_ += length;
@@ -63,12 +76,15 @@ class Ring {
  private:
   // The writers' words and the reader's are on different cache lines.
   static constexpr size_t kReserved = 0;
+  static constexpr size_t kLeftOutFrom = 1;
   static constexpr size_t kRead = 8;
   static constexpr size_t kTallies = 16;
   static constexpr uint64_t kLengthMask = (1 << 24) - 1;
 
   // An event's first word is tied to its position, so what an earlier round left there needs no clearing.
   static uint64_t seal(uint64_t position) { return (position + 1) * 0x9e3779b97f4a7c15 & ~kLengthMask; }
+
+  uint64_t next_round(uint64_t position) const { return (position | (capacity_ - 1)) + 1; }
 
   uint64_t length_at(uint64_t position) const {
     const uint64_t length = cell(position).load(std::memory_order_acquire) ^ seal(position);

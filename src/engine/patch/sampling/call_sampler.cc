@@ -56,9 +56,7 @@ Result<std::unique_ptr<CallSampler>> CallSampler::create(pid_t command, bool eve
 }
 
 // Reading that file takes the same right as ptrace does.
-bool CallSampler::can_sample(pid_t pid, pid_t own_pid) const {
-  return pid == own_pid && read_setting(proc_folder(pid) + "/syscall").has_value();
-}
+bool CallSampler::can_sample(pid_t pid) { return read_setting(proc_folder(pid) + "/syscall").has_value(); }
 
 Result<void> CallSampler::add(const Arena& arena, pid_t pid) {
   Mapping mapping =
@@ -323,7 +321,7 @@ void CallSampler::take_running(const ThreadState& state, uint64_t ticks, const S
   const agent::ThreadRecord& record = program.record(thread.record);
   if (record.tid != state.tid || (record.state == agent::RecordState::free && ticks > record.last)) return;
   const uint32_t node =
-      every_call_ ? SampledProgram::record_offset(thread.record) : program.node_at(thread.record, ticks);
+      every_call_ ? program.record_offset(thread.record) : program.node_at(thread.record, ticks);
   if (node == 0) return;
   program.samples().weights[key_for(thread, state, node)].add(weight);
   ++sample_count_;

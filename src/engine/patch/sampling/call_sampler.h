@@ -30,8 +30,8 @@ class CallSampler {
   CallSampler& operator=(const CallSampler&) = delete;
 
   bool may_use_ptrace() const { return interrupter_.has_value(); }
-  // Whether a process that is waiting for sonde can be sampled. `own_pid` is its number as it sees it.
-  bool can_sample(pid_t pid, pid_t own_pid) const;
+  // Whether a process that is waiting for sonde can be sampled.
+  static bool can_sample(pid_t pid);
 
   // The arena must stay until remove().
   Result<void> add(const Arena& arena, pid_t pid);

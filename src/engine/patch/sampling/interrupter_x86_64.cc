@@ -128,7 +128,7 @@ void repair_call(const SampledProgram& program, pid_t pid, pid_t tid, user_regs_
 }
 
 void mark_interrupted(const SampledProgram& program, uint32_t record, bool interrupted) {
-  program.arena().set_word(SampledProgram::record_offset(record) + offsetof(agent::ThreadRecord, interrupted),
+  program.arena().set_word(program.record_offset(record) + offsetof(agent::ThreadRecord, interrupted),
                            interrupted);
   std::atomic_thread_fence(std::memory_order_seq_cst);
 }

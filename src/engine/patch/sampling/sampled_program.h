@@ -30,11 +30,15 @@ class SampledProgram {
   const Arena& arena() const { return arena_; }
   const agent::ArenaHeader& header() const { return in_arena<agent::ArenaHeader>(0); }
   uint32_t record_count() const { return std::min(header().records_used, agent::kMaxThreadRecords); }
-  static uint32_t record_offset(uint32_t index) {
-    return agent::kRecordsOffset + index * sizeof(agent::ThreadRecord);
+  // Zero for a record that has no place yet, which reads as one that is not in use.
+  uint32_t record_offset(uint32_t index) const {
+    const uint32_t offset = annex().records[index];
+    return agent::is_record_offset(offset, arena_.size()) ? offset : 0;
   }
   const agent::ThreadRecord& record(uint32_t index) const {
-    return in_arena<agent::ThreadRecord>(record_offset(index));
+    static constexpr agent::ThreadRecord kUnborn{};
+    const uint32_t offset = record_offset(index);
+    return offset != 0 ? in_arena<agent::ThreadRecord>(offset) : kUnborn;
   }
 
   // The timed call that the record's thread was in at that time. Zero if it had not yet throttled.

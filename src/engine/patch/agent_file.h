@@ -1,0 +1,39 @@
+// The agent, in a memory file from which the command's processes load it, and sonde's pulse in that file.
+//
+// A process waits for sonde whenever it loads code, and a plan can take seconds to make. But sonde may be
+// stopped, or be blocked on its output for as long as a pager is left open, and the command must then go on
+// without it. So a thread keeps a word of the file changing while sonde is able to answer, and an agent gives
+// up once that has stood still. Nobody else can write to the file.
+#pragma once
+
+#include <future>
+#include <memory>
+#include <thread>
+
+#include "base/fd.h"
+
+namespace sonde::patch {
+
+class AgentFile {
+ public:
+  static Result<AgentFile> create();
+  AgentFile(AgentFile&&) = default;
+  ~AgentFile();
+
+  const Fd& file() const { return file_; }
+  static uint32_t size();
+
+  // Call it on the main thread.
+  void start_pulse();
+
+ private:
+  AgentFile() = default;
+
+  Fd file_;
+  std::shared_ptr<void> mapping_;
+  uint32_t* pulse_ = nullptr;
+  std::promise<void> stop_;
+  std::thread beating_;
+};
+
+}  // namespace sonde::patch
