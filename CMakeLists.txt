@@ -44,7 +44,7 @@ if(SONDE_SANITIZE)
   foreach(unused
       "engine/(bpf|ftrace)/" "engine/patch/(agent_channel|patch_engine|plan_service)"
       "engine/patch/sampling/(call_sampler|interrupt|perf_ticks|sampled_object|sampled_program|stack_|task_folder)" "engine/ptrace/s" "format/(perf|tracedat)/writer"
-      "format/json/reports" "capture/([a-z]+_run|call_[a-z]+|checkup|perf_counts|pro[a-z_]+)[.]"
+      "format/json/reports" "capture/([a-z]+_run|call_[a-z]+|checkup|exec_watch|perf_counts|pro[a-z_]+)[.]"
       "capture/(kernel_graph|named_places|record_merger|run_loop|sample)" "ir/syscall_" "kernel/trials"
       "probe/(bare_names|listing|named/(events|fetch|source|[a-z]+_code))" "target/preloading"
       "script/(kernel/|run/(evaluator|globals|on_globals))" "view/(browser|callers|graph|listing|comparison|event_page|flame|page)"

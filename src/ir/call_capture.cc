@@ -65,7 +65,7 @@ CallCapture::CallCapture(uint32_t number, SiteKind kind, Signature signature, co
     variables_.erase(variables_.begin());
     if (!is_typed) shape_.arguments.back().style = Style::word;
   }
-  if (!shape_.is_call || result.kind == TypeKind::none) return;
+  if (!shape_.is_call || result.kind == TypeKind::none || !signature_.shows_result) return;
   shape_.result = add_field("retval", "", false);
   if (!is_typed) shape_.result->style = Style::word;
 }

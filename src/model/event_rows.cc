@@ -135,7 +135,8 @@ void EventRows::end(const Event& event) {
              .pid = event.pid,
              .tid = event.tid,
              .comm = event.comm,
-             .label = event.kind == Event::Kind::point ? "" : event.name});
+             .label = event.kind == Event::Kind::point ? "" : event.name,
+             .goroutine = event.goroutine});
 }
 
 void EventRows::lose(uint64_t events, int64_t time_ns) {

@@ -7,6 +7,12 @@
 
 namespace sonde {
 
+// Calls nest within a goroutine, whichever threads it runs on.
+struct Goroutine {
+  int32_t pid = 0;
+  uint64_t address = 0;  // Zero for none.
+};
+
 struct CallStep {
   int64_t thread = 0;  // Its id; or below zero, one CPU's idle task.
   std::string_view comm;
@@ -17,11 +23,17 @@ struct CallStep {
   std::optional<int64_t> duration_ns;  // Of an end that was seen.
   bool is_in_interrupt = false;
   bool is_root = false;  // A graph may begin with it.
+  Goroutine goroutine;
 
+  // A number for its goroutine, or else its thread.
+  int64_t stack() const {
+    return goroutine.address != 0 ? static_cast<int64_t>(goroutine.address ^ uint64_t(goroutine.pid) << 40)
+                                  : thread;
+  }
   int32_t tid() const { return thread < 0 ? 0 : static_cast<int32_t>(thread); }
 };
 
-// Within a thread, each enter() gets its leave(), the innermost first. All text is safe for a terminal.
+// Within a stack(), each enter() gets its leave(), the innermost first. All text is safe for a terminal.
 class GraphSink {
  public:
   GraphSink() = default;

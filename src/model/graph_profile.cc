@@ -8,7 +8,7 @@ void GraphProfile::enter(const CallStep& call) {
   if (is_new) profile_.functions.push_back({std::string{call.function}, std::string{call.object}});
   const bool per_thread = profile_.run.per_thread;
   Thread& thread =
-      threads_.try_emplace(call.thread, Thread{per_thread ? profile_.threads.size() : 0}).first->second;
+      threads_.try_emplace(call.stack(), Thread{per_thread ? profile_.threads.size() : 0}).first->second;
   if (thread.index == profile_.threads.size())
     profile_.threads.push_back(per_thread ? ThreadProfile{0, call.tid(), std::string{call.comm}}
                                           : ThreadProfile{});
@@ -20,7 +20,7 @@ void GraphProfile::enter(const CallStep& call) {
 }
 
 void GraphProfile::leave(const CallStep& call) {
-  Thread& thread = threads_.at(call.thread);
+  Thread& thread = threads_.at(call.stack());
   ThreadProfile& figures = profile_.threads[thread.index];
   const Open ended = thread.calls.back();
   thread.calls.pop_back();

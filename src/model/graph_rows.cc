@@ -25,6 +25,8 @@ void GraphRows::add(const CallStep& call, Row row) {
   row.cells = &cells_;
   row.cpu = call.thread < 0 ? static_cast<int32_t>(-1 - call.thread) : 0;
   row.tid = call.tid();
+  row.goroutine = call.goroutine.address;
+  if (row.goroutine != 0 && sink_.is_timeline()) row.pid = call.goroutine.pid;
   row.comm = call.comm;
   row.label = call.function;
   sink_.add(row);
@@ -33,7 +35,7 @@ void GraphRows::add(const CallStep& call, Row row) {
 
 // Times may be coarser than durations, or missing. On a timeline, each step is held to follow the last.
 void GraphRows::enter(const CallStep& call) {
-  Thread& thread = threads_[call.thread];
+  Thread& thread = threads_[call.stack()];
   if (!sink_.is_timeline()) return void(thread.calls.emplace_back(call.time_ns, call.values));
   thread.latest_ns = std::max(thread.latest_ns, call.time_ns);
   thread.calls.emplace_back(thread.latest_ns, "");
@@ -44,7 +46,7 @@ void GraphRows::enter(const CallStep& call) {
 }
 
 void GraphRows::leave(const CallStep& call) {
-  Thread& thread = threads_[call.thread];
+  Thread& thread = threads_[call.stack()];
   const auto [start_ns, arguments] = std::move(thread.calls.back());
   thread.calls.pop_back();
   if (sink_.is_timeline()) {

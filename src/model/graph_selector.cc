@@ -23,7 +23,7 @@ bool GraphSelector::show(Thread& thread, const CallStep& call) {
 }
 
 void GraphSelector::enter(const CallStep& call) {
-  const auto place = call.is_root ? threads_.try_emplace(call.thread).first : threads_.find(call.thread);
+  const auto place = call.is_root ? threads_.try_emplace(call.stack()).first : threads_.find(call.stack());
   if (place == threads_.end()) return;
   Thread& thread = place->second;
   const size_t depth = thread.shown + thread.held.size();
@@ -41,16 +41,16 @@ void GraphSelector::enter(const CallStep& call) {
 }
 
 void GraphSelector::leave(const CallStep& call) {
-  const auto place = threads_.find(call.thread);
+  const auto place = threads_.find(call.stack());
   if (place == threads_.end()) return;
   Thread& thread = place->second;
   // A call is no shorter than what it calls, so those above a long one can go too.
   if (thread.hidden == 0 && !thread.held.empty() &&
       call.duration_ns.value_or(call.time_ns - thread.held.back().time_ns) >= limits_.least_ns) {
     for (const Held& held : std::exchange(thread.held, {})) {
-      if (thread.hidden > 0 ||
-          !show(thread, {call.thread, held.comm, held.function, held.object, held.arguments, held.time_ns}))
-        ++thread.hidden;
+      CallStep entry{call.thread, held.comm, held.function, held.object, held.arguments, held.time_ns};
+      entry.goroutine = call.goroutine;
+      if (thread.hidden > 0 || !show(thread, entry)) ++thread.hidden;
     }
   }
   if (thread.hidden > 0) {

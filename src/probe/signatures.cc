@@ -74,6 +74,24 @@ void mark_buffers(std::vector<Variable>& parameters) {
   }
 }
 
+// Go returns a structure with a register for each field, or on the stack. Either way it is not in the one
+// word that a probe takes, so it stands as a structure without fields.
+class OpaqueResults final : public TypeSource {
+ public:
+  TypeFacts facts_of(uint64_t /*id*/) const override { return {TypeKind::structure, "result"}; }
+  std::vector<Member> members_of(uint64_t /*id*/) const override { return {}; }
+};
+
+// Results without a name are numbered, and may be listed after the named ones.
+Type first_go_result(const std::vector<Variable>& variables) {
+  auto first = std::ranges::find(variables, "~r0", &Variable::name);
+  if (first == variables.end()) first = std::ranges::find_if(variables, &Variable::is_result);
+  if (first == variables.end()) return {};
+  static const OpaqueResults opaque;
+  const TypeFacts facts = first->type.underlying().facts();
+  return facts.is_aggregate() || facts.kind == TypeKind::array ? Type{opaque, 0} : first->type;
+}
+
 }  // namespace
 
 Language language_of(const ObjectCode& code, const CodeUnit& unit) {
@@ -83,6 +101,7 @@ Language language_of(const ObjectCode& code, const CodeUnit& unit) {
 
 Signature untyped_signature(std::string why, Language language) {
   Signature signature{{}, integer_type(), std::move(why)};
+  signature.shows_result = language != Language::go;
   add_argument_words(signature.variables, language);
   return signature;
 }
@@ -104,8 +123,12 @@ Signature signature_at_entry(const ObjectCode& code, const DebugInfo* debug_info
   Signature signature{{}, prototype.facts().target};
   if (signature.result.facts().kind == TypeKind::alias && signature.result.facts().name.empty())
     return untyped_signature("the function is written in assembly", language);
-  if (language == Language::go) signature.result = integer_type();
-  for (Variable& variable : debug_info->variables_at(*point)) {
+  std::vector<Variable> variables = debug_info->variables_at(*point);
+  if (language == Language::go) {
+    signature.result = first_go_result(variables);
+    std::erase_if(variables, [](const Variable& variable) { return variable.is_result; });
+  }
+  for (Variable& variable : variables) {
     if (!variable.is_parameter || variable.name.starts_with('~')) continue;
     if (!variable.place || !holds_at_entry(*variable.place)) {
       const auto usual = std::ranges::find(by_convention, variable.name, &Variable::name);

@@ -42,6 +42,7 @@ struct Variable {
   std::string counted_by;
   bool is_unfilled = false;  // What it points at is yet to be written.
   bool is_global = false;
+  bool is_result = false;  // Go describes a function's results among its parameters.
 };
 
 // What can be named at a site.
@@ -49,6 +50,7 @@ struct Signature {
   std::vector<Variable> variables;
   Type result = integer_type();
   std::string why_no_names;  // If only arg1 to arg6 are known.
+  bool shows_result = true;  // Otherwise it may have none, and is there only for those who ask for it.
 };
 
 struct Value {

@@ -13,9 +13,13 @@ class GraphText final : public GraphSink {
   explicit GraphText(Sink& out) : out_(out) {}
 
   void enter(const CallStep& call) override {
-    Thread& thread = threads_[call.thread];
-    if (thread.starts.empty())
-      thread.heading = fmt::format("{}-{}\n", call.comm.empty() ? "<...>" : call.comm, call.tid());
+    Thread& thread = threads_[call.stack()];
+    if (thread.starts.empty()) {
+      const std::string goroutine =
+          call.goroutine.address != 0 ? fmt::format(" goroutine {:#x}", call.goroutine.address) : "";
+      thread.heading =
+          fmt::format("{}-{}{}\n", call.comm.empty() ? "<...>" : call.comm, call.tid(), goroutine);
+    }
     open_latest(thread);
     thread.latest.put(call.function);
     thread.latest.put('(');
@@ -27,7 +31,7 @@ class GraphText final : public GraphSink {
   void leave(const CallStep& call) override {
     constexpr uint64_t kNear = 20;
     constexpr size_t kMostHeld = 1 << 20;
-    const auto place = threads_.find(call.thread);
+    const auto place = threads_.find(call.stack());
     Thread& thread = place->second;
     TextBuffer& text = thread.text;
     const bool is_leaf = thread.latest.size() != 0;

@@ -11,22 +11,25 @@ class GraphLines final : public GraphSink {
  public:
   explicit GraphLines(Sink& out) : out_(out) {}
 
-  void enter(const CallStep& call) override { threads_[call.thread].emplace_back(call.time_ns, call.values); }
+  void enter(const CallStep& call) override {
+    threads_[call.stack()].emplace_back(call.time_ns, call.values);
+  }
 
   void leave(const CallStep& call) override {
-    auto& calls = threads_[call.thread];
-    out_.write(text_of({{"time_ns", calls.back().first},
-                        {"tid", call.tid()},
-                        {"comm", call.comm},
-                        {"function", call.function},
-                        {"object", call.object},
-                        {"depth", calls.size() - 1},
-                        {"duration_ns", or_null(call.duration_ns)},
-                        {"arguments", or_null(calls.back().second)},
-                        {"result", or_null(call.values)}}) +
-               "\n");
+    auto& calls = threads_[call.stack()];
+    Json line{{"time_ns", calls.back().first},
+              {"tid", call.tid()},
+              {"comm", call.comm},
+              {"function", call.function},
+              {"object", call.object},
+              {"depth", calls.size() - 1},
+              {"duration_ns", or_null(call.duration_ns)},
+              {"arguments", or_null(calls.back().second)},
+              {"result", or_null(call.values)}};
+    if (call.goroutine.address != 0) line["goroutine"] = call.goroutine.address;
+    out_.write(text_of(line) + "\n");
     calls.pop_back();
-    if (calls.empty()) threads_.erase(call.thread);
+    if (calls.empty()) threads_.erase(call.stack());
   }
 
  private:

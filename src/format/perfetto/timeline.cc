@@ -51,12 +51,15 @@ class Timeline final : public RowSink {
                                                 : "";
     if (label.empty()) label = name;
     const bool is_slice = row.part == Row::Part::start || row.duration_ns;
-    packets_.mark(thread.track,
+    const Track track = row.goroutine == 0 ? thread.track
+                                           : named_track(process_track(row.pid.value_or(row.tid)),
+                                                         fmt::format("Goroutine {:#x}", row.goroutine));
+    packets_.mark(track,
                   row.part == Row::Part::end ? Mark::end
                   : is_slice                 ? Mark::begin
                                              : Mark::instant,
                   time, label, &row);
-    if (row.duration_ns) packets_.mark(thread.track, Mark::end, end, "");
+    if (row.duration_ns) packets_.mark(track, Mark::end, end, "");
   }
 
   Result<void> finish(RunFacts& run) override {

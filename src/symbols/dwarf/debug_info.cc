@@ -350,6 +350,9 @@ std::vector<Variable> DebugInfo::variables_at(const CodePoint& point) const {
       variables.push_back(
           {name, handles_->types.type_of(die), place_of(die, frame), tag == DW_TAG_formal_parameter});
       variables.back().is_global = i == local_scopes;
+      Dwarf_Attribute attribute;
+      dwarf_formflag(dwarf_attr_integrate(&die, DW_AT_variable_parameter, &attribute),
+                     &variables.back().is_result);
     });
   }
   return variables;

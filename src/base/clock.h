@@ -1,0 +1,32 @@
+// The clock of a live run.
+//
+// The kernel stamps BPF's, perf's and ftrace's records with its own monotonic clock. Within a time namespace,
+// CLOCK_MONOTONIC is ahead of that or behind it. sonde takes that offset out, so that its times and the
+// kernel's can be compared.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+namespace sonde {
+
+// How far this process's CLOCK_MONOTONIC is ahead of the kernel's.
+std::chrono::nanoseconds own_clock_offset();
+
+// NOLINTBEGIN(readability-identifier-naming): the standard library names a clock's members.
+struct KernelClock {
+  using duration = std::chrono::nanoseconds;
+  using rep = duration::rep;
+  using period = duration::period;
+  using time_point = std::chrono::time_point<KernelClock>;
+  static constexpr bool is_steady = true;
+
+  static time_point now() { return from_steady(std::chrono::steady_clock::now()); }
+  static time_point from_steady(std::chrono::steady_clock::time_point time) {
+    return time_point{time.time_since_epoch() - own_clock_offset()};
+  }
+  static int64_t now_ns() { return now().time_since_epoch().count(); }
+};
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace sonde
