@@ -43,11 +43,15 @@ class StackCounter {
         number < shapes_.size() ? follower_.read(source, words, chunks, &shapes_[number]) : nullptr;
     if (stack == nullptr) return stacks_.run.losses.add(Loss::damaged_records);
     follower_.callers_in(*stack, &shapes_[number], places_);
-    Call call{frames_of(number, places_, stack->is_whole),
+    Call call{{frames_of(number, places_, stack->is_whole)},
               weight_of(chunks.find_word(record::kWeightChunk).value_or(0))};
-    if (stack->hash != 0) by_hash_.try_emplace(stack->hash, call.frames);
+    if (!stack->is_whole) {
+      call.path.truncation = stack->cause ? *stack->cause : truncation_of(places_, follower_.binaries());
+      if (!places_.empty()) call.path.last = places_.back();
+    }
+    if (stack->hash != 0) by_hash_.try_emplace(stack->hash, call.path);
     (words[record::kHead] & record::kTentative) != 0 ? void(awaited_[key] = std::move(call))
-                                                     : add(call.frames, {1, call.weight});
+                                                     : add(call.path, {1, call.weight});
   }
 
   void add_counts(const ir::StackTables& tables) {
@@ -55,17 +59,25 @@ class StackCounter {
       const Amount amount{count, request_.weight.empty() ? count : weight};
       if (count == 0) return;
       if (const auto known = by_hash_.find(hash); known != by_hash_.end()) return add(known->second, amount);
-      hash < shapes_.size() ? add(frames_of(hash, {}, false), amount)
+      hash < shapes_.size() ? add({frames_of(hash, {}, false), Truncation::unsent}, amount)
                             : stacks_.run.losses.add(Loss::damaged_records);
     });
   }
+
+  const Truncations& truncations() const { return truncations_; }
 
  private:
   using Key =
       std::tuple<int64_t, int64_t, int64_t, uint32_t>;  // The thread, its stack, the engine and the depth.
 
-  struct Call {
+  struct Path {
     std::vector<FrameId> frames;
+    std::optional<Truncation> truncation;
+    CodePlace last;  // Where it was truncated.
+  };
+
+  struct Call {
+    Path path;
     uint64_t weight;
   };
 
@@ -94,14 +106,13 @@ class StackCounter {
     if (!awaited || (words[record::kHead] & record::kRejected) != 0 || words.size() <= record::kCallValues)
       return;
     const Call& call = awaited.mapped();
-    add(call.frames,
+    add(call.path,
         {1, request_.weight == kResultWeight ? weight_of(words[record::kCallValues]) : call.weight});
   }
 
-  void add(std::span<const FrameId> frames, Amount amount) {
-    set_.add(0, frames, amount);
-    if (stacks_.frames[frames.back()].function == kTruncatedName)
-      stacks_.run.losses.add(Loss::truncated_stacks, amount.count);
+  void add(const Path& path, Amount amount) {
+    set_.add(0, path.frames, amount);
+    if (path.truncation) truncations_.add(*path.truncation, path.last, amount.count);
   }
 
   const CallersRequest& request_;
@@ -111,7 +122,8 @@ class StackCounter {
   StackSet& set_;
   FrameNames names_;
   std::vector<CodePlace> places_;
-  absl::flat_hash_map<uint64_t, std::vector<FrameId>> by_hash_;
+  absl::flat_hash_map<uint64_t, Path> by_hash_;
+  Truncations truncations_;
   std::map<Key, Call> awaited_;
 };
 
@@ -176,6 +188,7 @@ Result<CallersRun> run_callers(CallersRequest request, RunningKernel& kernel, St
   drain(std::nullopt);
   for (ir::RecordSource* source : recorder->sources()) counter.add_counts(*source->stack_tables());
   describe_run(run, TRY(recorder->profile()).run, merger, follower);
+  counter.truncations().describe(follower.binaries(), run.stacks.run);
   run.errors = recorder->errors();
   run.has_match = recorder->has_match();
   describe_this_machine(run.stacks.run);

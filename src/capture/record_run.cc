@@ -65,13 +65,18 @@ class Recording {
     for (Clock::time_point now = Clock::now(), flushed = now;
          woken == RunLoop::Woken::deadline && now < end && can_write; now = Clock::now()) {
       drain(now);
-      if (now - flushed >= 100ms) std::tie(can_write, flushed) = std::pair{sink_.flush(), now};
+      if (now - flushed >= 100ms) {
+        editor_->record_losses(false);
+        can_write = sink_.flush();
+        flushed = now;
+      }
       woken = loop_.wait(std::min(now + (recorder_ ? 2ms : 10ms), end));
     }
     run.was_stopped = woken != RunLoop::Woken::target_ended && can_write;
     follower_.sampler()->set_enabled(false, perf::Sampler::Which::all);
     if (recorder_) recorder_->stop();
     drain(std::nullopt);
+    editor_->record_losses(true);
     return describe(std::move(run));
   }
 
@@ -125,7 +130,9 @@ class Recording {
     }
     run.samples = editor_->samples();
     run.facts.losses.add(merger_.losses());
-    run.facts.losses.add(Loss::truncated_stacks, editor_->truncated());
+    run.facts.losses.add(Loss::lost_samples, editor_->lost());
+    const Truncations& truncations = editor_->truncations();
+    truncations.describe(follower_.binaries(), run.facts);
     follower_.add_shortfalls(run.facts);
     run.facts.notes.insert(run.facts.notes.end(), events_.notes.begin(), events_.notes.end());
     cpus_.note_arrivals("sampled", run.facts.notes);
@@ -135,8 +142,9 @@ class Recording {
       run.facts.notes.push_back(
           fmt::format("the kernel held sampling back {}, so shares may be skewed; lower -F",
                       counted(editor_->throttlings(), "time")));
-    if (const Result<void> finished = sink_.finish(editor_->keep_builds(run.facts.notes)); !finished)
+    if (const Result<void> finished = sink_.finish(editor_->code().build_ids()); !finished)
       run.errors.push_back(finished.error().message);
+    if (request_.keeps_code) editor_->code().keep(run.facts.notes);
     return run;
   }
 

@@ -13,6 +13,7 @@ struct RecordRequest {
   SamplingOptions sampling;
   std::optional<size_t> ring_pages;
   std::optional<Seconds> duration;
+  bool keeps_code = true;  // In perf's cache.
 };
 
 struct RecordRun {

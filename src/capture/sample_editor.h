@@ -2,6 +2,8 @@
 // place of inodes, and samples of calls.
 #pragma once
 
+#include "capture/kept_code.h"
+#include "capture/sample_stacks.h"
 #include "capture/stack_follower.h"
 #include "model/recording.h"
 #include "probe/syntax.h"
@@ -19,18 +21,19 @@ class SampleEditor {
   void take(Bytes record);
   void add_call(size_t probe, int32_t tid, uint64_t time_ns, const TakenStack& stack);
 
-  // By path, of the files that samples were in. Those that cannot be found by it, as in a container, are
-  // copied to where perf keeps builds.
-  std::map<std::string, std::string> keep_builds(std::vector<std::string>& notes);
+  // Writes how many samples have been lost since it last did. Until the end, it asks the kernel only if a
+  // ring has told of a loss.
+  void record_losses(bool is_end);
 
+  KeptCode& code() { return code_; }
   uint64_t samples() const { return samples_; }
-  uint64_t truncated() const { return truncated_; }
+  uint64_t lost() const { return lost_; }
+  const Truncations& truncations() const { return truncations_; }
   uint64_t throttlings() const { return throttlings_; }
 
  private:
-  void mark_truncated();
+  void mark_truncated(int32_t pid, Truncation cause);
   void take_sample(PerfRecord& record, Bytes bytes);
-  void name_build(PerfRecord& record);
   void write_sample(uint16_t misc, const perf_event_attr& attributes, const PerfSample& sample);
   void note_code(int32_t pid, uint64_t address);
 
@@ -41,10 +44,14 @@ class SampleEditor {
   absl::flat_hash_map<uint64_t, size_t> by_id_;
   std::vector<uint64_t> calls_;  // By probe.
   std::vector<uint64_t> chain_;
-  std::vector<bool> is_sampled_;  // By binary.
+  SampleStacks stacks_;
+  KeptCode code_;
+  Truncations truncations_;
   std::string out_;
   uint64_t samples_ = 0;
-  uint64_t truncated_ = 0;
+  uint64_t lost_ = 0;
+  bool has_new_losses_ = false;
+  uint64_t latest_time_ = 0;
   uint64_t throttlings_ = 0;
 };
 

@@ -55,9 +55,8 @@ Result<void> SampledEvents::add_one(const Probe& probe, std::string name, perf_e
   if (options_.chains != Chains::none) attributes.sample_type |= PERF_SAMPLE_CALLCHAIN;
   if (options_.chains == Chains::unwound) {
     attributes.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-    attributes.sample_regs_user = kUnwindingRegisters;
+    attributes.sample_regs_user = kGeneralRegisters;
     attributes.sample_stack_user = options_.stack_bytes;
-    attributes.exclude_callchain_user = 1;
   }
   set_rate(attributes);
   // AMD's processors take precise samples with IBS, which refuses to leave out guests. Intel's may insist on

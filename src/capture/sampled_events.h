@@ -12,7 +12,8 @@ struct SamplingOptions {
   enum class Chains { none, frame_pointers, unwound };
 
   Chains chains = Chains::none;
-  uint32_t stack_bytes = 32 << 10;  // Copied for unwinding.
+  uint32_t stack_bytes = 32 << 10;  // The kernel copies so many for unwinding.
+  bool extends_copies = true;       // A handler adds what that copy lacks, where sonde may use BPF.
   std::optional<uint64_t> frequency;
   std::optional<uint64_t> period;
   bool raw = false;

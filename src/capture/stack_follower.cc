@@ -103,11 +103,7 @@ void StackFollower::take(Bytes bytes) {
   if (record.type == PERF_RECORD_EXIT) {
     const auto pid = record.body.take(8).read<int32_t>();
     const auto tid = record.body.read<int32_t>();
-    tasks_.forget(pid, tid);
-    if (pid == tid) unteach(pid);
-  } else if (record.type == PERF_RECORD_LOST) {
-    record.body.bytes(8);
-    lost_ += record.body.read<uint64_t>();
+    if (tasks_.forget(pid, tid)) unteach(pid);
   } else if (const std::optional<int32_t> changed = tasks_.take(record)) {
     unteach(*changed);
   }
@@ -137,6 +133,7 @@ const TakenStack* StackFollower::read(ir::RecordSource& source, std::span<const 
   const auto ending = in.read<int64_t>();
   stack_.hash = in.read<uint64_t>();
   stack_.is_whole = ending == record::kWhole;
+  stack_.cause.reset();
   if (ending == record::kUnfinished && !stack_.is_hooked) finish_stack(source.stack_tables(), in);
   if (shape != nullptr && shape->in_kernel) drop_tracer_frames(*shape);
   return &stack_;
@@ -144,28 +141,21 @@ const TakenStack* StackFollower::read(ir::RecordSource& source, std::span<const 
 
 void StackFollower::finish_stack(ir::StackTables* tables, Cursor rest) {
   const auto image = rest.read<uint64_t>();
-  auto state = rest.read<unwind::State>();
+  const auto state = rest.read<unwind::State>();
   memory_.clear();
-  constexpr uint64_t kPageSize = 4096;
-  // A page that could not be read takes one word of the record, which a hooked program can forge.
-  constexpr uint64_t kLargestCopy = 1 << 20;
-  for (uint64_t next = state.sp; !rest.at_end() && next - state.sp < kLargestCopy;
-       next = (next | (kPageSize - 1)) + 1) {
-    const Bytes page = rest.bytes(static_cast<uint64_t>(std::max<int64_t>(rest.read<int64_t>(), 0)));
-    if (!page.empty()) memory_.resize(next - state.sp);
-    memory_.insert(memory_.end(), page.begin(), page.end());
-  }
-  const size_t known = stack_.program.size();
-  stack_.is_whole = tasks_.unwind(stack_.pid, state, memory_, stack_.program);
-  if (tables == nullptr) return;
+  memory_.add_pages(rest);
   const AddressSpace& space = tasks_.space_of(stack_.pid);
-  const auto teach = [&](uint64_t address) {
-    const CodePlace place = space.place_of(address);
+  const UnwoundStack& unwound = unwinder_.unwind(space, {state, memory_, stack_.program.empty()});
+  stack_.program.insert(stack_.program.end(), unwound.addresses.begin(), unwound.addresses.end());
+  stack_.is_whole = !unwound.truncation;
+  stack_.cause = unwound.truncation;
+  if (tables == nullptr) return;
+  const auto teach = [&](uint64_t address, unwind::Rule rule) {
     if (taught_[stack_.pid].insert({tables, image, address}).second)
-      tables->teach(image, address, binaries_.rule_at(place), packed(place));
+      tables->teach(image, address, rule, packed(space.place_of(address)));
   };
-  for (const uint64_t address : std::span{stack_.program}.subspan(known)) teach(address);
-  if (!stack_.is_whole) teach(state.pc);
+  for (size_t i = 0; i < unwound.addresses.size(); ++i) teach(unwound.addresses[i], unwound.rules[i]);
+  if (!stack_.is_whole) teach(unwound.stopped_at, binaries_.rule_at(space.place_of(unwound.stopped_at)));
 }
 
 std::string_view StackFollower::kernel_function_at(uint64_t address) {
@@ -207,7 +197,7 @@ void StackFollower::callers_in(const TakenStack& stack, const Shape* shape, std:
 }
 
 void StackFollower::add_shortfalls(RunFacts& facts) const {
-  facts.losses.add(observer_ ? Loss::lost_samples : Loss::lost_mappings, lost_);
+  if (sampler_) facts.losses.add(Loss::lost_mappings, sampler_->lost_notices_of_tasks());
   dropped_.add_notes(observer_ ? "sampled" : "named in stacks", facts.notes);
   if (!kernel_names_.note().empty()) facts.notes.push_back(kernel_names_.note());
 }

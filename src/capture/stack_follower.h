@@ -10,6 +10,7 @@
 #include "model/snapshot.h"
 #include "target/kernel_names.h"
 #include "target/scope.h"
+#include "target/unwinder.h"
 
 namespace sonde {
 
@@ -19,6 +20,7 @@ struct TakenStack {
   int32_t cpu = 0;
   bool is_hooked = false;
   bool is_whole = false;
+  std::optional<Truncation> cause;  // Only if sonde has finished the stack, and it is not whole.
   uint64_t hash = 0;
   std::vector<uint64_t> kernel;   // From the site outwards, without the tracer's own frames.
   std::vector<uint64_t> program;  // Addresses; or from hooks, places.
@@ -81,8 +83,8 @@ class StackFollower {
   std::function<void(Bytes)> observer_;
   std::map<int32_t, std::set<Lesson>> taught_;
   TakenStack stack_;
-  std::vector<uint8_t> memory_;
-  uint64_t lost_ = 0;
+  Unwinder unwinder_{binaries_};
+  StackCopy memory_;
 };
 
 }  // namespace sonde

@@ -34,6 +34,7 @@ struct RecordOptions {
   bool compresses = false;
   bool forces = false;
   bool no_inherit = false;
+  bool keeps_no_copies = false;
   bool quiet = false;
 
   void add_to(Options& options) {
@@ -42,7 +43,7 @@ struct RecordOptions {
     options.flag("-g", with_chains, "With whole call stacks, with or without frame pointers");
     options.text(
         "--call-graph", "MODE", chains,
-        "fp, which the kernel follows; or dwarf[,BYTES], which is -g with so much of each stack (32768)");
+        "fp, which the kernel follows; dwarf, which is -g; or dwarf,BYTES for only so much of each stack");
     options.text("-F,--freq", "HZ", frequency, "Samples a second (4000), or max");
     options.count("-c,--count", period, 1, INT64_MAX, "One sample for each N events");
     scope.add_options(options);
@@ -54,13 +55,15 @@ struct RecordOptions {
     options.count("--compression-level", level, 1, 22, "The same, at this level (1)");
     options.text("-o,--output", "FILE", output, "Write to FILE (perf.data); - is standard output");
     options.seconds("--duration", duration, "Stop after this long, and send SIGTERM to the command");
+    options.flag("-N,--no-buildid-cache", keeps_no_copies,
+                 "Keep no copies of the sampled programs in ~/.debug");
     options.flag("-q,--quiet", quiet, "No summary");
     options.flag("-f", forces, "Obsolete: an older file is always kept as FILE.old");
     options.refuse("-b,--branch-any,-j,--branch-filter,-d,--data,-W,--weight,-I,--intr-regs,-S,--snapshot",
                    "sonde records samples and their call chains only");
     options.refuse("-k,--clockid", "times are always by the monotonic clock");
     options.refuse("-u,--uid", "give a user's processes to -p; --user runs the command as a user");
-    options.refuse("-s,--stat,-T,--timestamp,-P,--period,-N,-B,-D,--delay,-r,-n",
+    options.refuse("-s,--stat,-T,--timestamp,-P,--period,-B,-D,--delay,-r,-n",
                    "sonde record has no such option");
   }
 };
@@ -76,6 +79,7 @@ Result<SamplingOptions> sampling_of(const RecordOptions& given) {
       return error("--call-graph needs fp, dwarf, or dwarf,BYTES up to {}, not '{}'", kLargestCopy,
                    *given.chains);
     sampling.chains = given.chains == "fp" ? Chains::frame_pointers : Chains::unwound;
+    sampling.extends_copies = words.size() == 1;
     sampling.stack_bytes = static_cast<uint32_t>((bytes + 7) / 8 * 8);
   }
   if (given.frequency && given.period) return error("give only one of -F and -c");
@@ -130,6 +134,7 @@ Result<RecordRequest> make_request(const RecordOptions& given, const std::vector
   // The command's own output would spoil the recording.
   if (given.output == "-")
     request.launch.last_step = [] { return ::dup2(STDERR_FILENO, STDOUT_FILENO) < 0 ? errno : 0; };
+  request.keeps_code = !given.keeps_no_copies;
   if (given.duration) request.duration = Seconds{*given.duration};
   return request;
 }

@@ -1,5 +1,7 @@
 #include "kernel/perf_records.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 
 namespace sonde {
@@ -26,17 +28,19 @@ void skip_branches(Cursor& in, uint64_t type) {
                      count * ((type & kBranchCounters) != 0 ? 4 : 3));
 }
 
-std::optional<unwind::State> read_registers(Cursor& in, uint64_t mask) {
+void read_registers(Cursor& in, uint64_t mask, PerfSample& sample) {
+  constexpr std::array kByDwarfNumber = {0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23};
   const auto abi = in.read<uint64_t>();
   const Cursor all = take_words(in, abi == PERF_SAMPLE_REGS_ABI_NONE ? 0 : std::popcount(mask));
-  if (abi != PERF_SAMPLE_REGS_ABI_64 || (mask & kUnwindingRegisters) != kUnwindingRegisters)
-    return std::nullopt;
+  if (abi != PERF_SAMPLE_REGS_ABI_64 || (mask & kUnwindingRegisters) != kUnwindingRegisters) return;
   const auto numbered = [&](int number) {
     Cursor one = all;
     take_words(one, std::popcount(mask & ((uint64_t{1} << number) - 1)));
     return one.read<uint64_t>();
   };
-  return unwind::State{numbered(8), numbered(7), numbered(6), numbered(1)};
+  sample.user_registers = unwind::State{numbered(8), numbered(7), numbered(6), numbered(1)};
+  if ((mask & kGeneralRegisters) == kGeneralRegisters)
+    std::ranges::transform(kByDwarfNumber, sample.general_registers.emplace().words, numbered);
 }
 
 }  // namespace
@@ -67,7 +71,7 @@ PerfSample read_sample(Cursor& in, const perf_event_attr& attributes) {
   if (has(PERF_SAMPLE_CALLCHAIN)) sample.chain = take_words(in, in.read<uint64_t>());
   if (has(PERF_SAMPLE_RAW)) sample.raw = in.bytes(in.read<uint32_t>());
   if (has(PERF_SAMPLE_BRANCH_STACK)) skip_branches(in, attributes.branch_sample_type);
-  if (has(PERF_SAMPLE_REGS_USER)) sample.user_registers = read_registers(in, attributes.sample_regs_user);
+  if (has(PERF_SAMPLE_REGS_USER)) read_registers(in, attributes.sample_regs_user, sample);
   if (has(PERF_SAMPLE_STACK_USER)) {
     const Bytes room = in.bytes(in.read<uint64_t>());
     if (!room.empty()) sample.user_stack = room.first(std::min<uint64_t>(in.read<uint64_t>(), room.size()));

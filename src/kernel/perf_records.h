@@ -38,6 +38,7 @@ struct PerfSample : PerfStamp {
   Cursor chain{{}, ""};
   Bytes raw;
   std::optional<unwind::State> user_registers;  // Taken to be x86-64's.
+  std::optional<unwind::Registers> general_registers;
   Bytes user_stack;
 };
 
@@ -47,6 +48,8 @@ PerfStamp read_stamp(const PerfRecord& record, const perf_event_attr& attributes
 
 // The registers that unwinding takes, as sample_regs_user.
 constexpr uint64_t kUnwindingRegisters = 1 << 1 | 1 << 6 | 1 << 7 | 1 << 8;
+// With these, the few frames that are found by another register can be unwound too.
+constexpr uint64_t kGeneralRegisters = 0x1ff | 0xff << 16;
 
 // Builds a record in this machine's byte order.
 class PerfRecordWriter {

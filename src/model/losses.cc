@@ -107,9 +107,7 @@ constexpr std::array kTexts = {
         Loss::unread_arguments, "unread_arguments", "argument",
         "shown as an address or cut short, because its memory could not be read or the event was too large."},
     LossText{Loss::foreign_syscalls, "foreign_syscalls", "system call", "or more of 32-bit code left out."},
-    LossText{Loss::truncated_stacks, "truncated_stacks", "stack",
-             "truncated, at code without an unwind table or frame pointer, past 1,024 frames, or past the "
-             "part of the stack that could be read."},
+    LossText{Loss::truncated_stacks, "truncated_stacks", "stack", "truncated before the outermost caller."},
     LossText{Loss::lost_samples, "lost_samples", "sample", "lost while recording. Lower -F, or raise -m."},
     LossText{Loss::unknown_samples, "unknown_samples", "sample",
              "of no event that the file describes left out."},

@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "symbols/build_cache.h"
 #include "symbols/debug_file.h"
 
 namespace sonde {
@@ -20,22 +21,20 @@ bool is_same_build(std::string_view recorded, std::string_view found) {
          recorded.find_first_not_of('0', found.size()) == std::string_view::npos;
 }
 
-// Anyone can write to /tmp, so as with perf the map must be ours, root's, or that of the process's owner.
-// A link could lend it the owner of a file that is not meant to be read.
-SymbolTable read_jit_map(const std::string& path, const std::string& process_root) {
-  constexpr size_t kLargestMap = size_t{1} << 30;
-  const Result<Fd> file = open_file(path, O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
-  struct stat status {};
-  struct stat process {};
-  if (!file || ::fstat(file->get(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_nlink > 1)
-    return {};
-  const bool is_owners = ::lstat(process_root.c_str(), &process) == 0 && process.st_uid == status.st_uid;
-  if (status.st_uid != 0 && status.st_uid != ::geteuid() && !is_owners) return {};
-  const Result<std::string> text = read_all(file->get(), kLargestMap, path);
-  return text ? SymbolTable{*text} : SymbolTable{};
-}
-
 }  // namespace
+
+// A link could lend the map the owner of a file that is not meant to be read.
+std::string read_jit_map(int folder, const std::string& name, std::optional<uid_t> process_owner) {
+  constexpr size_t kLargestMap = size_t{1} << 30;
+  const Fd place{::openat(folder, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)};
+  struct stat status {};
+  if (!place || ::fstat(place.get(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_nlink > 1)
+    return {};
+  if (status.st_uid != 0 && status.st_uid != ::geteuid() && status.st_uid != process_owner) return {};
+  const Result<Fd> file = open_file(proc_path(place));
+  Result<std::string> text = file ? read_all(file->get(), kLargestMap, name) : file.error();
+  return text ? text.take() : "";
+}
 
 // Its section headers come last.
 Result<ElfFile> own_vdso() {
@@ -44,12 +43,6 @@ Result<ElfFile> own_vdso() {
   const size_t size = header->e_shoff + size_t{header->e_shnum} * header->e_shentsize;
   return ElfFile::open(TRY(sealed_memory_file("vdso", {reinterpret_cast<const char*>(header), size})),
                        "[vdso]");
-}
-
-std::string build_cache_folder(const std::string& build_id) {
-  const char* home = std::getenv("HOME");
-  if (home == nullptr || build_id.size() <= 2) return {};
-  return fmt::format("{}/.debug/.build-id/{}/{}", home, build_id.substr(0, 2), build_id.substr(2));
 }
 
 std::string BinaryName::label() const {
@@ -69,11 +62,21 @@ uint32_t Binaries::add(const BinaryName& name, std::string process_root) {
 
 uint32_t Binaries::add(ElfFile elf) {
   const uint32_t number = add({Origin::file, elf.path(), elf.build_id(), elf.id().inode});
-  if (Binary& binary = all_[number]; !binary.elf) {
-    binary.elf = std::move(elf);
-    binary.is_sought = true;
-  }
+  provide(number, std::move(elf));
   return number;
+}
+
+void Binaries::provide(uint32_t number, ElfFile elf) {
+  Binary& binary = all_[number];
+  if (binary.elf) return;
+  binary.elf = std::move(elf);
+  const bool was_sought = std::exchange(binary.is_sought, true);
+  // An earlier process may have ended before the file could be opened, and have left no rules for its code.
+  if (was_sought) absl::erase_if(rules_, [&](const auto& known) { return known.first.binary == number; });
+}
+
+void Binaries::provide_map(uint32_t binary, std::function<std::string()> read) {
+  all_[binary].read_map = std::move(read);
 }
 
 void Binaries::seek(Binary& binary) {
@@ -83,9 +86,10 @@ void Binaries::seek(Binary& binary) {
     if (!found) return false;
     // An overlay may add high bits.
     const bool has_inode = name.inode == 0 || static_cast<uint32_t>(name.inode ^ found->id().inode) == 0;
-    const bool is_right =
-        !build.empty() ? is_same_build(build, found->build_id()) : has_inode || name.is_past;
-    binary.is_doubtful = build.empty() && !has_inode && root_.empty();
+    bool is_right = has_inode || name.is_past;
+    if (!build.empty()) is_right = is_same_build(build, found->build_id());
+    if (name.fingerprint != 0) is_right = name.fingerprint == fingerprint_of(*found);
+    binary.is_doubtful = build.empty() && name.fingerprint == 0 && !has_inode && root_.empty();
     binary.has_changed |= !is_right;
     if (is_right) binary.elf = found.take();
     return is_right;
@@ -101,8 +105,12 @@ void Binaries::seek(Binary& binary) {
     if (take_at(root_ + name.path) || (may_ask_process && take_at(binary.process_root + name.path))) return;
   }
   if (name.path == "[vdso]" && root_.empty() && take(own_vdso())) return;
-  const std::string cached = root_.empty() ? build_cache_folder(build) : "";
-  if (!cached.empty() && !take_at(cached + "/elf")) take_at(cached + "/vdso");
+  if (!root_.empty()) return;
+  for (const std::string& path : name.fingerprint != 0
+                                     ? kept_by_fingerprint(name.fingerprint)
+                                     : kept_builds(build, name.path == "[vdso]" ? "vdso" : "elf")) {
+    if (take_at(path)) return;
+  }
 }
 
 const ElfFile* Binaries::file(uint32_t number) {
@@ -116,16 +124,30 @@ std::optional<uint64_t> Binaries::address_in_file(CodePlace place) {
   return elf != nullptr ? elf->address_of(place.address) : std::nullopt;
 }
 
+std::string Binaries::map_of(const Binary& binary) const {
+  if (binary.read_map) return binary.read_map();
+  for (const std::string& path : binary.name.fingerprint != 0 ? kept_by_fingerprint(binary.name.fingerprint)
+                                                              : std::vector<std::string>{}) {
+    if (std::string text = read_jit_map(AT_FDCWD, path, std::nullopt); !text.empty()) return text;
+  }
+  struct stat process {};
+  const bool is_running = ::lstat(binary.process_root.c_str(), &process) == 0;
+  return read_jit_map(AT_FDCWD, root_ + binary.name.path,
+                      is_running ? std::optional{process.st_uid} : std::nullopt);
+}
+
 SymbolTable& Binaries::symbols_of(Binary& binary) {
   if (binary.symbols) return *binary.symbols;
-  if (!binary.elf) return binary.symbols.emplace(read_jit_map(root_ + binary.name.path, binary.process_root));
+  if (!binary.elf) return binary.symbols.emplace(map_of(binary));
   if (!binary.elf->has_symbol_table() || binary.elf->section(".debug_info") == nullptr)
     binary.debug = find_debug_file(*binary.elf, root_.empty() ? binary.process_root : root_);
   return binary.symbols.emplace(*binary.elf, binary.debug ? &*binary.debug : nullptr);
 }
 
-const UnwindRules& Binaries::rules_of(Binary& binary, const ElfFile& elf) {
-  return binary.rules ? *binary.rules : binary.rules.emplace(elf);
+const UnwindRules* Binaries::rules(uint32_t binary) {
+  std::optional<UnwindRules>& rules = all_[binary].rules;
+  if (const ElfFile* elf = rules ? nullptr : file(binary)) rules.emplace(*elf);
+  return rules ? &*rules : nullptr;
 }
 
 PlaceName Binaries::symbol_at(CodePlace place) {
@@ -145,7 +167,7 @@ std::string Binaries::function_name(uint32_t binary, std::string_view symbol) {
 std::optional<uint64_t> Binaries::unnamed_function_at(CodePlace place) {
   const std::optional<uint64_t> address = address_in_file(place);
   if (!address) return std::nullopt;
-  const FrameEntry* entry = rules_of(all_[place.binary], *file(place.binary)).frames().entry_for(*address);
+  const FrameEntry* entry = rules(place.binary)->frames().entry_for(*address);
   return entry != nullptr ? entry->start : *address;
 }
 
@@ -163,7 +185,7 @@ std::vector<SourceFrame> Binaries::source_at(CodePlace place) {
 unwind::Rule Binaries::rule_at(CodePlace place) {
   const auto [known, is_new] = rules_.try_emplace(place);
   if (const std::optional<uint64_t> address = is_new ? address_in_file(place) : std::nullopt)
-    known->second = rules_of(all_[place.binary], *file(place.binary)).at(*address);
+    known->second = rules(place.binary)->at(*address);
   return known->second;
 }
 

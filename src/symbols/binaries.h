@@ -33,7 +33,10 @@ struct BinaryName {
   std::string path;      // As its process, or perf, would name it.
   std::string build_id;  // In hex, if it is known.
   uint64_t inode = 0;
-  bool is_past = false;  // Then a copy of the file will do.
+  bool is_past = false;      // Then a copy of the file will do.
+  uint64_t fingerprint = 0;  // See build_cache.h.
+  uint64_t device = 0;
+  uint32_t rewrites = 0;  // How often the file had been seen to be overwritten in place.
 
   bool in_kernel() const { return kind == Kind::kernel || kind == Kind::module; }
   // "libc.so.6", "[ext4]".
@@ -62,6 +65,12 @@ class Binaries {
   uint32_t add(const BinaryName& name, std::string process_root = {});
   // For a file that is at hand.
   uint32_t add(ElfFile elf);
+  // For a binary that was added by name, where the caller has a surer way to its file.
+  void provide(uint32_t binary, ElfFile elf);
+  // The same for the text of a JIT's map, which is asked for when it is first needed.
+  void provide_map(uint32_t binary, std::function<std::string()> read);
+  std::string jit_map(uint32_t binary) const { return map_of(all_[binary]); }
+  const std::string& process_root(uint32_t binary) const { return all_[binary].process_root; }
   uint32_t size() const { return static_cast<uint32_t>(all_.size()); }
   const BinaryName& name(uint32_t binary) const { return all_[binary].name; }
   // For a build ID that a recording gives apart from its mappings.
@@ -77,6 +86,8 @@ class Binaries {
   // The innermost first. Empty without DWARF.
   std::vector<SourceFrame> source_at(CodePlace place);
   unwind::Rule rule_at(CodePlace place);
+  // Null without a file.
+  const UnwindRules* rules(uint32_t binary);
 
   // What could not be found, or has changed.
   std::vector<std::string> notes() const;
@@ -90,15 +101,16 @@ class Binaries {
     bool is_doubtful = false;
     std::optional<ElfFile> elf;
     std::optional<ElfFile> debug;
+    std::function<std::string()> read_map;
     std::optional<SymbolTable> symbols;
     std::optional<UnwindRules> rules;
     std::optional<std::unique_ptr<DebugInfo>> debug_info;
   };
 
   void seek(Binary& binary);
+  std::string map_of(const Binary& binary) const;
   std::optional<uint64_t> address_in_file(CodePlace place);
   SymbolTable& symbols_of(Binary& binary);
-  const UnwindRules& rules_of(Binary& binary, const ElfFile& elf);
 
   std::string root_;
   KernelNamer kernel_namer_;
@@ -111,7 +123,8 @@ class Binaries {
 // Every process has the same one.
 Result<ElfFile> own_vdso();
 
-// Where perf keeps its copy of a build. Empty without a home folder.
-std::string build_cache_folder(const std::string& build_id);
+// The text of a JIT's map, or nothing. Anyone can write to /tmp, so as with perf the map must be ours,
+// root's, or that of the process's owner.
+std::string read_jit_map(int folder, const std::string& name, std::optional<uid_t> process_owner);
 
 }  // namespace sonde

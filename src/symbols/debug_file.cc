@@ -12,6 +12,7 @@
 
 #include "base/parallel.h"
 #include "base/text.h"
+#include "symbols/build_cache.h"
 
 namespace sonde {
 namespace {
@@ -84,7 +85,7 @@ std::string debug_package(const std::string& package) {
 
 }  // namespace
 
-std::optional<ElfFile> find_debug_file(const ElfFile& object, const std::string& root) {
+std::optional<ElfFile> find_local_debug_file(const ElfFile& object, const std::string& root) {
   const std::string build_id = object.build_id();
   GElf_Word checksum = 0;
   const char* link = dwelf_elf_gnu_debuglink(object.handle(), &checksum);
@@ -108,7 +109,16 @@ std::optional<ElfFile> find_debug_file(const ElfFile& object, const std::string&
       }
     }
   }
-  return build_id.empty() ? std::nullopt : ask_debuginfod(build_id);
+  for (const std::string& path : kept_builds(recorded_build_id(object), "debug")) {
+    if (Result<ElfFile> found = ElfFile::open(path); found && found->build_id() == build_id)
+      return found.take();
+  }
+  return std::nullopt;
+}
+
+std::optional<ElfFile> find_debug_file(const ElfFile& object, const std::string& root) {
+  std::optional<ElfFile> found = find_local_debug_file(object, root);
+  return found || object.build_id().empty() ? std::move(found) : ask_debuginfod(object.build_id());
 }
 
 std::optional<ElfFile> find_build(const std::string& build_id, std::vector<std::string> places) {

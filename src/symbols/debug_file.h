@@ -8,9 +8,13 @@
 
 namespace sonde {
 
-// Looks by build ID and by debuglink, under `root` (a process's view, or "") and under our own, and
-// then asks debuginfod if DEBUGINFOD_URLS is set. A file of another build is never returned.
+// Looks by build ID and by debuglink, under `root` (a process's view, or "") and under our own, then
+// among the copies that recordings keep, and then asks debuginfod if DEBUGINFOD_URLS is set. A file of
+// another build is never returned.
 std::optional<ElfFile> find_debug_file(const ElfFile& object, const std::string& root = {});
+
+// The same, without asking debuginfod.
+std::optional<ElfFile> find_local_debug_file(const ElfFile& object, const std::string& root);
 
 // The file with DWARF for a build that is not at hand, such as the running kernel: one of `places`, or
 // else found as above.

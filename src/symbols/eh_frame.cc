@@ -64,14 +64,25 @@ class RowBuilder {
         !rows_.empty() && rows_.back().cfa_offset == row_.cfa_offset &&
         rows_.back().cfa_register == row_.cfa_register && rows_.back().outermost == row_.outermost &&
         rows_.back().cfa_expression.data() == row_.cfa_expression.data() &&
-        rows_.back().rbp_offset == row_.rbp_offset && rows_.back().rbx_offset == row_.rbx_offset;
+        rows_.back().rbp_offset == row_.rbp_offset && rows_.back().rbx_offset == row_.rbx_offset &&
+        rows_.back().return_register == row_.return_register;
     if (!same) rows_.push_back(row_);
     row_.address += units * code_unit_;
   }
 
   void define(uint64_t number, bool defined = true) {
-    if (number == return_register_) row_.outermost = !defined;
+    if (number == return_register_) {
+      row_.outermost = !defined;
+      row_.return_register.reset();
+    }
     save(number, 0);
+  }
+
+  void save_in_register(Cursor& in) {
+    const uint64_t number = in.uleb();
+    const auto holder = static_cast<uint32_t>(in.uleb());
+    define(number);
+    if (number == return_register_) row_.return_register = holder;
   }
 
   void save(uint64_t number, int64_t offset) {
@@ -122,10 +133,10 @@ class RowBuilder {
       case DW_CFA_offset_extended:
       case DW_CFA_offset_extended_sf: return save_at_offset(in.uleb(), in, code == DW_CFA_offset_extended_sf);
       case DW_CFA_GNU_args_size: in.uleb(); return;
+      case DW_CFA_register: return save_in_register(in);
       case DW_CFA_GNU_negative_offset_extended:
       case DW_CFA_val_offset:
       case DW_CFA_val_offset_sf:
-      case DW_CFA_register:
         define(in.uleb());
         in.uleb();
         return;

@@ -22,6 +22,7 @@ struct FrameRow {
   // Where x86-64's unwinders find these two, from the frame's address. Zero if they were not saved there.
   int64_t rbp_offset = 0;
   int64_t rbx_offset = 0;
+  std::optional<uint32_t> return_register;  // It holds the return address, which is then not on the stack.
 };
 
 struct FrameEntry {

@@ -2,6 +2,9 @@
 
 #include <Zydis/Zydis.h>
 
+#include <algorithm>
+#include <array>
+
 #include "symbols/common_instructions_x86_64.h"
 
 namespace sonde {
@@ -148,6 +151,19 @@ std::vector<Instruction> decode_instructions(Bytes code, uint64_t address) {
 std::vector<Instruction> decode_range(const ElfFile& elf, uint64_t start, uint64_t end) {
   const Bytes code = elf.bytes_at(start);
   return decode_instructions(code.first(std::min<uint64_t>(code.size(), end - start)), start);
+}
+
+bool writes_stack_pointer(Bytes code) {
+  static const ZydisDecoder decoder = make_decoder(false);
+  ZydisDecodedInstruction in;
+  std::array<ZydisDecodedOperand, ZYDIS_MAX_OPERAND_COUNT> operands{};
+  if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, code.data(), code.size(), &in, operands.data())))
+    return false;
+  return std::ranges::any_of(
+      std::span{operands}.first(in.operand_count), [](const ZydisDecodedOperand& operand) {
+        return operand.type == ZYDIS_OPERAND_TYPE_REGISTER && operand.reg.value == ZYDIS_REGISTER_RSP &&
+               (operand.actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) != 0;
+      });
 }
 
 bool reads_flags_first(Bytes code) {

@@ -74,6 +74,9 @@ std::vector<Instruction> decode_range(const ElfFile& elf, uint64_t start, uint64
 // Whether the code reads an arithmetic flag before it has set them or branched.
 bool reads_flags_first(Bytes code);
 
+// Whether the first instruction of the code changes rsp, in any way.
+bool writes_stack_pointer(Bytes code);
+
 // DWARF's numbers for the registers that frames are based on.
 constexpr uint32_t kDwarfRbp = 6;
 constexpr uint32_t kDwarfRsp = 7;

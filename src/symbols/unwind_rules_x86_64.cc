@@ -47,22 +47,103 @@ Rule rule_of(const FrameEntry& entry, const FrameRow& row) {
   }
 }
 
+Rule rule_of_go(const GoFunction& function, uint64_t address) {
+  // These two call the scheduler, which may have handed the goroutine that they came from to another thread.
+  if (function.name == "runtime.mcall" || function.name == "runtime.morestack")
+    return {0, 0, 0, Kind::outermost};
+  if (function.is_outermost || function.name.starts_with("_rt0_")) return {0, 0, 0, Kind::outermost};
+  if (function.name.starts_with("runtime.sigreturn")) return {0, 0, 0, Kind::signal};
+  const std::optional<int32_t> size = function.frame_size_at(address);
+  if (!size || *size < 0 || *size > INT32_MAX - 8) return {.kind = Kind::frame_pointer};
+  if (function.switches_stacks)
+    return {.kind = *size == 0 ? Kind::callers_frame_pointer : Kind::frame_pointer};
+  // Every frame has the caller's frame pointer just beneath the return address.
+  return {*size + 8, static_cast<uint16_t>(*size == 0 ? 0 : 2), 0, Kind::by_rsp};
+}
+
+// Of DWARF's operations, it knows the few that assembly uses to say where its frame is.
+std::optional<uint64_t> evaluate_frame(Bytes expression, const unwind::Registers& registers,
+                                       const UnwindRules::Reader& read) {
+  std::vector<uint64_t> values;
+  for (Cursor in{expression, "a frame's expression"}; !in.at_end();) {
+    const auto code = in.read<uint8_t>();
+    if (code >= DW_OP_breg0 && code <= DW_OP_breg15) {
+      values.push_back(registers.words[code - DW_OP_breg0] + static_cast<uint64_t>(in.sleb()));
+    } else if (code >= DW_OP_lit0 && code <= DW_OP_lit31) {
+      values.push_back(code - DW_OP_lit0);
+    } else if (code == DW_OP_plus_uconst && !values.empty()) {
+      values.back() += in.uleb();
+    } else if (code == DW_OP_deref && !values.empty()) {
+      if (!read(values.back(), values.back())) return std::nullopt;
+    } else if ((code == DW_OP_plus || code == DW_OP_mul) && values.size() >= 2) {
+      const uint64_t right = values.back();
+      values.pop_back();
+      values.back() = code == DW_OP_plus ? values.back() + right : values.back() * right;
+    } else {
+      return std::nullopt;
+    }
+  }
+  return values.empty() ? std::nullopt : std::optional{values.back()};
+}
+
 }  // namespace
 
 UnwindRules::UnwindRules(const ElfFile& elf)
-    : frames_(elf), entry_point_(elf.entry_point()), keeps_frame_pointers_(is_go(elf)) {}
+    : frames_(elf),
+      go_functions_(read_go_functions(elf)),
+      entry_point_(elf.entry_point()),
+      keeps_frame_pointers_(is_go(elf)) {}
 
 Rule UnwindRules::without_entry(uint64_t address) const {
   if (keeps_frame_pointers_) return {.kind = Kind::frame_pointer};
   return entry_point_ != 0 && address - entry_point_ < kStartUpCode ? Rule{0, 0, 0, Kind::outermost} : Rule{};
 }
 
-Rule UnwindRules::at(uint64_t address) const {
-  const FrameEntry* entry = frames_.entry_for(address);
-  if (entry == nullptr) return without_entry(address);
-  const std::vector<FrameRow> rows = frames_.rows(*entry);
+const GoFunction* UnwindRules::go_function_at(uint64_t address) const {
+  const auto after = std::ranges::upper_bound(go_functions_, address, {}, &GoFunction::start);
+  return after != go_functions_.begin() && address < std::prev(after)->end ? &*std::prev(after) : nullptr;
+}
+
+std::optional<FrameRow> UnwindRules::row_at(const FrameEntry& entry, uint64_t address) const {
+  const std::vector<FrameRow> rows = frames_.rows(entry);
   const auto after = std::ranges::upper_bound(rows, address, {}, &FrameRow::address);
-  return after == rows.begin() ? Rule{} : rule_of(*entry, *std::prev(after));
+  return after != rows.begin() ? std::optional{*std::prev(after)} : std::nullopt;
+}
+
+Rule UnwindRules::at(uint64_t address) const {
+  if (const FrameEntry* entry = frames_.entry_for(address)) {
+    const std::optional<FrameRow> row = row_at(*entry, address);
+    return row ? rule_of(*entry, *row) : Rule{};
+  }
+  const GoFunction* function = go_function_at(address);
+  return function != nullptr ? rule_of_go(*function, address) : without_entry(address);
+}
+
+bool UnwindRules::step_by_registers(uint64_t address, const unwind::Registers& registers,
+                                    unwind::State& state, const Reader& read) const {
+  const FrameEntry* entry = frames_.entry_for(address);
+  const std::optional<FrameRow> row = entry != nullptr ? row_at(*entry, address) : std::nullopt;
+  const auto value_of = [&](uint32_t number) {
+    return number < std::size(registers.words) ? std::optional{registers.words[number]} : std::nullopt;
+  };
+  if (!row) return false;
+  const bool is_computed = row->cfa_register == FrameRow::kExpression;
+  const std::optional<uint64_t> base =
+      is_computed ? evaluate_frame(row->cfa_expression, registers, read) : value_of(row->cfa_register);
+  if (!base) return false;
+
+  unwind::State next = state;
+  next.sp = *base + (is_computed ? 0 : static_cast<uint64_t>(row->cfa_offset));
+  uint64_t back = row->return_register ? value_of(*row->return_register).value_or(0) : 0;
+  if (!row->return_register && !read(next.sp - sizeof back, back)) return false;
+  const auto restore = [&](int64_t offset, uint64_t& value) {
+    const uint64_t slot = next.sp + static_cast<uint64_t>(offset);
+    return offset == 0 || slot < state.sp || read(slot, value);
+  };
+  if (back == 0 || !restore(row->rbp_offset, next.bp) || !restore(row->rbx_offset, next.bx)) return false;
+  next.pc = back - 1;
+  state = next;
+  return true;
 }
 
 std::vector<unwind::Row> UnwindRules::table() const {

@@ -1,9 +1,11 @@
 #include "target/task_history.h"
 
 #include <absl/strings/escaping.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 
+#include "symbols/build_cache.h"
 #include "target/process.h"
 
 namespace sonde {
@@ -13,10 +15,16 @@ using Kind = BinaryName::Kind;
 
 constexpr std::string_view kKernelName = "[kernel.kallsyms]";
 
-bool is_anonymous(std::string_view path) {
-  return std::ranges::any_of(
-      std::array{"//anon", "/dev/zero", "/anon_hugepage", "/memfd:", "/SYSV", "[stack", "[heap]", "[anon"},
-      [&](const char* start) { return path.starts_with(start); });
+// A program that ran from a file in memory is told from a JIT's code by its build ID, or by its fingerprint
+// and the lack of the mark that sonde takes off such a file's name.
+BinaryName as_recorded(BinaryName name, int32_t pid) {
+  const bool is_program =
+      name.path.starts_with("/memfd:") &&
+      (!name.build_id.empty() || (name.fingerprint != 0 && without_deletion_mark(name.path) == name.path));
+  if (is_program || !is_anonymous_memory(name.path)) return name;
+  BinaryName generated = generated_code_of(pid);
+  generated.fingerprint = name.fingerprint;
+  return generated;
 }
 
 uint64_t end_of(uint64_t start, uint64_t size) {
@@ -57,10 +65,12 @@ std::optional<int32_t> TaskHistory::take(PerfRecord& record) {
     const auto tid = in.read<int32_t>();
     constexpr size_t kLongestName = 255;
     names_[tid] = in.c_string().substr(0, kLongestName);
+    if (time_ == Time::live) live_threads_[pid].insert(tid);
     // Until the exec is over, a sample's registers are still the old program's. So a recording keeps its
     // code.
     if ((record.misc & PERF_RECORD_MISC_COMM_EXEC) == 0 || time_ == Time::past) return std::nullopt;
     spaces_.erase(pid);
+    live_threads_[pid] = {tid};
     return pid;
   }
   if (record.type != PERF_RECORD_FORK) return std::nullopt;
@@ -69,16 +79,26 @@ std::optional<int32_t> TaskHistory::take(PerfRecord& record) {
   const auto tid = in.read<int32_t>();
   const auto maker = names_.find(in.read<int32_t>());
   maker != names_.end() ? void(names_[tid] = std::string{maker->second}) : void(names_.erase(tid));
+  if (time_ == Time::live) live_threads_[pid].insert(tid);
   if (pid == parent || pid != tid) return std::nullopt;
+  if (time_ == Time::live) live_code_.note_fork(pid, parent);
   // perf marks so the forks that it makes up for processes that were already running.
   spaces_[pid] =
       (record.misc & PERF_RECORD_MISC_FORK_EXEC) != 0 ? AddressSpace{} : AddressSpace{spaces_[parent]};
   return pid;
 }
 
-void TaskHistory::forget(int32_t pid, int32_t tid) {
+// The first thread may end long before the others. The records say whether any is left, since the process may
+// have ended altogether by the time they are read. /proc knows of threads whose records were lost.
+bool TaskHistory::forget(int32_t pid, int32_t tid) {
   names_.erase(tid);
-  if (pid == tid && threads_of(pid).size() <= 1) spaces_.erase(pid);
+  std::set<int32_t>& threads = live_threads_[pid];
+  threads.erase(tid);
+  if (!threads.empty() || threads_of(pid).size() > 1) return false;
+  live_threads_.erase(pid);
+  spaces_.erase(pid);
+  live_code_.note_end(pid);
+  return true;
 }
 
 std::optional<int32_t> TaskHistory::take_mapping(PerfRecord& record) {
@@ -88,15 +108,19 @@ std::optional<int32_t> TaskHistory::take_mapping(PerfRecord& record) {
   const auto size = in.read<uint64_t>();
   const auto offset = in.read<uint64_t>();
   BinaryName name{Kind::file};
+  dev_t device = 0;
   if (record.type == PERF_RECORD_MMAP2) {
     Cursor identity = in.take(32);
     if ((record.misc & PERF_RECORD_MISC_MMAP_BUILD_ID) != 0) {
       const auto length = identity.take(4).read<uint8_t>();
       name.build_id = absl::BytesToHexString(std::string{as_text(identity.bytes(length))});
     } else {
-      name.is_past = time_ == Time::past;
-      identity.bytes(8);
+      name.is_past = true;
+      const auto major = identity.read<uint32_t>();
+      device = makedev(major, identity.read<uint32_t>());
       name.inode = identity.read<uint64_t>();
+      if (const auto generation = identity.read<uint64_t>(); is_fingerprint(generation))
+        name.fingerprint = generation;
     }
   }
   name.path = in.c_string();
@@ -105,12 +129,14 @@ std::optional<int32_t> TaskHistory::take_mapping(PerfRecord& record) {
     map_kernel(name.path, start, size, offset, name.build_id);
     return std::nullopt;
   }
-  const bool is_generated = is_anonymous(name.path);
-  if (is_generated) name = {Kind::generated, fmt::format("/tmp/perf-{}.map", pid)};
-  const uint32_t binary = binaries_.add(name, fmt::format("/proc/{}/root", pid));
-  if (time_ == Time::live) binaries_.file(binary);
-  const bool changes =
-      spaces_[pid].map({start, end_of(start, size), is_generated ? 0 : offset - start, binary});
+  const uint64_t end = end_of(start, size);
+  const uint32_t binary =
+      time_ == Time::live
+          ? live_code_.add(
+                pid, {start, end, offset, device, name.inode, std::string{without_deletion_mark(name.path)}})
+          : binaries_.add(as_recorded(std::move(name), pid), fmt::format("/proc/{}/root", pid));
+  const bool is_generated = binaries_.name(binary).kind == Kind::generated;
+  const bool changes = spaces_[pid].map({start, end, is_generated ? 0 : offset - start, binary});
   return changes ? std::optional{pid} : std::nullopt;
 }
 
@@ -132,24 +158,6 @@ const std::string& TaskHistory::name_of(int32_t tid) {
   const auto [place, is_new] = names_.try_emplace(tid);
   if (is_new) place->second = tid == 0 ? "swapper" : fmt::format(":{}", tid);
   return place->second;
-}
-
-bool TaskHistory::unwind(int32_t pid, unwind::State& state, Bytes stack, std::vector<uint64_t>& addresses) {
-  const AddressSpace& space = space_of(pid);
-  const uint64_t base = state.sp;
-  const auto read = [&](uint64_t address, uint64_t& word) {
-    if (stack.size() < sizeof word || address - base > stack.size() - sizeof word) return false;
-    std::memcpy(&word, &stack[address - base], sizeof word);
-    return true;
-  };
-  for (uint32_t depth = 0; depth < unwind::kMostFrames; ++depth) {
-    const CodePlace place = space.place_of(state.pc);
-    if (place.binary == 0 && depth > 0) return false;
-    addresses.push_back(state.pc);
-    const unwind::Outcome outcome = unwind::step(binaries_.rule_at(place), state, read);
-    if (outcome != unwind::Outcome::stepped) return outcome == unwind::Outcome::ended;
-  }
-  return false;
 }
 
 }  // namespace sonde

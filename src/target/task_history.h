@@ -1,11 +1,12 @@
-// Each task's name and code as perf records tell of them, live or from a file, and stacks unwound through
-// them.
+// Each task's name and code as perf records tell of them, live or from a file.
 #pragma once
 
 #include <absl/container/node_hash_map.h>
 
+#include <set>
+
 #include "kernel/perf_records.h"
-#include "symbols/binaries.h"
+#include "target/live_code.h"
 
 namespace sonde {
 
@@ -37,8 +38,9 @@ class TaskHistory {
   // Takes in a mapping, a name or a fork, and passes over any other record. Yields the process, if some of
   // its addresses now mean something else.
   std::optional<int32_t> take(PerfRecord& record);
-  // Lets go of a thread that has ended.
-  void forget(int32_t pid, int32_t tid);
+  // Lets go of a thread that has ended, and with a process's last thread, of its code. It yields whether
+  // that was the last.
+  bool forget(int32_t pid, int32_t tid);
 
   const std::string& name_of(int32_t tid);
   const AddressSpace& space_of(int32_t pid) { return spaces_[pid]; }
@@ -50,10 +52,6 @@ class TaskHistory {
     return modules_.contains(label) ? modules_.at(label) : 0;
   }
 
-  // Adds the address of each frame from `state` outwards. `stack` is the memory from its stack pointer up.
-  // False if the outermost frame was not reached; `state` is then where it stopped.
-  bool unwind(int32_t pid, unwind::State& state, Bytes stack, std::vector<uint64_t>& addresses);
-
  private:
   std::optional<int32_t> take_mapping(PerfRecord& record);
   void map_kernel(std::string_view path, uint64_t start, uint64_t size, uint64_t offset,
@@ -61,6 +59,8 @@ class TaskHistory {
 
   Binaries& binaries_;
   Time time_;
+  LiveCode live_code_{binaries_};
+  absl::node_hash_map<int32_t, std::set<int32_t>> live_threads_;  // By process.
   absl::node_hash_map<int32_t, AddressSpace> spaces_;
   absl::node_hash_map<int32_t, std::string> names_;
   AddressSpace kernel_;

@@ -13,8 +13,12 @@ for ending in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
     if signal.getsignal(ending) == signal.SIG_IGN:
         signal.signal(ending, signal.SIG_DFL)
 
-# The plans that sonde keeps stay out of the user's own cache.
-os.environ["XDG_CACHE_HOME"] = str(Path(__file__).resolve().parents[2] / "build/cache")
+# The plans and the copies of programs that sonde keeps stay out of the user's own caches.
+BUILD = Path(__file__).resolve().parents[2] / "build"
+(BUILD / "home").mkdir(parents=True, exist_ok=True)
+os.environ.setdefault("RUSTUP_HOME", str(Path.home() / ".rustup"))
+os.environ["HOME"] = str(BUILD / "home")
+os.environ["XDG_CACHE_HOME"] = str(BUILD / "cache")
 
 
 @pytest.fixture

@@ -137,7 +137,7 @@ def test_generated_code_is_named_by_its_map(tmp_path: Path) -> None:
 
 def test_a_rebuilt_program_is_not_used(tmp_path: Path) -> None:
     copy = Path(shutil.copy(program("-O2"), tmp_path))
-    sonde("record", copy, *SPIN, cwd=tmp_path)
+    sonde("record", "-N", copy, *SPIN, cwd=tmp_path)
     kept = tmp_path / "root" / copy.relative_to("/")
     kept.parent.mkdir(parents=True)
     copy.rename(kept)

@@ -15,24 +15,13 @@ using ir::Int;
 using ir::Label;
 namespace record = ir::record;
 
-constexpr int64_t kPageSize = 4096;
+// Of each end of a stack that the handler cannot finish.
 constexpr int64_t kCopiedPages = 16;
+constexpr int64_t kCopiedBytes = kCopiedPages * 4096;
 constexpr int64_t kDwarfRbx = 3;
 
 // A program's pointer must not lead sonde into the kernel.
 Int in_program(Int address) { return address & (chunk::kAddressLimit - 1); }
-
-void write_rest_of_stack(ir::Builder& builder, Int stack_pointer) {
-  const Int next = builder.variable(in_program(stack_pointer));
-  builder.loop(kCopiedPages, [&](Int) {
-    const Label absent = builder.label();
-    const Int size = kPageSize - (next & (kPageSize - 1));
-    builder.draft_bytes(next, size, kPageSize, absent);
-    // A large buffer leaves pages that were never touched, and its callers lie beyond them.
-    builder.place(absent);
-    builder.set(next, next + size);
-  });
-}
 
 }  // namespace
 
@@ -46,6 +35,7 @@ Result<std::unique_ptr<StackWriter>> StackWriter::create(Maps& maps, const Btf& 
   made->start_time_ = layout.offset("task_struct", "start_time");
   made->execs_ = layout.offset("task_struct", "self_exec_id");
   TRY(layout.check("take call stacks"));
+  made->pages_ = TRY(StackPages::create(types));
   const ir::Table rules{.name = "rules", .kind = kHash, .capacity = 1 << 17, .words = 2, .key = {0, 0}};
   const ir::Table counts{
       .name = "stack_counts", .kind = kHash, .capacity = options.counts_stacks ? 1U << 17 : 1, .words = 2};
@@ -83,7 +73,12 @@ void StackWriter::write_step(ir::Builder& builder, const Walk& walk, Label unkno
   when(unwind::Kind::by_rbx, [&] { builder.set(frame, walk.bx + offset); });
   when(unwind::Kind::linkage,
        [&] { builder.set(frame, walk.sp + 8 + 8 * builder.test(walk.pc & 15, Condition::at_least, 11)); });
-  when(unwind::Kind::frame_pointer, [&] { builder.branch(walk.bp, Condition::equal, 0, whole); });
+  for (const unwind::Kind in_go : {unwind::Kind::frame_pointer, unwind::Kind::callers_frame_pointer}) {
+    when(in_go, [&] {
+      builder.branch(walk.bp, Condition::equal, 0, whole);
+      builder.set(walk.sp, walk.bp);
+    });
+  }
   when(unwind::Kind::through_rbp, [&] {
     builder.set(frame, read(frame));
     builder.set(walk.bp, read(walk.bp));
@@ -145,7 +140,7 @@ void StackWriter::write_and_send(ir::Builder& builder, ir::SiteKind kind, Int sh
   const Label no_room = builder.label();
   const bool in_kernel = kind == ir::SiteKind::kernel_function || kind == ir::SiteKind::tracepoint;
   builder.widen_draft((record::kMostKernelFrames + unwind::kMostFrames + 64) * 8 +
-                      kCopiedPages * (kPageSize + 8));
+                      (2 * kCopiedPages + 1) * StackPages::kDraftedPageSize);
   const Walk walk{builder.variable(),
                   builder.variable(),
                   builder.variable(),
@@ -176,7 +171,10 @@ void StackWriter::write_and_send(ir::Builder& builder, ir::SiteKind kind, Int sh
   for (const Int word : {Int{}, walk.ending, hash}) builder.draft(word);
   builder.when(walk.ending, Condition::equal, record::kUnfinished, [&] {
     for (const Int word : {walk.image, walk.pc, walk.sp, walk.bp, walk.bx}) builder.draft(word);
-    write_rest_of_stack(builder, walk.sp);
+    const Int top = pages_.write_top(builder, walk.sp);
+    for (const StackPages::Range& end :
+         StackPages::write_ends(builder, walk.sp, top, kCopiedBytes, kCopiedBytes))
+      StackPages::write_pages(builder, end);
   });
   builder.send(options_.counts_stacks ? no_room : full);
   builder.when(options_.counts_stacks ? hash : 0,

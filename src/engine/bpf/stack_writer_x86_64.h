@@ -6,6 +6,7 @@
 #pragma once
 
 #include "engine/bpf/maps.h"
+#include "engine/bpf/stack_pages_x86_64.h"
 #include "ir/call_capture.h"
 #include "ir/record_source.h"
 #include "symbols/btf.h"
@@ -40,6 +41,7 @@ class StackWriter final : public ir::StackTables {
 
   Maps& maps_;
   ir::RecordOptions options_;
+  StackPages pages_;
   ir::Table rules_;   // By image and address: the rule and the place.
   ir::Table counts_;  // By hash: calls and weight.
   int64_t memory_ = 0, leader_ = 0, start_time_ = 0, execs_ = 0;  // In a task.

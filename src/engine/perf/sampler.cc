@@ -56,14 +56,15 @@ Result<std::unique_ptr<Sampler>> Sampler::open(std::span<SampledCounter> counter
     TRY(made->open_everywhere(counter, scope, false));
 
   made->scope_ = scope;
+  made->tasks_ = std::move(tasks);
   made->wakings_ = Fd{::epoll_create1(EPOLL_CLOEXEC)};
   TRY(made->connect_events(0));
   return made;
 }
 
 Result<void> Sampler::connect_events(size_t first) {
-  for (const auto& [event, ring] : std::span{events_}.subspan(first)) {
-    const int owner = rings_[static_cast<size_t>(ring)].owner;
+  for (const auto& [event, ring, id] : std::span{events_}.subspan(first)) {
+    const int owner = rings_[ring].owner;
     if (event.get() != owner && ::ioctl(event.get(), PERF_EVENT_IOC_SET_OUTPUT, owner) != 0)
       return os_error(errno, "cannot join an event to its CPU's ring");
     // By edge, since an event whose task has ended stays readable.
@@ -78,14 +79,46 @@ Result<void> Sampler::add_thread(std::span<SampledCounter> counters, pid_t threa
   SamplerScope scope = scope_;
   scope.threads = {thread};
   scope.starts_at_exec = false;
-  SampledCounter tasks = task_follower("the target's code");
-  TRY(open_everywhere(tasks, scope, false));
+  TRY(open_everywhere(tasks_, scope, false));
   for (SampledCounter& counter : counters) TRY(open_everywhere(counter, scope, false));
   if (events_.size() == first) return Error{"the target has ended", ESRCH};
   TRY(connect_events(first));
-  for (const auto& [event, ring] : std::span{events_}.subspan(first))
-    ::ioctl(event.get(), PERF_EVENT_IOC_ENABLE, 0);
+  for (const Event& event : std::span{events_}.subspan(first))
+    ::ioctl(event.file.get(), PERF_EVENT_IOC_ENABLE, 0);
   return {};
+}
+
+Result<void> Sampler::run_at_each_sample(SampledCounter& counter, int handler) {
+  for (const Event& event : events_) {
+    if (!event.is_of(counter)) continue;
+    if (::ioctl(event.file.get(), PERF_EVENT_IOC_SET_BPF, handler) != 0)
+      return os_error(errno, "cannot attach a BPF program to {}", counter.name);
+    if (counter.attributes.type == PERF_TYPE_TRACEPOINT) return {};
+  }
+  counter.handler = handler;
+  return {};
+}
+
+Result<std::map<int, int>> Sampler::open_on_each_ring(SampledCounter& counter) {
+  const size_t first = events_.size();
+  SamplerScope everywhere;
+  for (const Ring& ring : rings_) everywhere.cpus.push_back(ring.cpu);
+  TRY(open_everywhere(counter, everywhere, false));
+  TRY(connect_events(first));
+  std::map<int, int> by_cpu;
+  for (const Event& event : std::span{events_}.subspan(first))
+    by_cpu[rings_[event.ring].cpu] = event.file.get();
+  return by_cpu;
+}
+
+uint64_t Sampler::lost_by(const SampledCounter& counter) const {
+  uint64_t lost = 0;
+  for (const Event& event : events_) {
+    std::array<uint64_t, 2> value_and_lost{};
+    if (event.is_of(counter) && ::read(event.file.get(), value_and_lost.data(), sizeof value_and_lost) > 0)
+      lost += value_and_lost[1];
+  }
+  return lost;
 }
 
 Result<void> Sampler::open_ring_owners(SampledCounter& counter, SamplerScope scope, size_t ring_pages) {
@@ -98,7 +131,6 @@ Result<void> Sampler::open_ring_owners(SampledCounter& counter, SamplerScope sco
   scope.cpus = TRY(online_cpus());
   scope.cgroup = -1;
   TRY(open_everywhere(counter, scope, true));
-  followers_ = events_.size();
   if (rings_.empty()) return Error{"the target has ended", ESRCH};
   return {};
 }
@@ -108,6 +140,7 @@ Result<void> Sampler::open_everywhere(SampledCounter& counter, const SamplerScop
   attributes.sample_type |= kStamp;
   attributes.sample_id_all = attributes.use_clockid = 1;
   attributes.clockid = CLOCK_MONOTONIC;
+  attributes.read_format = PERF_FORMAT_LOST;
   // Some kernels refuse an ordinary user a chain that could have their frames, even if no sample would.
   attributes.exclude_callchain_kernel |= attributes.exclude_kernel;
   attributes.inherit = scope.inherits && !scope.threads.empty();
@@ -127,11 +160,12 @@ Result<void> Sampler::open_everywhere(SampledCounter& counter, const SamplerScop
           ::ioctl(event->get(), PERF_EVENT_IOC_SET_FILTER, counter.filter.c_str()) != 0)
         return error("the kernel refuses the filter of {}; `sonde list -v {}` shows its fields", counter.name,
                      counter.name);
+      if (counter.handler >= 0) ::ioctl(event->get(), PERF_EVENT_IOC_SET_BPF, counter.handler);
       ::ioctl(event->get(), PERF_EVENT_IOC_ID, &counter.ids.emplace_back());
       auto ring = std::ranges::find(rings_, cpu, &Ring::cpu);
       if (ring == rings_.end() && !is_first) continue;
       if (ring == rings_.end()) ring = rings_.insert(ring, {cpu, event->get()});
-      events_.emplace_back(event.take(), ring - rings_.begin());
+      events_.push_back({event.take(), static_cast<size_t>(ring - rings_.begin()), counter.ids.back()});
     }
   }
   return {};
@@ -147,16 +181,15 @@ bool Sampler::map_rings() {
 }
 
 void Sampler::set_enabled(bool enabled, Which which) const {
-  for (const auto& [event, ring] :
-       std::span{events_}.first(which == Which::all ? events_.size() : followers_))
-    ::ioctl(event.get(), enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+  if (which == Which::tasks) return set_enabled(enabled, tasks_);
+  for (const Event& event : events_)
+    ::ioctl(event.file.get(), enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
 void Sampler::set_enabled(bool enabled, const SampledCounter& counter) const {
-  for (const auto& [event, ring] : events_) {
-    uint64_t id = 0;
-    if (::ioctl(event.get(), PERF_EVENT_IOC_ID, &id) == 0 && std::ranges::count(counter.ids, id) > 0)
-      ::ioctl(event.get(), enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+  for (const Event& event : events_) {
+    if (event.is_of(counter))
+      ::ioctl(event.file.get(), enabled ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
   }
 }
 

@@ -1,7 +1,9 @@
 // Perf events that write records to a ring on each CPU, and those records in time order.
 #pragma once
 
+#include <algorithm>
 #include <functional>
+#include <map>
 #include <memory>
 
 #include "kernel/perf_event.h"
@@ -15,7 +17,8 @@ struct SampledCounter {
   std::string filter;
   std::vector<int> cpus;  // Where its PMU is, if not everywhere.
   bool may_leave_out_kernel = false;
-  std::vector<uint64_t> ids;  // Once it is open.
+  std::vector<uint64_t> ids;  // Once it is open. They are in order.
+  int handler = -1;           // A BPF program that runs before each sample.
 };
 
 struct SamplerScope {
@@ -40,6 +43,16 @@ class Sampler {
   // Follows one more thread from now on. `counters` are those that were opened, and gain its events' ids.
   Result<void> add_thread(std::span<SampledCounter> counters, pid_t thread);
 
+  // Has a BPF program run before each of the counter's samples. A tracepoint's runs for every task.
+  Result<void> run_at_each_sample(SampledCounter& counter, int handler);
+  // Opens an event of each whole CPU, which writes to that CPU's ring. It yields their descriptors by CPU.
+  Result<std::map<int, int>> open_on_each_ring(SampledCounter& counter);
+
+  // How many records a full ring has had no room for. The ring itself tells of a loss only with the next
+  // record that fits, and so never of the last.
+  uint64_t lost_by(const SampledCounter& counter) const;
+  uint64_t lost_notices_of_tasks() const { return lost_by(tasks_); }
+
   enum class Which { tasks, all };
   void set_enabled(bool enabled, Which which) const;
   void set_enabled(bool enabled, const SampledCounter& counter) const;
@@ -62,6 +75,14 @@ class Sampler {
     std::vector<uint8_t> unwrapped;
   };
 
+  struct Event {
+    Fd file;
+    size_t ring;
+    uint64_t id;
+
+    bool is_of(const SampledCounter& counter) const { return std::ranges::binary_search(counter.ids, id); }
+  };
+
   Result<void> open_ring_owners(SampledCounter& counter, SamplerScope scope, size_t ring_pages);
   Result<void> open_everywhere(SampledCounter& counter, const SamplerScope& scope, bool is_first);
   bool map_rings();
@@ -69,8 +90,8 @@ class Sampler {
   void peek(Ring& ring) const;
 
   SamplerScope scope_;
-  std::vector<std::pair<Fd, int>> events_;  // With its ring. Those that follow tasks come first,
-  size_t followers_ = 0;                    // and are so many.
+  SampledCounter tasks_;  // It follows names, forks and code.
+  std::vector<Event> events_;
   std::vector<Ring> rings_;
   size_t ring_bytes_ = 0;
   Fd wakings_;

@@ -51,26 +51,31 @@ bool Reader::set_stack(const PerfRecord& record, PerfSample& sample) {
   const AddressSpace* space = record.in_kernel() ? &tasks_.kernel() : &program;
   const CodePlace leaf = space->place_of(sample.ip);
   stack_.clear();
-  // sonde ends a truncated chain with two marks of the program's context.
-  bool is_truncated = false;
-  for (uint64_t previous = 0; !sample.chain.at_end();) {
+  size_t marks = 0;
+  while (!sample.chain.at_end()) {
     const auto address = sample.chain.read<uint64_t>();
-    is_truncated = std::exchange(previous, address) == address && address == PERF_CONTEXT_USER;
+    marks = address == PERF_CONTEXT_USER ? marks + 1 : 0;
     if (address < PERF_CONTEXT_MAX) {
       stack_.push_back(space->place_of(address));
     } else {
       space = address == PERF_CONTEXT_KERNEL ? &tasks_.kernel() : &program;
     }
   }
-  if (sample.user_registers && !sample.user_stack.empty()) {
-    unwound_.clear();
-    is_truncated =
-        !can_unwind_ || !tasks_.unwind(sample.pid, *sample.user_registers, sample.user_stack, unwound_);
-    for (const uint64_t address : unwound_) stack_.push_back(program.place_of(address));
+  std::optional<Truncation> truncation = truncation_in(marks);
+  if (sample.user_registers && !sample.user_stack.empty() && !can_unwind_) {
+    truncation = Truncation::foreign_registers;
+  } else if (sample.user_registers && !sample.user_stack.empty()) {
+    copy_.clear();
+    copy_.add(sample.user_registers->sp, sample.user_stack);
+    const UnwoundStack& unwound =
+        unwinder_.unwind(program, {*sample.user_registers, copy_, true,
+                                   sample.general_registers ? &*sample.general_registers : nullptr});
+    for (const uint64_t address : unwound.addresses) stack_.push_back(program.place_of(address));
+    truncation = unwound.truncation;
   }
   if (stack_.empty()) stack_.push_back(leaf);
-  if (is_truncated) facts_.losses.add(Loss::truncated_stacks);
-  return is_truncated;
+  if (truncation) truncations_.add(*truncation, stack_.back());
+  return truncation.has_value();
 }
 
 void Reader::for_each_reading(const PerfSample& from, const Header::Event& event,
@@ -173,6 +178,7 @@ RunFacts Reader::facts() const {
   facts.command = header_.command;
   facts.host = header_.text_of(kHostname);
   facts.kernel = header_.text_of(kRelease);
+  truncations_.describe(binaries_, facts);
   for (std::string& note : binaries_.notes()) facts.notes.push_back(std::move(note));
   if (kernel_names_ && !kernel_names_->note().empty()) facts.notes.push_back(kernel_names_->note());
   return facts;

@@ -5,6 +5,7 @@
 #include "format/perf/header.h"
 #include "model/profile.h"
 #include "target/kernel_names.h"
+#include "target/unwinder.h"
 
 namespace sonde::perf_data {
 
@@ -50,7 +51,9 @@ class Reader {
   TaskHistory tasks_{binaries_, TaskHistory::Time::past};
   std::optional<KernelNames> kernel_names_;
   std::vector<CodePlace> stack_;
-  std::vector<uint64_t> unwound_;
+  Unwinder unwinder_{binaries_};
+  StackCopy copy_;
+  Truncations truncations_;
   absl::flat_hash_map<uint64_t, uint64_t> readings_;
   size_t mappings_ = 0;  // Of all processes.
   bool can_unwind_ = true;

@@ -39,8 +39,8 @@ constexpr int64_t kDiscarded = 1 << 13;   // The signal is ignored, and will not
 
 // A call's stack is its last chunk, whose size is given as kToTheEnd. It holds the CPU; the size in bytes of
 // the kernel's frames, and those; the program's frames, and a zero; an Ending; and a hash, or zero if it is
-// not counted. If it is unfinished, there follow the image, an unwind::State, and pieces of the stack, each
-// after its size, which is -1 for a page that could not be read.
+// not counted. If it is unfinished, there follow the image, an unwind::State, and pages of the stack, as
+// StackCopy::add_pages() takes them.
 constexpr int64_t kStackChunk = (int64_t{3} << 57) + 16;
 constexpr int64_t kWeightChunk = kStackChunk + 1;
 constexpr int64_t kToTheEnd = -2;

@@ -8,7 +8,8 @@ namespace sonde::unwind {
 // How to find the frame's address, which is the stack pointer from before its call.
 enum class Kind : uint8_t {
   unknown,        // There is no table, so the frame pointer is tried.
-  frame_pointer,  // The same, in code that is known to keep one and to end the chain with zero.
+  frame_pointer,  // The same, in Go, which ends the chain with zero and may lead to another stack by it.
+  callers_frame_pointer,  // The same again, in a function that has no frame. The step passes over its caller.
   outermost,
   by_rsp,
   by_rbp,
@@ -38,6 +39,11 @@ struct State {
   uint64_t bx;
 };
 
+// All sixteen general registers, by DWARF's numbers. Only a thread's innermost frame has them.
+struct Registers {
+  uint64_t words[16];
+};
+
 constexpr uint32_t kMostFrames = 1024;
 // Within a ucontext_t.
 constexpr uint64_t kSignalRbp = 120;
@@ -63,7 +69,9 @@ Outcome step(Rule rule, State& state, Read read) {
     case Kind::linkage: frame = (state.pc & 15) >= 11 ? 16 : 8; [[fallthrough]];
     case Kind::by_rsp: frame += state.sp; break;
     case Kind::frame_pointer:
+    case Kind::callers_frame_pointer:
       if (state.bp == 0) return Outcome::ended;
+      state.sp = state.bp;
       [[fallthrough]];
     case Kind::unknown:
     case Kind::by_rbp: frame += state.bp; break;
