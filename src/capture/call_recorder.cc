@@ -9,7 +9,6 @@
 #include "engine/bpf/kernel_sites.h"
 #include "engine/patch/patch_engine.h"
 #include "kernel/rights.h"
-#include "target/cgroup.h"
 #include "target/preloading.h"
 
 namespace sonde {
@@ -21,10 +20,14 @@ bool may_use_bpf() {
   return has_capability(CAP_SYS_ADMIN) || (has_capability(CAP_BPF) && has_capability(CAP_PERFMON));
 }
 
-// The processes that are in such a scope now, whose objects stand for those of later ones.
-std::vector<pid_t> present_processes(const Scope& scope) {
-  if (!scope.cgroup.empty()) return processes_in_cgroup(scope.cgroup);
-  return scope.name.empty() ? std::vector<pid_t>{} : processes_called(scope.name);
+// The view in which a probe's path is taken.
+Result<FileView> view_for(const Scope& scope) {
+  if (!scope.processes.empty()) return FileView::of_process(scope.processes.front());
+  if (!scope.threads.empty()) return FileView::of_process(TRY(process_of_thread(scope.threads.front())));
+  for (const pid_t pid : processes_in_wide_scope(scope)) {
+    if (Result<FileView> view = FileView::of_process(pid); view && !view->loaded().empty()) return view;
+  }
+  return FileView{};
 }
 
 class Recorder : public CallRecorder, patch::Fallback {
@@ -38,6 +41,9 @@ class Recorder : public CallRecorder, patch::Fallback {
   Result<void> prepare(Launch& launch, RunLoop& loop) override {
     loop_ = &loop;
     program_ = launch.path;
+    loop.ask_about_survivors([this] {
+      return (hooks_ && hooks_->has_running_programs()) || (bpf_ && bpf_->gate().has_running_members());
+    });
     if (!has_probes_of(ProbeKind::user) && !has_probes_of(ProbeKind::usdt)) return {};
     const std::string obstacle = TRY(why_no_hooks(launch));
     if (obstacle.empty()) return start_hooks(launch);
@@ -71,13 +77,14 @@ class Recorder : public CallRecorder, patch::Fallback {
 
   void start() override {
     started_ = true;
+    if (follower_) follower_->start();
     if (bpf_) bpf_->arm();
   }
 
   void stop() override {
     if (const Result<void> stopped = bpf_ ? bpf_->stop() : Result<void>{}; !stopped)
       notes_.push_back(stopped.error().message);
-    if (follower_) follower_->catch_up();
+    if (follower_) follower_->stop();
     if (hooks_) hooked_ = hooks_->finish();
   }
 
@@ -91,6 +98,7 @@ class Recorder : public CallRecorder, patch::Fallback {
     }
     if (!bpf_ && !hooks_) all.threads.emplace_back();
     RunFacts& run = all.run;
+    if (follower_) follower_->add_shortfalls(run);
     run.has_max = run.has_times = request_.times;
     run.has_histograms = request_.histograms;
     run.calibrated &= !bpf_ || run.hook_cost_ns > 0;
@@ -199,6 +207,13 @@ class Recorder : public CallRecorder, patch::Fallback {
     options.takes_stacks = records.has_stacks();
     const bool falls_back = request_.engine == EngineChoice::automatic && may_use_bpf();
     hooks_ = TRY(patch::PatchEngine::create(selector_, tests_, options, falls_back ? this : nullptr));
+    if (std::ranges::any_of(request_.tests, &ir::Test::only_beneath)) {
+      std::set<uint32_t> roots;
+      for (uint32_t probe = 0; probe < request_.tests.size(); ++probe) {
+        if (!request_.tests[probe].only_beneath) roots.insert(probe);
+      }
+      hooks_->set_roots(std::move(roots));
+    }
     loop_->serve(hooks_->descriptor(), [this] { hooks_->serve(); });
     return hooks_->prepare(launch);
   }
@@ -256,10 +271,11 @@ class Recorder : public CallRecorder, patch::Fallback {
   }
 
   Result<ProgramFollower*> follower() {
-    if (follower_) return &*follower_;
-    follower_.emplace(*TRY(bpf_engine()), selector_, request_.include, hooks_ != nullptr);
-    if (request_.scope.cpus.empty()) TRY(follower_->serve_in(*loop_));
-    return &*follower_;
+    if (follower_) return follower_.get();
+    follower_ = TRY(
+        ProgramFollower::create(*TRY(bpf_engine()), selector_, request_.include, hooks_ != nullptr, *loop_));
+    if (started_) follower_->start();
+    return follower_.get();
   }
 
   Result<void> attach_programs(pid_t command) {
@@ -267,17 +283,20 @@ class Recorder : public CallRecorder, patch::Fallback {
     ProgramFollower& programs = *TRY(follower());
     if (scope.is_command()) return programs.follow_from_exec(command, program_);
     if (!scope.cpus.empty()) {
-      const std::vector<pid_t> examples = present_processes(scope);
+      const std::vector<pid_t> examples = processes_in_wide_scope(scope);
       if (request_.include.empty() && examples.empty())
         return error("no process is in this scope now; say what to profile, as in -e 'user:./app:*'");
       every_function_.name = every_function_.text = "*";
       return programs.probe_everywhere(
-          request_.include.empty() ? std::span{&every_function_, 1} : std::span{request_.include}, examples);
+          scope, request_.include.empty() ? std::span{&every_function_, 1} : std::span{request_.include},
+          examples);
     }
-    std::set<pid_t> processes{scope.processes.begin(), scope.processes.end()};
-    for (const pid_t thread : scope.threads) processes.insert(TRY(process_of_thread(thread)));
-    for (const pid_t pid : processes) TRY(programs.follow_running(pid));
-    return {};
+    std::vector<pid_t> processes = TRY(processes_to_join(scope));
+    for (const pid_t thread : scope.threads) {
+      const pid_t pid = TRY(process_of_thread(thread));
+      if (std::ranges::count(processes, pid) == 0) processes.push_back(pid);
+    }
+    return programs.follow_running(processes);
   }
 
   patch::KernelProbes kernel_probes() const override {
@@ -325,7 +344,7 @@ class Recorder : public CallRecorder, patch::Fallback {
   std::unique_ptr<patch::PatchEngine> hooks_;
   std::optional<Profile> hooked_;
   std::unique_ptr<bpf::CallEngine> bpf_;
-  std::optional<ProgramFollower> follower_;
+  std::unique_ptr<ProgramFollower> follower_;
   std::set<uint32_t> probed_;
   std::vector<std::string> notes_;
 };
@@ -334,9 +353,7 @@ class Recorder : public CallRecorder, patch::Fallback {
 
 Result<std::unique_ptr<CallRecorder>> CallRecorder::create(CallRequest request, RunningKernel& kernel) {
   request.tests.resize(std::max<size_t>(request.include.size(), 1));
-  const Scope& scope = request.scope;
-  const FileView view =
-      scope.processes.empty() ? FileView{} : TRY(FileView::of_process(scope.processes.front()));
+  const FileView view = TRY(view_for(request.scope));
   FunctionSelector selector = TRY(FunctionSelector::create(request.include, request.exclude, view));
   bpf::KernelSites sites = TRY(bpf::KernelSites::select(request.include, request.exclude, kernel));
   return std::unique_ptr<CallRecorder>{

@@ -189,6 +189,7 @@ Result<CallersRun> run_callers(CallersRequest request, RunningKernel& kernel, St
   for (ir::RecordSource* source : recorder->sources()) counter.add_counts(*source->stack_tables());
   describe_run(run, TRY(recorder->profile()).run, merger, follower);
   counter.truncations().describe(follower.binaries(), run.stacks.run);
+  loop.add_notes(run.stacks.run.notes);
   run.errors = recorder->errors();
   run.has_match = recorder->has_match();
   describe_this_machine(run.stacks.run);

@@ -80,6 +80,7 @@ class Counting {
     }
     run_.last = read(std::move(period));
     for (const auto& source : run_.sources) source->report(run_.caveats, run_.errors);
+    loop_.add_notes(run_.caveats.notes);
     return std::move(run_);
   }
 

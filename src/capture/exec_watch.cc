@@ -2,7 +2,6 @@
 
 #include <linux/capability.h>
 #include <sys/resource.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "kernel/cpus.h"
@@ -61,14 +60,7 @@ void ExecWatch::open_records(std::vector<pid_t> threads, const std::vector<int>&
 
   // A process that can be joined again should not wait for a ring to fill. To be woken for each record would
   // cost the target an interrupt.
-  constexpr timespec kPeriod{0, 10'000'000};
-  constexpr itimerspec kRepeating{kPeriod, kPeriod};
-  timer_ = Fd{::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)};
-  if (::timerfd_settime(timer_.get(), 0, &kRepeating, nullptr) != 0) return;
-  loop_->serve(timer_.get(), [this] {
-    uint64_t ticks = 0;
-    if (::read(timer_.get(), &ticks, sizeof ticks) > 0) catch_up();
-  });
+  static_cast<void>(loop_->repeat(std::chrono::milliseconds{10}, [this] { catch_up(); }));
 }
 
 void ExecWatch::stop() {

@@ -33,7 +33,6 @@ class ExecWatch {
   std::function<bool(pid_t)> count_;
   RunLoop* loop_ = nullptr;
   std::unique_ptr<perf::Sampler> records_;
-  Fd timer_;
   DroppedEvents dropped_;
   Fd time_followed_;  // Open only if the command's children are not watched.
   double earlier_children_seconds_ = 0;

@@ -97,6 +97,7 @@ Result<FtraceRun> run_ftrace(const FtraceRequest& request, PageSink& sink, Runni
   };
 
   RunLoop loop{signals};
+  if (request.follows_command && request.settings.follows_children) loop.ask_perf_about_survivors();
   run.command = TRY(loop.begin(launch, {.threads = request.threads}));
   if (request.when_ready) request.when_ready();
   const Clock::time_point end = time_after(Clock::now(), request.duration.value_or(Seconds::max()));
@@ -110,6 +111,7 @@ Result<FtraceRun> run_ftrace(const FtraceRequest& request, PageSink& sink, Runni
     if (woken == RunLoop::Woken::deadline) status = save_names();
   }
   instance->stop();
+  loop.add_notes(run.notes, "have the command wait for them");
   watch.note_arrivals("recorded", run.notes);
   run.was_stopped = woken != RunLoop::Woken::target_ended && status && !pump->has_failed();
 

@@ -170,11 +170,8 @@ class Graph {
     const Scope& scope = request_.scope;
     if (scope.is_command()) launch.last_step = [&graph] { return graph.instance().start(); };
     launch.before_exec = [&graph, &scope](pid_t command) -> Result<void> {
-      std::vector<pid_t> threads = scope.is_command() ? std::vector{command} : scope.threads;
-      for (const pid_t pid : scope.processes) {
-        TRY(join_process(pid));
-        for (const Thread& thread : threads_of(pid)) threads.push_back(thread.id);
-      }
+      const std::vector<pid_t> threads =
+          scope.is_command() ? std::vector{command} : TRY(threads_to_join(scope));
       if (threads.empty() && scope.cpus.empty()) return error("the target has ended");
       TRY(graph.trace(threads));
       if (!scope.is_command()) graph.instance().start();
@@ -196,6 +193,7 @@ class Graph {
     const std::unique_ptr<KernelGraph> graph =
         TRY(make_kernel_graph(TRY(kernel_patterns(request_.roots, kernel_)), calls));
     RunLoop loop{signals_};
+    loop.ask_perf_about_survivors();
     TraceRun run;
     run.command = TRY(loop.begin(launch_for(*graph), request_.scope));
     const Clock::time_point start = Clock::now();
@@ -211,6 +209,7 @@ class Graph {
       output_.flush();
     }
     run.facts.elapsed_ns = std::chrono::nanoseconds{Clock::now() - start}.count();
+    loop.add_notes(run.facts.notes);
     if (const Result<void> closed = graph->finish(run.facts.losses); !closed)
       run.errors.push_back(closed.error().message);
     return run;

@@ -62,6 +62,7 @@ class PerfCounts : public CountSource {
 
   Result<void> prepare(Launch& launch, RunLoop& loop) override {
     execs_.prepare(launch, loop);
+    loop.ask_perf_about_survivors();
     return {};
   }
 
@@ -243,10 +244,9 @@ class PerfCounts : public CountSource {
     threads_ = every_thread         ? all_threads()
                : scope.is_command() ? std::vector{Thread{command}}
                                     : std::vector<Thread>{};
-    for (const pid_t pid : scope.processes) {
-      TRY(join_process(pid));
+    for (const pid_t pid : TRY(processes_to_join(scope))) {
       const std::vector<Thread> some = threads_of(pid);
-      if (some.empty())
+      if (some.empty() && !has_ended(watch_process(pid)))
         return error("/proc does not show process {}; it must be mounted, without hidepid", pid);
       threads_.insert(threads_.end(), some.begin(), some.end());
     }
@@ -265,10 +265,11 @@ class PerfCounts : public CountSource {
   bool has_new_threads() const {
     std::set<pid_t> known;
     for (const Thread& thread : threads_) known.insert(thread.id);
-    return std::ranges::any_of(request_.scope.processes, [&](pid_t pid) {
-      return std::ranges::any_of(threads_of(pid),
-                                 [&](const Thread& thread) { return !known.contains(thread.id); });
-    });
+    const Result<std::vector<pid_t>> processes = processes_to_join(request_.scope);
+    return processes && std::ranges::any_of(*processes, [&](pid_t pid) {
+             return std::ranges::any_of(threads_of(pid),
+                                        [&](const Thread& thread) { return !known.contains(thread.id); });
+           });
   }
 
   std::vector<Count> read_row(perf::CounterSet& set, const Row& row, const CountTable& period) {

@@ -31,6 +31,7 @@ Result<ProfileRun> run_profile(const ProfileRequest& request, RunningKernel& ker
   describe_this_machine(facts);
   facts.start_unix_ns = std::chrono::nanoseconds{started.time_since_epoch()}.count();
   facts.elapsed_ns = std::chrono::nanoseconds{elapsed}.count();
+  loop.add_notes(facts.notes);
   if (!command) return run;
   if (!ended) {
     command->restore_terminal();

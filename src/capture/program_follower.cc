@@ -1,58 +1,72 @@
 #include "capture/program_follower.h"
 
-#include <poll.h>
-#include <sys/timerfd.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/text.h"
 #include "symbols/runtimes.h"
+#include "target/cgroup.h"
 
 namespace sonde {
 namespace {
 
-bool names_this_object(const Probe& probe, const ObjectNames& names) {
-  if (probe.object.find('/') == std::string::npos)
-    return std::ranges::any_of(names.also,
-                               [&](const std::string& name) { return names_object(probe.object, name); });
-  const Result<ElfFile> file = ElfFile::open(probe.object);
-  return file && file->id() == names.id;
+using namespace std::chrono_literals;
+
+bool is_probe_of_program(const Probe& probe) {
+  return probe.kind == ProbeKind::user || probe.kind == ProbeKind::usdt;
 }
 
-bool has_ended(const Fd& watch) {
-  pollfd ended{watch.get(), POLLIN, 0};
-  return !watch || ::poll(&ended, 1, 0) > 0;
+bool is_hooked(pid_t pid) {
+  const Result<std::vector<CodeMapping>> mappings = code_mappings(pid);
+  return mappings && has_agent(*mappings);
 }
 
-Error hooked_elsewhere(std::string_view what) {
-  return error("{} is hooked by another sonde, and a kernel probe in patched code would crash it", what);
+void keep_loads_in(const Scope& scope, std::vector<CodeLoad>& loads) {
+  if (!scope.cgroup.empty()) {
+    const std::vector<pid_t> members = processes_in_cgroup(scope.cgroup);
+    std::erase_if(loads, [&](const CodeLoad& load) { return std::ranges::count(members, load.pid) == 0; });
+  }
+  if (scope.name.empty()) return;
+  std::erase_if(loads, [&](const CodeLoad& load) {
+    if (!load.process_name.empty()) return load.process_name != scope.name;
+    return read_setting(proc_folder(load.pid) + "/comm") != scope.name;
+  });
 }
 
 }  // namespace
 
-Result<void> ProgramFollower::serve_in(RunLoop& loop) {
-  constexpr itimerspec kScanPeriod{{0, 100'000'000}, {0, 100'000'000}};
-  timer_ = Fd{::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)};
-  if (!timer_ || ::timerfd_settime(timer_.get(), 0, &kScanPeriod, nullptr) != 0)
-    return os_error(errno, "cannot make a timer");
-  engine_.gate().want_events();
-  loop.serve(engine_.maps().events_descriptor(), [this] { catch_up(); });
-  loop.serve(timer_.get(), [this] {
-    uint64_t ticks = 0;
-    if (::read(timer_.get(), &ticks, sizeof ticks) < 0) return;
-    catch_up();
-    std::erase_if(processes_, [&](const auto& entry) {
-      if (!has_ended(entry.second.watch)) return false;
-      engine_.attachments().drop_process(entry.first);
-      for (auto& [file, object] : objects_) object.processes.erase(entry.first);
-      return true;
-    });
-    for (const auto& [pid, process] : processes_) {
-      if (process.is_followed) keep_going(scan(pid, true));
-    }
-  });
-  return {};
+Result<std::unique_ptr<ProgramFollower>> ProgramFollower::create(bpf::CallEngine& engine,
+                                                                 FunctionSelector& selector,
+                                                                 std::span<const Probe> probes,
+                                                                 bool beside_hooks, RunLoop& loop) {
+  std::unique_ptr<ProgramFollower> made{new ProgramFollower{engine, selector, probes, beside_hooks}};
+  ProgramFollower& follower = *made;
+  follower.placement_ =
+      TRY(bpf::UprobePlacement::create(engine.gate(), engine.maps(), engine.attachments(), engine.kernel()));
+  engine.gate().want_events();
+  loop.serve(follower.placement_->descriptor(), [&follower] { follower.catch_up(); });
+  // To be woken for each load would cost the target an interrupt.
+  TRY(loop.repeat(10ms, [&follower] { follower.catch_up(); }));
+  TRY(loop.repeat(100ms, [&follower] {
+    std::erase_if(follower.unwatched_, [](pid_t pid) { return has_ended(watch_process(pid)); });
+    for (const pid_t pid : follower.unwatched_) follower.keep_going(follower.scan(pid));
+  }));
+  return made;
+}
+
+void ProgramFollower::start() {
+  catch_up();
+  is_started_ = true;
+}
+
+void ProgramFollower::stop() {
+  placement_->stop_attaching();
+  read_news();
+}
+
+void ProgramFollower::add_shortfalls(RunFacts& facts) const {
+  facts.losses.add(placement_->losses());
+  facts.notes.insert(facts.notes.end(), placement_->notes().begin(), placement_->notes().end());
+  watcher_.add_notes(facts.notes);
 }
 
 void ProgramFollower::keep_going(const Result<void>& outcome) {
@@ -62,42 +76,47 @@ void ProgramFollower::keep_going(const Result<void>& outcome) {
 }
 
 void ProgramFollower::catch_up() {
-  std::vector<bpf::ProcessEvent> events;
-  if (timer_)
-    engine_.maps().read_events([&](bpf::Words words) {
-      events.push_back({static_cast<pid_t>(words[0]), static_cast<pid_t>(words[1])});
-    });
-  for (const bpf::ProcessEvent& event : events) keep_going(take(event));
+  read_news();
+  // The sooner the watcher is read again, the fewer loads are taken for late that were not.
+  if (!just_placed_.empty()) read_news();
 }
 
-Result<void> ProgramFollower::take(const bpf::ProcessEvent& event) {
-  if (event.parent == 0) {
-    const bool was_expected = awaiting_exec_.erase(event.pid) > 0;
-    const auto process = processes_.find(event.pid);
-    if (process == processes_.end() || (!was_expected && !process->second.is_followed)) return {};
-    process->second.is_followed = true;
-    process->second.seen.clear();
-    if (!was_expected && has_ended(process->second.watch)) engine_.losses().add(Loss::late_objects);
-    return scan(event.pid, true);
+void ProgramFollower::read_news() {
+  LoadWatcher::News news = watcher_.read();
+  placed_before_news_ = std::exchange(just_placed_, {});
+  // The forks are read after the loads, so that the process of each load is known.
+  placement_->serve();
+  if (wide_scope_ && !news.loads.empty()) keep_loads_in(*wide_scope_, news.loads);
+  for (const CodeLoad& load : news.loads) keep_going(take(load));
+  if (news.has_gaps) {
+    engine_.losses().add(Loss::late_objects);
+    engine_.note("code was mapped faster than sonde could follow, so some may not have been probed");
+    for (const pid_t pid : followed_) {
+      keep_going(scan(pid));
+      for (const pid_t descendant : descendants_of(pid)) keep_going(scan(descendant));
+    }
   }
-  const auto parent = processes_.find(event.parent);
-  if (parent == processes_.end()) return {};
-  processes_.insert_or_assign(event.pid, Process{watch_process(event.pid), parent->second.is_followed});
-  bool is_late = false;
-  for (auto& [file, object] : objects_) {
-    if (!object.processes.contains(event.parent)) continue;
-    if (!std::exchange(is_late, true)) engine_.losses().add(Loss::late_processes);
-    if (!has_ended(processes_.at(event.pid).watch)) TRY(attach(object, event.pid, false));
-  }
+  for (const pid_t pid : news.rejoined) keep_going(scan(pid));
+}
+
+ProgramFollower::Object* ProgramFollower::known_object(FileId id) const {
+  const auto found = by_file_.find({id.device, id.inode});
+  if (found == by_file_.end()) return nullptr;
+  Object* object = found->second;
+  return object->file && placement_->is_withdrawn(*object->file) ? nullptr : object;
+}
+
+Result<void> ProgramFollower::add_to_placement(Object& object, Reach reach) {
+  if (!object.sites.empty())
+    object.file = placement_->add_file(object.sites.code().elf(), TRY(object.sites.load()), reach);
   return {};
 }
 
-Result<ProgramFollower::Object*> ProgramFollower::object_for(ProgramObject object, const std::string& root) {
-  const std::tuple key{object.names.id.device, object.names.id.inode, false};
-  if (const auto found = objects_.find(key); found != objects_.end()) return &found->second;
+Result<ProgramFollower::Object*> ProgramFollower::object_for(ProgramObject object, Reach reach) {
+  if (Object* known = known_object(object.names.id)) return known;
   std::vector<std::pair<Marker, uint32_t>> markers;
   for (uint32_t i = 0; i < probes_.size(); ++i) {
-    if (probes_[i].kind != ProbeKind::usdt || !names_this_object(probes_[i], object.names)) continue;
+    if (probes_[i].kind != ProbeKind::usdt || !selector_.is_object_of(i, object.names)) continue;
     for (const Marker& marker : match_markers(object, probes_[i])) {
       markers.emplace_back(marker, i);
       matched_markers_.insert(i);
@@ -109,118 +128,166 @@ Result<ProgramFollower::Object*> ProgramFollower::object_for(ProgramObject objec
   if (unnamed_go)
     engine_.note(
         fmt::format("{} is a Go program without symbols; build it without -ldflags=-s", object.names.label));
-  Object& made = objects_.emplace(key, Object{{engine_, std::move(object.code), object.names.label, root}})
-                     .first->second;
+  Object& made =
+      objects_.emplace_back(Object{{engine_, std::move(object.code), object.names.label, object.root}});
+  by_file_[{object.names.id.device, object.names.id.inode}] = &made;
   TRY(made.sites.add_functions(selected));
   TRY(made.sites.add_markers(markers));
+  TRY(add_to_placement(made, reach));
   return &made;
 }
 
-Result<void> ProgramFollower::attach(Object& object, pid_t pid, bool may_be_hooked) {
-  if (object.sites.empty() || object.everywhere == true || object.processes.contains(pid)) return {};
-  if (!object.everywhere) {
-    const ElfFile& elf = object.sites.code().elf();
-    std::set<std::string> ours;
-    for (const auto& [known, process] : processes_) ours.insert(proc_folder(known));
-    const auto is_foreign = [&](const CodeUser& user) { return !ours.contains(user.folder); };
-    const std::string_view name = base_name(elf.path());
-    object.everywhere = !may_be_hooked && !is_runtime_library(name) &&
-                        std::ranges::none_of(users_of_code(elf.id().inode, name), is_foreign);
+// Yields null for a file that holds no program, such as a JIT's.
+Result<ProgramFollower::Object*> ProgramFollower::object_of(const CodeLoad& load) {
+  const CodeMapping& mapping = load.mapping;
+  // sonde keeps each known file open, so no other file can have its inode.
+  if (const auto seen = by_mapping_.find({mapping.device, mapping.inode}); seen != by_mapping_.end()) {
+    if (Object* known = known_object(seen->second->sites.code().elf().id())) return known;
   }
-  if (object.everywhere == true) return object.sites.attach(0);
-  object.processes.insert(pid);
-  return object.sites.attach(pid);
+  const bool is_named_as_object = load.is_executable || mapping.path.find(".so") != std::string::npos;
+  Result<Fd> file = open_mapped_file(load.pid, mapping);
+  if (!file) {
+    const std::string name{base_name(mapping.path)};
+    const ObjectNames names{name, {name}, {mapping.device, mapping.inode}, mapping.path};
+    bool matters = selector_.concerns(names);
+    for (size_t i = 0; i < probes_.size(); ++i)
+      matters |= probes_[i].kind == ProbeKind::usdt && selector_.is_object_of(i, names);
+    if (matters && is_started_ && (is_named_as_object || !mapping.path.starts_with("/memfd:")))
+      return error("{} was gone before it could be probed", mapping.path);
+    if (matters && is_named_as_object) engine_.note(file.error().message);
+    return nullptr;
+  }
+  Result<ElfFile> elf = ElfFile::open(file.take(), mapping.path);
+  if (!elf || elf->machine() != EM_X86_64 || !elf->is_64_bit()) {
+    if (is_named_as_object)
+      engine_.note(fmt::format("{} is not probed: it is not x86-64 code", mapping.path));
+    return nullptr;
+  }
+  Object* object = known_object(elf->id());
+  if (object == nullptr) {
+    const std::string root = live_folder(load.pid) + "/root";
+    ProgramObject read{name_object(*elf, mapping.path, load.is_executable), nullptr, root};
+    read.code = selector_.concerns(read.names) ? ObjectCode::read(elf.take(), root)
+                                               : ObjectCode::read_alone(elf.take());
+    object = TRY(object_for(std::move(read), beside_hooks_ ? Reach::family_separately : Reach::family));
+  }
+  return by_mapping_[{mapping.device, mapping.inode}] = object;
 }
 
-Result<void> ProgramFollower::scan(pid_t pid, bool is_late) {
-  const Result<FileView> view = FileView::of_process(pid);
-  if (!view) return is_late ? Result<void>{} : view.error();
-  if (std::ranges::any_of(view->loaded(), is_sonde_agent)) {
-    processes_[pid].is_followed = false;
-    return hooked_elsewhere(fmt::format("process {}", pid));
+Result<void> ProgramFollower::take(const CodeLoad& load) {
+  if (has_agent({&load.mapping, 1})) {
+    if (beside_hooks_ || wide_scope_) return {};
+    return error("process {} is hooked by another sonde, and a kernel probe in patched code would crash it",
+                 load.pid);
   }
-  for (const std::string& path : view->loaded()) {
-    if (!processes_[pid].seen.insert(path).second) continue;
-    const bool is_executable = &path == view->loaded().data();
-    // An executable can be reached even after it has been deleted or replaced.
-    Result<ViewedFile> file = is_executable ? FileView{}.open(proc_folder(pid) + "/exe") : view->open(path);
-    Result<ElfFile> elf = file ? ElfFile::open(std::move(file->file), path) : file.error();
-    if (!elf || elf->machine() != EM_X86_64 || !elf->is_64_bit()) {
-      const bool is_object = is_executable || path.find(".so") != std::string::npos;
-      if (is_object && !has_ended(processes_[pid].watch))
-        engine_.note(fmt::format("{} is not probed: it is gone, or is not x86-64 code", path));
-      continue;
-    }
-    ObjectNames names = name_object(*elf, path, is_executable);
-    const bool is_known = objects_.contains({names.id.device, names.id.inode, false});
-    const bool wanted = !is_known && selector_.concerns(names);
-    Object& object = *TRY(object_for({std::move(names), is_known ? nullptr
-                                                        : wanted ? ObjectCode::read(elf.take(), view->root())
-                                                                 : ObjectCode::read_alone(elf.take())},
-                                     view->root()));
-    if (is_late && !object.sites.empty() && object.everywhere != true && !object.processes.contains(pid)) {
-      engine_.losses().add(Loss::late_objects);
-      engine_.note(fmt::format("{} was loaded during the run", base_name(path)));
-    }
-    TRY(attach(object, pid, beside_hooks_));
+  // A process whose exec has failed still has its agent, which follows its loads.
+  if (beside_hooks_ && is_hooked(load.pid)) return {};
+  const Object* object = TRY(object_of(load));
+  if (object == nullptr || !object->file) return {};
+  const bool was_covered = placement_->covers(*object->file, load.pid);
+  if (!was_covered)
+    TRY(wide_scope_ ? placement_->place_everywhere(*object->file)
+                    : placement_->place_in(*object->file, load.pid));
+  if (!is_started_) return {};
+  const std::pair placed{object, placement_->is_everywhere(*object->file) ? 0 : load.pid};
+  if (!was_covered) just_placed_.insert(placed);
+  if (just_placed_.contains(placed) || placed_before_news_.contains(placed)) {
+    engine_.losses().add(Loss::late_objects);
+    engine_.note(fmt::format("{} was loaded during the run", base_name(load.mapping.path)));
   }
   return {};
 }
 
-Result<void> ProgramFollower::follow_running(pid_t pid) {
-  processes_[pid] = {TRY(join_process(pid)), true};
-  return scan(pid, false);
+void ProgramFollower::watch(pid_t pid) {
+  const Result<void> watched = watcher_.watch_process(pid);
+  if (watched || watched.error().os_code == ESRCH) return;
+  unwatched_.insert(pid);
+  engine_.note(fmt::format("a library that is loaded only briefly, or by a child, may go unnoticed: {}",
+                           watched.error().message));
+}
+
+// Takes what the process has loaded and is not yet probed in.
+Result<void> ProgramFollower::scan(pid_t pid) {
+  const Result<std::vector<CodeMapping>> loaded = loaded_objects(pid);
+  if (!loaded) return has_ended(watch_process(pid)) ? Result<void>{} : loaded.error();
+  if (const auto agent = std::ranges::find_if(*loaded,
+                                              [](const auto& one) {
+                                                return has_agent({&one, 1});
+                                              });
+      agent != loaded->end())
+    return take({pid, {}, *agent, false});
+  for (const CodeMapping& mapping : *loaded) {
+    const CodeLoad load{pid, {}, mapping, &mapping == loaded->data()};
+    const Object* object = TRY(object_of(load));
+    if (object != nullptr && object->file && !placement_->covers(*object->file, pid)) TRY(take(load));
+  }
+  return {};
+}
+
+Result<void> ProgramFollower::follow_running(std::span<const pid_t> processes) {
+  for (const pid_t pid : processes) {
+    followed_.insert(pid);
+    placement_->add_process(pid);
+    watch(pid);
+  }
+  for (const pid_t pid : processes) TRY(scan(pid));
+  return {};
 }
 
 Result<void> ProgramFollower::follow_from_exec(pid_t pid, ProgramObject program) {
-  processes_.try_emplace(pid, Process{watch_process(pid)});
-  awaiting_exec_.insert(pid);
+  placement_->add_process(pid);
+  if (followed_.insert(pid).second) watch(pid);
   const bool is_static =
       program.code->elf().interpreter().empty() && program.code->elf().dynamic_strings(DT_NEEDED).empty();
-  return attach(*TRY(object_for(std::move(program), {})), pid, beside_hooks_ && !is_static);
+  const Object& object = *TRY(
+      object_for(std::move(program), beside_hooks_ && !is_static ? Reach::family_separately : Reach::family));
+  return object.file ? placement_->place_in(*object.file, pid) : Result<void>{};
 }
 
 Result<void> ProgramFollower::follow_from_exec(pid_t pid, const std::string& program) {
-  processes_.try_emplace(pid, Process{watch_process(pid)});
-  awaiting_exec_.insert(pid);
+  placement_->add_process(pid);
+  if (followed_.insert(pid).second) watch(pid);
   std::vector<ProgramObject> objects;
   for_each_startup_object(program, [&](ProgramObject object) {
     objects.push_back(std::move(object));
     return true;
   });
   // What a probe names may be loaded later, or run by a child, and is better probed before it is.
-  for (const Probe& probe : probes_) {
-    const auto is_named = [&](const ProgramObject& object) { return names_this_object(probe, object.names); };
+  for (size_t i = 0; i < probes_.size(); ++i) {
+    const Probe& probe = probes_[i];
+    const auto is_named = [&](const ProgramObject& object) {
+      return selector_.is_object_of(i, object.names);
+    };
     if (probe.object.empty() || has_wildcard(probe.object) || std::ranges::any_of(objects, is_named))
       continue;
-    if (Result<std::vector<ProgramObject>> named = find_objects(probe.object, {}))
+    if (Result<std::vector<ProgramObject>> named = find_objects_of_command(probe.object, program))
       std::ranges::move(*named, std::back_inserter(objects));
   }
   for (ProgramObject& object : objects) TRY(follow_from_exec(pid, std::move(object)));
   return {};
 }
 
-Result<void> ProgramFollower::probe_everywhere(std::span<const Probe> probes,
+Result<void> ProgramFollower::probe_everywhere(const Scope& scope, std::span<const Probe> probes,
                                                std::span<const pid_t> examples) {
+  wide_scope_ = scope;
+  if (!scope.name.empty() || !scope.cgroup.empty()) keep_going(watcher_.watch_whole_system());
   std::vector<FileView> views;
   for (const pid_t pid : examples) {
     if (Result<FileView> view = FileView::of_process(pid); view && !view->loaded().empty())
       views.push_back(view.take());
   }
-  if (views.empty()) views.emplace_back();
   for (const Probe& probe : probes) {
-    if (probe.kind != ProbeKind::user && probe.kind != ProbeKind::usdt) continue;
-    for (const FileView& view : views) {
-      Result<std::vector<ProgramObject>> found = find_objects(probe.object, view);
-      if (!found && &view == views.data()) return error("{}: {}", probe.text, found.error().message);
-      for (size_t i = 0; found && i < found->size(); ++i) {
-        Object& object = *TRY(object_for(std::move((*found)[i]), view.root()));
-        if (object.sites.empty() || std::exchange(object.everywhere, true) == true) continue;
-        const ElfFile& elf = object.sites.code().elf();
-        if (std::ranges::any_of(users_of_code(elf.id().inode, base_name(elf.path())), &CodeUser::is_hooked))
-          return hooked_elsewhere(fmt::format("a process that uses {}", base_name(elf.path())));
-        TRY(object.sites.attach(0));
-      }
+    if (!is_probe_of_program(probe)) continue;
+    Result<std::vector<ProgramObject>> found =
+        views.empty() ? find_objects_everywhere(probe.object) : find_objects(probe.object, views.front());
+    if (!found) return error("{}: {}", probe.text, found.error().message);
+    for (size_t i = 1; i < views.size(); ++i) {
+      if (Result<std::vector<ProgramObject>> more = find_objects(probe.object, views[i]))
+        std::ranges::move(*more, std::back_inserter(*found));
+    }
+    for (ProgramObject& one : *found) {
+      const Object& object = *TRY(object_for(std::move(one), Reach::family));
+      if (object.file) TRY(placement_->place_everywhere(*object.file));
     }
   }
   return {};
@@ -229,14 +296,16 @@ Result<void> ProgramFollower::probe_everywhere(std::span<const Probe> probes,
 Result<std::vector<uint32_t>> ProgramFollower::probe_unpatched(
     pid_t pid, std::shared_ptr<const ObjectCode> code, const std::string& label,
     std::span<const SelectedUnit> units, const bpf::ProgramSites::IsPatched& is_patched) {
-  processes_.try_emplace(pid, Process{watch_process(pid)});
-  const FileId file = code->elf().id();
-  const auto [place, is_new] =
-      objects_.try_emplace({file.device, file.inode, true}, Object{{engine_, std::move(code), label, {}}});
-  Object& object = place->second;
-  if (is_new) object.units = TRY(object.sites.add_functions(units, is_patched));
-  TRY(attach(object, pid, false));
-  return object.units;
+  placement_->add_process(pid);
+  const FileId id = code->elf().id();
+  Object*& object = hooked_files_[{id.device, id.inode}];
+  if (object == nullptr || (object->file && placement_->is_withdrawn(*object->file))) {
+    object = &objects_.emplace_back(Object{{engine_, std::move(code), label, {}}});
+    object->units = TRY(object->sites.add_functions(units, is_patched));
+    TRY(add_to_placement(*object, Reach::family_with_hooks));
+  }
+  if (object->file) TRY(placement_->place_in(*object->file, pid));
+  return object->units;
 }
 
 std::optional<Error> ProgramFollower::unmatched_marker(uint32_t probe) const {

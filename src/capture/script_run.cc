@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/output_file.h"
+#include "capture/address_book.h"
 #include "capture/stack_follower.h"
 #include "kernel/cpus.h"
 #include "script/run/evaluator.h"
@@ -26,20 +27,25 @@ bool has_kernel_side(const Program& program) {
 
 class FollowedCode final : public ProcessCode {
  public:
-  explicit FollowedCode(RunningKernel& kernel) : follower(kernel) {}
+  explicit FollowedCode(RunningKernel& kernel) : follower(kernel) {
+    follower.observe([this](Bytes record) { keep_mapping(record); });
+  }
 
   std::vector<uint64_t> stack_in(const Occasion& event) override {
     const TakenStack* stack = follower.read(*source, event.record, event.chunks, nullptr);
-    return stack != nullptr ? stack->program : std::vector<uint64_t>{};
+    if (stack == nullptr) return {};
+    const AddressSpace& space = follower.tasks().space_of(stack->pid);
+    for (const uint64_t address : stack->program) book_.add_frame(address, space.place_of(address));
+    return stack->program;
   }
 
-  // Outside an event, an address is the target's.
+  // Within an event, an address is its process's, unless it comes from another's stack.
   CodePlace place_of(const Occasion& occasion, uint64_t address) override {
-    if (!occasion.record.empty())
-      follower.catch_up(static_cast<uint64_t>(occasion.record[ir::record::kTime]));
-    const auto process =
-        occasion.record.empty() ? target : static_cast<pid_t>(occasion.record[ir::record::kIds] >> 32);
-    return follower.tasks().space_of(process).place_of(address);
+    if (occasion.record.empty()) return book_.find(address);
+    follower.catch_up(static_cast<uint64_t>(occasion.record[ir::record::kTime]));
+    const auto process = static_cast<pid_t>(occasion.record[ir::record::kIds] >> 32);
+    const CodePlace place = follower.tasks().space_of(process).place_of(address);
+    return place.binary != 0 ? place : book_.find_frame(address).value_or(place);
   }
 
   Binaries& binaries() override { return follower.binaries(); }
@@ -47,6 +53,20 @@ class FollowedCode final : public ProcessCode {
   StackFollower follower;
   ir::RecordSource* source = nullptr;
   pid_t target = 0;
+
+ private:
+  void keep_mapping(Bytes bytes) {
+    Cursor in{bytes, "a record"};
+    PerfRecord record = next_record(in);
+    if (record.type != PERF_RECORD_MMAP2 || record.in_kernel()) return;
+    const auto pid = record.body.take(8).read<int32_t>();
+    const auto start = record.body.read<uint64_t>();
+    const auto size = record.body.read<uint64_t>();
+    const CodePlace place = follower.tasks().space_of(pid).place_of(start);
+    book_.add_mapping({start, start + size, place.address - start, place.binary}, pid == target);
+  }
+
+  AddressBook book_;
 };
 
 class Runner {
@@ -67,16 +87,21 @@ class Runner {
     globals_ = &globals;
     evaluator_ = &evaluator;
     services_.prepare_child = [&] { signals_.restore_for_command(); };
-    Scope scope;
-    if (world_.target.pid != 0) scope.processes = {world_.target.pid};
+    const Scope scope = world_.target.scope();
     request_.launch.before_exec = [&](pid_t command) { return begin(scope, command); };
     RunLoop loop{signals_};
+    if (probes_) {
+      loop.ask_about_survivors([this] { return probes_->has_running_targets(); });
+    } else if (scope.takes_descendants) {
+      loop.ask_perf_about_survivors();
+    }
     Result<std::optional<Child>> command = loop.begin(request_.launch, scope);
     if (!command && !has_begun_) return command.error();
     if (command) outcome_.command = command.take();
     if (!command && !is_over_) fail({command.error().message});
     if (!is_over_) watch(loop);
     TRY(finish());
+    loop.add_notes(outcome_.shortfalls);
     return std::move(outcome_);
   }
 
@@ -243,8 +268,8 @@ class Runner {
       input_ = Fd{::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)};
       loop.serve(input_.get(), [&] { read_input(); });
     }
-    if (const std::optional<int> forks = probes_ ? probes_->forks_descriptor() : std::nullopt)
-      loop.serve(*forks, [&] { probes_->follow_forks(); });
+    if (bpf::UprobePlacement* placement = probes_ ? probes_->placement() : nullptr)
+      loop.serve(placement->descriptor(), [placement] { placement->serve(); });
     for (Clock::time_point metrics_due = start;;) {
       const bool was_busy = drain(ring_words() / 16);
       const Clock::time_point next_timer = run_timers();
@@ -273,7 +298,10 @@ class Runner {
         fail(failure_of(*handler.nodes[static_cast<size_t>(probes_->control(kFailedNode))],
                         probes_->control(kFailedAddress), program_));
       }
-      if (probes_->forks_descriptor()) probes_->follow_forks();
+      if (bpf::UprobePlacement* placement = probes_->placement()) {
+        placement->stop_attaching();
+        placement->serve();
+      }
       outcome_.shortfalls = probes_->shortfalls();
     }
     is_over_ = true;

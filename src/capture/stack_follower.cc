@@ -35,11 +35,8 @@ Result<void> StackFollower::follow(const Scope& scope, pid_t command,
   perf::SamplerScope where{scope.threads,  scope.cpus,    cgroup_.get(),
                            scope.inherits, command_ != 0, ring_pages != 0 ? ring_pages : kUsualPages};
   if (where.cpus.empty()) where.cpus = TRY(online_cpus());
-  if (command_ != 0) where.threads = {command_};
-  for (const pid_t pid : scope.processes) {
-    TRY(join_process(pid));
-    for (const Thread& thread : threads_of(pid)) where.threads.push_back(thread.id);
-  }
+  where.threads = command_ != 0 ? std::vector{command_} : TRY(threads_to_join(scope));
+  scope_.processes = TRY(processes_to_join(scope));
   for (const pid_t thread : scope.threads) scope_.processes.push_back(TRY(process_of_thread(thread)));
   if (scope.cpus.empty() && where.threads.empty()) return error("the target has ended");
   sampler_ = TRY(perf::Sampler::open(counters, where));
@@ -198,7 +195,7 @@ void StackFollower::callers_in(const TakenStack& stack, const Shape* shape, std:
 
 void StackFollower::add_shortfalls(RunFacts& facts) const {
   if (sampler_) facts.losses.add(Loss::lost_mappings, sampler_->lost_notices_of_tasks());
-  dropped_.add_notes(observer_ ? "sampled" : "named in stacks", facts.notes);
+  dropped_.add_notes(counters_.empty() ? "named in stacks" : "sampled", facts.notes);
   if (!kernel_names_.note().empty()) facts.notes.push_back(kernel_names_.note());
 }
 

@@ -63,6 +63,7 @@ class Trace {
       if (recorder_) recorder_->start();
       return request_.launch.before_exec ? request_.launch.before_exec(command) : Result<void>{};
     };
+    if (syscalls_) loop_.ask_about_survivors([this] { return syscalls_->has_running_processes(); });
     TraceRun run;
     run.command = TRY(loop_.begin(launch_, scope_));
     if (run.command && scope_.is_command()) sink.start(run.command->pid());
@@ -95,6 +96,7 @@ class Trace {
     if (stacks_) stacks_->follower().add_shortfalls(run.facts);
     if (syscalls_) run.facts.losses.add(syscalls_->losses());
     run.facts.notes.insert(run.facts.notes.end(), notes_.begin(), notes_.end());
+    loop_.add_notes(run.facts.notes);
     return run;
   }
 

@@ -185,6 +185,7 @@ Result<int> graph(GraphOptions& given, GraphRequest& request) {
     profile.run.elapsed_ns = run.facts.elapsed_ns;
     profile.run.losses.add(std::exchange(run.facts.losses, {}));
     profile.run.notes = std::exchange(run.facts.notes, {});
+    profile.run.hooked_functions = run.facts.hooked_functions;
     profile.run.skipped = std::exchange(run.facts.skipped, {});
     written = output.write(profile, ProfileOutput::Paging::never);
   }

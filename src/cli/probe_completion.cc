@@ -62,7 +62,7 @@ Names ProbeCompleter::functions_of(const std::string& object, const std::string&
 }
 
 Names ProbeCompleter::own_functions(const std::string& typed) {
-  const std::string& program = view_.loaded().empty() ? program_ : view_.loaded().front();
+  const std::string& program = view_.loaded().empty() ? program_ : view_.loaded().front().path;
   return program.empty() ? Names{} : functions_of(program, typed);
 }
 
@@ -76,7 +76,8 @@ Names ProbeCompleter::library_functions(const std::string& typed) {
 Names ProbeCompleter::objects(const std::string& typed) const {
   if (typed.find('/') != std::string::npos) return paths_like(typed);
   Names names{"./"};
-  for (const std::string& path : view_.loaded().empty() ? view_.libraries() : view_.loaded())
+  for (const CodeMapping& object : view_.loaded()) names.emplace_back(short_name(base_name(object.path)));
+  for (const std::string& path : view_.loaded().empty() ? view_.libraries() : std::vector<std::string>{})
     names.emplace_back(short_name(base_name(path)));
   const char* search = std::getenv("PATH");
   if (search == nullptr || typed.empty() || !program_.empty() || !view_.loaded().empty()) return names;

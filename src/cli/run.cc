@@ -56,6 +56,7 @@ Result<void> check(const ScriptOptions& given, bool has_words) {
     return error("no script; try: sonde run -e 'probe oneshot {{ println(\"hello\") }}'");
   if (given.command && given.pid) return error("-c and -x exclude each other");
   if (given.only_target && !given.command && !given.pid) return error("--target-only needs -c or -x");
+  if (given.descendants && !given.command && !given.pid) return error("--descendants needs -c or -x");
   if (given.last_pass == 3)
     return error("there is no C to show; -p2 shows what runs where, and -p4 has the kernel verify it");
   return {};
@@ -63,6 +64,11 @@ Result<void> check(const ScriptOptions& given, bool has_words) {
 
 Result<int> execute(const script::Program& program, script::Surroundings& world, const ScriptOptions& given,
                     Launch launch, Passes& passes) {
+  const bool follows_target =
+      given.only_target || std::ranges::any_of(program.handlers, [](const script::Handler& one) {
+        return one.site().only_target;
+      });
+  if (follows_target && !given.hides_warnings) tell_of_present_children(world.target.scope());
   StopSignals signals = TRY(StopSignals::catch_them());
   ScriptRequest request{std::move(launch)};
   request.launch.keep_output = true;
@@ -101,7 +107,7 @@ Result<int> compile_and_run(const ScriptOptions& given, std::vector<std::string>
   passes.end(1, "parsed user script and library");
   if (given.last_pass == 1) return status_of(print(text_of(text->main())));
 
-  script::Target target{launch.path, static_cast<pid_t>(given.pid.value_or(0))};
+  script::Target target{launch.path, static_cast<pid_t>(given.pid.value_or(0)), given.descendants};
   if (target.pid != 0) {
     TRY(join_process(target.pid));
     target.program = proc_folder(target.pid) + "/exe";

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "cli/commands.h"
 #include "kernel/cpus.h"
 
 namespace sonde {
@@ -46,6 +47,7 @@ void ScopeOptions::add_options(Options& options, Letters letters) {
                 "All that runs on these CPUs, as in 0,2-3");
   options.texts("-p,--pid", "PIDS", processes_, "These running processes");
   options.texts(letters == Letters::perf ? "-t,--tid" : "--tid", "TIDS", threads_, "These running threads");
+  add_descendants_option(options, descendants_);
   options.text("--comm", "NAME", name_, "The processes of this name, now and to come");
   user_.add_to(options, letters == Letters::strace ? "-u,--user" : "--user");
   options.choice("--engine", "ENGINE", {"auto", "hooks", "uprobes"}, engine_,
@@ -68,6 +70,10 @@ Result<Scope> ScopeOptions::scope(bool has_command, bool needs_cpus) const {
   const bool by_cpu = name_ || all_cpus_ || !cpus_.empty() || needs_cpus;
   if (by_cpu && !scope.is_command())
     return error("-p and -t follow tasks, and cannot be given with -a, -C, --cgroup or --comm");
+  scope.takes_descendants = descendants_;
+  if (descendants_ && scope.processes.empty() && (by_cpu || !has_command || !scope.threads.empty()))
+    return error("--descendants needs -p, or a command that is itself the target");
+  tell_of_present_children(scope);
   if (!by_cpu && (has_command || !scope.is_command())) return scope;
   const std::vector<int> online = TRY(online_cpus());
   scope.cpus = cpus_.empty() ? online : TRY(parse_cpu_list(absl::StrJoin(cpus_, ",")));
@@ -84,6 +90,23 @@ std::string ScopeOptions::description(const Scope& scope) const {
   if (name_) return fmt::format("processes called '{}'", *name_);
   if (!cpus_.empty()) return fmt::format("'CPU(s) {}'", absl::StrJoin(cpus_, ","));
   return scope.cpus.empty() ? "" : "'system wide'";
+}
+
+void add_descendants_option(Options& options, bool& is_given) {
+  options.flag("--descendants", is_given,
+               "Take in the children that a process already has, and wait for those that outlive the target");
+}
+
+void tell_of_present_children(const Scope& scope) {
+  constexpr size_t kMostListed = 3;
+  if (scope.takes_descendants || scope.processes.empty()) return;
+  std::vector<std::string> children;
+  for (const pid_t pid : present_descendants(scope)) children.push_back(std::to_string(pid));
+  if (children.empty()) return;
+  tell_user(fmt::format("Note: the target already has {} ({}), which {} left out; --descendants takes {} in",
+                        counted(children.size(), "child process", "child processes"),
+                        listed(children, kMostListed), children.size() == 1 ? "is" : "are",
+                        children.size() == 1 ? "it" : "them"));
 }
 
 Result<void> add_filter(std::string& filters, const std::string& another) {

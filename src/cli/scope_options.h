@@ -43,12 +43,18 @@ class ScopeOptions {
  private:
   UserOption user_;
   bool all_cpus_ = false;
+  bool descendants_ = false;
   std::optional<std::string> name_;
   std::optional<std::string> engine_;
   std::vector<std::string> cpus_;
   std::vector<std::string> processes_;
   std::vector<std::string> threads_;
 };
+
+// --descendants, for every command that follows a process and its children.
+void add_descendants_option(Options& options, bool& is_given);
+// Says at once if the scope's processes have children that it leaves out, since those may do all the work.
+void tell_of_present_children(const Scope& scope);
 
 // Joins one more --filter to those that a probe has.
 Result<void> add_filter(std::string& filters, const std::string& another);

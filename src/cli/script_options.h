@@ -13,7 +13,7 @@ struct ScriptOptions {
   std::vector<std::string> globals, limits, folders, modules;
   UserOption user;
   size_t verbosity = 0;
-  bool only_target = false, hides_warnings = false, all_symbols = false;
+  bool only_target = false, descendants = false, hides_warnings = false, all_symbols = false;
 
   void add_to(Options& options);
 

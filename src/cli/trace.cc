@@ -235,6 +235,7 @@ std::unique_ptr<EventSink> make_sink(const TraceOptions& given, const Scope& sco
   if (!given.is_text()) return trace_json_lines(out, unix_offset);
   size_t threads = scope.cpus.empty() ? scope.threads.size() : SIZE_MAX;
   for (const pid_t pid : scope.processes) threads += threads_of(pid).size();
+  if (scope.takes_descendants) threads += present_descendants(scope).size();
   using Ids = TraceLayout::Ids;
   const Ids ids = given.has_file() && (scope.inherits || threads > 1) ? Ids::first_column
                   : threads > 1                                       ? Ids::bracketed

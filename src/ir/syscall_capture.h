@@ -73,6 +73,8 @@ class SyscallTracer {
   // In this order. `command` is zero if there is none, and otherwise waits to run.
   virtual void prepare(Launch& /*launch*/) {}
   virtual Result<void> start(pid_t command) = 0;
+  // Whether any process that it is tracing is still running.
+  virtual bool has_running_processes() const = 0;
   // May call `drain`, to have room made for the last records.
   virtual void stop(const std::function<void()>& drain) = 0;
 

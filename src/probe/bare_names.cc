@@ -50,15 +50,23 @@ bool target_has_function(const Scope& scope, const std::string& program, const s
   if (scope.is_command())
     for_each_startup_object(
         program, [&](const ProgramObject& object) { return !(found = has_own_function(object, pattern)); });
-  for (const std::vector<pid_t>& ids :
-       {scope.processes, scope.threads,
-        scope.name.empty() ? std::vector<pid_t>{} : processes_called(scope.name)}) {
-    const Result<pid_t> pid = ids.empty() ? Error{} : process_of_thread(ids.front());
+  const Result<std::vector<pid_t>> joined = processes_to_join(scope);
+  std::vector<pid_t> ids = joined ? *joined : std::vector<pid_t>{};
+  ids.insert(ids.end(), scope.threads.begin(), scope.threads.end());
+  for (const pid_t pid : processes_in_wide_scope(scope)) ids.push_back(pid);
+  // Many processes share their files, and each file is read once.
+  std::vector<CodeMapping> tried;
+  for (const pid_t id : ids) {
+    const Result<pid_t> pid = process_of_thread(id);
     const Result<FileView> view = pid ? FileView::of_process(*pid) : pid.error();
-    const Result<std::vector<ProgramObject>> objects = view ? find_objects({}, *view) : view.error();
-    found |= objects && std::ranges::any_of(*objects, [&](const ProgramObject& object) {
-               return has_own_function(object, pattern);
-             });
+    for (size_t i = 0; view && !found && i < view->loaded().size(); ++i) {
+      const CodeMapping& loaded = view->loaded()[i];
+      if (std::ranges::any_of(tried, [&](const CodeMapping& other) { return loaded.has_same_file(other); }))
+        continue;
+      tried.push_back(loaded);
+      const Result<ProgramObject> object = read_loaded_object(loaded, *view);
+      found = object && has_own_function(*object, pattern);
+    }
   }
   return found;
 }

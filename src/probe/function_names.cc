@@ -12,15 +12,36 @@ namespace sonde {
 
 std::string_view short_name(std::string_view file_name) { return file_name.substr(0, file_name.find(".so")); }
 
+namespace {
+
+// Whether the end of a library's name is only its version or a hash, as in libglib-2.0, libopenblas-r0.3 and
+// libstd-c0ffee42. In libxcb-shm it is a name.
+bool is_version_or_hash(std::string_view suffix) {
+  constexpr size_t kShortestHash = 6;
+  const std::string_view word = suffix.substr(0, suffix.find_first_of(".-"));
+  if (word.size() >= kShortestHash && word.find_first_not_of("0123456789abcdef") == std::string_view::npos)
+    return true;
+  const std::string_view number = word.starts_with('r') || word.starts_with('v') ? word.substr(1) : word;
+  return !number.empty() && number.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+}  // namespace
+
 bool names_object(const std::string& pattern, std::string_view file_name) {
   const std::string_view stem = short_name(file_name);
+  if (glob_matches(pattern, std::string{file_name}) || glob_matches(pattern, std::string{stem})) return true;
+  if (stem.starts_with(pattern + "-") && is_version_or_hash(stem.substr(pattern.size() + 1))) return true;
+  if (stem.size() == file_name.size()) return false;
   // Without its version too: "libpython", "ld", "_json".
   const std::string_view bare = stem.substr(0, stem.find_first_of(".-"));
   const std::string_view unnumbered = bare.substr(0, bare.find_last_not_of("0123456789") + 1);
-  if (glob_matches(pattern, std::string{file_name}) || glob_matches(pattern, std::string{stem})) return true;
-  if (stem.size() == file_name.size()) return false;
   return file_name.starts_with(pattern + ".") || (!stem.starts_with("lib") && pattern == bare) ||
          (stem.size() > bare.size() && stem[bare.size()] == '.' && pattern == unnumbered);
+}
+
+bool answers_to(const ObjectNames& object, const std::string& pattern) {
+  return std::ranges::any_of(object.also,
+                             [&](const std::string& name) { return names_object(pattern, name); });
 }
 
 bool names_symbol(const std::string& pattern, std::string_view symbol) {
@@ -91,8 +112,10 @@ std::string function_name(std::string_view symbol) {
 
 ObjectNames name_object(const ElfFile& elf, std::string_view spelled, bool is_executable) {
   const std::string_view file = base_name(elf.path());
-  ObjectNames names{
-      std::string{is_executable || spelled.starts_with("/proc/") ? file : base_name(spelled)}, {}, elf.id()};
+  ObjectNames names{std::string{is_executable || spelled.starts_with("/proc/") ? file : base_name(spelled)},
+                    {},
+                    elf.id(),
+                    elf.path()};
   if (names.label.empty()) names.label = file;
   names.also = {std::string{file}, std::string{base_name(spelled)}};
   for (const std::string_view soname : elf.dynamic_strings(DT_SONAME)) names.also.emplace_back(soname);

@@ -14,6 +14,7 @@ struct ObjectNames {
   std::string label;              // What results call it.
   std::vector<std::string> also;  // Its soname, and the base names of its link and of its file.
   FileId id;
+  std::string path;  // With links resolved.
 };
 
 // `spelled` is the path that it was loaded or executed by.
@@ -33,6 +34,7 @@ std::string_view short_name(std::string_view file_name);
 
 // Whether a probe's object, such as "libc", means the file of this name.
 bool names_object(const std::string& pattern, std::string_view file_name);
+bool answers_to(const ObjectNames& object, const std::string& pattern);
 bool names_symbol(const std::string& pattern, std::string_view symbol);
 
 // False if the name is that of an IFUNC which the unit implements.

@@ -50,32 +50,37 @@ std::vector<std::vector<const SelectedUnit*>> group_functions(const ObjectCode& 
   return groups;
 }
 
+bool FunctionSelector::Pattern::names(const ObjectNames& object) const {
+  return path.empty() ? answers_to(object, probe.object) : object.id == first_file || object.path == path;
+}
+
 // Without an object, a wildcard means the program's own code, and a plain name means it wherever it is.
 bool FunctionSelector::Pattern::applies_to(const ObjectNames& object) const {
-  if (file) return *file == object.id;
+  if (!selects_functions) return false;
   if (probe.object == "*" && is_loader(object.label)) return false;
   if (probe.object.empty()) {
     return excludes ||
            (has_wildcard(probe.name) ? !is_runtime_library(object.label) : !is_loader(object.label));
   }
-  return std::ranges::any_of(object.also,
-                             [&](const std::string& name) { return names_object(probe.object, name); });
+  return names(object);
 }
 
 Result<FunctionSelector::Pattern> FunctionSelector::compile(const Probe& probe, bool excludes,
                                                             const FileView& view) {
-  Pattern pattern{{}, probe, {}, excludes};
+  Pattern pattern{{}, probe, true, excludes};
   // A bare name that leaves things out may be meant for the kernel's.
   if (probe.kind != ProbeKind::user && (probe.kind != ProbeKind::bare || !excludes)) {
-    pattern.file = FileId{};
+    pattern.selects_functions = false;
     pattern.matched = true;
   }
-  if (pattern.matched || probe.object.find('/') == std::string::npos) return pattern;
+  if ((pattern.matched && probe.kind != ProbeKind::usdt) || probe.object.find('/') == std::string::npos)
+    return pattern;
 
-  ViewedFile file = TRY(view.open(probe.object));
+  ViewedFile file = TRY(view.open_object(probe.object));
   ElfFile elf = TRY(ElfFile::open(std::move(file.file), file.path));
-  pattern.file = elf.id();
-  if (excludes) return pattern;
+  pattern.first_file = elf.id();
+  pattern.path = file.path;
+  if (excludes || !pattern.selects_functions) return pattern;
   // Nothing that the program loads later can change what this file holds, so say it now.
   const ObjectNames names = name_object(elf, probe.object, !elf.interpreter().empty());
   FunctionSelector trial;
@@ -156,7 +161,8 @@ std::vector<uint32_t> FunctionSelector::select_import(const ObjectNames& executa
   };
   // A probe that names a library by its path may well be this one; the call would be counted twice.
   const bool hooked_itself = std::ranges::any_of(include_, [&](const Pattern& pattern) {
-    return names(pattern, library) || (pattern.file && base_name(pattern.probe.object) == import.library);
+    return names(pattern, library) ||
+           (!pattern.path.empty() && base_name(pattern.probe.object) == import.library);
   });
   if (hooked_itself) return {};
   std::vector<uint32_t> selected;
@@ -204,8 +210,10 @@ FunctionSelector FunctionSelector::fresh_copy() const {
   FunctionSelector copy = *this;
   copy.inlined_.clear();
   for (std::vector<Pattern>* patterns : {&copy.include_, &copy.exclude_}) {
-    for (Pattern& pattern : *patterns)
-      pattern = {{}, pattern.probe, pattern.file, pattern.excludes, !pattern.matched};
+    for (Pattern& pattern : *patterns) {
+      pattern.needs_hints = !pattern.matched;
+      static_cast<SelectorFindings::OfProbe&>(pattern) = {};
+    }
   }
   return copy;
 }
@@ -236,9 +244,10 @@ std::string FunctionSelector::fingerprint() const {
   std::string text;
   for (const std::vector<Pattern>* patterns : {&include_, &exclude_}) {
     for (const Pattern& pattern : *patterns) {
-      const FileId file = pattern.file.value_or(FileId{1, 0});
-      for (const std::string& part : {pattern.probe.object, pattern.probe.name}) text += part + '\0';
-      text += fmt::format("{} {} {}\n", pattern.excludes, file.device, file.inode);
+      for (const std::string& part : {pattern.probe.object, pattern.probe.name, pattern.path})
+        text += part + '\0';
+      text += fmt::format("{} {} {} {}\n", pattern.selects_functions, pattern.excludes,
+                          pattern.first_file.device, pattern.first_file.inode);
     }
   }
   return text;
@@ -248,7 +257,7 @@ std::vector<std::string> FunctionSelector::unmatched_excludes() const {
   std::vector<std::string> messages;
   for (const Pattern& pattern : exclude_) {
     const bool may_be_kernels =
-        pattern.probe.kind == ProbeKind::bare && std::ranges::count(include_, FileId{}, &Pattern::file) > 0;
+        pattern.probe.kind == ProbeKind::bare && !std::ranges::all_of(include_, &Pattern::selects_functions);
     if (const std::optional<Error> miss = may_be_kernels ? std::nullopt : unmatched(pattern))
       messages.push_back(miss->message);
   }

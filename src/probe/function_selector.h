@@ -49,6 +49,9 @@ class FunctionSelector {
   // False if select() would yield nothing, whatever the object holds.
   bool concerns(const ObjectNames& object) const;
 
+  // Whether a probe of any kind gives this object, by name or by path.
+  bool is_object_of(size_t probe, const ObjectNames& object) const { return include_[probe].names(object); }
+
   std::vector<SelectedUnit> select(const ObjectNames& object, const ObjectCode& code);
 
   // The probes that include an executable's calls of a function that is itself left out with its runtime.
@@ -76,10 +79,15 @@ class FunctionSelector {
  private:
   struct Pattern : SelectorFindings::OfProbe {
     Probe probe;
-    std::optional<FileId> file;
+    bool selects_functions = true;  // It is false for a probe of another kind.
     bool excludes = false;
     bool needs_hints = true;  // Otherwise it has matched in the selector that this one was copied from.
+    // Where the probe's object is a path: the file that was there at the start, and the path with its links
+    // resolved, which also means any earlier or later file there.
+    FileId first_file;
+    std::string path;
 
+    bool names(const ObjectNames& object) const;
     bool applies_to(const ObjectNames& object) const;
   };
 

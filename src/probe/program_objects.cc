@@ -7,89 +7,133 @@
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/runtimes.h"
 #include "target/child.h"
+#include "target/code_census.h"
+#include "target/startup_objects.h"
 
 namespace sonde {
 namespace {
 
-Result<ProgramObject> read_object(const std::string& path, const FileView& view) {
-  ViewedFile file = TRY(view.open(path));
-  ElfFile elf = TRY(ElfFile::open(std::move(file.file), file.path));
-  if (elf.machine() != EM_X86_64 || !elf.is_64_bit()) return error("{} is not x86-64 code", path);
-  ObjectNames names = name_object(elf, path, false);
-  return ProgramObject{std::move(names), ObjectCode::read(std::move(elf), view.root())};
+Result<ElfFile> open_code(Result<ViewedFile> file) {
+  if (!file) return file.error();
+  ElfFile elf = TRY(ElfFile::open(std::move(file->file), file->path));
+  if (elf.machine() != EM_X86_64 || !elf.is_64_bit()) return error("{} is not x86-64 code", file->path);
+  return elf;
+}
+
+ProgramObject read_object(ElfFile elf, std::string_view spelled, const FileView& view) {
+  ObjectNames names = name_object(elf, spelled, false);
+  return {std::move(names), ObjectCode::read(std::move(elf), view.root()), view.root()};
 }
 
 std::vector<std::string> matching_paths(const std::string& object, std::vector<std::string> paths) {
-  std::erase_if(paths, [&](const std::string& path) {
-    return !object.empty() && !names_object(object, base_name(path));
-  });
+  std::erase_if(paths, [&](const std::string& path) { return !names_object(object, base_name(path)); });
   return paths;
 }
 
 std::vector<std::string> commands_named(const std::string& name, const FileView& view) {
   if (view.root().empty()) {
     // perf takes a bare name for a file of the current directory.
-    if (view.open(name)) return {name};
+    if (view.has_file(name)) return {name};
     const Result<std::string> command = find_command(name);
     return command ? std::vector{*command} : std::vector<std::string>{};
   }
   for (const char* folder : {"/usr/local/bin/", "/usr/bin/", "/bin/", "/usr/sbin/", "/sbin/"}) {
-    if (view.open(folder + name)) return {folder + name};
+    if (view.has_file(folder + name)) return {folder + name};
   }
   return {};
 }
 
 Error no_object(const std::string& object, const FileView& view) {
   std::vector<std::string> names;
-  for (const std::vector<std::string>& paths : {view.loaded(), view.libraries()}) {
-    for (const std::string& path : paths) names.emplace_back(short_name(base_name(path)));
-  }
+  for (const CodeMapping& loaded : view.loaded()) names.emplace_back(short_name(base_name(loaded.path)));
+  for (const std::string& path : view.libraries()) names.emplace_back(short_name(base_name(path)));
   return error("there is no library or command called {}{}", object,
                did_you_mean(near_matches(object, names)));
 }
 
-}  // namespace
-
-Result<std::vector<ProgramObject>> find_objects(const std::string& object, const FileView& view) {
-  if (object.empty() && view.loaded().empty())
-    return error("name the function's object, as in user:libc:malloc or user:./app:main");
-  std::vector<std::string> paths =
-      object.find('/') != std::string::npos ? std::vector{object} : matching_paths(object, view.loaded());
-  const bool one_of_several = paths.empty() && !has_wildcard(object);
-  if (paths.empty()) paths = matching_paths(object, view.libraries());
-  if (paths.empty()) paths = commands_named(object, view);
-  if (paths.empty()) return no_object(object, view);
-
+// `paths` are where the object may be, in the order in which they are preferred.
+Result<std::vector<ProgramObject>> read_objects(const std::string& object,
+                                                const std::vector<std::string>& paths, const FileView& view,
+                                                const CodeCensus* census = nullptr) {
   std::vector<ProgramObject> objects;
   std::optional<Error> failure;
+  const auto add = [&](Result<ViewedFile> file, const std::string& path) {
+    Result<ElfFile> elf = open_code(std::move(file));
+    if (!elf) {
+      failure = failure.value_or(elf.error());  // A development link may be a linker script.
+    } else if (std::ranges::none_of(objects,
+                                    [&](const ProgramObject& one) { return one.names.id == elf->id(); })) {
+      objects.push_back(read_object(elf.take(), path, view));
+    }
+  };
   for (const std::string& path : paths) {
-    Result<ProgramObject> read = read_object(path, view);
-    if (!read) {
-      failure = failure.value_or(read.error());  // A development link may be a linker script.
-    } else if (std::ranges::none_of(
-                   objects, [&](const ProgramObject& other) { return other.names.id == read->names.id; })) {
-      objects.push_back(read.take());
-      if (one_of_several) break;
+    add(view.open_object(path), path);
+    if (census != nullptr) {
+      for (ViewedFile& former : census->replaced_versions_of(path)) add(std::move(former), path);
+    }
+    if (!objects.empty() && !has_wildcard(object)) break;
+  }
+  if (objects.empty()) return failure ? *failure : no_object(object, view);
+  return objects;
+}
+
+Result<std::vector<std::string>> paths_of(const std::string& object, const FileView& view) {
+  if (object.empty()) return error("name the function's object, as in user:libc:malloc or user:./app:main");
+  if (object.find('/') != std::string::npos) return std::vector{object};
+  const std::vector<std::string> libraries = matching_paths(object, view.libraries());
+  return libraries.empty() ? commands_named(object, view) : libraries;
+}
+
+}  // namespace
+
+Result<ProgramObject> read_loaded_object(const CodeMapping& loaded, const FileView& view) {
+  return read_object(TRY(open_code(view.open_loaded(loaded))), loaded.path, view);
+}
+
+Result<std::vector<ProgramObject>> find_loaded_objects(const std::string& object, const FileView& view) {
+  std::vector<ProgramObject> objects;
+  std::optional<Error> failure;
+  for (const CodeMapping& loaded : view.loaded()) {
+    Result<ElfFile> elf = open_code(view.open_loaded(loaded));
+    if (!elf) {
+      if (!failure && (object.empty() || names_object(object, base_name(loaded.path)))) failure = elf.error();
+    } else if (object.empty() || answers_to(name_object(*elf, loaded.path, false), object)) {
+      objects.push_back(read_object(elf.take(), loaded.path, view));
     }
   }
-  if (objects.empty()) return failure.value_or(no_object(object, view));
+  if (objects.empty() && failure) return *failure;
   return objects;
+}
+
+Result<std::vector<ProgramObject>> find_objects(const std::string& object, const FileView& view) {
+  if (object.find('/') == std::string::npos) {
+    Result<std::vector<ProgramObject>> loaded = find_loaded_objects(object, view);
+    if (!loaded || !loaded->empty()) return loaded;
+  }
+  return read_objects(object, TRY(paths_of(object, view)), view);
+}
+
+Result<std::vector<ProgramObject>> find_objects_everywhere(const std::string& object) {
+  const std::vector<std::string> paths = TRY(paths_of(object, {}));
+  const CodeCensus census = CodeCensus::take();
+  return read_objects(object, paths, {}, &census);
+}
+
+Result<std::vector<ProgramObject>> find_objects_of_command(const std::string& object,
+                                                           const std::string& program) {
+  const std::vector<std::string> own = matching_paths(object, private_libraries(program));
+  return own.empty() ? find_objects(object, {}) : read_objects(object, own, {});
 }
 
 void for_each_startup_object(const std::string& program, const std::function<bool(ProgramObject)>& visit) {
   const FileView view;
-  const std::vector<std::string> libraries = view.libraries();
-  std::vector<std::string> paths{program};
-  for (size_t next = 0; next < paths.size(); ++next) {
-    Result<ProgramObject> object = read_object(paths[next], view);
-    if (!object) continue;
-    if (next == 0) object->names = name_object(object->code->elf(), program, true);
-    for (const std::string_view needed : object->code->elf().dynamic_strings(DT_NEEDED)) {
-      const auto library = std::ranges::find(libraries, needed, base_name);
-      if (library != libraries.end() && std::ranges::find(paths, *library) == paths.end())
-        paths.push_back(*library);
-    }
-    if (!visit(object.take())) return;
+  const std::vector<std::string> paths = startup_objects(program);
+  for (const std::string& path : paths) {
+    Result<ElfFile> elf = open_code(view.open_object(path));
+    if (!elf) continue;
+    ProgramObject object = read_object(elf.take(), path, view);
+    if (&path == paths.data()) object.names = name_object(object.code->elf(), path, true);
+    if (!visit(std::move(object))) return;
   }
 }
 

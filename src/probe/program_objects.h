@@ -13,11 +13,20 @@ namespace sonde {
 struct ProgramObject {
   ObjectNames names;
   std::unique_ptr<ObjectCode> code;
+  std::string root;  // Beneath which its debug files may be, as FileView::root().
 };
 
 // `object` is a path; or the name of something that the view's process has loaded, of a library that the
 // loader knows, or of a command. If it is empty, it is all that the process has loaded.
 Result<std::vector<ProgramObject>> find_objects(const std::string& object, const FileView& view);
+Result<ProgramObject> read_loaded_object(const CodeMapping& loaded, const FileView& view);
+// Only among what the view's process has loaded. It is empty if nothing there has the name.
+Result<std::vector<ProgramObject>> find_loaded_objects(const std::string& object, const FileView& view);
+// For a run of the whole system. With each file come its replaced versions that processes are still running.
+Result<std::vector<ProgramObject>> find_objects_everywhere(const std::string& object);
+// For a command that has yet to run, whose program may name folders of its own for libraries.
+Result<std::vector<ProgramObject>> find_objects_of_command(const std::string& object,
+                                                           const std::string& program);
 
 // The program, and then the libraries that it is linked with, for as long as `visit` yields true.
 void for_each_startup_object(const std::string& program, const std::function<bool(ProgramObject)>& visit);

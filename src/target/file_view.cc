@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
@@ -57,8 +58,9 @@ std::string within(const Fd& root, std::string path) {
 
 Result<FileView> FileView::of_process(pid_t pid) {
   FileView view;
-  view.loaded_ = TRY(mapped_objects(pid));
-  const std::string folder = proc_folder(pid);
+  view.pid_ = pid;
+  view.loaded_ = TRY(loaded_objects(pid));
+  const std::string folder = live_folder(pid);
   Fd root = TRY(open_file(folder + "/root", O_PATH | O_DIRECTORY));
   if (is_own_root(root)) return view;
   view.root_ = folder + "/root";
@@ -81,6 +83,34 @@ Result<ViewedFile> FileView::open(const std::string& path) const {
   Result<Fd> file = open_regular_file(proc_path(place));
   if (!file) return error("{} under {} is not a file that can be read", path, root_);
   return ViewedFile{file.take(), within(root_folder_, path_of(place))};
+}
+
+Result<ViewedFile> FileView::open_loaded(const CodeMapping& object) const {
+  Fd file = TRY(open_mapped_file(pid_, object));
+  return ViewedFile{std::move(file), object.path};
+}
+
+// Where a file that has been deleted was.
+std::string FileView::resolve_missing(const std::string& path) const {
+  std::error_code ignored;
+  if (!root_folder_)
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+  return (std::filesystem::path{working_folder_} / path).lexically_normal();
+}
+
+Result<ViewedFile> FileView::open_object(const std::string& path) const {
+  Result<ViewedFile> present = open(path);
+  const std::string resolved = present ? present->path : resolve_missing(path);
+  const auto is_present_file = [&](const CodeMapping& one) {
+    return !one.is_deleted && one.path == resolved;
+  };
+  if (present && std::ranges::any_of(loaded_, is_present_file)) return present;
+  for (const CodeMapping& object : loaded_) {
+    if (was_loaded_from(object, path, resolved)) return open_loaded(object);
+  }
+  if (present || !root_folder_) return present;
+  Result<ViewedFile> ours = FileView{}.open(path);
+  return ours ? std::move(ours) : std::move(present);
 }
 
 std::vector<std::string> FileView::libraries() const {

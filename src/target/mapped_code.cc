@@ -79,13 +79,34 @@ std::string_view without_deletion_mark(std::string_view path) {
 
 // Every thread has a folder at the top of /proc, though only the first ones are listed. Unlike the thread's
 // folder under task/, it has map_files.
-std::string live_folder(pid_t pid) {
-  std::string first = proc_folder(pid);
-  if (shows_memory(first)) return first;
-  for (const std::string& task : names_in_folder(first + "/task")) {
+std::string live_folder(const std::string& process_folder) {
+  if (shows_memory(process_folder)) return process_folder;
+  for (const std::string& task : names_in_folder(process_folder + "/task")) {
     if (shows_memory("/proc/" + task)) return "/proc/" + task;
   }
-  return first;
+  return process_folder;
+}
+
+std::string live_folder(pid_t pid) { return live_folder(proc_folder(pid)); }
+
+bool is_thread_alive(pid_t pid, pid_t thread) {
+  return shows_memory(fmt::format("{}/task/{}", proc_folder(pid), task_of(pid, thread).in_proc));
+}
+
+pid_t live_thread(pid_t pid) {
+  if (is_thread_alive(pid, pid)) return pid;
+  for (const Thread& thread : threads_of(pid)) {
+    if (is_thread_alive(pid, thread.id)) return thread.id;
+  }
+  return pid;
+}
+
+bool was_loaded_from(const CodeMapping& mapping, std::string_view path, std::string_view resolved) {
+  if (mapping.path == resolved) return true;
+  const std::string_view folder = resolved.substr(0, resolved.size() - base_name(resolved).size());
+  const std::string start = fmt::format("{}{}.", folder, base_name(path));
+  return mapping.path.size() > start.size() && mapping.path.starts_with(start) &&
+         mapping.path.find_first_not_of("0123456789.", start.size()) == std::string::npos;
 }
 
 std::vector<CodeMapping> parse_code_mappings(std::string_view maps) {
@@ -134,8 +155,12 @@ Result<std::vector<CodeMapping>> loaded_objects(pid_t pid) {
 }
 
 Result<Fd> open_mapped_file(pid_t pid, const CodeMapping& mapping) {
+  return open_mapped_file(proc_folder(pid), mapping);
+}
+
+Result<Fd> open_mapped_file(const std::string& process_folder, const CodeMapping& mapping) {
   if (mapping.inode == 0) return error("{} is not a file", mapping.path);
-  const std::string folder = live_folder(pid);
+  const std::string folder = live_folder(process_folder);
   for (const std::string& path :
        {link_to_file(folder, mapping), folder + "/root" + mapping.path, folder + "/exe", mapping.path}) {
     if (std::optional<Fd> file = open_if_inode(path, mapping.inode)) return *std::move(file);
@@ -145,11 +170,10 @@ Result<Fd> open_mapped_file(pid_t pid, const CodeMapping& mapping) {
     if (now.inode != mapping.inode) continue;
     if (std::optional<Fd> file = open_if_inode(link_to_file(folder, now), now.inode)) return *std::move(file);
     if (now.is_deleted)
-      return error(
-          "{} has been replaced or deleted since process {} loaded it; only root can open the old file",
-          mapping.path, pid);
+      return error("{} has been replaced or deleted since it was loaded, and only root can open the old file",
+                   mapping.path);
   }
-  return error("cannot open {}, which process {} has loaded", mapping.path, pid);
+  return error("cannot open the file that was loaded from {}", mapping.path);
 }
 
 }  // namespace sonde

@@ -36,6 +36,12 @@ struct CodeMapping {
 // The folder under /proc that shows the process's memory, root, descriptors and executable. It is good for
 // as long as the thread behind it lives, so ask again rather than keep it.
 std::string live_folder(pid_t pid);
+// The same, for a process that is known by its own folder.
+std::string live_folder(const std::string& process_folder);
+
+// The first thread if it is alive, and otherwise another one that is.
+pid_t live_thread(pid_t pid);
+bool is_thread_alive(pid_t pid, pid_t thread);
 
 // In order of address.
 Result<std::vector<CodeMapping>> code_mappings(pid_t pid);
@@ -50,6 +56,11 @@ Result<std::vector<CodeMapping>> loaded_objects(pid_t pid);
 // unmapped the file or has ended, the file is found only while it is still at its path. So is a library for
 // a user without CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE.
 Result<Fd> open_mapped_file(pid_t pid, const CodeMapping& mapping);
+Result<Fd> open_mapped_file(const std::string& process_folder, const CodeMapping& mapping);
+
+// Whether a file may have been loaded by the name `path`, which now leads to `resolved`. An upgrade of
+// libz.so.1.2 to libz.so.1.3 changes where the link libz.so.1 leads.
+bool was_loaded_from(const CodeMapping& mapping, std::string_view path, std::string_view resolved);
 
 // The kernel adds " (deleted)" to the path of a file that has been removed or replaced.
 std::string_view without_deletion_mark(std::string_view path);

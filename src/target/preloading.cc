@@ -11,27 +11,17 @@
 #include "symbols/elf_file.h"
 #include "symbols/runtimes.h"
 #include "target/process.h"
+#include "target/startup_objects.h"
 
 namespace sonde {
 namespace {
 
 using Verdict = Preloading::Verdict;
 
-constexpr int kMostInterpreters = 5;
 constexpr std::string_view kSample = "sample it with `sonde record -g`";
 
 Preloading impossible(const std::string& path, std::string_view why, std::string_view instead) {
   return {Verdict::impossible, fmt::format("{} {}; {}", path, why, instead), {}};
-}
-
-// The word after "#!", or nothing if the file is no script.
-std::string script_interpreter(const Fd& file) {
-  std::array<char, 256> head{};
-  const ssize_t size = ::pread(file.get(), head.data(), head.size(), 0);
-  std::string_view line{head.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))};
-  if (!line.starts_with("#!")) return {};
-  line.remove_prefix(std::min(line.find_first_not_of(" \t", 2), line.size()));
-  return std::string{line.substr(0, line.find_first_of(" \t\n"))};
 }
 
 // One of a process's files under /proc; empty if it cannot be read.

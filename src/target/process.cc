@@ -1,5 +1,6 @@
 #include "target/process.h"
 
+#include <poll.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -7,7 +8,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <csignal>
-#include <filesystem>
 
 #include "base/text.h"
 
@@ -60,6 +60,11 @@ std::vector<std::string> values_in(std::string_view text, std::string_view label
 }
 
 Fd watch_process(pid_t pid) { return Fd{static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))}; }
+
+bool has_ended(const Fd& watch) {
+  pollfd ended{watch.get(), POLLIN, 0};
+  return !watch || ::poll(&ended, 1, 0) > 0;
+}
 
 bool in_first_pid_namespace() {
   constexpr ino_t kFirstNamespace = 0xeffffffc;
@@ -119,27 +124,6 @@ Result<Thread> find_thread(pid_t id) {
   const std::vector<Thread> all = all_threads();
   const auto found = std::ranges::find(all, id, &Thread::id);
   return found != all.end() ? *found : Thread{id, "?"};
-}
-
-Result<std::vector<std::string>> mapped_objects(pid_t pid) {
-  TRY(join_process(pid));
-  const std::string folder = proc_folder(pid);
-  const Result<std::string> maps = read_file(folder + "/maps");
-  if (!maps) return error("{}; another user's process needs root or CAP_SYS_PTRACE", maps.error().message);
-  // /proc gives the paths of a process that has changed its root as they are seen from ours.
-  std::error_code failure;
-  const std::string root = std::filesystem::read_symlink(folder + "/root", failure);
-  std::vector<std::string> paths;
-  const auto add = [&](std::string_view path) {
-    if (root.size() > 1 && path.starts_with(root + "/")) path.remove_prefix(root.size());
-    if (!path.empty() && std::ranges::find(paths, path) == paths.end()) paths.emplace_back(path);
-  };
-  add(std::filesystem::read_symlink(folder + "/exe", failure).native());
-  for (const std::string_view line : split(*maps, '\n')) {
-    const size_t slash = line.find('/');
-    if (slash != std::string_view::npos && line[line.find(' ') + 3] == 'x') add(line.substr(slash));
-  }
-  return paths;
 }
 
 std::vector<pid_t> ancestors_of(pid_t pid) {
@@ -209,26 +193,6 @@ std::vector<pid_t> processes_called(std::string_view name) {
     if (thread.name == name && watch_process(thread.id)) found.push_back(thread.id);
   }
   return found;
-}
-
-bool is_sonde_agent(const std::string& path) { return path.find("/memfd:sonde-agent") != std::string::npos; }
-
-// By inode and name, since an overlay shows another device here than it does to stat.
-std::vector<CodeUser> users_of_code(uint64_t inode, std::string_view file_name) {
-  const std::string number = fmt::format(" {} ", inode);
-  const std::string own = proc_folder(::getpid());
-  std::vector<CodeUser> users;
-  for (const std::string& name : names_in_folder("/proc")) {
-    const std::string folder = "/proc/" + name;
-    const std::string maps =
-        parse_number(name) && folder != own ? read_setting(folder + "/maps").value_or("") : "";
-    const auto runs_it = [&](std::string_view line) {
-      return line.find(number) != std::string_view::npos && line.find(file_name) != std::string_view::npos &&
-             line[line.find(' ') + 3] == 'x';
-    };
-    if (std::ranges::any_of(split(maps, '\n'), runs_it)) users.push_back({folder, is_sonde_agent(maps)});
-  }
-  return users;
 }
 
 }  // namespace sonde

@@ -17,6 +17,7 @@ std::vector<std::string> values_in(std::string_view text, std::string_view label
 
 // Readable once the process has ended. Not open if it already has.
 Fd watch_process(pid_t pid);
+bool has_ended(const Fd& watch);
 
 // Only there do sonde and the kernel's tracers know a task by the same number.
 bool in_first_pid_namespace();
@@ -43,9 +44,6 @@ std::vector<Thread> threads_of(pid_t pid);
 std::vector<Thread> all_threads();
 Result<Thread> find_thread(pid_t id);
 
-// The paths of the files that it has mapped as code, as it would name them, its executable first.
-Result<std::vector<std::string>> mapped_objects(pid_t pid);
-
 // Its parent, its grandparent and so on, up to but without sonde.
 std::vector<pid_t> ancestors_of(pid_t pid);
 
@@ -62,16 +60,5 @@ CpuTime cpu_time_of_family(pid_t pid);
 
 Result<pid_t> process_of_thread(pid_t id);
 std::vector<pid_t> processes_called(std::string_view name);
-
-// Whether one of those paths shows that a sonde has hooked the process.
-bool is_sonde_agent(const std::string& path);
-
-struct CodeUser {
-  std::string folder;  // Under /proc.
-  bool is_hooked;
-};
-
-// The processes other than sonde that are running code from a file.
-std::vector<CodeUser> users_of_code(uint64_t inode, std::string_view file_name);
 
 }  // namespace sonde

@@ -137,8 +137,8 @@ def test_a_privileged_child_is_joined_again(open_folder: Path, command: str) -> 
         tracer.stdout.readline()
         before = events()
         print(file=tracer.stdin, flush=True)
-        # It has opened as many again, and gone back to waiting in ppoll().
-        wait_until(lambda: events() == 2 * before)
+        # It has opened each again but the one that watches for survivors, and gone back to waiting in ppoll().
+        wait_until(lambda: events() >= 2 * before - 1)
         wait_until(lambda: Path(f"/proc/{tracer.pid}/syscall").read_text().startswith("271 "))
         _, errors = tracer.communicate("\n", timeout=TIMEOUT_SECONDS)
     assert re.search(r"privileged was \w+ only from some milliseconds after the exec.*setgid", errors)

@@ -169,7 +169,7 @@ def test_only_the_process_that_another_sonde_has_hooked_is_refused() -> None:
         assert hooking.stdout
         done = sonde("run", "--target-only", "-T", "5", "-x", hooking.stdout.readline().strip(), "-e", script)
         ran = Ran(script, events(), "paced", "4")
-    assert done.returncode == 1 and "another sonde has hooked" in done.stderr
+    assert done.returncode == 1 and "is hooked by another sonde" in done.stderr
     assert ran.counts == {"strdup": ran.stated["getppid"]}
 
 

@@ -9,6 +9,7 @@
 #include <atomic>
 #include <thread>
 
+#include "engine/bpf/background_close.h"
 #include "ir/builder.h"
 #include "kernel/perf_event.h"
 #include "kernel/rights.h"
@@ -99,18 +100,33 @@ Result<Loaded> load_nothing(Hook hook) { return Loaded::load(ir::Builder{}.finis
 }  // namespace
 
 // Most of a detachment is waiting for a grace period, which many can do at once.
-Attachments::~Attachments() {
+void Attachments::close_all(std::vector<Link> links) {
   constexpr size_t kMostThreads = 32;
   std::atomic<size_t> next = 0;
   const auto close_some = [&] {
-    for (size_t i = 0; (i = next++) < links_.size();) {
-      links_[i].link.reset();
-      links_[i].event.reset();
+    for (size_t i = 0; (i = next++) < links.size();) {
+      links[i].link.reset();
+      links[i].event.reset();
     }
   };
   std::vector<std::jthread> threads;
-  for (size_t i = 4; i < std::min(links_.size(), kMostThreads); ++i) threads.emplace_back(close_some);
+  for (size_t i = 4; i < std::min(links.size(), kMostThreads); ++i) threads.emplace_back(close_some);
   close_some();
+}
+
+// The kernel removes single kprobes one at a time, with a grace period for each, so hundreds take many
+// seconds. Their handlers are taken off here, which is quick, and the idle probes are removed after sonde has
+// gone. A uprobe is always waited for, since its breakpoint would keep the next run's hooks out.
+Attachments::~Attachments() {
+  constexpr ptrdiff_t kMostAwaitedKprobes = 4;
+  std::vector<Fd> kprobes;
+  if (std::ranges::count(links_, true, &Link::is_kprobe) > kMostAwaitedKprobes) {
+    for (Link& link : links_) {
+      if (link.is_kprobe) kprobes.push_back(std::move(link.event));
+    }
+  }
+  close_all(std::move(links_));
+  close_in_background(std::move(kprobes));
 }
 
 // Linux 0dcac2725406 added these links. One that has them looks the name up; any other refuses the type.
@@ -158,7 +174,7 @@ Result<void> Attachments::to_event(const Loaded& handler, const perf_event_attr&
                                    int cpu, uint64_t number) {
   Fd event = TRY(open_perf_event(attributes, {pid == 0 ? -1 : pid, cpu}));
   Fd link = TRY(create_link(handler, event.get(), BPF_PERF_EVENT, {number}));
-  links_.push_back({std::move(event), std::move(link), pid});
+  links_.push_back({std::move(event), std::move(link)});
   return {};
 }
 
@@ -201,31 +217,74 @@ Result<Refusals> Attachments::to_kernel_functions(const Loaded& handler, std::sp
   perf_event_attr attributes = in_bulk ? perf_event_attr{} : TRY(probe_attributes("kprobe", on_return));
   return attach_all(sites.size(), in_bulk, [&](size_t first, size_t count) -> Result<void> {
     attributes.config2 = sites[first].address;
-    if (!in_bulk) return to_event(handler, attributes, 0, ::sched_getcpu(), sites[first].number);
-    links_.push_back({{}, TRY(link_kernel_functions(handler, sites.subspan(first, count), on_return))});
+    if (in_bulk) {
+      links_.push_back({{}, TRY(link_kernel_functions(handler, sites.subspan(first, count), on_return))});
+    } else {
+      TRY(to_event(handler, attributes, 0, ::sched_getcpu(), sites[first].number));
+      links_.back().is_kprobe = true;
+    }
     return {};
   });
+}
+
+// The attributes point into `path`.
+Result<perf_event_attr> Attachments::uprobe_attributes(const std::string& path,
+                                                       const ProgramSite& site) const {
+  constexpr int kSemaphoreShift = 32;
+  perf_event_attr attributes = TRY(probe_attributes("uprobe", false));
+  attributes.config = site.semaphore << kSemaphoreShift;
+  attributes.config1 = word_of(path.c_str());
+  attributes.config2 = site.offset;
+  return attributes;
 }
 
 Result<Refusals> Attachments::to_program(const Loaded& handler, const Fd& file,
-                                         std::span<const ProgramSite> sites, pid_t pid) {
-  constexpr int kSemaphoreShift = 32;
+                                         std::span<const ProgramSite> sites, UprobeScope scope) {
   const bool in_bulk = hook_for_programs() == Hook::uprobe_multi;
   const std::string path = proc_path(file);
-  perf_event_attr attributes = in_bulk ? perf_event_attr{} : TRY(probe_attributes("uprobe", false));
-  attributes.config1 = word_of(path.c_str());
-  return attach_all(sites.size(), in_bulk, [&](size_t first, size_t count) -> Result<void> {
-    attributes.config = sites[first].semaphore << kSemaphoreShift;
-    attributes.config2 = sites[first].offset;
-    if (!in_bulk)
-      return to_event(handler, attributes, pid, pid == 0 ? ::sched_getcpu() : -1, sites[first].number);
-    links_.push_back({{}, TRY(link_program(handler, path, sites.subspan(first, count), pid)), pid});
+  if (!in_bulk) TRY(probe_attributes("uprobe", false));
+  Refusals refusals = TRY(attach_all(sites.size(), in_bulk, [&](size_t first, size_t count) -> Result<void> {
+    if (in_bulk) {
+      Fd link = TRY(link_program(handler, path, sites.subspan(first, count), scope.process));
+      links_.push_back({{}, std::move(link)});
+    } else {
+      TRY(to_event(handler, TRY(uprobe_attributes(path, sites[first])), scope.thread,
+                   scope.process == 0 ? ::sched_getcpu() : -1, sites[first].number));
+    }
+    links_.back().process = scope.process;
+    links_.back().file = file.get();
     return {};
-  });
+  }));
+  if (in_bulk && scope.thread != scope.process) TRY(hold_breakpoints(file, sites, scope));
+  return refusals;
 }
 
-void Attachments::drop_process(pid_t pid) {
-  std::erase_if(links_, [&](const Link& link) { return link.pid == pid; });
+// A perf event puts its breakpoint in as it is opened, and need not be enabled.
+Result<void> Attachments::hold_breakpoints(const Fd& file, std::span<const ProgramSite> sites,
+                                           UprobeScope scope) {
+  if (sites.size() > kMostSingleUprobes)
+    return error(
+        "the first thread of process {} has ended, so the kernel takes its probes only one by one; select "
+        "fewer functions",
+        scope.process);
+  const std::string path = proc_path(file);
+  for (const ProgramSite& site : sites) {
+    Result<Fd> event = open_perf_event(TRY(uprobe_attributes(path, site)), {scope.thread, -1});
+    if (event) {
+      links_.push_back({event.take(), {}, scope.process, file.get()});
+    } else if (is_general(event.error().os_code)) {
+      return explain_bpf_failure(event.error().os_code, "attach probes");
+    }
+  }
+  return {};
+}
+
+void Attachments::drop_uprobes(const std::function<bool(pid_t process, int file)>& is_chosen) {
+  const auto chosen = std::ranges::stable_partition(
+      links_, [&](const Link& link) { return link.file < 0 || !is_chosen(link.process, link.file); });
+  std::vector<Link> dropped{std::move_iterator{chosen.begin()}, std::move_iterator{chosen.end()}};
+  links_.erase(chosen.begin(), chosen.end());
+  close_all(std::move(dropped));
 }
 
 // Linux e2b2cd592adb added the count to what a multi-kprobe link tells of itself.

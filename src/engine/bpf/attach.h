@@ -19,6 +19,15 @@ struct ProgramSite {
   bool is_plain_return = false;  // As a ProbePoint is.
 };
 
+// Without a link for many, each takes the kernel tens of milliseconds to remove.
+constexpr size_t kMostSingleUprobes = 4096;
+
+// Whom uprobes are for. With zeros they are for all processes.
+struct UprobeScope {
+  pid_t process = 0;
+  pid_t thread = 0;  // One of its threads that is alive.
+};
+
 // The sites that the kernel refused, by their index, each with its errno.
 using Refusals = std::map<size_t, int>;
 
@@ -45,14 +54,18 @@ class Attachments {
   // These fail only where the kernel can take no site at all.
   Result<Refusals> to_kernel_functions(const Loaded& handler, std::span<const KernelSite> sites,
                                        bool on_return);
-  // In one process, or in all for a `pid` of zero.
   Result<Refusals> to_program(const Loaded& handler, const Fd& file, std::span<const ProgramSite> sites,
-                              pid_t pid);
+                              UprobeScope scope);
+  // A multi-uprobe link for one process asks for breakpoints in the memory of its first thread, and so gets
+  // none once that has ended. This asks for them on behalf of another thread, and the link then sees the
+  // hits.
+  Result<void> hold_breakpoints(const Fd& file, std::span<const ProgramSite> sites, UprobeScope scope);
 
   // Lets go of the ties since `mark`, a former size().
   size_t size() const { return links_.size(); }
   void drop_since(size_t mark) { links_.resize(mark); }
-  void drop_process(pid_t pid);
+  // `is_chosen` is given the process and the file's descriptor that a uprobe was attached with.
+  void drop_uprobes(const std::function<bool(pid_t process, int file)>& is_chosen);
 
   // Returns that the kernel had no room to follow, and hits that came within a handler.
   uint64_t misses() const;
@@ -61,8 +74,13 @@ class Attachments {
   struct Link {
     Fd event;
     Fd link;
-    pid_t pid = 0;
+    pid_t process = 0;  // These two are a uprobe's.
+    int file = -1;
+    bool is_kprobe = false;
   };
+
+  static void close_all(std::vector<Link> links);
+  Result<perf_event_attr> uprobe_attributes(const std::string& path, const ProgramSite& site) const;
 
   Result<void> to_event(const Loaded& handler, const perf_event_attr& attributes, pid_t pid, int cpu,
                         uint64_t number);

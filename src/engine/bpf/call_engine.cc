@@ -99,7 +99,6 @@ Result<Profile> CallEngine::profile() const {
   run.losses.add(facts_.losses);
   run.losses.add(Loss::missed_hits, attachments_.misses() + gate_->misses());
   for (const auto& [key, handler] : loaded_) run.losses.add(Loss::missed_hits, handler.misses());
-  run.losses.add(Loss::late_processes, gate_->lost_events());
   // What some of a function's sites counted is not its count.
   for (size_t i = 0; i < subjects_.size(); ++i) {
     if (!withdrawn_.contains(subjects_[i].counter)) continue;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "ir/library.h"
 #include "kernel/cpus.h"
@@ -80,8 +81,9 @@ Result<void> Gate::learn_kernel(RunningKernel& kernel) {
 Result<void> Gate::follow_tasks(Attachments& attachments) {
   constexpr size_t kEventBytes = 256 << 10;
   // Without inheritance, even a process's new threads are left out.
-  for (const pid_t pid : scope_.inherits ? std::vector<pid_t>{} : std::exchange(scope_.processes, {})) {
-    for (const Thread& thread : threads_of(pid)) scope_.threads.push_back(thread.id);
+  if (!scope_.inherits) {
+    scope_.threads = TRY(threads_to_join(scope_));
+    scope_.processes.clear();
   }
   members_ = TRY(maps_.add({.name = "members", .words = 2 * kBitmapWords}));
   TRY(maps_.open_events(kEventBytes));
@@ -95,7 +97,7 @@ Result<void> Gate::follow_tasks(Attachments& attachments) {
   const Int leader = fork.read(child + offsets_.leader, 8, fork.end());
   write_membership(fork, kProcesses, id, inherits & fork.test(leader, Condition::equal, child));
   fork.when(inherits & fork.test(leader, Condition::equal, child),
-            [&] { write_event(fork, id, maker >> 32); });
+            [&] { write_event(fork, static_cast<int64_t>(ProcessEvent::Kind::fork), id, maker >> 32); });
   handlers_.push_back(TRY(Loaded::load(fork.finish(), Hook::raw_tracepoint, maps_)));
   TRY(attachments.to_raw_tracepoint(handlers_.back(), "sched_process_fork"));
 
@@ -106,13 +108,42 @@ Result<void> Gate::follow_tasks(Attachments& attachments) {
     write_membership(exec, scope_.inherits ? kProcesses : kThreads, ids >> 32, 1);
     exec.store(exec.row(control_), kAwaitingExec, 0);
   });
-  exec.when(write_is_member(exec, ids), [&] { write_event(exec, ids >> 32, 0); });
+  // The tracepoint's second argument is the number that the thread had before it took over the process's.
+  const Int former_id = ir::extend(exec.input(Input::word, 1), 32, false);
+  exec.branch(former_id, Condition::equal, exec.input(Input::ids) >> 32, exec.end());
+  exec.when(write_is_member(exec, ids), [&] {
+    write_event(exec, static_cast<int64_t>(ProcessEvent::Kind::exec_by_other_thread), ids >> 32, 0);
+  });
   handlers_.push_back(TRY(Loaded::load(exec.finish(), Hook::raw_tracepoint, maps_)));
   TRY(attachments.to_raw_tracepoint(handlers_.back(), "sched_process_exec"));
 
   for (const pid_t pid : scope_.processes) admit(pid);
+  // They are listed only now, so that a child which is born meanwhile comes in one way or the other.
+  for (const pid_t pid : TRY(processes_to_join(scope_))) admit(pid);
   for (const pid_t thread : scope_.threads) set_bit(kThreads, thread);
   return {};
+}
+
+Result<void> Gate::watch_first_threads(RunningKernel& kernel, Attachments& attachments) {
+  constexpr int64_t kGroupIsExiting = 4;  // SIGNAL_GROUP_EXIT
+  if (!follows_tasks(scope_)) return {};
+  KernelLayout layout{*TRY(kernel.types())};
+  ir::Builder exit;
+  const ir::Label end = exit.end();
+  const Int ids = write_ids(exit);
+  exit.branch(ids >> 32, Condition::not_equal, ir::extend(ids, 32, false), end);
+  exit.branch(write_is_member(exit, ids), Condition::equal, 0, end);
+  const Int group = exit.read(exit.input(Input::task) + layout.offset("task_struct", "signal"), 8, end);
+  const auto in_group = [&](std::string_view field, size_t size) {
+    return exit.read(group + layout.offset("signal_struct", field), size, end);
+  };
+  exit.branch(in_group("live", 4), Condition::equal, 0, end);
+  exit.branch(in_group("flags", 4) & kGroupIsExiting, Condition::not_equal, 0, end);
+  exit.branch(in_group("group_exec_task", 8), Condition::not_equal, 0, end);
+  write_event(exit, static_cast<int64_t>(ProcessEvent::Kind::first_thread_ended), ids >> 32, 0);
+  TRY(layout.check("follow tasks"));
+  handlers_.push_back(TRY(Loaded::load(exit.finish(), Hook::raw_tracepoint, maps_)));
+  return attachments.to_raw_tracepoint(handlers_.back(), "sched_process_exit");
 }
 
 void Gate::set_bit(int64_t first_word, pid_t id) {
@@ -121,11 +152,33 @@ void Gate::set_bit(int64_t first_word, pid_t id) {
         int64_t{1} << id % 64);
 }
 
+// A process's bit stays set after its end, until its number is used again.
+bool Gate::has_running_members() const {
+  if (!follows_tasks(scope_)) return false;
+  const std::span<int64_t> words = maps_.shared_row(members_).subspan(kProcesses, kBitmapWords);
+  for (size_t word = 0; word < words.size(); ++word) {
+    for (auto bits = static_cast<uint64_t>(words[word]); bits != 0; bits &= bits - 1) {
+      if (!has_ended(watch_process(static_cast<pid_t>(word * 64) + std::countr_zero(bits)))) return true;
+    }
+  }
+  return false;
+}
+
 void Gate::admit(pid_t process) { set_bit(kProcesses, process); }
 void Gate::admit_at_exec(pid_t process) { store(maps_.shared_row(control_)[kAwaitingExec], process); }
 void Gate::set_armed(bool armed) { store(maps_.shared_row(control_)[kArmed], armed); }
 void Gate::want_events() { store(maps_.shared_row(control_)[kWantsEvents], 1); }
 uint64_t Gate::lost_events() const { return static_cast<uint64_t>(maps_.shared_row(control_)[kLostEvents]); }
+
+std::vector<ProcessEvent> Gate::take_events() {
+  std::vector<ProcessEvent> events;
+  if (!follows_tasks(scope_)) return events;
+  maps_.read_events([&](Words words) {
+    events.push_back({static_cast<ProcessEvent::Kind>(words[0]), static_cast<pid_t>(words[1]),
+                      static_cast<pid_t>(words[2])});
+  });
+  return events;
+}
 
 uint64_t Gate::misses() const {
   uint64_t total = 0;
@@ -133,11 +186,11 @@ uint64_t Gate::misses() const {
   return total;
 }
 
-void Gate::write_event(ir::Builder& builder, Int pid, Int parent) const {
+void Gate::write_event(ir::Builder& builder, Int kind, Int pid, Int parent) const {
   const ir::Row control = builder.row(control_);
   builder.when(builder.load(control, kWantsEvents), [&] {
     const ir::Label full = builder.label();
-    builder.emit(std::array<ir::Part, 2>{pid, parent}, full);
+    builder.emit(std::array<ir::Part, 3>{kind, pid, parent}, full);
     builder.jump(builder.end());
     builder.place(full);
     builder.increase(control, kLostEvents, 1);

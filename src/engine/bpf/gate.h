@@ -8,10 +8,14 @@
 
 namespace sonde::bpf {
 
-// A process of the scope has made another, or has run a new program.
+// A process of the scope has made another, has run a new program from a thread other than its first, or goes
+// on without its first thread.
 struct ProcessEvent {
+  enum class Kind : int64_t { fork, exec_by_other_thread, first_thread_ended };
+
+  Kind kind;
   pid_t pid;
-  pid_t parent;  // Zero for a new program.
+  pid_t parent;  // Only a fork has one.
 };
 
 class Gate {
@@ -24,9 +28,14 @@ class Gate {
   // So that nothing which sonde does in a new child is seen.
   void admit_at_exec(pid_t process);
   void set_armed(bool armed);
+  // Whether any process that the scope has taken in is still running.
+  bool has_running_members() const;
 
   // ProcessEvents go to the events of `maps`, from when they are wanted.
   void want_events();
+  // The ends of first threads are among them only after this, since that takes a handler of its own.
+  Result<void> watch_first_threads(RunningKernel& kernel, Attachments& attachments);
+  std::vector<ProcessEvent> take_events();
   uint64_t lost_events() const;
   // Forks and execs for which the kernel skipped its handler.
   uint64_t misses() const;
@@ -60,7 +69,7 @@ class Gate {
   ir::Int write_ids_of(ir::Builder& builder, ir::Int task) const;
   void write_surroundings_check(ir::Builder& builder) const;
   void write_membership(ir::Builder& builder, int64_t first_word, ir::Int id, ir::Int is_member) const;
-  void write_event(ir::Builder& builder, ir::Int pid, ir::Int parent) const;
+  void write_event(ir::Builder& builder, ir::Int kind, ir::Int pid, ir::Int parent) const;
   void set_bit(int64_t first_word, pid_t id);
 
   Scope scope_;

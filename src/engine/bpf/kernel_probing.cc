@@ -52,10 +52,8 @@ Result<void> check_kernel_probes(size_t count, RunningKernel& kernel, Attachment
       grouped(count), grouped(kMostSingleProbes));
 }
 
-// Each takes the kernel tens of milliseconds to remove, where there is no link for many.
 Result<void> check_program_probes(size_t count, Attachments& attachments) {
-  constexpr size_t kMostSingleProbes = 4096;
-  if (attachments.hook_for_programs() != Hook::probe || count <= kMostSingleProbes) return {};
+  if (attachments.hook_for_programs() != Hook::probe || count <= kMostSingleUprobes) return {};
   return error(
       "this kernel takes a program's probes only one by one, and removing {} would take many minutes; "
       "select fewer functions, or use Linux 6.10 or later",

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "engine/bpf/kernel_probing.h"
 
 namespace sonde::bpf {
 
@@ -117,21 +116,20 @@ Result<void> ProgramSites::add_site(const ir::CallTests& tests, CallHandlers::Pr
   return {};
 }
 
-Result<void> ProgramSites::attach(pid_t pid) {
+Result<std::vector<UprobeBatch>> ProgramSites::load() {
   Attachments& attachments = engine_.attachments();
-  size_t sites = attachments.size();
-  for (const auto& [key, kind] : kinds_) sites += kind.sites.size();
-  TRY(check_program_probes(sites, attachments));
+  const auto withdraw = [&engine = engine_](const ProgramSite& site, int code) {
+    engine.withdraw(static_cast<uint32_t>(site.number),
+                    describe_os_error(code, "the kernel refuses one of its instructions").message);
+  };
+  std::vector<UprobeBatch> batches;
   for (const auto& [key, kind] : kinds_) {
-    const Loaded& handler = *TRY(engine_.load(
+    const Loaded* handler = TRY(engine_.load(
         TRY(engine_.handlers().for_program(kind.tests, kind.program_kind)), attachments.hook_for_programs(),
         {}, attachments.returns_for(kind.sites, engine_.kernel())));
-    for (const auto& [index, code] :
-         TRY(attachments.to_program(handler, code_->elf().descriptor(), kind.sites, pid)))
-      engine_.withdraw(static_cast<uint32_t>(kind.sites[index].number),
-                       describe_os_error(code, "the kernel refuses one of its instructions").message);
+    batches.push_back({handler, kind.sites, withdraw});
   }
-  return {};
+  return batches;
 }
 
 }  // namespace sonde::bpf

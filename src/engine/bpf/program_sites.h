@@ -1,7 +1,8 @@
-// The probes of one program or library, planned once and attached in any number of processes.
+// The probes of one program or library, planned once for any number of processes.
 #pragma once
 
 #include "engine/bpf/call_engine.h"
+#include "engine/bpf/uprobe_placement.h"
 #include "probe/function_selector.h"
 
 namespace sonde::bpf {
@@ -22,8 +23,8 @@ class ProgramSites {
   bool empty() const { return kinds_.empty(); }
   const ObjectCode& code() const { return *code_; }
 
-  // In one process, or in all for a `pid` of zero.
-  Result<void> attach(pid_t pid);
+  // Loads the handlers of all that has been added.
+  Result<std::vector<UprobeBatch>> load();
 
  private:
   struct Kind {

@@ -36,7 +36,7 @@ Result<bool> handler_returns(const ReturnLayout& layout, Attachments& attachment
   const Loaded handler = TRY(Loaded::load(ir::Builder{}.finish(), Hook::uprobe_multi, Maps{}, {}, layout));
   if (!handler.can_return()) return false;
   const Fd file = TRY(sealed_memory_file("sonde-trial", kCode));
-  TRY(attachments.to_program(handler, file, {&kSite, 1}, ::getpid()));
+  TRY(attachments.to_program(handler, file, {&kSite, 1}, {::getpid(), ::getpid()}));
   void* code = ::mmap(nullptr, kCode.size(), PROT_READ | PROT_EXEC, MAP_PRIVATE, file.get(), 0);
   if (code == MAP_FAILED) return false;
   const int steps = reinterpret_cast<int (*)()>(code)();

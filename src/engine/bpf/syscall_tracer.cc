@@ -49,6 +49,7 @@ class Tracer : public ir::SyscallTracer, ir::SyscallPlatform {
     return {};
   }
 
+  bool has_running_processes() const override { return gate_->has_running_members(); }
   void stop(const std::function<void()>& /*drain*/) override { gate_->set_armed(false); }
   ir::RecordSource& source() override { return *ring_; }
 

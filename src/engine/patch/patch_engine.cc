@@ -94,6 +94,7 @@ Result<void> PatchEngine::prepare(Launch& launch) {
 }
 
 void PatchEngine::attach(pid_t command) {
+  command_ = command;
   agent_.start_pulse();
   if (!options_.samples) return;
   Result<std::unique_ptr<CallSampler>> sampler =
@@ -155,6 +156,7 @@ RecordingOptions PatchEngine::options_for(const Question& join) {
 }
 
 Answer PatchEngine::join(const Question& question) {
+  between_programs_.erase(question.sender.pid);
   for (auto& [number, image] : images_) {
     if (image.pid == question.sender.pid) mark_ended(image);
   }
@@ -197,6 +199,7 @@ void PatchEngine::request_plan(Question& question) {
 Answer PatchEngine::give_plan(uint32_t arena, pid_t pid, const CachedPlan& cached) {
   const auto image = images_.find(arena);
   if (image == images_.end()) return {};
+  if (!roots_.empty()) plans_by_image_[arena].insert(&cached.plan);
   if (cached.code) fall_back(pid, cached);
   if (!cached.plan.refusal.empty() && taken_skips_[&cached.plan].empty())
     leave_unhooked(cached.plan.label, cached.plan.refusal);
@@ -213,6 +216,8 @@ Answer PatchEngine::give_plan(uint32_t arena, pid_t pid, const CachedPlan& cache
 }
 
 Answer PatchEngine::exec(const Question& question) {
+  std::erase_if(between_programs_, [](const auto& entry) { return has_ended(entry.second); });
+  between_programs_[question.sender.pid] = watch_process(question.sender.pid);
   const Preloading preloading = judge_preloading(
       question.file,
       {question.sender.pid, question.sender.uid, question.sender.gid, root_of(question.sender.pid)});
@@ -308,6 +313,15 @@ bool PatchEngine::has_hooked(uint32_t probe) const {
   });
 }
 
+// An image's first process is asked about first, because it may have yet to map its arena.
+bool PatchEngine::has_running_programs() const {
+  const auto is_running = [](const auto& entry) {
+    return !has_ended(entry.second.watch) || !entry.second.arena.is_abandoned();
+  };
+  return std::ranges::any_of(images_, is_running) ||
+         std::ranges::any_of(between_programs_, [](const auto& entry) { return !has_ended(entry.second); });
+}
+
 Profile PatchEngine::finish() {
   const uint64_t now = read_ticks();
   channel_.close();
@@ -319,7 +333,8 @@ Profile PatchEngine::finish() {
   }
   if (in_use > 0) {
     std::this_thread::sleep_for(std::chrono::milliseconds{3});
-    if (options_.ring == nullptr || options_.ring->counts_stacks())
+    // Of children that outlive the command, the run's loop tells.
+    if ((options_.ring == nullptr || options_.ring->counts_stacks()) && !has_ended(watch_process(command_)))
       note(fmt::format("{} still running; calls are counted and timed up to this moment",
                        counted(in_use, "program was", "programs were")));
   }
@@ -342,21 +357,42 @@ Profile PatchEngine::finish() {
   return profile;
 }
 
+std::vector<const ObjectPlan*> PatchEngine::plans_that_matter() const {
+  const auto is_root = [&](const auto& function) {
+    return std::ranges::any_of(function.probes, [&](uint32_t probe) { return roots_.contains(probe); });
+  };
+  const auto has_root = [&](const ObjectPlan* plan) {
+    return std::ranges::any_of(plan->functions, is_root) || std::ranges::any_of(plan->unpatched, is_root);
+  };
+  std::set<const ObjectPlan*> beside_roots;
+  for (const auto& [image, plans] : plans_by_image_) {
+    if (std::ranges::any_of(plans, has_root)) beside_roots.insert(plans.begin(), plans.end());
+  }
+  // If no root was hooked, any of them may tell why.
+  std::vector<const ObjectPlan*> plans;
+  for (const CachedPlan& cached : plans_.plans()) {
+    if (beside_roots.empty() || beside_roots.contains(&cached.plan)) plans.push_back(&cached.plan);
+  }
+  return plans;
+}
+
 void PatchEngine::describe_plans(Profile& profile) const {
   constexpr size_t kMostAdvice = 2;
   RunFacts& run = profile.run;
-  run.hooked_functions = plans_.function_count();
-  for (const CachedPlan& cached : plans_.plans()) {
-    const auto taken = taken_skips_.find(&cached.plan);
-    for (size_t i = 0; i < cached.plan.skipped.size(); ++i) {
-      if (taken == taken_skips_.end() || !taken->second.contains(i))
-        run.skipped.push_back(cached.plan.skipped[i]);
+  run.hooked_functions = 0;
+  std::set<std::string_view> paths_that_matter;
+  for (const ObjectPlan* plan : plans_that_matter()) {
+    run.hooked_functions += plan->functions.size();
+    paths_that_matter.insert(plan->path);
+    const auto taken = taken_skips_.find(plan);
+    for (size_t i = 0; i < plan->skipped.size(); ++i) {
+      if (taken == taken_skips_.end() || !taken->second.contains(i)) run.skipped.push_back(plan->skipped[i]);
     }
   }
   // Stripped objects, those with the most time or calls under an address first.
   std::vector<const Function*> stripped;
   for (const FunctionRow& row : sorted_rows(profile, combined_totals(profile), SortKey::self)) {
-    if (row.function->symbol.empty() &&
+    if (row.function->symbol.empty() && paths_that_matter.contains(row.function->path) &&
         std::ranges::count(stripped, row.function->path, &Function::path) == 0) {
       stripped.push_back(row.function);
     }

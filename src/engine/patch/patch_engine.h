@@ -49,6 +49,13 @@ class PatchEngine final : AgentServer {
   // Whether any function that the selector's probe of this number matched could be hooked.
   bool has_hooked(uint32_t probe) const;
 
+  // For a graph, whose other probes count only beneath these. A program that has none of them, such as a
+  // wrapper, adds nothing to the graph, so the result says nothing about its functions either.
+  void set_roots(std::set<uint32_t> probes) { roots_ = std::move(probes); }
+
+  // Whether any process that has had hooks is still running.
+  bool has_running_programs() const;
+
   // Stops recording and yields the result. Processes that go on keep their hooks, which do nothing.
   Profile finish();
 
@@ -81,6 +88,7 @@ class PatchEngine final : AgentServer {
   static void collect(Collector& collector, const Image& image, uint64_t now, const Samples& samples = {});
   Samples take_samples(const Image& image);
   void collect_abandoned();
+  std::vector<const ObjectPlan*> plans_that_matter() const;
   void describe_plans(Profile& profile) const;
 
   RecordingOptions options_;
@@ -95,6 +103,10 @@ class PatchEngine final : AgentServer {
   Collector collector_{options_};
   std::map<uint32_t, Image> images_;
   uint32_t images_made_ = 0;
+  pid_t command_ = 0;
+  std::map<pid_t, Fd> between_programs_;  // These have begun an exec, and have not joined since.
+  std::set<uint32_t> roots_;
+  std::map<uint32_t, std::set<const ObjectPlan*>> plans_by_image_;  // It is kept only if there are roots.
   std::set<std::string> noted_;
   std::unique_ptr<CallSampler> sampler_;
 };

@@ -53,14 +53,13 @@ class Supervisor {
       if (const int code = seize(tid)) return {tid, code};
     }
     for (const pid_t pid : duty_.scope.processes) {
-      // Threads come and go meanwhile. One that a seized thread has made is ours already, and refuses.
-      const size_t at_first = tracees_.size();
-      int code = ESRCH;
-      for (size_t before = SIZE_MAX; std::exchange(before, tracees_.size()) != tracees_.size();) {
-        for (const Thread& thread : threads_of(pid))
-          code = tracees_.contains(thread.id) ? code : seize(thread.id);
-      }
-      if (tracees_.size() == at_first) return {pid, code};
+      if (const int code = seize_process(pid)) return {pid, code};
+    }
+    // A descendant may have ended, or may have been born to a seized thread and be ours already.
+    for (const pid_t pid :
+         duty_.scope.takes_descendants ? present_descendants(duty_.scope) : std::vector<pid_t>{}) {
+      const int code = seize_process(pid);
+      if (code != 0 && !has_ended(watch_process(pid)) && !is_ours(pid)) return {pid, code};
     }
     return {};
   }
@@ -82,6 +81,21 @@ class Supervisor {
   }
 
  private:
+  static bool is_ours(pid_t pid) {
+    return values_of(proc_folder(pid) + "/status", "TracerPid:") == values_of("/proc/self/status", "Pid:");
+  }
+
+  // Threads come and go meanwhile. One that a seized thread has made is ours already, and refuses.
+  int seize_process(pid_t pid) {
+    const size_t at_first = tracees_.size();
+    int code = ESRCH;
+    for (size_t before = SIZE_MAX; std::exchange(before, tracees_.size()) != tracees_.size();) {
+      for (const Thread& thread : threads_of(pid))
+        code = tracees_.contains(thread.id) ? code : seize(thread.id);
+    }
+    return tracees_.size() == at_first ? code : 0;
+  }
+
   int seize(pid_t tid) {
     const long options =
         PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | (duty_.is_filtered ? PTRACE_O_TRACESECCOMP : 0) |

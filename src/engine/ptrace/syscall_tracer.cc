@@ -4,8 +4,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+
+#include "base/text.h"
 #include "engine/ptrace/seccomp_x86_64.h"
 #include "engine/ptrace/supervisor.h"
+#include "target/mapped_code.h"
 
 namespace sonde::ptrace {
 namespace {
@@ -58,6 +62,18 @@ class Tracer : public ir::SyscallTracer {
     Refusal refusal{command, ECHILD};
     if (::read(report_.get(), &refusal, sizeof refusal) > 0 && refusal.code == 0) return {};
     return explain_refusal(refusal, scope_.is_command());
+  }
+
+  // The supervisor closes its report a moment after its last tracee has ended.
+  bool has_running_processes() const override {
+    if (pollfd closed{report_.get(), POLLIN, 0}; ::poll(&closed, 1, 0) > 0) return false;
+    const std::vector<std::string> ours{std::string{base_name(proc_folder(supervisor_))}};
+    return std::ranges::any_of(names_in_folder("/proc"), [&](const std::string& name) {
+      if (!parse_number(name)) return false;
+      const std::string status = read_setting(live_folder("/proc/" + name) + "/status").value_or("");
+      // A process that has ended has no memory.
+      return values_in(status, "TracerPid:") == ours && !values_in(status, "VmSize:").empty();
+    });
   }
 
   void stop(const std::function<void()>& drain) override {

@@ -28,8 +28,7 @@ bool includes_sonde(std::string_view tracepoint) {
 Result<std::unique_ptr<Probes>> Probes::create(const Program& program, Surroundings& world,
                                                const ProbeOptions& options) {
   std::unique_ptr<Probes> made{new Probes{program, world, options}};
-  Scope scope;
-  if (world.target.pid != 0) scope.processes = {world.target.pid};
+  Scope scope = world.target.scope();
   if (world.target.program.empty()) scope.cpus = TRY(online_cpus());
   made->gate_ = TRY(bpf::Gate::create(scope, world.kernel, made->maps_, made->attachments_));
   made->tables_ = TRY(Tables::create(program, made->maps_));
@@ -202,12 +201,15 @@ std::vector<std::string> Probes::shortfalls() const {
                     "needs the result. "
                     "Building with -fno-optimize-sibling-calls avoids this.",
                     counted(jumps, "call")));
-  if (late_children_ + gate_->lost_events() != 0)
+  if (!placement_) return all;
+  const Losses late = placement_->losses();
+  if (const uint64_t children = late.count(Loss::late_processes); children != 0)
     all.push_back(
         fmt::format("{} of the target had probes only once running, in a file that other processes use too, "
                     "so calls may be missing. "
                     "Without -c or -x, every process has them from its start.",
-                    counted(late_children_ + gate_->lost_events(), "child", "children")));
+                    counted(children, "child", "children")));
+  for (const std::string& note : placement_->notes()) all.push_back(note + "; calls may be missing");
   return all;
 }
 

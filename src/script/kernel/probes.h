@@ -4,6 +4,7 @@
 #include "engine/bpf/gate.h"
 #include "engine/bpf/record_ring.h"
 #include "engine/bpf/task_hooks.h"
+#include "engine/bpf/uprobe_placement.h"
 #include "script/kernel/lowering.h"
 
 namespace sonde::script {
@@ -28,15 +29,13 @@ class Probes {
   // Those in progress go on.
   void stop() { control(kRunning).store(0); }
 
-  // Where a file is probed only in the target, its new children need probes too.
-  std::optional<int> forks_descriptor() const {
-    return in_target_.empty() ? std::nullopt : std::optional{maps_.events_descriptor()};
-  }
-  void follow_forks();
+  // It must be served while the script runs. It is null if no program is probed.
+  bpf::UprobePlacement* placement() const { return placement_.get(); }
 
   std::atomic_ref<int64_t> control(Control word) const {
     return std::atomic_ref{maps_.shared_row(tables_.control)[static_cast<size_t>(word)]};
   }
+  bool has_running_targets() const { return gate_->has_running_members(); }
   int64_t pid_level() const { return gate_->level(); }
   const Tables& tables() const { return tables_; }
   bpf::Maps& maps() { return maps_; }
@@ -53,11 +52,6 @@ class Probes {
   struct Share {
     uint32_t handler;
     std::vector<int64_t> sites;  // By place.
-  };
-  struct InProgram {
-    const bpf::Loaded* handler;
-    const Object* object;
-    std::vector<bpf::ProgramSite> sites;
   };
   struct Writer;
   struct ProgramGroup;
@@ -77,8 +71,6 @@ class Probes {
   Result<void> load_trampoline(std::span<const Use> uses, bool at_return);
   Result<void> load_programs(std::span<const Use> uses);
   Result<void> load_object(const Object& object, pid_t only_in, std::span<const Use> uses);
-  Result<bool> is_only_for_target(const Object& object, pid_t only_in) const;
-  Result<void> attach_in(const InProgram& probes, pid_t pid);
   Result<void> refused(Use use, std::string_view why);
 
   const Program& program_;
@@ -92,11 +84,9 @@ class Probes {
   std::unique_ptr<bpf::RecordRing> ring_;
   std::deque<bpf::Loaded> loaded_;
   size_t program_sites_ = 0;
-  std::vector<InProgram> in_target_;
-  std::vector<pid_t> children_;
-  size_t children_kept_ = 0;
   std::set<std::string> skipped_;
-  uint64_t late_children_ = 0;
+  std::unique_ptr<bpf::UprobePlacement> placement_;
+  std::vector<bpf::UprobePlacement::FileNumber> files_of_target_;
   bpf::Attachments attachments_{world_.kernel.pmus()};
 };
 

@@ -1,4 +1,4 @@
-// Handlers on a program's code, and the processes that get their probes.
+// Handlers on a program's code.
 #include <algorithm>
 
 #include "base/text.h"
@@ -6,7 +6,6 @@
 #include "engine/bpf/kernel_probing.h"
 #include "script/kernel/probes.h"
 #include "symbols/instruction_x86_64.h"
-#include "target/process.h"
 
 namespace sonde::script {
 
@@ -75,6 +74,8 @@ Result<void> Probes::load_programs(std::span<const Use> uses) {
   if (any_comes_round)
     coming_round_ = TRY(maps_.add(
         {.name = "coming_round", .kind = ir::Table::Kind::hash, .capacity = 1 << 14, .evicts = true}));
+  if (attaches_ && !uses.empty())
+    placement_ = TRY(bpf::UprobePlacement::create(*gate_, maps_, attachments_, world_.kernel));
   for (const auto& [where, here] : by_object) TRY(load_object(*where.first, where.second, here));
   return {};
 }
@@ -124,73 +125,39 @@ Result<void> Probes::load_object(const Object& object, pid_t only_in, std::span<
                            group.addresses.size(), place.is_plain_return});
     group.addresses.push_back(static_cast<int64_t>(address));
   }
-  const bool is_for_target = attaches_ && TRY(is_only_for_target(object, only_in));
+  const auto skip = [this, &object](const bpf::ProgramSite& site, int /*code*/) {
+    const CodeUnit* unit = object.code().unit_at(object.elf().address_of(site.offset).value_or(0));
+    skipped_.insert(unit != nullptr ? unit_name(object.program.names, *unit) : object.program.names.label);
+  };
+  std::vector<bpf::UprobeBatch> batches;
   for (const auto& [manner, group] : groups) {
     Writer writer{*this};
     group.write(writer, manner);
-    const InProgram made{TRY(verify(writer, attachments_.hook_for_programs(), {},
-                                    attachments_.returns_for(group.sites, world_.kernel))),
-                         &object, group.sites};
-    if (is_for_target) in_target_.push_back(made);
-    if (attaches_ && !is_for_target) TRY(attach_in(made, only_in));
+    const bpf::Loaded* handler = TRY(verify(writer, attachments_.hook_for_programs(), {},
+                                            attachments_.returns_for(group.sites, world_.kernel)));
+    batches.push_back({handler, group.sites, skip});
   }
-  return {};
-}
+  if (!attaches_) return {};
 
-// A probe in a file slows every process that runs it, and is the only way to be in a new one from its start.
-Result<bool> Probes::is_only_for_target(const Object& object, pid_t only_in) const {
-  const std::string_view name = base_name(object.elf().path());
-  const std::vector<CodeUser> users = users_of_code(object.elf().id().inode, name);
-  const std::string own = proc_folder(only_in != 0 ? only_in : world_.target.pid);
-  const bool is_for_target =
-      only_in == 0 && !world_.target.program.empty() &&
-      (is_runtime_library(name) ||
-       std::ranges::any_of(users, [&](const CodeUser& user) { return user.folder != own; }));
-  const bool is_for_all = only_in == 0 && !is_for_target;
-  if (std::ranges::any_of(
-          users, [&](const CodeUser& user) { return user.is_hooked && (is_for_all || user.folder == own); }))
-    return error(
-        "another sonde has hooked a process that uses {}, and a probe could land in its hooks; wait for it "
-        "to end",
-        name);
-  return is_for_target;
-}
-
-Result<void> Probes::attach_in(const InProgram& probes, pid_t pid) {
-  const Object& object = *probes.object;
-  for (const auto& [index, code] :
-       TRY(attachments_.to_program(*probes.handler, object.elf().descriptor(), probes.sites, pid))) {
-    const CodeUnit* unit =
-        object.code().unit_at(object.elf().address_of(probes.sites[index].offset).value_or(0));
-    skipped_.insert(unit != nullptr ? unit_name(object.program.names, *unit) : object.program.names.label);
-  }
+  using Reach = bpf::UprobePlacement::Reach;
+  const auto file =
+      placement_->add_file(elf, std::move(batches), only_in != 0 ? Reach::one_process : Reach::family);
+  if (only_in != 0) return placement_->place_in(file, only_in);
+  if (world_.target.program.empty()) return placement_->place_everywhere(file);
+  files_of_target_.push_back(file);
   return {};
 }
 
 Result<void> Probes::set_target(pid_t target) {
   if (world_.target.pid == 0) gate_->admit_at_exec(target);
-  if (!in_target_.empty()) gate_->want_events();
-  for (const InProgram& probes : in_target_) TRY(attach_in(probes, target));
+  if (files_of_target_.empty()) return {};
+  const std::vector<pid_t> processes =
+      world_.target.pid != 0 ? TRY(processes_to_join(world_.target.scope())) : std::vector{target};
+  for (const pid_t pid : processes) placement_->add_process(pid);
+  for (const pid_t pid : processes) {
+    for (const auto file : files_of_target_) TRY(placement_->place_in(file, pid));
+  }
   return {};
-}
-
-void Probes::follow_forks() {
-  maps_.read_events([&](bpf::Words event) {
-    if (event[1] == 0) return;
-    ++late_children_;
-    children_.push_back(static_cast<pid_t>(event[0]));
-    // It may have ended already.
-    for (const InProgram& probes : in_target_) static_cast<void>(attach_in(probes, children_.back()));
-  });
-  // To remove a probe takes a while, so it is done seldom.
-  constexpr size_t kMostChildren = 64;
-  if (children_.size() < children_kept_ + kMostChildren) return;
-  std::erase_if(children_, [&](pid_t child) {
-    const bool has_ended = !watch_process(child);
-    if (has_ended) attachments_.drop_process(child);
-    return has_ended;
-  });
-  children_kept_ = children_.size();
 }
 
 }  // namespace sonde::script

@@ -5,7 +5,7 @@
 #include "probe/function_selector.h"
 #include "script/sites/site.h"
 #include "symbols/debug_file.h"
-#include "target/process.h"
+#include "target/code_census.h"
 
 namespace sonde::script {
 namespace {
@@ -176,8 +176,7 @@ class CodeSites {
     TRY(rest.finish("call, return, inline or exported"));
     if (!wanted.file.empty() || only_inlined) TRY(needed_debug_info());
     const bool is_launched = world_.target.pid == 0 && !world_.target.program.empty();
-    is_running_ = on_return && !is_launched &&
-                  !users_of_code(code_.elf().id().inode, base_name(code_.elf().path())).empty();
+    is_running_ = on_return && !is_launched && !CodeCensus::take().users_of(code_.elf()).empty();
     // A name that is no whole one may be a method's, or in a namespace.
     for (Specification tried = wanted; const char* scope : {"", "*::"}) {
       if (!sites_.empty() || !refusals_.empty()) break;

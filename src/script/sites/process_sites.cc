@@ -11,18 +11,28 @@
 namespace sonde::script {
 namespace {
 
-std::string program_of(pid_t pid) { return proc_folder(pid) + "/exe"; }
+// The path of its executable, as it would name it.
+Result<std::string> program_of(pid_t pid) {
+  const std::vector<CodeMapping> loaded = TRY(loaded_objects(pid));
+  if (loaded.empty()) return error("process {} runs no program", pid);
+  return loaded.front().path;
+}
 
 // Those that run the object, or any program if it is null.
 std::vector<pid_t> running(const Object* object, const Target& target) {
   std::vector<pid_t> found;
   if (target.pid == 0 && !target.program.empty()) return found;
-  for (const Thread& thread : target.pid != 0 ? std::vector<Thread>{{target.pid}} : all_threads()) {
+  std::vector<pid_t> ids;
+  if (target.pid == 0) {
+    for (const Thread& thread : all_threads()) ids.push_back(thread.id);
+  } else if (Result<std::vector<pid_t>> joined = processes_to_join(target.scope())) {
+    ids = joined.take();
+  }
+  for (const pid_t id : ids) {
     struct stat status {};
-    if (thread.id != ::getpid() && watch_process(thread.id) &&
-        ::stat(program_of(thread.id).c_str(), &status) == 0 &&
+    if (id != ::getpid() && watch_process(id) && ::stat((live_folder(id) + "/exe").c_str(), &status) == 0 &&
         (object == nullptr || object->elf().id() == FileId{status.st_dev, status.st_ino}))
-      found.push_back(thread.id);
+      found.push_back(id);
   }
   return found;
 }
@@ -69,19 +79,37 @@ Result<Found> find_events(const std::string& event, const std::string* path, con
   return found;
 }
 
-Result<std::vector<const Object*>> libraries_of(const Object& program, const std::string& pattern,
+// `pid` is the process that the point or -x names, or zero.
+Result<std::vector<const Object*>> libraries_of(const Object& program, const std::string& pattern, pid_t pid,
                                                 Surroundings& world) {
-  if (pattern.find('/') != std::string::npos) return world.objects(pattern);
-  std::vector<const Object*> found;
-  bool is_first = true;
+  if (pattern.find('/') != std::string::npos) return world.objects(pattern, pid);
+  // What the processes that are running the program have loaded is surer than what the loader would find.
+  std::vector<const Object*> loaded;
+  for (const pid_t process : running(&program, pid != world.target.pid ? Target{{}, pid} : world.target)) {
+    const Result<FileView> view = FileView::of_process(process);
+    Result<std::vector<ProgramObject>> named = view ? find_loaded_objects(pattern, *view) : view.error();
+    for (size_t i = 0; named && i < named->size(); ++i) {
+      const Object* library = world.keep(std::move((*named)[i]));
+      if (library != &program && std::ranges::count(loaded, library) == 0) loaded.push_back(library);
+    }
+  }
+  if (pid != 0 && !loaded.empty()) return loaded;
+
+  std::vector<const Object*> found = loaded;
+  const auto add = [&](ProgramObject object) {
+    const Object* library = world.keep(std::move(object));
+    if (library != &program && std::ranges::count(found, library) == 0) found.push_back(library);
+  };
+  // The loader's search can be followed only among sonde's own files.
+  if (!program.program.root.empty()) return world.objects(pattern, pid);
   for_each_startup_object(program.elf().path(), [&](ProgramObject object) {
-    const auto matches = [&](const std::string& name) { return names_object(pattern, name); };
-    if (!std::exchange(is_first, false) &&
-        (matches(object.names.label) || std::ranges::any_of(object.names.also, matches)))
-      found.push_back(world.keep(std::move(object)));
+    if (answers_to(object.names, pattern)) add(std::move(object));
     return true;
   });
-  return found.empty() ? world.objects(pattern) : found;
+  if (!found.empty()) return found;
+  for (ProgramObject& object : TRY(find_objects_of_command(pattern, program.elf().path())))
+    add(std::move(object));
+  return found;
 }
 
 }  // namespace
@@ -96,16 +124,17 @@ Result<Found> find_process_sites(const Point& point, Surroundings& world) {
 
   if (path == nullptr && pid == nullptr && world.target.program.empty())
     return error("name the program, as in process(\"/bin/ls\"), or give -c or -x");
-  const std::string name = path != nullptr  ? *path
-                           : pid != nullptr ? program_of(static_cast<pid_t>(*pid))
-                                            : world.target.program;
+  const pid_t process = pid != nullptr ? static_cast<pid_t>(*pid) : world.target.pid;
+  const std::string name = path != nullptr ? *path
+                           : process != 0  ? TRY(program_of(process))
+                                           : world.target.program;
   const std::string* library = rest.text("library");
   Found found;
   std::optional<Error> failure;
-  for (const Object* program : TRY(world.objects(name))) {
+  for (const Object* program : TRY(world.objects(name, process))) {
     const std::string test = pid == nullptr && library != nullptr ? TRY(follow(*program, world)) : "";
     for (const Object* object :
-         library != nullptr ? TRY(libraries_of(*program, *library, world)) : std::vector{program}) {
+         library != nullptr ? TRY(libraries_of(*program, *library, process, world)) : std::vector{program}) {
       std::string prefix = fmt::format("process({})", literal_of(program->elf().path()));
       if (library != nullptr) prefix += fmt::format(".library({})", literal_of(object->elf().path()));
       Result<std::vector<Site>> sites = find_code_sites(rest, prefix, *object, world);

@@ -1,5 +1,6 @@
 #include "script/sites/site.h"
 
+#include <fnmatch.h>
 #include <glob.h>
 
 #include <algorithm>
@@ -10,15 +11,22 @@ namespace sonde::script {
 namespace {
 
 // Scripts write /lib*/libc.so.6, and Debian keeps libraries one folder further down.
-std::vector<std::string> paths_matching(const std::string& pattern) {
+std::vector<std::string> paths_matching(const std::string& pattern, const FileView& view) {
   const size_t slash = pattern.rfind('/');
+  const std::string root = pattern.starts_with('/') ? view.root() : "";
   std::vector<std::string> paths;
   for (const std::string& tried :
        {pattern, pattern.substr(0, slash) + "/*-linux-gnu" + pattern.substr(slash)}) {
     glob_t found{};
-    if (::glob(tried.c_str(), 0, nullptr, &found) == 0)
-      paths.insert(paths.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    if (::glob((root + tried).c_str(), 0, nullptr, &found) == 0) {
+      for (const char* path : std::span{found.gl_pathv, found.gl_pathc})
+        paths.emplace_back(path + root.size());
+    }
     ::globfree(&found);
+    for (const CodeMapping& loaded : view.loaded()) {
+      if (loaded.is_deleted && ::fnmatch(tried.c_str(), loaded.path.c_str(), FNM_PATHNAME) == 0)
+        paths.push_back(loaded.path);
+    }
   }
   return paths;
 }
@@ -26,7 +34,7 @@ std::vector<std::string> paths_matching(const std::string& pattern) {
 }  // namespace
 
 const DebugInfo* Object::debug_info() const {
-  if (!debug_info_) debug_info_ = DebugInfo::read(code());
+  if (!debug_info_) debug_info_ = DebugInfo::read(code(), program.root);
   return debug_info_->get();
 }
 
@@ -36,12 +44,17 @@ const Object* Surroundings::keep(ProgramObject object) {
   return known != objects_.end() ? &*known : &objects_.emplace_back(std::move(object));
 }
 
-Result<std::vector<const Object*>> Surroundings::objects(const std::string& name) {
-  if (const auto known = by_name_.find(name); known != by_name_.end()) return known->second;
+Result<std::vector<const Object*>> Surroundings::objects(const std::string& name, pid_t pid) {
+  if (pid == 0) pid = target.pid;
+  if (const auto known = by_name_.find({name, pid}); known != by_name_.end()) return known->second;
+  const FileView view = pid != 0 ? TRY(FileView::of_process(pid)) : FileView{};
   const bool is_pattern = has_wildcard(name) && name.find('/') != std::string::npos;
   std::vector<const Object*> found;
-  for (const std::string& path : is_pattern ? paths_matching(name) : std::vector{name}) {
-    Result<std::vector<ProgramObject>> read = find_objects(path, FileView{});
+  for (const std::string& path : is_pattern ? paths_matching(name, view) : std::vector{name}) {
+    Result<std::vector<ProgramObject>> read = pid != 0 ? find_objects(path, view)
+                                              : target.program.empty()
+                                                  ? find_objects_everywhere(path)
+                                                  : find_objects_of_command(path, target.program);
     if (!read && !is_pattern) return read.error();
     for (size_t i = 0; read && i < read->size(); ++i) {
       const Object* object = keep(std::move((*read)[i]));
@@ -49,7 +62,7 @@ Result<std::vector<const Object*>> Surroundings::objects(const std::string& name
     }
   }
   if (found.empty()) return error("no program or library matches {}", name);
-  return by_name_[name] = found;
+  return by_name_[{name, pid}] = found;
 }
 
 const Component* PointReader::take(std::string_view name, size_t argument_kind) {

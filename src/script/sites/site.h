@@ -9,6 +9,7 @@
 #include "probe/program_points.h"
 #include "probe/signatures.h"
 #include "script/syntax/script.h"
+#include "target/scope.h"
 
 namespace sonde::script {
 
@@ -87,6 +88,13 @@ constexpr bool runs_meanwhile(Site::Kind kind) {
 struct Target {
   std::string program;  // Empty if there is none.
   pid_t pid = 0;        // Only of -x.
+  bool takes_descendants = false;
+
+  // The target's tasks. Without a target it is the scope of a command.
+  Scope scope() const {
+    return {.processes = pid != 0 ? std::vector{pid} : std::vector<pid_t>{},
+            .takes_descendants = takes_descendants};
+  }
 };
 
 // What points are looked up in.
@@ -95,8 +103,9 @@ class Surroundings {
   Surroundings(Script& text, RunningKernel& running, Target chosen)
       : script(text), kernel(running), target(std::move(chosen)), signatures(running) {}
 
-  // A path, which may have wildcards, or a command's or library's name. Each file is read once.
-  Result<std::vector<const Object*>> objects(const std::string& name);
+  // A path, which may have wildcards, or a command's or library's name, as process `pid` knows it. Zero means
+  // the target, if there is one. Each file is read once.
+  Result<std::vector<const Object*>> objects(const std::string& name, pid_t pid = 0);
   const Object* keep(ProgramObject object);
 
   Script& script;
@@ -108,7 +117,7 @@ class Surroundings {
 
  private:
   std::deque<Object> objects_;
-  std::map<std::string, std::vector<const Object*>> by_name_;
+  std::map<std::pair<std::string, pid_t>, std::vector<const Object*>> by_name_;
 };
 
 // What a point comes to, short of any alias.
