@@ -4,6 +4,7 @@
 
 #include "capture/kernel_graph.h"
 #include "capture/record_merger.h"
+#include "model/goroutine_nester.h"
 #include "probe/kernel_functions.h"
 #include "target/process.h"
 
@@ -47,7 +48,8 @@ GraphLimits limits_of(const GraphRequest& request) {
 // Gives a trace's calls to a graph, with the kernel's among them.
 class TracedCalls final : public EventSink {
  public:
-  TracedCalls(const GraphRequest& request, GraphSelector& sink) : request_(request), sink_(sink) {}
+  TracedCalls(const GraphRequest& request, GraphSink& sink, const GraphSelector& selector)
+      : request_(request), sink_(sink), selector_(selector) {}
 
   void add_kernel(KernelGraph& graph, CallNester& calls) {
     std::tie(kernel_, kernel_calls_) = std::pair{&graph, &calls};
@@ -68,7 +70,7 @@ class TracedCalls final : public EventSink {
   void rest() override {
     if (nanoseconds_of(Clock::now() - kLongPause) > latest_ns_) sink_.rest();
   }
-  bool has_enough() const override { return sink_.has_enough(); }
+  bool has_enough() const override { return selector_.has_enough(); }
 
  private:
   void enter(const Event& call) {
@@ -84,16 +86,18 @@ class TracedCalls final : public EventSink {
     comm_.put_printable(call.comm);
     // The probe is "kernel:NAME" or "user:OBJECT:NAME".
     const std::string_view prefix = call.probe.substr(0, call.probe.size() - call.name.size() - 1);
-    return {call.tid,
-            comm_.text(),
-            call.name,
-            prefix == "kernel" ? "[kernel]" : prefix.substr(prefix.find(':') + 1),
-            request_.with_values ? values.text() : "",
-            time_ns};
+    return {.thread = call.tid,
+            .comm = comm_.text(),
+            .function = call.name,
+            .object = prefix == "kernel" ? "[kernel]" : prefix.substr(prefix.find(':') + 1),
+            .values = request_.with_values ? values.text() : "",
+            .time_ns = time_ns,
+            .goroutine = {call.pid, call.goroutine}};
   }
 
   const GraphRequest& request_;
-  GraphSelector& sink_;
+  GraphSink& sink_;
+  const GraphSelector& selector_;
   KernelGraph* kernel_ = nullptr;
   CallNester* kernel_calls_ = nullptr;
   TextBuffer comm_;
@@ -242,8 +246,9 @@ class Graph {
 
   Result<TraceRun> by_trace() {
     TraceRequest trace = trace_request();
-    TracedCalls traced{request_, selector_};
-    CallNester kernel_calls{selector_, request_.with_values};
+    GoroutineNester nester{selector_};
+    TracedCalls traced{request_, nester, selector_};
+    CallNester kernel_calls{nester, request_.with_values};
     std::unique_ptr<KernelGraph> graph;
     if (request_.into_kernel) {
       graph = TRY(make_kernel_graph({"__x64_sys_*", "__do_sys_*"}, kernel_calls));
