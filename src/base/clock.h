@@ -21,9 +21,8 @@ struct KernelClock {
   using time_point = std::chrono::time_point<KernelClock>;
   static constexpr bool is_steady = true;
 
-  static time_point now() { return from_steady(std::chrono::steady_clock::now()); }
-  static time_point from_steady(std::chrono::steady_clock::time_point time) {
-    return time_point{time.time_since_epoch() - own_clock_offset()};
+  static time_point now() {
+    return time_point{std::chrono::steady_clock::now().time_since_epoch() - own_clock_offset()};
   }
   static int64_t now_ns() { return now().time_since_epoch().count(); }
 };

@@ -5,13 +5,14 @@
 #include <deque>
 #include <functional>
 
+#include "base/clock.h"
 #include "engine/perf/family_watch.h"
 #include "target/child.h"
 #include "target/scope.h"
 
 namespace sonde {
 
-using Clock = std::chrono::steady_clock;
+using Clock = KernelClock;
 using Seconds = std::chrono::duration<double>;
 
 // Saturates, so that no duration overflows the clock.

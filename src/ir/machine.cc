@@ -4,9 +4,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <cstring>
 
+#include "base/clock.h"
 #include "base/process_memory.h"
 
 namespace sonde::ir {
@@ -25,8 +25,7 @@ int64_t Machine::input(Input input, int64_t which) const {
     case Input::ids: return int64_t{::getpid()} << 32 | ::gettid();
     case Input::user: return ::getuid();
     case Input::cpu: return ::sched_getcpu();
-    case Input::time:
-      return std::chrono::nanoseconds{std::chrono::steady_clock::now().time_since_epoch()}.count();
+    case Input::time: return KernelClock::now_ns();
     default: return 0;
   }
 }

@@ -43,13 +43,12 @@ pid_t outer_thread_id(pid_t pid, pid_t own_id) {
 }
 
 std::optional<int64_t> clock_lead_ns(pid_t pid) {
-  static const int64_t own_offset = monotonic_offset_ns("/proc/self");
   const std::string folder = proc_folder(pid);
   std::error_code unreadable;
   if (std::filesystem::read_symlink(folder + "/ns/time", unreadable) !=
       std::filesystem::read_symlink(folder + "/ns/time_for_children", unreadable))
     return std::nullopt;
-  return monotonic_offset_ns(folder) - own_offset;
+  return monotonic_offset_ns(folder);
 }
 
 }  // namespace sonde

@@ -12,7 +12,7 @@ namespace sonde {
 // such thread is found.
 pid_t outer_thread_id(pid_t pid, pid_t own_id);
 
-// How far the process's CLOCK_MONOTONIC is ahead of sonde's. The kernel does not say once the process has
+// How far the process's CLOCK_MONOTONIC is ahead of KernelClock. The kernel does not say once the process has
 // made a time namespace for its children.
 std::optional<int64_t> clock_lead_ns(pid_t pid);
 

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <thread>
 
+#include "base/clock.h"
+
 namespace sonde::bpf {
 
 Result<std::unique_ptr<CallEngine>> CallEngine::create(const Scope& scope, const CallOptions& options,
@@ -82,7 +84,7 @@ Result<void> CallEngine::stop() {
   // A handler that began before the gate closed may still be changing a stack.
   std::this_thread::sleep_for(std::chrono::milliseconds{1});
   const Loaded& end = *TRY(load(handlers().for_end_of_run(), Hook::raw_tracepoint));
-  const int64_t now = std::chrono::nanoseconds{std::chrono::steady_clock::now().time_since_epoch()}.count();
+  const int64_t now = KernelClock::now_ns();
   for (std::array<int64_t, 3>& words : open) {
     words[2] = now;
     TRY(end.run(words));

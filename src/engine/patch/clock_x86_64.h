@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <thread>
 
+#include "base/clock.h"
 #include "base/fd.h"
 
 namespace sonde::patch {
@@ -32,8 +33,7 @@ constexpr uint64_t kKernelTicksPerNanosecond = 3;
 
 inline uint64_t read_ticks() {
   if (ticks_are_counters()) return __rdtsc();
-  const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
-  return static_cast<uint64_t>(now.count()) * kKernelTicksPerNanosecond;
+  return static_cast<uint64_t>(KernelClock::now_ns()) * kKernelTicksPerNanosecond;
 }
 
 // Every process has the same vDSO. Zero if there is none.
@@ -58,7 +58,7 @@ class TickRate {
   }
 
   struct Reading {
-    std::chrono::steady_clock::time_point time;
+    KernelClock::time_point time;
     uint64_t ticks;
   };
 
@@ -68,7 +68,7 @@ class TickRate {
     uint64_t narrowest = UINT64_MAX;
     for (int attempt = 0; attempt < 5; ++attempt) {
       const uint64_t before = read_ticks();
-      const auto time = std::chrono::steady_clock::now();
+      const auto time = KernelClock::now();
       const uint64_t width = read_ticks() - before;
       if (width >= narrowest) continue;
       narrowest = width;

@@ -4,8 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <chrono>
-
+#include "base/clock.h"
 #include "base/process_memory.h"
 #include "base/text.h"
 #include "engine/ptrace/descriptors.h"
@@ -34,9 +33,7 @@ struct Platform : ir::SyscallPlatform {
   void write_new_program(ir::Builder& /*builder*/) const override {}
 };
 
-int64_t now() {
-  return std::chrono::nanoseconds{std::chrono::steady_clock::now().time_since_epoch()}.count();
-}
+int64_t now() { return KernelClock::now_ns(); }
 int64_t ids_of(const Tracee& tracee) { return int64_t{tracee.pid} << 32 | tracee.tid; }
 
 // A thread that has ended keeps the last name that was read.
