@@ -13,8 +13,8 @@ namespace sonde {
 namespace {
 
 constexpr std::pair<std::string_view, std::string_view> kExtensions[] = {
-    {".csv", "csv"}, {".json", "json"}, {".jsonl", "jsonl"},     {".folded", "folded"},   {".pb.gz", "pprof"},
-    {".svg", "svg"}, {".html", "html"}, {".pftrace", "pftrace"}, {".parquet", "parquet"},
+    {".csv", "csv"}, {".json", "json"}, {".jsonl", "jsonl"}, {".folded", "folded"},   {".pb.gz", "pprof"},
+    {".svg", "svg"}, {".html", "html"}, {".htm", "html"},    {".pftrace", "pftrace"}, {".parquet", "parquet"},
 };
 
 std::vector<std::string> text_and_json() { return {"text", "json"}; }
@@ -35,7 +35,7 @@ Result<std::string> format_by_extension(const std::string& path, const std::vect
                                         std::string_view what) {
   std::vector<std::string> possible;
   for (const auto& [extension, format] : kExtensions) {
-    if (std::ranges::count(formats, format) > 0) possible.emplace_back(extension);
+    if (std::ranges::count(formats, format) > 0 && extension != ".htm") possible.emplace_back(extension);
   }
   for (const auto& [extension, format] : kExtensions) {
     if (!has_extension(path, extension)) continue;

@@ -14,6 +14,7 @@ constexpr const char* kReportExamples = R"(  sonde report
   sonde report --stdio --no-children --sort dso,symbol
   sonde report perf.data --events
   sonde report perf.data -o stacks.folded
+  sonde report perf-script.txt.gz -o flames.html
   sonde report trace.dat -e sched_switch --filter 'prev_state == 2'
   sonde report trace.dat --summary --tree
   sonde report trace.dat -o trace.html
@@ -66,30 +67,36 @@ class Report {
       return fail(error("-o would replace {}, which is the file to read", printable(path)), kUsageError);
     if (const std::optional<int> status = TRY(report_trace(input, {log_, samples_, profile_})))
       return *status;
-    const bool is_recording = input.kind == ReportInput::Kind::perf_data;
+    const bool is_recording = input.has_samples();
     std::variant<Stacks, Profile> totals;
-    if (!is_recording) totals = TRY(input.read_totals());
+    if (!is_recording) totals = TRY(input.read_totals(samples_.wanted_events()));
     if (const std::string option = log_.first_given(samples_.selections); !option.empty())
       return fail(error("{} is for trace.dat and ftrace's text, and this file is {}", option,
-                        is_recording ? "a perf.data" : "neither"),
+                        input.kind == ReportInput::Kind::perf_data ? "a perf.data" : "neither"),
                   kUsageError);
+    // -e has done its work.
+    if (!is_recording) samples_.selections.clear();
     std::visit([&](auto& read) { read.run.file = input.name(); }, totals);
     if (Profile* profile = std::get_if<Profile>(&totals)) return report_profile(*profile);
+    if (!is_recording && !std::get<Stacks>(totals).are_samples && profile_.limit())
+      return fail(error("--limit does not apply to a tree of callers; use --percent-limit"), kUsageError);
     return with_stack_options(is_recording, [&](SampleReport& report) {
-      return is_recording ? report_perf_data(input, report) : report_stacks(std::get<Stacks>(totals), report);
+      return is_recording ? report_samples(input, report) : report_stacks(std::get<Stacks>(totals), report);
     });
   }
 
   Result<void> check_stack_options(const SampleReport& report, bool is_recording) const {
     using Format = StackOutput::Format;
     const Format format = report.output.format();
-    if (const std::string option = profile_.first_view_option(); !option.empty())
-      return error("{} is for a profile of times, and this file holds call stacks", option);
+    if (profile_.presentation().tree || profile_.per_thread())
+      return error("{} is for a profile of times, and this file holds call stacks",
+                   profile_.per_thread() ? "--per-thread" : "--tree");
     if (const std::string option = samples_.first_given(SampleOptions::Group::recording);
         !option.empty() && !is_recording)
-      return error("{} needs a perf.data file", option);
-    const std::string shaping =
-        profile_.sort_name ? "--sort" : samples_.first_given(SampleOptions::Group::table);
+      return error("{} needs a perf.data file, or the text of perf script", option);
+    const std::string shaping = profile_.sort_name ? "--sort"
+                                : profile_.limit() ? "--limit"
+                                                   : samples_.first_given(SampleOptions::Group::table);
     if (!shaping.empty() && (format != Format::text || samples_.events))
       return error("{} shapes the table, which this output is not", shaping);
     if (format != Format::text &&
@@ -104,6 +111,7 @@ class Report {
   Result<int> with_stack_options(bool is_recording, const std::function<Result<void>(SampleReport&)>& body) {
     Result<SampleTableStyle> style = samples_.style(profile_.sort_name);
     if (!style) return fail(style.error(), kUsageError);
+    style->most_rows = profile_.limit().value_or(0);
     Result<StackOutput> output = StackOutput::open(
         {profile_.path, profile_.format_name, profile_.host},
         is_recording ? StackOutput::Source::samples : StackOutput::Source::totals, STDOUT_FILENO);

@@ -71,11 +71,13 @@ Result<ProfileFile> read_profiles(const std::string& path, const LogReport& repo
   }
   if (const std::string option = report.options.first_given(report.shared.selections); !option.empty())
     return error("{} is for trace.dat and ftrace's text, and {} is neither", option, printable(path));
-  if (input.kind == ReportInput::Kind::perf_data)
-    return ProfileFile{path, as_profiles(TRY(stacks_of_perf_data(input, report.shared)))};
-  if (const std::string option = report.shared.first_given(SampleOptions::Group::recording); !option.empty())
+  if (input.has_samples())
+    return ProfileFile{path, as_profiles(TRY(stacks_of_samples(input, report.shared)))};
+  SampleOptions others = report.shared;
+  others.selections.clear();
+  if (const std::string option = others.first_given(SampleOptions::Group::recording); !option.empty())
     return error("{} needs a recording, and {} holds only sums", option, printable(path));
-  std::variant<Stacks, Profile> totals = TRY(input.read_totals());
+  std::variant<Stacks, Profile> totals = TRY(input.read_totals(report.shared.wanted_events()));
   if (const Stacks* stacks = std::get_if<Stacks>(&totals)) return ProfileFile{path, as_profiles(*stacks)};
   return ProfileFile{path, {std::get<Profile>(std::move(totals))}};
 }

@@ -7,9 +7,12 @@
 #include <filesystem>
 
 #include "base/gzip.h"
+#include "base/mapping.h"
 #include "base/text.h"
+#include "cli/commands.h"
 #include "format/folded/reader.h"
 #include "format/perf/layout.h"
+#include "format/perftext/reader.h"
 #include "format/pprof/pprof.h"
 #include "format/tracedat/layout.h"
 
@@ -17,8 +20,11 @@ namespace sonde {
 namespace {
 
 constexpr size_t kLargestProfile = size_t{1} << 30;
+constexpr uint64_t kLargestStream = uint64_t{16} << 30;
+constexpr size_t kTellingBytes = 512;
 constexpr std::string_view kWhatIsRead =
-    "and report reads perf.data, trace.dat, ftrace's text, pprof files and folded stacks";
+    "and report reads perf.data, trace.dat, the text of perf script and of ftrace, pprof files and folded "
+    "stacks";
 
 // Files that users may well offer, by how they start.
 std::string_view other_kind(std::string_view bytes) {
@@ -42,20 +48,24 @@ bool is_text(std::string_view start) {
                              [](char c) { return (c & 0xe0) != 0 || c == '\n' || c == '\r' || c == '\t'; });
 }
 
+Result<Fd> temporary_file() {
+  std::error_code ignored;
+  return open_file(std::filesystem::temp_directory_path(ignored), O_TMPFILE | O_RDWR, 0600);
+}
+
 // A pipe is copied to a file without a name, so that it can be mapped.
 Result<Fd> open_input(const std::string& path) {
   Fd file = path == "-" ? Fd{::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)} : TRY(open_file(path));
   if (struct stat status{}; ::fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode)) return file;
-  constexpr uint64_t kLargestStream = uint64_t{16} << 30;
-  std::error_code ignored;
-  Fd copy = TRY(open_file(std::filesystem::temp_directory_path(ignored), O_TMPFILE | O_RDWR, 0600));
+  Fd copy = TRY(temporary_file());
   std::string block(size_t{1} << 20, '\0');
   uint64_t limit = kLargestProfile;
   for (uint64_t total = 0;;) {
     const ssize_t got = ::read(file.get(), block.data(), block.size());
     if (got < 0) return os_error(errno, "cannot read {}", path);
     if (got == 0) return copy;
-    if (total == 0 && (perf_data::is_perf_data(block) || block.starts_with(trace_dat::kMagic)))
+    if (total == 0 && (perf_data::is_perf_data(block) || block.starts_with(trace_dat::kMagic) ||
+                       perf_text::is_perf_script({block.data(), static_cast<size_t>(got)})))
       limit = kLargestStream;
     if ((total += static_cast<uint64_t>(got)) > limit)
       return error("cannot read {}: it is larger than the limit of {} GiB", path, limit >> 30);
@@ -63,14 +73,54 @@ Result<Fd> open_input(const std::string& path) {
   }
 }
 
+// Replaces a gzipped file by its expansion, unless that may be pprof.
+Result<void> expand(ReportInput& input) {
+  const Mapping mapping = TRY(Mapping::create(input.file, input.size, "it"));
+  const std::string_view bytes = as_text(mapping.bytes());
+  const size_t limit = std::clamp<size_t>(256 * bytes.size(), 64 << 20, kLargestStream);
+  std::string start;
+  const Result<void> begun = gunzip(bytes, limit, [&](std::string_view block) {
+    start += block.substr(0, kTellingBytes - start.size());
+    return start.size() < kTellingBytes;
+  });
+  if (!begun && start.empty()) return begun.error();
+  // A pprof file has a control character among its first bytes. Text may have one anywhere else.
+  const bool is_known = is_text(std::string_view{start}.substr(0, 32)) || !other_kind(start).empty() ||
+                        perf_data::is_perf_data(start) || start.starts_with(trace_dat::kMagic);
+  if (!is_known) return {};
+
+  Fd copy = TRY(temporary_file());
+  Result<void> written;
+  const Result<void> expanded = gunzip(bytes, limit, [&](std::string_view block) {
+    written = write_all(copy.get(), block, "a temporary copy of the input");
+    return static_cast<bool>(written);
+  });
+  TRY(written);
+  if (!expanded && expanded.error().os_code != ENODATA) return expanded.error();
+  if (!expanded)
+    tell_user(fmt::format("Warning: {}: {}; this is what it has", input.path, expanded.error().message));
+  input.compressed = std::exchange(input.file, std::move(copy));
+  return {};
+}
+
+std::string read_start(ReportInput& input) {
+  input.size = static_cast<uint64_t>(::lseek(input.file.get(), 0, SEEK_END));
+  std::string start(kTellingBytes, '\0');
+  start.resize(
+      static_cast<size_t>(std::max<ssize_t>(::pread(input.file.get(), start.data(), start.size(), 0), 0)));
+  return start;
+}
+
 }  // namespace
 
 Result<ReportInput> ReportInput::open(const std::string& path) {
   ReportInput input{path, TRY(open_input(path))};
-  input.size = static_cast<uint64_t>(::lseek(input.file.get(), 0, SEEK_END));
-  std::string start(512, '\0');
-  start.resize(
-      static_cast<size_t>(std::max<ssize_t>(::pread(input.file.get(), start.data(), start.size(), 0), 0)));
+  std::string start = read_start(input);
+  if (is_gzip(start)) {
+    if (const Result<void> expanded = expand(input); !expanded)
+      return input.unreadable(expanded.error().message);
+    start = read_start(input);
+  }
   if (start.starts_with(trace_dat::kMagic)) {
     input.kind = Kind::trace_dat;
   } else if (perf_data::is_perf_data(start)) {
@@ -80,6 +130,9 @@ Result<ReportInput> ReportInput::open(const std::string& path) {
   } else {
     input.kind = is_gzip(start) ? Kind::gzip : is_text(start) ? Kind::text : Kind::other;
   }
+  if (input.may_be_trace_text() &&
+      perf_text::is_perf_script(as_text(TRY(Mapping::create(input.file, input.size, path)).bytes())))
+    input.kind = Kind::perf_text;
   return input;
 }
 
@@ -92,17 +145,19 @@ Error ReportInput::unreadable(std::string_view why) const {
 bool ReportInput::is_at(const std::string& other_path) const {
   struct stat one {};
   struct stat other {};
-  return ::fstat(file.get(), &one) == 0 && ::stat(other_path.c_str(), &other) == 0 &&
-         one.st_dev == other.st_dev && one.st_ino == other.st_ino;
+  return ::fstat((compressed ? compressed : file).get(), &one) == 0 &&
+         ::stat(other_path.c_str(), &other) == 0 && one.st_dev == other.st_dev && one.st_ino == other.st_ino;
 }
 
-Result<std::variant<Stacks, Profile>> ReportInput::read_totals() const {
+Result<std::variant<Stacks, Profile>> ReportInput::read_totals(const std::vector<std::string>& events) const {
   using Totals = std::variant<Stacks, Profile>;
   ::lseek(file.get(), 0, SEEK_SET);
   const std::string bytes = TRY(read_all(file.get(), kLargestProfile, path));
   if (may_be_trace_text() && bytes.find('\0') == std::string::npos) {
     Result<std::optional<Stacks>> folded = read_folded(bytes);
     if (!folded) return unreadable(folded.error().message);
+    if (*folded && !events.empty())
+      return error("--event needs a file with events, and folded stacks have none");
     if (std::optional<Stacks> stacks = folded.take()) return Totals{*std::move(stacks)};
   }
   if (kind == Kind::text && bytes.starts_with("{\n\"functions\""))
@@ -110,9 +165,9 @@ Result<std::variant<Stacks, Profile>> ReportInput::read_totals() const {
         "it is a profile in JSON, which is for other programs; save one as FILE.pb.gz to read it again");
   if (kind == Kind::text)
     return unreadable(fmt::format("it is text with no line of a trace and no stacks, {}", kWhatIsRead));
-  Result<Profile> profile = read_pprof(bytes);
-  if (!profile) return unreadable(profile.error().message);
-  return profile->run.stacks ? Totals{as_stacks(*profile)} : Totals{profile.take()};
+  Result<Totals> totals = read_pprof(bytes, events);
+  if (!totals) return unreadable(totals.error().message);
+  return totals;
 }
 
 Result<std::string> default_recording() {

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "format/json/stacks.h"
 #include "format/perf/reader.h"
+#include "format/perftext/reader.h"
 #include "model/sample_rows.h"
 #include "view/browser.h"
 #include "view/callers_text.h"
@@ -17,7 +18,6 @@ namespace {
 
 using Format = StackOutput::Format;
 using Places = SampleOptions::Places;
-using perf_data::Reader;
 
 std::set<std::string, std::less<>> names_in(const std::vector<std::string>& lists) {
   std::set<std::string, std::less<>> names;
@@ -25,6 +25,11 @@ std::set<std::string, std::less<>> names_in(const std::vector<std::string>& list
     for (const std::string_view name : split(list, ',')) names.emplace(name);
   }
   return names;
+}
+
+// On a hybrid processor, "cycles" stands for the event of each kind of core.
+bool is_called(const SampledEvent& event, const std::string& name) {
+  return event.name == name || event_on_any_core(event.name) == name;
 }
 
 class SampleFilter {
@@ -41,7 +46,9 @@ class SampleFilter {
 
   // The others count for nothing.
   bool is_in_range(const Sample& sample, const SampledEvent& event) const {
-    return (events_.empty() || std::ranges::count(events_, event.name) > 0) &&
+    return (events_.empty() ||
+            std::ranges::any_of(events_,
+                                [&](const std::string& wanted) { return is_called(event, wanted); })) &&
            times_.include(sample.time_ns) && Places::has(named_.cpus, sample.cpu);
   }
 
@@ -49,6 +56,7 @@ class SampleFilter {
     if (!comms_.empty() && !comms_.contains(sample.comm)) return false;
     if (!Places::has(named_.pids, sample.pid) || !Places::has(named_.tids, sample.tid)) return false;
     if (dsos_.empty() && symbols_.empty()) return true;
+    if (!sample.given_frames.empty()) return is_wanted(sample.given_frames);
     const CodePlace place = sample.stack.front();
     const auto [known, is_new] = places_.try_emplace(place);
     if (!is_new) return known->second;
@@ -58,6 +66,13 @@ class SampleFilter {
   }
 
  private:
+  bool is_wanted(std::span<const Frame* const> frames) const {
+    const Frame& frame = **std::ranges::find_if(frames, [](const Frame* one) { return !one->inlined; });
+    return (dsos_.empty() || dsos_.contains(frame.object) || dsos_.contains(frame.path)) &&
+           (symbols_.empty() || symbols_.contains(frame.function) ||
+            symbols_.contains(frame.function.substr(0, frame.function.find('('))));
+  }
+
   // A name without parameters stands for all of its overloads.
   bool is_in_wanted_function(CodePlace place) {
     const std::string_view symbol = binaries_.symbol_at(place).symbol;
@@ -79,11 +94,19 @@ Result<Value> readable(const ReportInput& input, Result<Value> read) {
   return input.unreadable(read.error().message);
 }
 
-Result<std::unique_ptr<Reader>> open_reader(const ReportInput& input, const SampleOptions& options) {
+Result<std::unique_ptr<SampleSource>> open_reader(const ReportInput& input, const SampleOptions& options,
+                                                  FrameDetail detail = {}) {
+  Mapping file = TRY(Mapping::create(input.file, input.size, "it"));
+  if (input.kind == ReportInput::Kind::perf_text) {
+    if (options.kallsyms || options.symfs)
+      return error("{} needs a perf.data file; this text has its names already",
+                   options.symfs ? "--symfs" : "--kallsyms");
+    return readable(input, perf_text::open_samples(std::move(file), detail));
+  }
   perf_data::SymbolSources sources{options.symfs.value_or("")};
   if (options.kallsyms) sources.kallsyms = TRY(read_file(*options.kallsyms));
-  return readable(input,
-                  Reader::open(TRY(Mapping::create(input.file, input.size, "it")), std::move(sources)));
+  return std::unique_ptr<SampleSource>{
+      TRY(readable(input, perf_data::Reader::open(std::move(file), std::move(sources))))};
 }
 
 Result<SampleOptions::TimeRanges> times_of(const ReportInput& input, const SampleOptions& options) {
@@ -94,20 +117,19 @@ Result<SampleOptions::TimeRanges> times_of(const ReportInput& input, const Sampl
   return times;
 }
 
-Result<SampleFilter> filter_of(const ReportInput& input, const SampleOptions& options, Reader& reader) {
+Result<SampleFilter> filter_of(const ReportInput& input, const SampleOptions& options, SampleSource& reader) {
   SampleOptions::TimeRanges times = TRY(times_of(input, options));
   Places named = TRY(options.places());
   return SampleFilter{options, std::move(times), std::move(named), reader.binaries()};
 }
 
-void write_header(Sink& out, const Reader& reader) {
+void write_header(Sink& out, const SampleSource& reader) {
   out.write("# ========\n");
-  for (const auto& [label, text] : reader.header().description())
-    out.print("# {} : {}\n", label, printable(text));
+  for (const auto& [label, text] : reader.description()) out.print("# {} : {}\n", label, printable(text));
   out.write("# ========\n");
 }
 
-Result<void> write_each(Reader& reader, SampleFilter& filter, SampleReport& report) {
+Result<void> write_each(SampleSource& reader, SampleFilter& filter, SampleReport& report) {
   Sink& out = report.output.sink();
   const FrameDetail detail = report.options.detail(report.style);
   SampleText text{out, reader.binaries(), detail, report.options.nanoseconds};
@@ -123,7 +145,7 @@ Result<void> write_each(Reader& reader, SampleFilter& filter, SampleReport& repo
   });
 }
 
-Result<void> write_rows(const ReportInput& input, Reader& reader, SampleFilter& filter,
+Result<void> write_rows(const ReportInput& input, SampleSource& reader, SampleFilter& filter,
                         SampleReport& report) {
   Result<RowSink*> sink = static_cast<RowSink*>(nullptr);
   std::optional<SampleRows> rows;
@@ -147,7 +169,7 @@ void settle_keys(SampleOrder& order, bool by_trace) {
                           : std::vector{SampleKey::comm, SampleKey::dso, SampleKey::symbol};
 }
 
-Result<Stacks> gather(Reader& reader, SampleFilter& filter, const SampleOptions& options,
+Result<Stacks> gather(SampleSource& reader, SampleFilter& filter, const SampleOptions& options,
                       SampleTableStyle& style, bool is_table) {
   Stacks stacks{{}, true};
   SampleOrder& order = style.order;
@@ -179,9 +201,7 @@ Result<Stacks> gather(Reader& reader, SampleFilter& filter, const SampleOptions&
                   has(SampleKey::cpu) ? sample.cpu : -1,
                   has(SampleKey::trace) && sample.detail != nullptr ? sample.detail->text() : ""};
     if (origin != latest.first) latest = {origin, stacks.origins.number_of(origin)};
-    frames.clear();
-    for (size_t i = 0; i < sample.stack.size(); ++i) names->append(sample.stack[i], i != 0, frames);
-    if (sample.is_truncated) frames.push_back(names->truncated());
+    names->name_all(sample, frames);
     set.add(latest.second, frames, {1, sample.period});
     return true;
   }));
@@ -189,7 +209,7 @@ Result<Stacks> gather(Reader& reader, SampleFilter& filter, const SampleOptions&
   for (size_t i = 0; i < stacks.sets.size(); ++i) {
     const SampledEvent& event = reader.events()[i];
     stacks.sets[i].event = event.name;
-    stacks.sets[i].weight = "period";
+    stacks.sets[i].weight = event.has_period ? "period" : "";
     stacks.sets[i].has_chains = event.has_chains;
   }
   stacks.run = reader.facts();
@@ -199,15 +219,18 @@ Result<Stacks> gather(Reader& reader, SampleFilter& filter, const SampleOptions&
   return stacks;
 }
 
-Result<void> check_events(Reader& reader, const SampleOptions& options) {
+Result<void> check_events(SampleSource& reader, const SampleOptions& options) {
   std::vector<std::string> names;
   for (const SampledEvent& event : reader.events()) names.push_back(event.name);
   for (const std::string& wanted : options.wanted_events()) {
-    if (std::ranges::count(names, wanted) == 0)
+    if (std::ranges::none_of(reader.events(),
+                             [&](const SampledEvent& event) { return is_called(event, wanted); }))
       return error("it has no event '{}', only {}", wanted, listed(names, 20));
   }
   if (!options.cpus.empty() && std::ranges::none_of(reader.events(), &SampledEvent::has_cpu))
     return error("its samples do not say which CPU they are of; --cpu needs a recording made with -a or -C");
+  if (options.time && std::ranges::none_of(reader.events(), &SampledEvent::has_time))
+    return error("its samples have no times for --time");
   return {};
 }
 
@@ -233,18 +256,19 @@ Result<void> report_stacks(Stacks& stacks, SampleReport& report) {
   return output.finish(stacks.run, false);
 }
 
-Result<Stacks> stacks_of_perf_data(const ReportInput& input, const SampleOptions& options) {
-  const std::unique_ptr<Reader> reader = TRY(open_reader(input, options));
-  SampleFilter filter = TRY(filter_of(input, options, *reader));
+Result<Stacks> stacks_of_samples(const ReportInput& input, const SampleOptions& options) {
   SampleTableStyle style;
+  const std::unique_ptr<SampleSource> reader = TRY(open_reader(input, options, options.detail(style)));
+  SampleFilter filter = TRY(filter_of(input, options, *reader));
   Stacks stacks = TRY(readable(input, gather(*reader, filter, options, style, false)));
   TRY(readable(input, check_events(*reader, options)));
+  merge_kinds_of_core(stacks);
   return stacks;
 }
 
-Result<void> report_perf_data(const ReportInput& input, SampleReport& report) {
+Result<void> report_samples(const ReportInput& input, SampleReport& report) {
   const SampleOptions& options = report.options;
-  const std::unique_ptr<Reader> reader = TRY(open_reader(input, options));
+  const std::unique_ptr<SampleSource> reader = TRY(open_reader(input, options, options.detail(report.style)));
   SampleFilter filter = TRY(filter_of(input, options, *reader));
   if (options.header_only) {
     TRY(readable(input, reader->read([](const Sample&) { return false; })));

@@ -1,4 +1,4 @@
-// `sonde report` for perf.data, and for saved stacks.
+// `sonde report` for perf.data, the text of perf script, and saved stacks.
 #pragma once
 
 #include "cli/report_input.h"
@@ -13,8 +13,8 @@ struct SampleReport {
   StackOutput output;
 };
 
-Result<void> report_perf_data(const ReportInput& input, SampleReport& report);
-Result<Stacks> stacks_of_perf_data(const ReportInput& input, const SampleOptions& options);
+Result<void> report_samples(const ReportInput& input, SampleReport& report);
+Result<Stacks> stacks_of_samples(const ReportInput& input, const SampleOptions& options);
 Result<void> report_stacks(Stacks& stacks, SampleReport& report);
 
 }  // namespace sonde

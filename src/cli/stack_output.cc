@@ -73,6 +73,7 @@ Result<void> StackOutput::write(Stacks& stacks) {
     write_stacks_json(*sink_, stacks);
     return {};
   }
+  merge_kinds_of_core(stacks);
   std::erase_if(stacks.sets,
                 [&](const StackSet& set) { return stacks.sets.size() > 1 && set.stacks().empty(); });
   if (stacks.sets.empty()) stacks.sets.emplace_back();

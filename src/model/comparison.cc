@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "base/text.h"
+#include "model/stacks.h"
 
 namespace sonde {
 namespace {
@@ -28,7 +29,7 @@ std::string_view bare_event(std::string_view event) {
 std::vector<std::string> quantities_of(const RunFacts& run) {
   std::vector<std::string> quantities;
   if (run.stacks && run.stacks->are_samples)
-    return {fmt::format("{} samples", bare_event(run.stacks->event))};
+    return {fmt::format("{} samples", bare_event(event_on_any_core(run.stacks->event)))};
   for (const Measure& measure : measures_of(run))
     quantities.push_back(run.stacks ? fmt::format("{} of {}", measure.name, run.stacks->event)
                                     : measure.name);

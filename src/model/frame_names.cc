@@ -14,6 +14,19 @@ void FrameNames::append(CodePlace place, bool is_return, std::vector<FrameId>& s
   for (uint32_t i = 0; i < known->second.count; ++i) stack.push_back(runs_[known->second.first + i]);
 }
 
+void FrameNames::append(const Sample& sample, size_t index, std::vector<FrameId>& stack) {
+  if (sample.given_frames.empty()) return append(sample.stack[index], index != 0, stack);
+  const auto [known, is_new] = given_.try_emplace(sample.given_frames[index]);
+  if (is_new) known->second = frames_.number_of(*known->first);
+  stack.push_back(known->second);
+}
+
+void FrameNames::name_all(const Sample& sample, std::vector<FrameId>& stack) {
+  stack.clear();
+  for (size_t i = 0; i < sample.stack.size(); ++i) append(sample, i, stack);
+  if (sample.is_truncated) stack.push_back(truncated());
+}
+
 void FrameNames::name(CodePlace place, bool is_return) {
   const BinaryName& binary = binaries_.name(place.binary);
   const PlaceName symbol = binaries_.symbol_at(place);

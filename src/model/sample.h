@@ -1,9 +1,10 @@
-// One sample of a recording.
+// The samples of a recording.
 #pragma once
 
 #include <functional>
 #include <variant>
 
+#include "model/stacks.h"
 #include "symbols/binaries.h"
 
 namespace sonde {
@@ -16,6 +17,7 @@ struct SampledEvent {
   bool has_cpu = false;
   bool has_chains = false;
   bool is_tracepoint = false;
+  bool has_period = true;  // Otherwise each sample weighs 1.
 };
 
 using FieldValue = std::variant<int64_t, uint64_t, std::string, std::vector<int64_t>, std::vector<uint64_t>>;
@@ -44,6 +46,31 @@ struct Sample {
   std::span<const CodePlace> stack;  // The innermost first; never empty.
   bool is_truncated = false;
   const EventDetail* detail = nullptr;
+  // Only of a recording that is text: a frame for each place in the stack, and the sample's own lines.
+  std::span<const Frame* const> given_frames;
+  std::string_view text;
+};
+
+class SampleSource {
+ public:
+  SampleSource() = default;
+  SampleSource(const SampleSource&) = delete;
+  SampleSource& operator=(const SampleSource&) = delete;
+  virtual ~SampleSource() = default;
+
+  // Once. `take` yields false to stop.
+  virtual Result<void> read(const std::function<bool(const Sample&)>& take) = 0;
+  // The times of the first and the last sample. It takes the place of read().
+  virtual Result<std::pair<uint64_t, uint64_t>> read_span() = 0;
+
+  // By Sample::event. A pipe's are known by its first sample.
+  virtual const std::vector<SampledEvent>& events() = 0;
+  virtual Binaries& binaries() = 0;
+  // Labels and texts, as perf report --header begins.
+  using Description = std::vector<std::pair<std::string, std::string>>;
+  virtual Description description() const = 0;
+  // After its symbols have been asked for.
+  virtual RunFacts facts() const = 0;
 };
 
 }  // namespace sonde

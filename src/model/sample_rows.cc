@@ -17,9 +17,7 @@ void SampleRows::add(const Sample& sample, const SampledEvent& event) {
                                              {"object"},
                                              {"stack", ColumnType::text, Column::Form::list}});
   }
-  stack_.clear();
-  for (size_t i = 0; i < sample.stack.size(); ++i) names_.append(sample.stack[i], i != 0, stack_);
-  if (sample.is_truncated) stack_.push_back(names_.truncated());
+  names_.name_all(sample, stack_);
   for (auto id = static_cast<FrameId>(texts_.size()); id < frames_.size(); ++id)
     texts_.push_back(frames_[id].name_and_source());
 

@@ -42,6 +42,38 @@ Amount StackSet::total() const {
   return sum;
 }
 
+std::string event_on_any_core(std::string_view event) {
+  constexpr std::string_view kCores[] = {"cpu_core/", "cpu_atom/", "cpu_lowpower/",
+                                         "armv8_",    "armv9_",    "apple_"};
+  const size_t first = event.find('/');
+  const size_t last = event.rfind('/');
+  if (first == last ||
+      std::ranges::none_of(kCores, [&](std::string_view pmu) { return event.starts_with(pmu); }))
+    return std::string{event};
+  const std::string_view modifiers = event.substr(last + 1);
+  return fmt::format("{}{}{}", event.substr(first + 1, last - first - 1),
+                     modifiers.empty() || modifiers.starts_with(':') ? "" : ":", modifiers);
+}
+
+void merge_kinds_of_core(Stacks& stacks) {
+  std::vector<StackSet> merged;
+  std::map<std::string, size_t> places;
+  for (StackSet& set : stacks.sets) {
+    if (set.stacks().empty()) continue;
+    const auto [place, is_new] = places.try_emplace(event_on_any_core(set.event), merged.size());
+    if (is_new) {
+      merged.push_back(std::move(set));
+      continue;
+    }
+    StackSet& sum = merged[place->second];
+    sum.event = place->first;
+    sum.has_chains |= set.has_chains;
+    sum.left_out += set.left_out;
+    for (const StackSet::Stack& stack : set.stacks()) sum.add(stack.origin, stack.frames, stack.amount);
+  }
+  if (!merged.empty()) stacks.sets = std::move(merged);
+}
+
 Profile as_profile(const Stacks& stacks, const StackSet& set) {
   Profile profile{stacks.run};
   profile.run.stacks = StackFacts{set.event, set.weight, stacks.are_samples};
@@ -98,7 +130,8 @@ Stacks as_stacks(const Profile& profile) {
       for (NodeId id = leaf; id != CallTree::kRoot; id = thread.tree[id].parent)
         frames.push_back(ids[thread.tree[id].function]);
       Origin origin;
-      if (facts.are_samples && !facts.event.empty() && frames.size() > 1) {
+      if (facts.are_samples && !facts.event.empty() && frames.size() > 1 &&
+          stacks.frames[frames.back()].object.empty()) {
         origin.comm = stacks.frames[frames.back()].function;
         frames.pop_back();
       }

@@ -113,6 +113,12 @@ struct Stacks {
   std::vector<StackSet> sets;
 };
 
+// A hybrid processor has an event for each kind of core. This gives "cycles:u" for "cpu_atom/cycles/u" or
+// "cpu_atom/cycles:u/", and any other name as it is.
+std::string event_on_any_core(std::string_view event);
+// Adds up the sets that differ only in their kind of core.
+void merge_kinds_of_core(Stacks& stacks);
+
 // For the formats that hold call trees. A node's calls are its count, and its time its weight.
 Profile as_profile(const Stacks& stacks, const StackSet& set);
 // One for each event that has stacks.

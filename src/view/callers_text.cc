@@ -52,7 +52,9 @@ class Tree {
     screen_ = screen;
     const Amount& total = root_.branch.amount;
     count_width_ = std::max<size_t>(grouped(total.count).size(), 5);
-    weight_width_ = std::max(grouped(total.weight).size(), set_.weight.size());
+    constexpr size_t kWidestAlignedWeight = 30;
+    weight_width_ =
+        std::max(grouped(total.weight).size(), std::min(set_.weight.size(), kWidestAlignedWeight));
     out.print("{}\n",
               styled(screen, Style::heading,
                      fmt::format("{:>7}{}  function", "share", figures("calls", printable(set_.weight)))));

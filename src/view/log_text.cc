@@ -2,10 +2,12 @@
 
 namespace sonde {
 
+constexpr size_t kWidestAlignedInstance = 60;
+
 LogText::LogText(Sink& out, const LogFacts& facts, LogLayout layout)
     : out_(out), counts_nanoseconds_(facts.counts_nanoseconds), layout_(layout) {
   for (const std::string& instance : facts.instances)
-    instance_width_ = std::max(instance_width_, instance.size() + 2);
+    instance_width_ = std::max(instance_width_, std::min(instance.size(), kWidestAlignedInstance) + 2);
   if (facts.cpus) out.print("cpus={}\n", *facts.cpus);
 }
 

@@ -137,10 +137,18 @@ SampleTable::SampleTable(const Stacks& stacks, const StackSet& set, const Sample
   style_.order.children &= set.has_chains;
   rows_ = sample_rows(stacks, set, style_.order);
   std::erase_if(rows_, [&](const SampleRow& row) { return percent(row.all.amount) < style.least_percent; });
+  if (style.most_rows != 0 && rows_.size() > style.most_rows) {
+    rows_past_limit_ = rows_.size() - style.most_rows;
+    rows_.resize(style.most_rows);
+  }
+  // A longer name only pushes the rest of its own row to the right.
+  constexpr size_t kWidestAlignedCell = 120;
   for (const SampleKey key : style_.order.keys) widths_.push_back(heading_of(key).size());
   for (SampleRow& row : rows_) {
-    for (size_t i = 0; i < widths_.size(); ++i)
-      widths_[i] = std::max(widths_[i], (row.cells[i] = printable(row.cells[i])).size());
+    for (size_t i = 0; i < widths_.size(); ++i) {
+      row.cells[i] = printable(row.cells[i]);
+      if (row.cells[i].size() <= kWidestAlignedCell) widths_[i] = std::max(widths_[i], row.cells[i].size());
+    }
   }
 }
 
@@ -186,14 +194,17 @@ void write_sample_tables(Sink& out, const Stacks& stacks, const SampleTableStyle
   for (const StackSet& set : stacks.sets) {
     if (set.stacks().empty()) continue;
     const SampleTable table{stacks, set, style};
-    out.print("#\n# {}\n# Event count (approx.): {}\n#\n# {}\n# {}\n#\n", table.title(), set.total().weight,
-              table.headings(), table.headings(true));
+    const bool has_unit = !set.weight.empty() && set.weight != "period" && set.weight != "count";
+    out.print("#\n# {}\n# Event count (approx.): {}{}\n#\n# {}\n# {}\n#\n", table.title(), set.total().weight,
+              has_unit ? " " + printable(set.weight) : "", table.headings(), table.headings(true));
     ChainWriter chains{out, stacks, set, style};
     for (const SampleRow& row : table.rows()) {
       if (out.failed()) return;
       out.print("  {}\n", table.line_of(row));
       if (set.has_chains) chains.write(row.all);
     }
+    if (table.rows_past_limit() != 0)
+      out.print("# ... and {}; --limit 0 shows all\n", counted(table.rows_past_limit(), "more row"));
     out.write("\n\n");
   }
 }

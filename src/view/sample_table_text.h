@@ -21,6 +21,7 @@ struct SampleTableStyle {
   SampleOrder order;
   ChainStyle chains;
   double least_percent = 0;
+  uint64_t most_rows = 0;  // Zero for all.
   bool shows_counts = false;
 };
 
@@ -30,6 +31,7 @@ class SampleTable {
   SampleTable(const Stacks& stacks, const StackSet& set, const SampleTableStyle& style);
 
   const std::vector<SampleRow>& rows() const { return rows_; }
+  size_t rows_past_limit() const { return rows_past_limit_; }
   double percent(const Amount& amount) const {
     return total_ == 0 ? 0 : 100.0 * static_cast<double>(amount.weight) / static_cast<double>(total_);
   }
@@ -45,6 +47,7 @@ class SampleTable {
   SampleTableStyle style_;
   uint64_t total_;
   std::vector<SampleRow> rows_;
+  size_t rows_past_limit_ = 0;
   std::vector<size_t> widths_;
 };
 

@@ -5,6 +5,20 @@
 #include "base/text.h"
 
 namespace sonde {
+namespace {
+
+void write_as_given(Sink& out, std::string_view text, bool has_chain) {
+  const char line_end = text.find('\n') != std::string_view::npos ? '\n' : '\r';
+  for (std::string_view line : split(text, line_end)) {
+    while (line.ends_with('\r')) line.remove_suffix(1);
+    const bool has_tab = line.starts_with('\t');
+    if (!trimmed(line).empty())
+      out.print("{}{}\n", has_tab ? "\t" : "", printable(line.substr(has_tab ? 1 : 0)));
+  }
+  if (has_chain) out.write("\n");
+}
+
+}  // namespace
 
 std::string symbol_text(const PlaceName& name) {
   return name.symbol.empty()
@@ -41,7 +55,9 @@ const std::string& SampleText::lines_of(CodePlace place, bool is_return) {
 }
 
 void SampleText::write(const Sample& sample, std::span<const SampledEvent> events) {
+  constexpr size_t kWidestAlignedEvent = 60;
   const SampledEvent& event = events[sample.event];
+  if (!sample.text.empty()) return write_as_given(out_, sample.text, event.has_chains);
   out_.print("{:>{}} {:7} ", printable(sample.comm), event.has_chains ? 0 : 16, sample.tid);
   if (event.has_cpu) out_.print("[{:03}] ", sample.cpu);
   const uint64_t fraction = sample.time_ns % 1'000'000'000;
@@ -50,7 +66,7 @@ void SampleText::write(const Sample& sample, std::span<const SampledEvent> event
                in_nanoseconds_ ? 9 : 6);
   if (!event.is_tracepoint) out_.print("{:10} ", sample.period);
   for (; measured_ < events.size(); ++measured_)
-    name_width_ = std::max(name_width_, events[measured_].name.size());
+    name_width_ = std::max(name_width_, std::min(events[measured_].name.size(), kWidestAlignedEvent));
   out_.print("{:>{}}: {}", printable(event.name), name_width_,
              sample.detail != nullptr ? printable(sample.detail->text()) : "");
   if (event.has_chains) {

@@ -4,6 +4,7 @@
 #include "format/json/json.h"
 #include "format/json/stacks.h"
 #include "format/perf/reader.h"
+#include "format/perftext/reader.h"
 #include "format/pprof/pprof.h"
 #include "target.h"
 #include "view/profile_text.h"
@@ -20,14 +21,8 @@ void show(Sink& out, const Stacks& stacks, std::string_view input) {
   if (chooses(input, 2)) write_stacks_json(out, stacks);
 }
 
-void read_perf_data(std::string_view input) {
+void show_samples(SampleSource& reader, std::string_view input) {
   constexpr size_t kMostSamples = 200;
-  const Fd file = file_of(input);
-  Result<Mapping> mapping = Mapping::create(file, input.size(), "it");
-  if (!mapping) return;
-  const auto opened = perf_data::Reader::open(mapping.take(), {"", "ffffffff81000000 T _text\n"});
-  if (!is_accepted(opened)) return;
-  perf_data::Reader& reader = **opened;
   Terminal out;
   SampleText text{out, reader.binaries(), {}, false};
   SampleLines lines{out, reader.binaries(), {}};
@@ -39,22 +34,37 @@ void read_perf_data(std::string_view input) {
     chooses(input, 3) ? lines.write(sample, reader.events()[sample.event])
                       : text.write(sample, reader.events());
     std::vector<FrameId> frames;
-    for (const CodePlace place : sample.stack) names.append(place, !frames.empty(), frames);
+    names.name_all(sample, frames);
     set.add(stacks.origins.number_of({std::string{sample.comm}}), frames,
             {1, sample.period % (kLargestSum / kMostSamples)});
     return ++samples < kMostSamples;
   }));
-  reader.header().description();
+  reader.description();
   stacks.run = reader.facts();
   show(out, stacks, input);
   write_folded(out, as_profile(stacks, set));
 }
 
+void read_perf_data(std::string_view input) {
+  Result<Mapping> mapping = Mapping::create(file_of(input), input.size(), "it");
+  if (!mapping) return;
+  const auto opened = perf_data::Reader::open(mapping.take(), {"", "ffffffff81000000 T _text\n"});
+  if (is_accepted(opened)) show_samples(**opened, input);
+}
+
+void read_perf_text(std::string_view input) {
+  Result<Mapping> mapping = Mapping::create(file_of(input), input.size(), "it");
+  if (!mapping || !perf_text::is_perf_script(input)) return;
+  const auto opened = perf_text::open_samples(mapping.take(), {chooses(input, 4), chooses(input, 5)});
+  if (is_accepted(opened)) show_samples(**opened, input);
+}
+
 void read_profile(std::string_view input) {
-  Result<Profile> profile = read_pprof(input);
-  if (!is_accepted(profile)) return;
+  Result<std::variant<Stacks, Profile>> totals = read_pprof(input);
+  if (!is_accepted(totals)) return;
   Terminal out;
-  if (profile->run.stacks) return show(out, as_stacks(*profile), input);
+  Profile* profile = std::get_if<Profile>(&*totals);
+  if (profile == nullptr) return show(out, std::get<Stacks>(*totals), input);
   if (chooses(input, 0)) merge_threads(*profile);
   const Presentation presentation{.tree = chooses(input, 1)};
   write_profile_text(out, *profile, presentation, std::nullopt);
@@ -70,6 +80,7 @@ void read_folded_stacks(std::string_view input) {
 
 const Target kFolded{"folded", [] { return Trial{read_folded_stacks}; }};
 const Target kPerfData{"perf_data", [] { return Trial{read_perf_data}; }};
+const Target kPerfText{"perf_text", [] { return Trial{read_perf_text}; }};
 const Target kPprof{"pprof", [] { return Trial{read_profile}; }};
 
 }  // namespace

@@ -146,6 +146,7 @@ SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "filter": lambda: lines("filter"),
     "folded": lambda: [b"Title\r\nmain;parse;read_[k] 30\r\n# note\r\nmain;lex_[i] 2.5\r\nmain;lex 1e3\r\nstray\r\n"],
     "perf_data": perf_datas,
+    "perf_text": lambda: files("perf_text"),
     "planner": programs,
     "pprof": pprofs,
     "probes": lambda: lines("probes"),

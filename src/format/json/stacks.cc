@@ -74,9 +74,10 @@ void SampleLines::write(const Sample& sample, const SampledEvent& event) {
   line += R"(,"stack":[)";
   for (size_t i = 0; i < sample.stack.size(); ++i) {
     const CodePlace place = sample.stack[i];
-    std::string& text = texts_[{place, i != 0}];
+    std::string& text =
+        texts_[{place, i != 0, sample.given_frames.empty() ? nullptr : sample.given_frames[i]}];
     std::vector<FrameId> ids;
-    if (text.empty()) names_.append(place, i != 0, ids);
+    if (text.empty()) names_.append(sample, i, ids);
     for (const FrameId id : ids) {
       Json frame = frame_json(frames_[id]);
       frame["address"] = place.address;

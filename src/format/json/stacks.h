@@ -20,7 +20,7 @@ class SampleLines {
   Sink& out_;
   Numbering<Frame> frames_;
   FrameNames names_;
-  absl::flat_hash_map<std::pair<CodePlace, bool>, std::string> texts_;
+  absl::flat_hash_map<std::tuple<CodePlace, bool, const Frame*>, std::string> texts_;
 };
 
 }  // namespace sonde

@@ -3,7 +3,7 @@
 
 #include "base/mapping.h"
 #include "format/perf/header.h"
-#include "model/profile.h"
+#include "model/sample.h"
 #include "target/kernel_names.h"
 #include "target/unwinder.h"
 
@@ -14,21 +14,17 @@ struct SymbolSources {
   std::optional<std::string> kallsyms;  // The contents of a copy.
 };
 
-class Reader {
+class Reader final : public SampleSource {
  public:
   static Result<std::unique_ptr<Reader>> open(Mapping file, SymbolSources sources);
 
-  // In time order, once. `take` yields false to stop.
-  Result<void> read(const std::function<bool(const Sample&)>& take);
-  // The times of the first and the last sample. It takes the place of read().
-  Result<std::pair<uint64_t, uint64_t>> read_span();
-
-  // By Sample::event. A pipe's are known by its first sample.
-  const std::vector<SampledEvent>& events();
-  const Header& header() const { return header_; }
-  Binaries& binaries() { return binaries_; }
-  // After its symbols have been asked for.
-  RunFacts facts() const;
+  // In time order.
+  Result<void> read(const std::function<bool(const Sample&)>& take) override;
+  Result<std::pair<uint64_t, uint64_t>> read_span() override;
+  const std::vector<SampledEvent>& events() override;
+  Binaries& binaries() override { return binaries_; }
+  Description description() const override { return header_.description(); }
+  RunFacts facts() const override;
 
  private:
   Reader(Mapping file, SymbolSources sources) : file_(std::move(file)), sources_(std::move(sources)) {}

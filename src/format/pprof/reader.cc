@@ -78,12 +78,23 @@ struct Label {
   bool present = false;
 };
 
+using Totals = std::variant<Stacks, Profile>;
+
+// Zero if it is no unit of time.
+int64_t nanoseconds_in(std::string_view unit) {
+  constexpr std::pair<std::string_view, int64_t> kUnits[] = {
+      {kNanoseconds, 1}, {"microseconds", 1000}, {"milliseconds", 1'000'000}, {"seconds", 1'000'000'000}};
+  const auto* found = std::ranges::find(kUnits, unit, &std::pair<std::string_view, int64_t>::first);
+  return found != std::end(kUnits) ? found->second : 0;
+}
+
 class PprofReader {
  public:
-  explicit PprofReader(std::string_view bytes) : bytes_(bytes), room_(most_made_from(bytes.size())) {}
+  PprofReader(std::string_view bytes, const std::vector<std::string>& wanted)
+      : bytes_(bytes), wanted_(wanted), room_(most_made_from(bytes.size())) {}
 
   // protozero reports damage by throwing.
-  Result<Profile> read() try {
+  Result<Totals> read() try {
     TRY(each_top_field([&](const Field& field) { return read_table_entry(field); }));
     if (strings_.empty() || !strings_.front().empty() || sample_types_.empty())
       return error("it is not a pprof profile");
@@ -92,10 +103,12 @@ class PprofReader {
     TRY(each_top_field([&](const Field& field) {
       return field.is(ProfileField::sample) ? read_sample(field.bytes) : Result<void>{};
     }));
+    if (!set_values_.empty()) return Totals{take_stacks()};
     if (profile_.threads.empty()) profile_.threads.emplace_back();
     for (ThreadProfile& thread : profile_.threads) add_up(thread);
     profile_.run.has_max &= summarised_;
-    return std::move(profile_);
+    if (profile_.run.stacks) return Totals{as_stacks(profile_)};
+    return Totals{std::move(profile_)};
   } catch (const protozero::exception& fault) {
     return error("it is damaged or no pprof profile: {} in the field at offset {}", fault.what(), offset_);
   }
@@ -135,6 +148,7 @@ class PprofReader {
     if (field.is(ProfileField::location)) locations_[number_in(field.bytes, LocationField::id)] = field.bytes;
     if (field.is(ProfileField::function)) functions_[number_in(field.bytes, FunctionField::id)] = field.bytes;
     if (field.is(ProfileField::comment)) field.append_to(comments_);
+    if (field.is(ProfileField::default_sample_type)) default_type_ = field.number;
     if (field.is(ProfileField::time_nanos)) profile_.run.start_unix_ns = static_cast<int64_t>(field.number);
     if (field.is(ProfileField::duration_nanos)) profile_.run.elapsed_ns = static_cast<int64_t>(field.number);
     if (std::max({strings_.size(), sample_types_.size(), mappings_.size(), locations_.size(),
@@ -157,18 +171,42 @@ class PprofReader {
   }
 
   Result<void> choose_values() {
-    std::string kinds;
+    constexpr size_t kMostTypes = 256;
+    if (sample_types_.size() > kMostTypes)
+      return error("it has more than the limit of {} types of value", kMostTypes);
+    std::vector<std::string> types;
+    std::vector<std::string_view> units;
     for (size_t i = 0; i < sample_types_.size(); ++i) {
       const std::string_view type = TRY(string_at(number_in(sample_types_[i], ValueTypeField::type)));
       const std::string_view unit = TRY(string_at(number_in(sample_types_[i], ValueTypeField::unit)));
+      TRY(take_room(type.size() + unit.size()));
       if (profile_.run.stacks ? i == 0 : type == kCalls) calls_index_ = i;
-      if (profile_.run.stacks ? i == 1 : unit == kNanoseconds) time_index_ = i;
-      if (i < 8) kinds += fmt::format("{}{} in {}", i == 0 ? "" : ", ", type, unit);
+      if (profile_.run.stacks ? i == 1 : nanoseconds_in(unit) != 0) time_index_ = i;
+      types.emplace_back(type);
+      units.push_back(unit);
     }
+    if (time_index_ && !profile_.run.stacks) time_unit_ns_ = nanoseconds_in(units[*time_index_]);
     profile_.run.has_calls = calls_index_.has_value();
     profile_.run.has_max = profile_.run.has_times = time_index_.has_value();
-    if (calls_index_ || time_index_) return {};
-    return error("it holds neither calls nor time, only {}; `go tool pprof` shows those", printable(kinds));
+    if (wanted_.empty() && (calls_index_ || time_index_)) return {};
+    if (profile_.run.stacks) return error("it holds one event, so --event has nothing to choose");
+
+    for (const std::string& name : wanted_) {
+      if (std::ranges::count(types, name) == 0)
+        return error("it has no event '{}', only {}", name, listed(types, 20));
+    }
+    for (size_t i = 0; i < types.size(); ++i) {
+      if (wanted_.empty() || std::ranges::count(wanted_, types[i]) > 0) set_values_.push_back(i);
+    }
+    // As in pprof, the last type is the default unless the file names another.
+    const std::string_view usual = default_type_ != 0 ? TRY(string_at(default_type_)) : types.back();
+    std::ranges::stable_partition(set_values_, [&](size_t i) { return types[i] == usual; });
+    for (const size_t i : set_values_) {
+      StackSet& set = stacks_.sets.emplace_back();
+      set.event = types[i].empty() ? "[unknown]" : types[i];
+      set.weight = units[i].empty() ? kCount : units[i];
+    }
+    return {};
   }
 
   Result<FunctionId> function_id(uint64_t id, uint64_t address, std::string_view path) {
@@ -222,13 +260,13 @@ class PprofReader {
     return profile_.threads[place->second];
   }
 
-  Result<int64_t> checked(int64_t value) {
+  Result<int64_t> checked(int64_t value, int64_t factor = 1) {
     if (value < 0)
       return error(
           "it holds negative values, as a difference between profiles does; `go tool pprof` shows those");
-    if (value > kLargestSum - sum_) return damaged("an impossibly large value is");
-    sum_ += value;
-    return value;
+    if (value > (kLargestSum - sum_) / factor) return damaged("an impossibly large value is");
+    sum_ += value * factor;
+    return value * factor;
   }
 
   Result<void> read_summary(ThreadProfile& thread, FunctionId id, std::map<std::string_view, Label>& labels) {
@@ -264,12 +302,13 @@ class PprofReader {
           TRY(string_at(number_in(label, LabelField::text))),
           static_cast<int64_t>(number_in(label, LabelField::number)), true};
     }
-    TRY(take_room(labels[kThread].text.size()));
-    ThreadProfile& thread = thread_for(labels);
     if (locations.empty()) {
       locations.push_back(0);
       frames_.try_emplace(0, std::vector{TRY(function_id(0, 0, ""))});
     }
+    if (!set_values_.empty()) return add_stack(locations, values);
+    TRY(take_room(labels[kThread].text.size()));
+    ThreadProfile& thread = thread_for(labels);
     if (labels.contains(kSummary))
       return read_summary(thread, TRY(frames_at(locations.front()))->back(), labels);
 
@@ -293,12 +332,48 @@ class PprofReader {
     TRY(take_room(last_nodes_.back().second * sizeof(CallTree::Node)));
     CallTree::Node& node = thread.tree[last_nodes_.back().first];
     if (calls_index_) node.calls += TRY(checked(static_cast<int64_t>(values[*calls_index_])));
-    if (time_index_) node.self_ns += TRY(checked(static_cast<int64_t>(values[*time_index_])));
+    if (time_index_) node.self_ns += TRY(checked(static_cast<int64_t>(values[*time_index_]), time_unit_ns_));
     node.total_error_ns =
         std::hypot(node.total_error_ns, static_cast<float>(TRY(checked(labels[kTotalError].number))));
     node.self_error_ns =
         std::hypot(node.self_error_ns, static_cast<float>(TRY(checked(labels[kSelfError].number))));
     return {};
+  }
+
+  Result<void> add_stack(std::span<const uint64_t> locations, std::span<const uint64_t> values) {
+    std::vector<FrameId> stack;
+    for (const uint64_t location : locations) {
+      const std::vector<FunctionId>& frames = *TRY(frames_at(location));
+      if (stack.size() + frames.size() > kMostFrames)
+        return error("one of its stacks has more than the limit of {} frames", grouped(kMostFrames));
+      for (size_t i = frames.size(); i-- > 0;) stack.push_back(frame_of(frames[i]));
+    }
+    for (size_t set = 0; set < set_values_.size(); ++set) {
+      const auto value = static_cast<uint64_t>(TRY(checked(static_cast<int64_t>(values[set_values_[set]]))));
+      if (value == 0) continue;
+      TRY(take_room(stack.size() * sizeof(CallTree::Node)));
+      stacks_.sets[set].add(0, stack, {1, value});
+    }
+    return {};
+  }
+
+  FrameId frame_of(FunctionId id) {
+    while (frame_ids_.size() <= id) {
+      const Function& function = profile_.functions[frame_ids_.size()];
+      frame_ids_.push_back(
+          stacks_.frames.number_of({function.name, function.object.empty() ? "[unknown]" : function.object,
+                                    function.path, 0, is_kernel_object(function.object)}));
+    }
+    return frame_ids_[id];
+  }
+
+  Stacks take_stacks() {
+    stacks_.run.start_unix_ns = profile_.run.start_unix_ns;
+    stacks_.run.elapsed_ns = profile_.run.elapsed_ns;
+    stacks_.origins.number_of({});
+    if (std::ranges::all_of(stacks_.sets, [](const StackSet& set) { return set.stacks().empty(); }))
+      stacks_.run.notes.emplace_back("the profile has no samples");
+    return std::move(stacks_);
   }
 
   // Without summaries, a function's total is that of its outermost nodes.
@@ -318,6 +393,7 @@ class PprofReader {
   }
 
   std::string_view bytes_;
+  const std::vector<std::string>& wanted_;
   size_t room_;
   size_t offset_ = 0;
   Profile profile_;
@@ -332,6 +408,11 @@ class PprofReader {
   std::map<std::tuple<int32_t, int32_t, std::string_view>, size_t> threads_;
   std::optional<size_t> calls_index_;
   std::optional<size_t> time_index_;
+  int64_t time_unit_ns_ = 1;
+  uint64_t default_type_ = 0;
+  Stacks stacks_{{}, true};         // In place of the profile, if there are any `set_values_`.
+  std::vector<size_t> set_values_;  // For each set, its place among a sample's values.
+  std::vector<FrameId> frame_ids_;  // By FunctionId.
   std::vector<uint64_t> last_locations_;
   std::vector<std::pair<NodeId, size_t>> last_nodes_;  // Each with its depth.
   size_t paths_ = 0;
@@ -342,10 +423,11 @@ class PprofReader {
 
 }  // namespace
 
-Result<Profile> read_pprof(std::string_view bytes) {
-  if (!is_gzip(bytes)) return PprofReader{bytes}.read();
+Result<std::variant<Stacks, Profile>> read_pprof(std::string_view bytes,
+                                                 const std::vector<std::string>& wanted) {
+  if (!is_gzip(bytes)) return PprofReader{bytes, wanted}.read();
   const std::string expanded = TRY(gunzip(bytes, std::min(kLargestExpansion, most_made_from(bytes.size()))));
-  return PprofReader{expanded}.read();
+  return PprofReader{expanded, wanted}.read();
 }
 
 }  // namespace sonde

@@ -1,0 +1,17 @@
+// The samples of the text that `perf script` prints.
+#pragma once
+
+#include <memory>
+
+#include "base/mapping.h"
+#include "model/frame_names.h"
+#include "model/sample.h"
+
+namespace sonde::perf_text {
+
+// Looks only at the start.
+bool is_perf_script(std::string_view text);
+
+Result<std::unique_ptr<SampleSource>> open_samples(Mapping file, FrameDetail detail);
+
+}  // namespace sonde::perf_text
