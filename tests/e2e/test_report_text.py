@@ -93,6 +93,10 @@ def test_options_and_outputs(tmp_path: Path) -> None:
     assert "1 line left out" in done.stderr and "Failed to open" in done.stderr and "12 samples" in done.stderr
 
 
+def test_a_lone_frame_that_is_called_inlined(tmp_path: Path) -> None:
+    assert folded(saved(tmp_path, "app 1 1.000000: 3 cycles: 10 step+0x4 (inlined)\n"), "-S", "step") == {"app;step": 3}
+
+
 def test_limit_and_a_long_name(tmp_path: Path) -> None:
     names = ["a", "W" * 5000, "c", "d"]
     rows = [f"app 1 1.000000: {9 - n} cycles: 10 {name} (/{name})" for n, name in enumerate(names)]

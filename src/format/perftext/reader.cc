@@ -134,9 +134,9 @@ class TextSamples final : public SampleSource {
   void name_stack(const ScannedSample& scanned) {
     places_.clear();
     named_.clear();
-    if (scanned.frames.empty())
-      add_frame({scanned.heading.frame.value_or(FrameLine{{}, kUnknown}), scanned.source});
-    const std::span<const ScannedFrame> frames = scanned.frames;
+    const ScannedFrame only{scanned.heading.frame.value_or(FrameLine{{}, kUnknown}), scanned.source};
+    const std::span<const ScannedFrame> frames =
+        scanned.frames.empty() ? std::span{&only, 1} : std::span{scanned.frames};
     for (size_t first = 0; first < frames.size();) {
       // Inlined functions have their host's address, and no path. If the host goes by another name than its
       // symbol's, perf calls it inlined too.
