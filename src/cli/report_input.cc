@@ -95,7 +95,7 @@ Result<void> expand(ReportInput& input) {
     written = write_all(copy.get(), block, "a temporary copy of the input");
     return static_cast<bool>(written);
   });
-  TRY(written);
+  if (!written) return written;
   if (!expanded && expanded.error().os_code != ENODATA) return expanded.error();
   if (!expanded)
     tell_user(fmt::format("Warning: {}: {}; this is what it has", input.path, expanded.error().message));

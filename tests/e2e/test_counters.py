@@ -44,7 +44,7 @@ def processor(folder: Path, files: dict[str, str]) -> dict[str, str]:
 
 @pytest.fixture
 def hybrid(tmp_path: Path) -> dict[str, str]:
-    files = {}
+    files: dict[str, str] = {}
     for number, (pmu, cpus) in enumerate([("cpu_core", "0"), ("cpu_lowpower", "1"), ("cpu_atom", "")]):
         files |= {f"{pmu}/type": str(40 + number), f"{pmu}/cpus": cpus, f"{pmu}/format/event": "config:0-7",
                   f"{pmu}/events/mem-loads": "event=0xcd"}
