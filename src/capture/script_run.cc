@@ -106,6 +106,8 @@ class Runner {
   }
 
  private:
+  using Records = std::vector<std::vector<int64_t>>;
+
   struct Timer {
     const Handler* handler;
     uint32_t site;
@@ -149,8 +151,46 @@ class Runner {
                                    : failure.message));
   }
 
-  void run_one(const Handler& handler, uint32_t site, std::span<const int64_t> record = {}) {
-    globals_->refresh(is_armed_);
+  void run_one(const Handler& handler, uint32_t site) {
+    if (!is_armed_) return evaluate(handler, site, Globals::Moment::at_rest);
+    if (handler.kernel_part == kNone && !handler.begins_generation)
+      return evaluate(handler, site, Globals::Moment::meanwhile);
+    const Result<bool> is_fixed = globals_->fix_moment(handler);
+    if (!is_fixed) return fail({is_fixed.error().message, handler.at});
+    if (!*is_fixed) return;
+    const Records later = handler.divides_records ? drain_former_generation() : Records{};
+    evaluate(handler, site, Globals::Moment::timers_own);
+    for (const std::vector<int64_t>& record : later) finish_event(record);
+  }
+
+  void finish_event(std::span<const int64_t> record) {
+    const Handler& handler = program_.handlers[record[0] >> log::kHandlerShift & 0xffff];
+    if (!drops_records_)
+      evaluate(handler, static_cast<uint32_t>(record[0] >> log::kSiteShift), Globals::Moment::meanwhile,
+               record);
+  }
+
+  // Its handlers have all ended, but their records lie among those of the present generation, which it
+  // yields.
+  Records drain_former_generation() {
+    bpf::RecordRing& ring = *probes_->ring();
+    const int64_t present = probes_->control(kGeneration);
+    Records later;
+    for (const uint64_t end = ring.reserved(); ring.consumed() < end;) {
+      const std::span<const int64_t> record = ring.next();
+      if (record.empty()) continue;  // A handler is in the middle of writing it.
+      if ((record[0] >> log::kGenerationShift & 1) == present) {
+        later.emplace_back(record.begin(), record.end());
+      } else {
+        finish_event(record);
+      }
+    }
+    return later;
+  }
+
+  void evaluate(const Handler& handler, uint32_t site, Globals::Moment moment,
+                std::span<const int64_t> record = {}) {
+    globals_->begin(moment);
     const Evaluator::Outcome outcome = evaluator_->run(handler, site, record);
     // A process that was there at the start may have ended since.
     const Site& where = (*handler.sites)[site];
@@ -192,10 +232,8 @@ class Runner {
     size_t taken = 0;
     for (std::span<const int64_t> record;
          ring != nullptr && taken < most_words && !(record = ring->next()).empty();
-         taken += record.size() + 1) {
-      const Handler& handler = program_.handlers[record[0] >> log::kHandlerShift & 0xffff];
-      if (!drops_records_) run_one(handler, static_cast<uint32_t>(record[0] >> log::kSiteShift), record);
-    }
+         taken += record.size() + 1)
+      finish_event(record);
     is_behind_ = taken >= most_words;
     if (!is_behind_) code_.follower.catch_up(static_cast<uint64_t>(start));
     return taken != 0;

@@ -39,7 +39,7 @@ Text Builder::new_text(size_t length) {
 }
 
 Instruction& Builder::add(Op op, Operand a, Operand b, Operand c) {
-  return program_.instructions.emplace_back(Instruction{op, 0, 0, 0, 0, a, b, c});
+  return program_.instructions.emplace_back(Instruction{op, 0, 0, 0, 0, false, a, b, c});
 }
 
 Int Builder::add_integer(Op op, Operand a, Operand b, Operand c) {
@@ -241,6 +241,13 @@ void Builder::erase(const Table& table, std::span<const Part> key) {
   add(Op::erase, constant(table.number), first, words);
 }
 
+void Builder::copy_rows(const Table& from, const Table& to) {
+  INVARIANT(from.key == to.key && from.words == to.words);
+  add(Op::copy_rows, constant(from.number), constant(to.number));
+}
+
+void Builder::erase_rows(const Table& table) { add(Op::erase_rows, constant(table.number)); }
+
 Row Builder::row(const Table& table, Int index) {
   const Part key = index;
   return find(table, {&key, 1}, end());
@@ -320,6 +327,13 @@ Int Builder::draft_kernel_stack(size_t most_frames) {
 void Builder::send(Label full) {
   add_piece(Op::send, 0, {});
   aim_last_at(full);
+}
+
+void Builder::rehearse_reads_since(size_t start) {
+  for (Instruction& one : std::span{program_.instructions}.subspan(start)) {
+    one.is_rehearsed = one.op == Op::read || one.op == Op::text_read || one.op == Op::text_read_all ||
+                       one.op == Op::draft_bytes || one.op == Op::draft_string;
+  }
 }
 
 Program Builder::finish() {

@@ -121,6 +121,8 @@ class Builder {
   Row find(const Table& table, std::span<const Part> key, Label missing);
   Row insert(const Table& table, std::span<const Part> key, Label full);
   void erase(const Table& table, std::span<const Part> key);
+  void copy_rows(const Table& from, const Table& to);
+  void erase_rows(const Table& table);
   // Of an array, where the index is known to be within it.
   Row row(const Table& table, Int index = 0);
   Int load(Row row, Int word);
@@ -144,6 +146,11 @@ class Builder {
   void draft_string(Int address, size_t most, Label fault);
   Int draft_kernel_stack(size_t most_frames);
   void send(Label full);
+
+  // Marks the reads that have been written since `start`, a former size(), as ones to rehearse.
+  size_t size() const { return program_.instructions.size(); }
+  void rehearse_reads_since(size_t start);
+  void mark_as_holding_locks() { program_.holds_locks = true; }
 
   Program finish();
 

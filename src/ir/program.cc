@@ -77,7 +77,10 @@ bool sets_variable(Op op) {
     case Op::jump:
     case Op::branch:
     case Op::end_loop:
+    case Op::page_in:
     case Op::erase:
+    case Op::copy_rows:
+    case Op::erase_rows:
     case Op::store:
     case Op::increase:
     case Op::raise:
@@ -88,7 +91,8 @@ bool sets_variable(Op op) {
 }
 
 Program without_calls(const Program& program) {
-  Program flat{{}, program.frame, program.constants, program.draft_limit, program.longest_piece};
+  Program flat = program;
+  flat.instructions.clear();
   expand(program.instructions, 0, static_cast<uint32_t>(program.instructions.size()), flat.instructions);
   return flat;
 }

@@ -41,6 +41,7 @@ struct Program {
   std::vector<int64_t> constants;
   uint32_t draft_limit = 0;    // In words,
   uint32_t longest_piece = 0;  // as is the most that one instruction adds.
+  bool holds_locks = false;    // Other handlers may be waiting for it, so it should not be preempted.
 
   Code code() const {
     return {instructions.data(), static_cast<uint32_t>(instructions.size()), constants.data(), draft_limit};
@@ -49,6 +50,10 @@ struct Program {
   // The same for two programs that do the same.
   std::string fingerprint() const;
 };
+
+// As the detail of a rehearsal's insert: in place of a missing row it yields zeros, which must not be
+// changed.
+constexpr uint8_t kInsertsNothing = 1;
 
 bool may_go_to_target(Op op);
 bool may_fall_through(Op op);

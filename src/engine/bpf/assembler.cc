@@ -87,6 +87,9 @@ void Assembler::jump_if(Register a, uint8_t test, int32_t b, Label label) {
   add(BPF_JMP | test | BPF_K, a, 0, 0, b, label);
 }
 void Assembler::call(bpf_func_id helper) { add(BPF_JMP | BPF_CALL, r0, 0, 0, helper); }
+void Assembler::call_kernel_function(uint32_t id) {
+  add(BPF_JMP | BPF_CALL, r0, BPF_PSEUDO_KFUNC_CALL, 0, static_cast<int32_t>(id));
+}
 void Assembler::exit() { add(BPF_JMP | BPF_EXIT, r0, 0, 0, 0); }
 
 std::vector<bool> Assembler::reachable() const {

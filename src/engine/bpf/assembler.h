@@ -55,6 +55,8 @@ class Assembler {
   void jump_if(Register a, uint8_t test, Register b, Label label);
   void jump_if(Register a, uint8_t test, int32_t b, Label label);
   void call(bpf_func_id helper);
+  // `id` is the function's in the kernel's BTF.
+  void call_kernel_function(uint32_t id);
   void exit();
 
   // Drops what cannot be reached, which the verifier would refuse.

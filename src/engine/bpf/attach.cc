@@ -180,6 +180,9 @@ Result<void> Attachments::to_event(const Loaded& handler, const perf_event_attr&
 
 // The handler runs on every CPU, whichever the event is opened on.
 Result<void> Attachments::to_tracepoint(const Loaded& handler, uint64_t id, uint64_t number) {
+  // Programs run here in the order in which they came. Only the events of system calls take one that may
+  // sleep.
+  if (handler.rehearsal() != nullptr) static_cast<void>(to_tracepoint(*handler.rehearsal(), id, number));
   const Result<void> tied =
       to_event(handler, attributes_for(PERF_TYPE_TRACEPOINT, id), 0, ::sched_getcpu(), number);
   return tied ? tied : explain_bpf_failure(tied.error().os_code, "attach to it");
@@ -256,6 +259,8 @@ Result<Refusals> Attachments::to_program(const Loaded& handler, const Fd& file,
     return {};
   }));
   if (in_bulk && scope.thread != scope.process) TRY(hold_breakpoints(file, sites, scope));
+  // A uprobe runs its latest handler first.
+  if (handler.rehearsal() != nullptr) TRY(to_program(*handler.rehearsal(), file, sites, scope));
   return refusals;
 }
 

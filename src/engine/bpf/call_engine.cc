@@ -36,6 +36,10 @@ Result<void> CallEngine::attach(const ir::Program& program, const TaskHook& site
   return site.attach(*TRY(load(program, site.hook, site.tracepoint)), attachments_);
 }
 
+Result<void> CallEngine::attach(const TaskHooks::CallHandler& handler) {
+  return TRY(task_hooks())->add(handler, maps_, &attachments_, of_system_calls_);
+}
+
 Result<const Loaded*> CallEngine::load(const ir::Program& program, Hook hook, TypedFunction function,
                                        const std::optional<ReturnLayout>& returns) {
   std::pair key{hook, fmt::format("{} {} {}\n{}", returns.has_value(), function.id,
@@ -101,6 +105,7 @@ Result<Profile> CallEngine::profile() const {
   run.losses.add(facts_.losses);
   run.losses.add(Loss::missed_hits, attachments_.misses() + gate_->misses());
   for (const auto& [key, handler] : loaded_) run.losses.add(Loss::missed_hits, handler.misses());
+  for (const Loaded& handler : of_system_calls_) run.losses.add(Loss::missed_hits, handler.misses());
   // What some of a function's sites counted is not its count.
   for (size_t i = 0; i < subjects_.size(); ++i) {
     if (!withdrawn_.contains(subjects_[i].counter)) continue;

@@ -46,6 +46,7 @@ class CallEngine {
                              const std::optional<ReturnLayout>& returns = {});
   Result<TaskHooks*> task_hooks();
   Result<void> attach(const ir::Program& program, const TaskHook& site);
+  Result<void> attach(const TaskHooks::CallHandler& handler);
 
  private:
   CallEngine(ir::TestSet& tests, RunningKernel& kernel) : kernel_(kernel), tests_(tests) {}
@@ -56,6 +57,7 @@ class CallEngine {
   Lazy<TaskHooks> task_hooks_;
   Maps maps_;
   std::map<std::pair<Hook, std::string>, Loaded> loaded_;
+  std::deque<Loaded> of_system_calls_;
   std::unique_ptr<Gate> gate_;
   std::unique_ptr<RecordRing> records_;
   CallTables tables_;

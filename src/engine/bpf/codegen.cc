@@ -44,6 +44,7 @@ class Generator : Emitter {
   Result<Assembled> generate() {
     for (size_t i = 0; i < layout.regions.size(); ++i) functions_.push_back(out.label());
     for (size_t i = 0; i < layout.regions.size(); ++i) emit_region(i);
+    emit_row_visitors(*this);
     return out.finish();
   }
 
@@ -63,6 +64,7 @@ class Generator : Emitter {
       out.place(way_to(region->end));
       if (layout.scratch_size != 0) out.store(kScratchInUse, 0);
       out.place(leave);
+      if (forbids_preemption()) out.call_kernel_function(linkage.preemption->enable);
       if (linkage.returns) emit_return(out, *linkage.returns);
       // A tracepoint's program must answer 1, or every other perf event there goes without the hit.
       out.move(r0, int64_t{linkage.hook == Hook::tracepoint || is_system_call_event(linkage.hook) ? 1 : 0});
@@ -77,9 +79,12 @@ class Generator : Emitter {
     }
   }
 
+  bool forbids_preemption() const { return program.holds_locks && linkage.preemption; }
+
   void begin_handler(CodeLabel leave) {
     out.store(kContextSlot, r1);
     if (linkage.hook == Hook::probe || linkage.hook == Hook::uprobe_multi) keep_own_stack();
+    if (forbids_preemption()) out.call_kernel_function(linkage.preemption->disable);
     if (layout.scratch_size != 0) claim_scratch(leave);
     if (program.draft_limit != 0) out.store(layout.draft + -8, 0);
     for (const uint32_t variable : layout.read_unset) {
@@ -102,7 +107,7 @@ class Generator : Emitter {
   // A preempted handler may finish after a later one, so a count of those in progress would not do.
   void claim_scratch(CodeLabel leave) {
     const CodeLabel claimed = out.label();
-    const int slots = scratch_slots(linkage.hook);
+    const int slots = linkage.slots();
     for (int slot = 0; slot < slots; ++slot) {
       if (layout.has_scratch_per_cpu()) {
         out.store(kWordSlot, slot, BPF_W);
@@ -154,6 +159,7 @@ class Generator : Emitter {
       case Op::end_loop: out.move(r0, int64_t{0}); return out.exit();
       case Op::input: return emit_input(*this, now);
       case Op::read: return emit_read(now);
+      case Op::page_in: return emit_page_in(now);
       case Op::table_word:
         copy_at_most(r1, now.b, static_cast<int32_t>(now.c.value - 1));
         out.compute(BPF_LSH, r1, 3);
@@ -212,6 +218,19 @@ class Generator : Emitter {
     out.load(r1, kWordSlot);
     put(now.to, r1);
     out.jump_if(r0, BPF_JNE, 0, way_to(now.target));
+  }
+
+  // To copy one byte makes the kernel handle the page fault. Null and the kernel's addresses are spared it.
+  void emit_page_in(const ir::Instruction& now) {
+    constexpr int32_t kPageSize = 4096;
+    const CodeLabel past = out.label();
+    copy(r3, now.a);
+    out.jump_if(r3, BPF_JSLT, kPageSize, past);
+    out.compute(BPF_ADD, r3, static_cast<int32_t>(now.b.value) * kPageSize);
+    out.address(r1, kWordSlot);
+    out.move(r2, int64_t{1});
+    out.call(BPF_FUNC_copy_from_user);
+    out.place(past);
   }
 
   void emit_loop(const ir::Instruction& now, uint32_t body_index) {

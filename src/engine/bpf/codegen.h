@@ -35,6 +35,12 @@ constexpr int scratch_slots(Hook hook) {
   return hook == Hook::system_call || is_system_call_event(hook) ? 1 : 8;
 }
 
+// The BTF ids of bpf_preempt_disable and bpf_preempt_enable.
+struct PreemptionSwitch {
+  uint32_t disable;
+  uint32_t enable;
+};
+
 // The maps that the code refers to, by descriptor.
 struct Linkage {
   Hook hook;
@@ -46,6 +52,11 @@ struct Linkage {
   int records = -1;  // Where drafts are sent.
   int cgroup = -1;
   std::optional<ReturnLayout> returns;
+  std::optional<PreemptionSwitch> preemption;
+  bool may_sleep = false;
+
+  // A handler that sleeps keeps its scratch space meanwhile.
+  int slots() const { return scratch_slots(may_sleep ? Hook::probe : hook); }
 };
 
 // `program` has no calls.

@@ -41,12 +41,16 @@ void find(Emitter& emitter, const ir::Instruction& now) {
   call_on_key(emitter, now, BPF_FUNC_map_lookup_elem);
   if (now.op == Op::insert) {
     out.jump_if(r0, BPF_JNE, 0, found);
-    // If another CPU has just made the row, this fails and the look-up finds theirs.
     out.load_map_value(r3, emitter.linkage.constants,
                        static_cast<int32_t>(emitter.program.constants.size() * 8));
-    out.move(r4, int64_t{BPF_NOEXIST});
-    call_on_key(emitter, now, BPF_FUNC_map_update_elem);
-    call_on_key(emitter, now, BPF_FUNC_map_lookup_elem);
+    if (now.detail == ir::kInsertsNothing) {
+      out.move(r0, r3);
+    } else {
+      // If another CPU has just made the row, this fails and the look-up finds theirs.
+      out.move(r4, int64_t{BPF_NOEXIST});
+      call_on_key(emitter, now, BPF_FUNC_map_update_elem);
+      call_on_key(emitter, now, BPF_FUNC_map_lookup_elem);
+    }
   }
   out.jump_if(r0, BPF_JEQ, 0, missing);
   out.place(found);
@@ -94,7 +98,35 @@ void send_event(Emitter& emitter, const ir::Instruction& now) {
   out.call(BPF_FUNC_ringbuf_submit);
 }
 
+void visit_rows(Emitter& emitter, const ir::Instruction& now) {
+  Assembler& out = emitter.out;
+  const Assembler::Label visitor = out.label();
+  emitter.row_visitors.emplace_back(now, visitor);
+  out.load_map(r1, emitter.linkage.maps[static_cast<size_t>(now.a.value)]);
+  out.load_function(r2, visitor);
+  out.move(r3, int64_t{0});
+  out.move(r4, int64_t{0});
+  out.call(BPF_FUNC_for_each_map_elem);
+}
+
 }  // namespace
+
+// A visitor is given the map, the key and the row in r1 to r3, which is where the helpers want them.
+void emit_row_visitors(Emitter& emitter) {
+  Assembler& out = emitter.out;
+  for (const auto& [operation, visitor] : emitter.row_visitors) {
+    out.begin_function(visitor);
+    if (operation.op == Op::copy_rows) {
+      out.load_map(r1, emitter.linkage.maps[static_cast<size_t>(operation.b.value)]);
+      out.move(r4, int64_t{BPF_ANY});
+      out.call(BPF_FUNC_map_update_elem);
+    } else {
+      out.call(BPF_FUNC_map_delete_elem);
+    }
+    out.move(r0, int64_t{0});
+    out.exit();
+  }
+}
 
 void emit_table_operation(Emitter& emitter, const ir::Instruction& now) {
   Assembler& out = emitter.out;
@@ -104,6 +136,8 @@ void emit_table_operation(Emitter& emitter, const ir::Instruction& now) {
     case Op::erase:
       gather(emitter, now, emitter.region->key);
       return call_on_key(emitter, now, BPF_FUNC_map_delete_elem);
+    case Op::copy_rows:
+    case Op::erase_rows: return visit_rows(emitter, now);
     case Op::load: out.load(r0, word_of_row(emitter, now)); return emitter.put(now.to, r0);
     case Op::store:
     case Op::increase: {
@@ -119,7 +153,7 @@ void emit_table_operation(Emitter& emitter, const ir::Instruction& now) {
     }
     case Op::raise: return raise(emitter, now);
     case Op::load_text: {
-      // Another CPU may be halfway through storing it, so it is read as any foreign text is.
+      // Whatever the row holds, this leaves a text that is terminated and padded.
       const Memory to = emitter.home_of(now.to).memory;
       emitter.zero(to, now.capacity);
       out.address(r3, word_of_row(emitter, now));

@@ -85,10 +85,13 @@ class Emitter {
   Assembler out;
   const Region* region = nullptr;
   std::map<uint32_t, Assembler::Label> ways;
+  // Each operation on a whole table, with the function that the kernel is to call for every row.
+  std::vector<std::pair<ir::Instruction, Assembler::Label>> row_visitors;
 };
 
 void emit_text_operation(Emitter& emitter, const ir::Instruction& instruction);
 void emit_table_operation(Emitter& emitter, const ir::Instruction& instruction);
+void emit_row_visitors(Emitter& emitter);
 void emit_draft_operation(Emitter& emitter, const ir::Instruction& instruction);
 void emit_input(Emitter& emitter, const ir::Instruction& instruction);
 

@@ -1,5 +1,7 @@
 #include "engine/bpf/kernel_sites.h"
 
+#include <sys/syscall.h>
+
 #include <algorithm>
 
 #include "base/text.h"
@@ -34,8 +36,18 @@ Result<void> KernelSites::add(const Probe& probe, uint32_t index, RunningKernel&
   } else if (probe.kind == ProbeKind::tracepoint) {
     if (!probe.modifiers.empty())
       return error("{}: a modifier cannot be combined with this filter or scope", probe.text);
-    for (const Tracepoint& tracepoint : TRY(match_tracepoints(kernel, probe.scope, probe.name)))
-      events_.push_back({tracepoint.text(), tracepoint, {index}});
+    for (const Tracepoint& tracepoint : TRY(match_tracepoints(kernel, probe.scope, probe.name))) {
+      // Probes share a handler, since the kernel would refuse two that came to the same program.
+      const std::string name = tracepoint.text();
+      const auto shared = std::ranges::find_if(events_, [&](const Event& event) {
+        return event.name == name && event.probes.size() < ir::CallTests::kMostTests;
+      });
+      if (shared != events_.end()) {
+        shared->probes.push_back(index);
+      } else {
+        events_.push_back({name, tracepoint, {index}});
+      }
+    }
   } else if (probe.kind == ProbeKind::bare || probe.kind == ProbeKind::pmu) {
     for (const NamedCounters& named : TRY(match_counters(kernel.pmus(), probe))) {
       const Counter& counter = named.counters.front();
@@ -67,7 +79,8 @@ Result<void> KernelSites::remove(const Probe& probe) {
 }
 
 uint32_t KernelSites::counters() const {
-  size_t total = events_.size();
+  size_t total = 0;
+  for (const Event& event : events_) total += event.probes.size();
   for (const auto& [call, probes] : syscalls_) total += probes.size();
   for (const auto& [name, function] : functions_) total += function.probes.size() * function.pieces.size();
   return static_cast<uint32_t>(total);
@@ -103,10 +116,11 @@ Result<void> KernelSites::attach_syscalls(CallEngine& engine) const {
   }
   const CallHandlers handlers = engine.handlers();
   for (const auto& [fingerprint, kind] : kinds) {
+    const bool sees_exec = kind.counters.contains(SYS_execve) || kind.counters.contains(SYS_execveat);
     for (const bool on_return : {false, true}) {
       if (on_return && !handlers.follows(kind.tests)) continue;
-      TRY(engine.attach(TRY(handlers.for_syscalls(kind.tests, kind.counters, on_return)),
-                        TRY(engine.task_hooks())->system_call(on_return)));
+      TRY(engine.attach(
+          {TRY(handlers.for_syscalls(kind.tests, kind.counters, on_return)), on_return, sees_exec}));
     }
   }
   return {};

@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "base/text.h"
+#include "ir/rehearsal.h"
 
 namespace sonde::bpf {
 namespace {
@@ -79,13 +80,33 @@ Error report_rejection(int code, const std::string& log) {
 
 Result<Loaded> Loaded::load(const ir::Program& handler, Hook hook, const Maps& maps, TypedFunction function,
                             const std::optional<ReturnLayout>& returns) {
+  Linkage linkage = maps.linkage(hook);
+  linkage.returns = returns;
+  Loaded loaded = TRY(load_one(handler, std::move(linkage), function));
+  if (hook != Hook::probe && hook != Hook::uprobe_multi && hook != Hook::tracepoint) return loaded;
+  if (std::optional<Loaded> rehearsal = load_rehearsal(handler, hook, maps))
+    loaded.rehearsal_ = std::make_unique<Loaded>(*std::move(rehearsal));
+  return loaded;
+}
+
+std::optional<Loaded> Loaded::load_rehearsal(const ir::Program& handler, Hook hook, const Maps& maps,
+                                             TypedFunction function) {
+  const std::optional<ir::Program> rehearsal = ir::rehearsal_of(handler);
+  if (!rehearsal) return std::nullopt;
+  Linkage linkage = maps.linkage(hook);
+  linkage.may_sleep = true;
+  Result<Loaded> loaded = load_one(*rehearsal, std::move(linkage), function);
+  return loaded ? std::optional{loaded.take()} : std::nullopt;
+}
+
+Result<Loaded> Loaded::load_one(const ir::Program& handler, Linkage linkage, TypedFunction function) {
+  const Hook hook = linkage.hook;
   const ir::Program program = ir::without_calls(handler);
   const Layout layout = TRY(lay_out(program));
   Loaded loaded;
-  Linkage linkage = maps.linkage(hook);
   const Fd constants = TRY(map_constants(program, linkage));
   loaded.scratch_size_ = layout.scratch_size;
-  loaded.slots_ = static_cast<uint32_t>(scratch_slots(hook));
+  loaded.slots_ = static_cast<uint32_t>(linkage.slots());
   loaded.has_scratch_per_cpu_ = layout.has_scratch_per_cpu();
   if (layout.scratch_size != 0)
     loaded.scratch_ =
@@ -93,8 +114,7 @@ Result<Loaded> Loaded::load(const ir::Program& handler, Hook hook, const Maps& m
                 ? create_map(BPF_MAP_TYPE_PERCPU_ARRAY, "scratch", 4, layout.scratch_size, loaded.slots_)
                 : create_map(BPF_MAP_TYPE_ARRAY, "scratch", 4, layout.scratch_size,
                              loaded.slots_ * possible_cpus()));
-  loaded.can_return_ = returns.has_value();
-  linkage.returns = returns;
+  loaded.can_return_ = linkage.returns.has_value();
   linkage.constants = constants.get();
   linkage.scratch = loaded.scratch_.get();
   const Assembled assembled = TRY(generate(program, layout, linkage));
@@ -102,6 +122,7 @@ Result<Loaded> Loaded::load(const ir::Program& handler, Hook hook, const Maps& m
   const bpf_prog_type type = type_of(hook).first;
   bpf_prog_load_opts options{sizeof options};
   options.expected_attach_type = type_of(hook).second;
+  options.prog_flags = linkage.may_sleep ? BPF_F_SLEEPABLE : 0;
   options.attach_btf_id = function.id;
   options.attach_btf_obj_fd = static_cast<uint32_t>(function.module_types);
   FunctionTypes described;
@@ -119,9 +140,9 @@ Result<Loaded> Loaded::load(const ir::Program& handler, Hook hook, const Maps& m
   const int descriptor = try_load();
   loaded.program_ = Fd{descriptor};
   if (loaded.program_) return loaded;
-  if (descriptor == -EMFILE || descriptor == -ENFILE)
+  if (descriptor == -EMFILE || descriptor == -ENFILE || linkage.may_sleep)
     return explain_bpf_failure(-descriptor, "load a BPF program");
-  if (returns) return load(handler, hook, maps, function);
+  if (std::exchange(linkage.returns, std::nullopt)) return load_one(handler, std::move(linkage), function);
   if (function.id != 0 && hook != Hook::system_call)
     return os_error(-descriptor, "cannot attach through BTF");
 

@@ -18,6 +18,13 @@ class Loaded {
   static Result<Loaded> load(const ir::Program& program, Hook hook, const Maps& maps,
                              TypedFunction function = {}, const std::optional<ReturnLayout>& returns = {});
 
+  // The handler's rehearsal (ir/rehearsal.h), as a program that may sleep. Nothing if the handler needs none,
+  // or the kernel lets nothing sleep at this hook.
+  static std::optional<Loaded> load_rehearsal(const ir::Program& handler, Hook hook, const Maps& maps,
+                                              TypedFunction function = {});
+  // For a uprobe or a tracepoint, load() has loaded that too. It is to run just before this. It may be null.
+  const Loaded* rehearsal() const { return rehearsal_.get(); }
+
   int descriptor() const { return program_.get(); }
   // Whether it was given `returns`, and the verifier allowed that.
   bool can_return() const { return can_return_; }
@@ -29,6 +36,9 @@ class Loaded {
   uint64_t misses() const;
 
  private:
+  static Result<Loaded> load_one(const ir::Program& handler, Linkage linkage, TypedFunction function);
+
+  std::unique_ptr<Loaded> rehearsal_;
   Fd program_;
   Fd scratch_;
   size_t scratch_size_ = 0;

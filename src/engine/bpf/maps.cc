@@ -100,6 +100,7 @@ Linkage Maps::linkage(Hook hook) const {
   linkage.events = events_.get();
   linkage.records = records_ ? records_.get() : events_.get();
   linkage.cgroup = cgroup_.get();
+  linkage.preemption = preemption_;
   return linkage;
 }
 

@@ -27,6 +27,8 @@ class Maps {
   Result<ir::Table> add(ir::Table table);
   // What Input::in_cgroup asks about.
   Result<void> set_cgroup(const Fd& folder);
+  // For the handlers that hold locks.
+  void set_preemption_switch(PreemptionSwitch functions) { preemption_ = functions; }
   Result<void> open_events(size_t bytes);
   // Makes the ring that drafts are sent to, and yields its descriptor.
   Result<int> open_records(size_t bytes);
@@ -61,6 +63,7 @@ class Maps {
   std::vector<ir::Table> tables_;
   std::vector<Fd> maps_;
   std::map<uint32_t, Mapped> mapped_;
+  std::optional<PreemptionSwitch> preemption_;
   Fd cgroup_;
   Fd events_;
   Fd records_;

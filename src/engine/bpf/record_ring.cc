@@ -47,6 +47,8 @@ std::span<const int64_t> RecordRing::next() {
   return {reinterpret_cast<const int64_t*>(header + BPF_RINGBUF_HDR_SZ), size / 8};
 }
 
+uint64_t RecordRing::reserved() const { return position_in(kernel_pages_).load(std::memory_order_acquire); }
+
 Losses RecordRing::losses() const {
   return ir::losses_of(
       [&](ir::Ring::Tally which) { return static_cast<uint64_t>(counts_[static_cast<size_t>(which)]); });

@@ -21,6 +21,10 @@ class RecordRing : public ir::RecordSource {
   const ir::Table& tallies() const { return tallies_; }
 
   std::span<const int64_t> next() override;
+  // Places in the stream of records: the end of those that have been begun, and of those that next() has
+  // given.
+  uint64_t reserved() const;
+  uint64_t consumed() const { return read_; }
   Losses losses() const override;
   StackWriter* stack_tables() override { return stacks_.get(); }
 

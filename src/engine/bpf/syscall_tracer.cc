@@ -34,9 +34,12 @@ class Tracer : public ir::SyscallTracer, ir::SyscallPlatform {
                              .capacity = kMostTracedThreads,
                              .words = kThreadWords}));
     const TaskHooks hooks = TRY(TaskHooks::choose(kernel));
-    for (const bool at_end : {true, false}) {
-      for (size_t group = 0; group < selection.groups.size(); ++group)
-        TRY(add(TRY(ir::syscall_handler(selection, group, *this, at_end)), hooks.system_call(at_end)));
+    for (const bool at_end : {false, true}) {
+      for (size_t group = 0; group < selection.groups.size(); ++group) {
+        ir::Program program = TRY(ir::syscall_handler(selection, group, *this, at_end));
+        TRY(layout_.check("trace system calls"));
+        TRY(hooks.add({std::move(program), at_end}, maps_, &attachments_, handlers_));
+      }
     }
     TRY(add(for_delivery(), TaskHook::raw("signal_deliver")));
     if (gate_->can_check_others()) TRY(add(for_sending(), TaskHook::raw("signal_generate")));
@@ -177,7 +180,7 @@ class Tracer : public ir::SyscallTracer, ir::SyscallPlatform {
   Maps maps_;
   std::unique_ptr<Gate> gate_;
   std::unique_ptr<RecordRing> ring_;
-  std::vector<Loaded> handlers_;
+  std::deque<Loaded> handlers_;
   Attachments attachments_;
 };
 

@@ -1,14 +1,22 @@
 // Raw tracepoints are the cheapest. But the newest kernels may preempt their handlers, and skip a handler on
 // a CPU for as long as it lies preempted there: most of a busy program's calls. As perf events they cannot be
 // preempted.
+//
+// Those kernels also let a handler's rehearsal sleep there. On older ones, a handler that finds a page
+// missing at a call's start is put off until the kernel has read that page itself: to the call's end, or the
+// middle of an exec. It then runs with the same registers, and with the time of the start.
 #include "engine/bpf/task_hooks.h"
 
 #include <bpf/bpf.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <array>
 
+#include "ir/builder.h"
+#include "ir/rehearsal.h"
 #include "kernel/private_mount.h"
+#include "symbols/calling_convention_x86_64.h"
 
 namespace sonde::bpf {
 namespace {
@@ -48,21 +56,103 @@ Result<TaskHooks> as_events(RunningKernel& kernel) {
                    {Hook::tracepoint, {}, end}};
 }
 
+std::optional<TaskHook> hook_within_exec(const Btf& types) {
+  if (types.typedef_id("btf_trace_sched_prepare_exec")) return TaskHook::raw("sched_prepare_exec");
+  const std::optional<uint32_t> function = types.function_id("begin_new_exec");
+  return function ? std::optional{TaskHook{Hook::function_entry, {*function}}} : std::nullopt;
+}
+
+ir::Program putting_off(const ir::Table& waiting, bool can_wait_in_exec) {
+  ir::Builder builder;
+  const ir::Int number = builder.input(ir::Input::word, 1);
+  std::vector<int64_t> cannot_wait{SYS_exit, SYS_exit_group, SYS_rt_sigreturn};
+  if (!can_wait_in_exec) cannot_wait.insert(cannot_wait.end(), {SYS_execve, SYS_execveat});
+  for (const int64_t call : cannot_wait) builder.branch(number, ir::Condition::equal, call, builder.end());
+  const ir::Row row =
+      builder.insert(waiting, std::array<ir::Part, 1>{builder.input(ir::Input::task)}, builder.end());
+  builder.store(row, 0, builder.input(ir::Input::time));
+  return builder.finish();
+}
+
+// The caller's saved registers serve at any hook.
+ir::Program resuming(const ir::Program& handler, const ir::Table& waiting) {
+  using ir::Input;
+  ir::Builder builder;
+  const std::array<ir::Part, 1> task{builder.input(Input::task)};
+  const ir::Int start = builder.load(builder.find(waiting, task, builder.end()), 0);
+  builder.erase(waiting, task);
+  ir::Program whole = ir::after_prologue(builder.finish(), handler);
+  for (ir::Instruction& one : whole.instructions) {
+    if (one.op != ir::Op::input) continue;
+    const auto input = static_cast<Input>(one.detail);
+    if (input == Input::time) one = {.op = ir::Op::move, .to = one.to, .a = {start.index(), 0, true}};
+    if (input == Input::word) one.a.value = kSyscallNumberRegister;
+    if (input == Input::word || input == Input::machine_register)
+      one.detail = static_cast<uint8_t>(Input::program_register);
+  }
+  return whole;
+}
+
+Result<void> add_at(const TaskHook& site, const ir::Program& program, const Maps& maps,
+                    Attachments* attachments, std::deque<Loaded>& loaded) {
+  Loaded handler = TRY(Loaded::load(program, site.hook, maps, site.tracepoint));
+  if (attachments != nullptr) TRY(site.attach(handler, *attachments));
+  loaded.push_back(std::move(handler));
+  return {};
+}
+
+Result<void> add_with_second_chance(const TaskHooks& hooks, const TaskHooks::CallHandler& handler, Maps& maps,
+                                    Attachments& attachments, std::deque<Loaded>& loaded) {
+  constexpr uint32_t kMostWaiting = 1024;
+  const ir::Table waiting =
+      TRY(maps.add({.name = "put_off", .kind = ir::Table::Kind::hash, .capacity = kMostWaiting}));
+  const ir::Program resumed = resuming(handler.program, waiting);
+  TRY(add_at(hooks.call_end, resumed, maps, &attachments, loaded));
+  const bool can_wait_in_exec = handler.sees_exec && hooks.within_exec &&
+                                add_at(*hooks.within_exec, resumed, maps, &attachments, loaded);
+  const std::optional<ir::Program> first =
+      ir::unless_page_is_missing(handler.program, putting_off(waiting, can_wait_in_exec));
+  INVARIANT(first);
+  return add_at(hooks.call_start, *first, maps, &attachments, loaded);
+}
+
 }  // namespace
+
+Result<void> TaskHooks::add(const CallHandler& handler, Maps& maps, Attachments* attachments,
+                            std::deque<Loaded>& loaded) const {
+  if (attachments != nullptr && sleeping) {
+    // A tracepoint runs its programs in the order in which they came. The link keeps this one loaded.
+    const std::optional<Loaded> rehearsal =
+        Loaded::load_rehearsal(handler.program, Hook::system_call, maps, (*sleeping)[handler.at_end ? 1 : 0]);
+    if (rehearsal) TRY(attachments->to_raw_tracepoint(*rehearsal, nullptr));
+  } else if (attachments != nullptr && !handler.at_end && ir::rehearsal_of(handler.program)) {
+    // With its rehearsal in it, a handler may be too large for the kernel, and then does without.
+    if (add_with_second_chance(*this, handler, maps, *attachments, loaded)) return {};
+  }
+  return add_at(system_call(handler.at_end), handler.program, maps, attachments, loaded);
+}
 
 Result<TaskHooks> TaskHooks::choose(RunningKernel& kernel) {
   const Btf& types = *TRY(kernel.types());
   const std::optional<uint32_t> entry = types.typedef_id("btf_trace_sys_enter");
   const std::optional<uint32_t> exit = types.typedef_id("btf_trace_sys_exit");
   if (!entry || !exit) return Error{"this kernel has no tracepoints on system calls", ENOSYS};
-  if (may_sleep_at(*entry) && !is_known_not_to_preempt()) {
-    // Without tracefs, skipped calls are at least counted.
-    if (Result<TaskHooks> events = as_events(kernel)) return events;
+  TaskHooks hooks{{Hook::system_call, {*entry}}, {Hook::system_call, {*exit}}, TaskHook::raw(kThreadEnd)};
+  // Before Linux 6.3 the verifier takes such a program for any tracepoint, though none could really sleep.
+  const std::optional<uint32_t> atomic = types.typedef_id("btf_trace_sched_switch");
+  if (!may_sleep_at(*entry) || !atomic || may_sleep_at(*atomic)) {
+    hooks.within_exec = hook_within_exec(types);
+    return hooks;
   }
-  return TaskHooks{{Hook::system_call, {*entry}}, {Hook::system_call, {*exit}}, TaskHook::raw(kThreadEnd)};
+  // Without tracefs, skipped calls are at least counted.
+  if (Result<TaskHooks> events = is_known_not_to_preempt() ? Error{} : as_events(kernel))
+    hooks = events.take();
+  hooks.sleeping = {TypedFunction{*entry}, TypedFunction{*exit}};
+  return hooks;
 }
 
 Result<void> TaskHook::attach(const Loaded& handler, Attachments& attachments) const {
+  if (hook == Hook::function_entry) return attachments.to_typed_function(handler, hook, 0);
   return event == 0 ? attachments.to_raw_tracepoint(handler, raw_name)
                     : attachments.to_tracepoint(handler, event, 0);
 }

@@ -1,6 +1,8 @@
 // Where the handlers of system calls and of a thread's end attach, so that none is missed.
 #pragma once
 
+#include <deque>
+
 #include "engine/bpf/attach.h"
 #include "kernel/running_kernel.h"
 
@@ -22,7 +24,21 @@ struct TaskHooks {
   // Word 1 is the call's number, or at its end its result. The registers are the caller's.
   const TaskHook& system_call(bool at_end) const { return at_end ? call_end : call_start; }
 
+  struct CallHandler {
+    ir::Program program;
+    bool at_end = false;
+    bool sees_exec = true;
+  };
+  // Loads it, with whatever it takes to read pages that the caller has yet to touch, and attaches it unless
+  // `attachments` is null. A run's handlers of calls' starts must be added before those of their ends.
+  Result<void> add(const CallHandler& handler, Maps& maps, Attachments* attachments,
+                   std::deque<Loaded>& loaded) const;
+
   TaskHook call_start, call_end, thread_end;
+  // Only where the kernel lets a program sleep at those two: their tracepoints in BTF.
+  std::optional<std::array<TypedFunction, 2>> sleeping;
+  // Within an exec, once the kernel has read its arguments and before the old program is gone.
+  std::optional<TaskHook> within_exec;
 };
 
 }  // namespace sonde::bpf

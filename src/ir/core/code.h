@@ -37,6 +37,7 @@ enum class Op : uint8_t {
   input,       // to = the Input, which may take `a`.
   read,        // to = `detail` bytes at address a. If they cannot be read: 0, and goes to `target`.
   table_word,  // to = word b of the c constant words from a. An index past them means the last.
+  page_in,     // Waits for the program's page that is b pages after address a. Only a rehearsal has it.
 
   text_constant,  // to = the b constant bytes from word a. Here and below, what does not fit is cut.
   text_pick,      // to = text b of the c constant ones from word a. An index past them means the last.
@@ -54,6 +55,10 @@ enum class Op : uint8_t {
   find,    // to = the key's row. Without one, goes to `target`.
   insert,  // The same, but makes a row of zeros. Goes to `target` if the table is full.
   erase,
+
+  // These are on whole hash tables, and only the kernel runs them.
+  copy_rows,   // Puts every row of table a in table b.
+  erase_rows,  // Empties table a.
 
   // On word b of row a, which has `target` words. An index past them means the last.
   load,        // to = the word
@@ -124,6 +129,7 @@ struct Instruction {
   uint16_t capacity = 0;  // Of `to`, if it is a text.
   uint32_t to = 0;
   uint32_t target = 0;
+  bool is_rehearsed = false;  // It reads what may lie in a page that the program has yet to touch.
   Operand a;
   Operand b;
   Operand c;

@@ -154,6 +154,9 @@ void interpret(const Code& code, int64_t* frame, World& world) {
         go_if(to == 0);
         break;
       case Op::erase: world.erase(a, frame + b, now.c.value); break;
+      case Op::page_in:
+      case Op::copy_rows:
+      case Op::erase_rows: break;
       case Op::load: to = word(); break;
       case Op::store: word() = value(now.c); break;
       case Op::increase: std::atomic_ref{word()}.fetch_add(value(now.c)); break;

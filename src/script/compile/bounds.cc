@@ -22,6 +22,7 @@ class Bounds {
     for (int round = 0; round == 0 || std::exchange(has_grown_, false); ++round) {
       // What still grows is being added to in a loop, or by each event.
       is_patient_ = round < kPatientRounds;
+      for (Handler& part : program_.timer_parts) walk(part.body, part);
       for (Handler& handler : program_.handlers) {
         walk(handler.body, handler);
         for (Routine& routine : handler.routines) walk(routine.body, handler);

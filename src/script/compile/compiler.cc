@@ -113,6 +113,17 @@ const char* keyword_of(ValueType type) {
   return type == ValueType::text ? "string" : type == ValueType::number ? "long" : "stats";
 }
 
+std::string whereabouts(const Handler& handler, const Program& program) {
+  if (!handler.site().runs_in_kernel() && handler.kernel_part == kNone) return "sonde";
+  const Locking& locking =
+      handler.kernel_part != kNone ? program.timer_parts[handler.kernel_part].locking : handler.locking;
+  std::string text = "the kernel";
+  if (locking.manner == Locking::Manner::exclusive)
+    text += fmt::format(", holding lock {}", locking.lock + 1);
+  if (locking.manner == Locking::Manner::shared) text += fmt::format(", sharing lock {}", locking.lock + 1);
+  return handler.body.in_sonde ? text + ", and then sonde" : text;
+}
+
 // Those that this kernel can give, found by compiling a handler that reads each.
 std::string variables_of(const Binding& binding, const Site& site, Surroundings& world) {
   std::vector<std::string> names =
@@ -167,6 +178,7 @@ Result<std::unique_ptr<Program>> compile(Surroundings& world, const Settings& se
   for (const auto& [name, value] : settings.globals) TRY(set_initial(name, value, shared));
   TRY(stage(*program));
   bound_texts(*program);
+  plan_locks(*program);
   for (Handler& handler : program->handlers) {
     handler.for_each([&](const Node& node) {
       handler.nodes.resize(std::max<size_t>(handler.nodes.size(), node.id + 1));
@@ -215,10 +227,7 @@ std::string describe(const Program& program) {
   for (const Handler& handler : program.handlers) {
     for (const Site& site : *handler.sites) {
       if (!handler.at.source->is_builtin && handler.at_return == site.on_return)
-        text += fmt::format("{} /* in {} */\n", site.point,
-                            !site.runs_in_kernel()  ? "sonde"
-                            : handler.body.in_sonde ? "the kernel, and then sonde"
-                                                    : "the kernel");
+        text += fmt::format("{} /* in {} */\n", site.point, whereabouts(handler, program));
     }
   }
   return text;

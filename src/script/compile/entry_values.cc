@@ -99,6 +99,7 @@ Result<Handler> Elaborator::finish_entry(std::vector<Node>& before) {
     const auto slot = static_cast<uint32_t>(shared_.program.globals.size());
     shared_.program.globals.push_back(
         {fmt::format("@entry({})", text), at, entry_keys.size(), kMostCalls, false, true, {}, true, true});
+    shared_.program.globals.back().is_per_call = true;
     Node& store = saving.emplace_back(Element{slot, entry_keys}.node(Kind::set_global, at));
     store.operands.push_back(std::move(saved.value));
     const Element kept{slot, return_keys};

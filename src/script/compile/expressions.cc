@@ -226,7 +226,7 @@ Result<Node> Elaborator::assignment(const Syntax& syntax, bool is_used) {
   if (target.is(Form::context, "$value") && handler_.site().kind == Site::Kind::metrics &&
       (syntax.word == ".=" || syntax.word == "="))
     return native("__add_metrics", at, {TRY(expression(source)), number_node(at, syntax.word == "=")});
-  // Where CPUs share it, n = n + 1 would lose counts.
+  // As an addition, n = n + 1 needs no lock.
   if (syntax.word == "=" && source.is(Form::binary, "+") && is_repeatable(target) &&
       text_of(source.parts[0]) == text_of(target) && is_repeatable(source.parts[1]))
     return change(target, "+", at, TRY(expression(source.parts[1])), is_used);

@@ -10,6 +10,9 @@ using Kind = Node::Kind;
 // A ring that the kernel evicts from is inexact by some hundreds of rows.
 constexpr uint32_t kSmallestKernelRing = 1024;
 
+// Events wait while an array is copied for a timer, which for this many rows takes tens of milliseconds.
+constexpr uint32_t kLargestCopiedArray = 1 << 18;
+
 // What is done with a global.
 struct Uses {
   bool kernel_reads = false;  // Or erases.
@@ -17,7 +20,7 @@ struct Uses {
   bool kernel_assigns = false;
   bool kernel_changes = false;
   bool timer_changes = false;
-  std::optional<Location> late_read, late_change;
+  std::optional<Location> timer_use, late_read, late_change;
 };
 
 bool is_beyond_kernel(const Node& node, const Global& global) {
@@ -26,6 +29,10 @@ bool is_beyond_kernel(const Node& node, const Global& global) {
          (node.kind == Kind::erase && node.operands.empty() &&
           (global.is_array() || global.type == ValueType::statistics)) ||
          std::ranges::count(node.keys(), Kind::any, &Node::kind) > 0;
+}
+
+bool asks_about_event(const Node& node) {
+  return node.kind == Kind::context || node.kind == Kind::read || node.kind == Kind::read_text;
 }
 
 bool leaves(const Node& statement) {
@@ -46,6 +53,7 @@ class Stager {
         handler_(handler),
         uses_(uses),
         replayed_(replayed),
+        is_timer_(!handler.site().runs_in_kernel()),
         unknown_(handler.locals.size()) {}
 
   // Yields whether anything has changed.
@@ -97,13 +105,14 @@ class Stager {
   void give_up(Node& node) {
     only_sonde(node);
     if (node.is_on_global()) note_late(node);
-    if (outcome_ && (node.kind == Kind::context || node.kind == Kind::read || node.kind == Kind::read_text))
+    if (outcome_ && !is_timer_ && asks_about_event(node))
       outcome_ = error_at(node.at,
                           "a function that calls itself runs in sonde, once the event has passed, and cannot "
                           "ask about the event; pass this in as an argument, or write a loop");
   }
 
   void note_late(const Node& node) {
+    if (is_timer_ && !(node.changes_global() && program_.globals[node.slot].is_copied)) return;
     std::optional<Location>& first =
         node.changes_global() ? uses_[node.slot].late_change : uses_[node.slot].late_read;
     if (!is_final_) first = first.value_or(node.at);
@@ -141,7 +150,8 @@ class Stager {
     for (Node& operand : node.operands) walk(operand);
     note_surroundings(node);
     const bool has_operands = std::ranges::all_of(node.operands, &Node::in_kernel);
-    if (outcome_ && !has_operands && (node.kind == Kind::read || node.kind == Kind::read_text))
+    if (is_timer_ && (asks_about_event(node) || node.kind == Kind::site_fact)) only_sonde(node);
+    if (outcome_ && !is_timer_ && !has_operands && (node.kind == Kind::read || node.kind == Kind::read_text))
       outcome_ = error_at(
           node.at,
           "memory must be read during the event, but this address depends on {}, which sonde works out "
@@ -162,10 +172,13 @@ class Stager {
 
   void use_global(Node& node) {
     const Global& global = program_.globals[node.slot];
-    if (is_final_ || is_beyond_kernel(node, global) || (node.changes_global() && !node.is_certain) ||
-        global.why_in_sonde.source != nullptr)
+    const bool timer_clears = is_timer_ && node.kind == Kind::erase && node.operands.empty();
+    if (is_final_ || (is_beyond_kernel(node, global) && !timer_clears) ||
+        (node.changes_global() && !node.is_certain) || global.why_in_sonde.source != nullptr ||
+        (is_timer_ && !global.is_copied))
       only_sonde(node);
     if (!node.in_kernel) return note_late(node);
+    if (is_timer_) return;
     Uses& uses = uses_[node.slot];
     const bool clears_scalar = node.kind == Kind::erase && !global.is_array();
     uses.kernel_changes |= node.changes_global();
@@ -179,7 +192,7 @@ class Stager {
   size_t start_of_final_part(const Node& sequence) const {
     const std::vector<Node>& all = sequence.operands;
     const auto exit = std::ranges::find(all, Kind::exit, &Node::kind);
-    if (exit == all.end() || loops_ > 0) return SIZE_MAX;
+    if (exit == all.end() || loops_ > 0 || is_timer_) return SIZE_MAX;
     const auto start = std::find_if(std::make_reverse_iterator(exit), all.rend(), leaves).base();
     bool is_needed = false;
     for (auto statement = start; statement != exit; ++statement)
@@ -249,6 +262,8 @@ class Stager {
   // What the kernel can work out in a loop that it cannot follow is the same in every round, so it runs one.
   void walk_loop(Node& node) {
     Node& test = node.operands[0];
+    // A timer's loops may go round more often than the kernel allows.
+    if (is_timer_) only_sonde(node);
     ++loops_;
     const auto state = [&] {
       return std::pair{std::ranges::count(scopes_, true, &Scope::is_uncertain),
@@ -308,6 +323,7 @@ class Stager {
   Handler& handler_;
   std::vector<Uses>& uses_;
   std::vector<bool>& replayed_;  // The locals that sonde must keep too.
+  const bool is_timer_;          // It is a timer's kernel part.
   Unknowns unknown_;
   std::vector<Scope> scopes_;
   size_t loops_ = 0;
@@ -319,13 +335,10 @@ class Stager {
 // Why the kernel cannot have a global that events use, and be exact.
 std::optional<Location> reason_for_sonde(const Global& global, const Uses& uses) {
   if (uses.late_change) return uses.late_change;
-  if (!uses.kernel_changes) return std::nullopt;
-  if (uses.late_read) return uses.late_read;
-  const bool is_contended = uses.kernel_adds && uses.timer_changes &&
-                            (uses.kernel_reads || uses.kernel_assigns) &&
-                            (global.is_array() || global.type == ValueType::statistics);
-  return is_contended || (global.wraps && global.size < kSmallestKernelRing) ? std::optional{global.at}
-                                                                             : std::nullopt;
+  if (uses.late_read && (uses.kernel_changes || (uses.kernel_reads && uses.timer_changes)))
+    return uses.late_read;
+  if (uses.kernel_changes && global.wraps && global.size < kSmallestKernelRing) return global.at;
+  return global.is_copied && global.size > kLargestCopiedArray ? uses.timer_use : std::nullopt;
 }
 
 Global::Home home_for(const Global& global, const Uses& uses) {
@@ -351,6 +364,45 @@ void choose_logged(Node& node, const Program& program) {
     operand.in_sonde ? choose_logged(operand, program)
                      : void(operand.is_logged = operand.is_used || may_fail(operand, program));
   }
+}
+
+bool uses_any(Handler& handler, const std::function<bool(uint32_t slot)>& is_meant) {
+  bool found = false;
+  handler.for_each([&](const Node& node) { found |= node.is_on_global() && is_meant(node.slot); });
+  return found;
+}
+
+// It starts afresh each time, since a global that has moved to sonde is no longer copied.
+Result<void> stage_timers(Program& program, std::vector<Uses>& uses) {
+  program.timer_parts.clear();
+  for (Handler& timer : program.handlers) {
+    timer.kernel_part = kNone;
+    if (!runs_meanwhile(timer.site().kind) ||
+        !uses_any(timer, [&](uint32_t slot) { return program.globals[slot].is_copied; }))
+      continue;
+    timer.kernel_part = static_cast<uint32_t>(program.timer_parts.size());
+    Handler& part = program.timer_parts.emplace_back(timer);
+    part.for_each([](Node& node) {
+      node.in_kernel = true;
+      node.in_sonde = false;
+    });
+    std::vector<bool> replayed(part.locals.size());
+    while (TRY(Stager{program, part, uses, replayed}.run())) {
+    }
+  }
+  return {};
+}
+
+// A timer with a single source of state needs neither: it takes in gathered globals when it first uses one.
+void choose_moment(Handler& timer, const Program& program, std::span<const Uses> uses) {
+  const bool has_part = timer.kernel_part != kNone;
+  const bool gathers =
+      uses_any(timer, [&](uint32_t slot) { return program.globals[slot].home == Global::Home::gathered; });
+  const bool follows_records = uses_any(timer, [&](uint32_t slot) {
+    return uses[slot].late_change || (uses[slot].late_read && uses[slot].timer_changes);
+  });
+  timer.divides_records = follows_records && (has_part || gathers);
+  timer.begins_generation = timer.divides_records || (has_part && gathers);
 }
 
 }  // namespace
@@ -379,7 +431,9 @@ Result<void> stage(Program& program) {
     handler.for_each([&](Node& node) {
       node.in_kernel = false;
       node.in_sonde = true;
-      if (node.changes_global()) at_start[node.slot].timer_changes |= runs_meanwhile(kind);
+      if (!node.is_on_global() || !runs_meanwhile(kind)) return;
+      at_start[node.slot].timer_use = at_start[node.slot].timer_use.value_or(node.at);
+      at_start[node.slot].timer_changes |= node.changes_global();
     });
   }
   std::vector<std::vector<bool>> replayed;
@@ -393,18 +447,25 @@ Result<void> stage(Program& program) {
     }
     for (size_t slot = 0; slot < uses.size(); ++slot) {
       Global& global = program.globals[slot];
+      const Uses& its = uses[slot];
+      global.home = home_for(global, its);
+      global.kernel_assigns = its.kernel_assigns;
+      global.kernel_changes = its.kernel_changes;
+      global.is_copied =
+          global.home == Global::Home::kernel && its.timer_use && (its.kernel_changes || its.timer_changes);
+    }
+    if (!has_changed) TRY(stage_timers(program, uses));
+    for (size_t slot = 0; slot < uses.size(); ++slot) {
+      Global& global = program.globals[slot];
       const std::optional<Location> reason = reason_for_sonde(global, uses[slot]);
       if (!reason || global.why_in_sonde.source != nullptr) continue;
       global.why_in_sonde = *reason;
       has_changed = true;
     }
   }
-  for (size_t slot = 0; slot < uses.size(); ++slot) {
-    program.globals[slot].home = home_for(program.globals[slot], uses[slot]);
-    program.globals[slot].kernel_assigns = uses[slot].kernel_assigns;
-  }
   for (Handler& handler : program.handlers) {
     if (handler.site().runs_in_kernel() && handler.body.in_sonde) choose_logged(handler.body, program);
+    if (runs_meanwhile(handler.site().kind)) choose_moment(handler, program, uses);
   }
   return {};
 }

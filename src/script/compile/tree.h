@@ -113,6 +113,9 @@ struct Node {
   // From bound_texts().
   uint32_t longest = 0;
 
+  // From plan_locks().
+  bool takes_lock = false;  // The handler takes its lock just before this, and keeps it to its end.
+
   template <typename Enum>
   Enum as() const {
     return static_cast<Enum>(detail);
@@ -151,6 +154,16 @@ struct Routine {
 // What a native function needs the kernel to send with an event. They are bits.
 enum Capture : uint32_t { kArguments = 1, kKernelStack = 2, kProgramStack = 4, kMappings = 8 };
 
+// How the kernel's part of a handler is kept apart from others that use the same globals.
+struct Locking {
+  enum class Manner : uint8_t { none, shared, exclusive };
+
+  uint32_t lock = kNone;
+  Manner manner = Manner::none;
+  // It relies on rows being its own thread's, but the idle task has the number 0 on every CPU.
+  bool is_exclusive_in_thread_zero = false;
+};
+
 struct Handler {
   std::shared_ptr<const std::vector<Site>> sites;  // Of one kind.
   bool at_return = false;
@@ -161,6 +174,12 @@ struct Handler {
   std::vector<const Node*> nodes;  // By id.
   uint32_t captures = 0;
   bool uses_result = false;
+  Locking locking;
+
+  // These are of a handler that runs in sonde while probes are armed. stage() explains them.
+  uint32_t kernel_part = kNone;  // Among the program's `timer_parts`.
+  bool begins_generation = false;
+  bool divides_records = false;
 
   const Site& site() const { return sites->front(); }
   template <typename Visit>
@@ -193,7 +212,10 @@ struct Global {
 
   Home home = Home::sonde;
   bool kernel_assigns = false;
-  Location why_in_sonde;  // If events use it even so.
+  bool kernel_changes = false;
+  bool is_copied = false;    // The kernel has it, and timers work on a copy.
+  bool is_per_call = false;  // It holds values of @entry, so each row is used by one call alone.
+  Location why_in_sonde;     // If events use it even so.
 
   uint32_t longest = 0;
   std::vector<uint32_t> longest_keys;
@@ -219,6 +241,8 @@ struct Program {
   Limits limits;
   std::deque<Global> globals;
   std::deque<Handler> handlers;  // In the order in which those of one event run.
+  std::deque<Handler> timer_parts;
+  std::vector<bool> locks;  // For each, whether any handler shares it.
   // Of what the script itself has written.
   size_t probes = 0;
   std::set<std::string> function_names, global_names;

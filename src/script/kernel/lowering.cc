@@ -24,20 +24,25 @@ Text text_of(const Part& part) { return std::get<Text>(part); }
 class Lowering {
  public:
   Lowering(ir::Builder& builder, const Program& program, const Tables& tables, uint32_t index,
-           const Attachment& attachment)
+           const Handler& handler, const Attachment& attachment)
       : builder_(builder),
         program_(program),
         tables_(tables),
         index_(index),
-        handler_(program.handlers[index]),
+        handler_(handler),
         attachment_(attachment) {}
 
   void write() {
     const bool has_log = handler_.body.in_sonde;
-    if (tables_.has_generations) generation_ = control(kGeneration);
+    if (tables_.has_generations) generation_ = builder_.variable(control(kGeneration));
+    bool locks_later = false;
+    for_each_node(handler_.body, [&](const Node& node) { locks_later |= node.takes_lock; });
+    if (!locks_later) take_lock();
     if (has_log) begin_log();
     const Label done = builder_.label();
+    const size_t start = builder_.size();
     part(handler_.body, false);
+    builder_.rehearse_reads_since(start);
     builder_.jump(done);
     builder_.place(failed_);
     if (has_log) log_failure(failed_unit_, failed_node_, failed_address_);
@@ -45,13 +50,90 @@ class Lowering {
     builder_.place(stopped_);
     builder_.store(builder_.row(tables_.control), kRunning, 0);
     builder_.place(done);
-    if (!has_log) return;
-    builder_.when(work_ & kHasWork, [&] { attachment_.send(work_); });
-    builder_.discard_draft();
+    // The log is sent under the lock, so that sonde finishes handlers in the order in which they held it.
+    if (has_log) builder_.when(work_ & kHasWork, [&] { attachment_.send(work_); });
+    release_lock();
+    if (has_log) builder_.discard_draft();
+  }
+
+  // It logs nothing and reports no failure, since sonde does all of this again on the copies.
+  void write_timer_part(const Handler& timer) {
+    std::set<uint32_t> copied;
+    bool has_effect = false;
+    for (const Node* node : timer.nodes) {
+      const bool is_on_copy = node->is_on_global() && program_.globals[node->slot].is_copied;
+      if (is_on_copy) copied.insert(node->slot);
+      has_effect |= (is_on_copy && node->changes_global()) || node->kind == Kind::exit;
+    }
+    for (const uint32_t slot : copied) {
+      if (program_.globals[slot].is_array()) builder_.erase_rows(tables_.globals[slot].copy);
+    }
+    take_lock();
+    builder_.increase(builder_.row(tables_.control), kTimerPartRuns, 1);
+    if (timer.begins_generation)
+      builder_.store(builder_.row(tables_.control), kGeneration, control(kGeneration) ^ 1);
+    for (const uint32_t slot : copied) copy_for_timer(slot);
+    if (has_effect) part(handler_.body, false);
+    builder_.place(failed_);
+    builder_.place(stopped_);
+    release_lock();
   }
 
  private:
   Int control(Control word) { return builder_.load(builder_.row(tables_.control), word); }
+  bool is_timer_part() const { return !handler_.site().runs_in_kernel(); }
+
+  void take_lock() {
+    const Locking& locking = handler_.locking;
+    if (locking.lock == kNone) return;
+    const Label taken = builder_.label();
+    const Label past = builder_.label();
+    if (locking.is_exclusive_in_thread_zero) {
+      builder_.when(attachment_.ids(), Condition::equal, 0, [&] {
+        tables_.locks.write_take(builder_, locking.lock, true, held_, refused_);
+        builder_.jump(taken);
+      });
+    }
+    if (locking.manner == Locking::Manner::none) {
+      builder_.jump(past);
+    } else {
+      tables_.locks.write_take(builder_, locking.lock, locking.manner == Locking::Manner::exclusive, held_,
+                               refused_);
+    }
+    builder_.place(taken);
+    // During the wait, the holder may have ended the script, and a timer may have begun a generation.
+    builder_.branch(control(kRunning), Condition::equal, 0, releasing_);
+    if (tables_.has_generations && !is_timer_part()) builder_.set(generation_, control(kGeneration));
+    builder_.place(past);
+  }
+
+  void release_lock() {
+    if (handler_.locking.lock == kNone) return;
+    builder_.jump(releasing_);
+    builder_.place(refused_);
+    builder_.increase(builder_.row(tables_.control), kSkipped, 1);
+    builder_.place(releasing_);
+    tables_.locks.write_release(builder_, handler_.locking.lock, held_);
+  }
+
+  void copy_for_timer(uint32_t slot) {
+    const Global& global = program_.globals[slot];
+    const Storage& storage = tables_.globals[slot];
+    if (global.is_array()) return builder_.copy_rows(storage.table, storage.copy);
+    builder_.loop(global.words(), [&](Int round) {
+      const Int word = round + storage.first_word;
+      builder_.store(builder_.row(storage.copy), word, builder_.load(builder_.row(storage.table), word));
+    });
+  }
+
+  void clear(uint32_t slot) {
+    const Global& global = program_.globals[slot];
+    const Storage& storage = tables_.globals[slot];
+    if (global.is_array()) return builder_.erase_rows(storage.table);
+    builder_.loop(global.words(), [&](Int round) {
+      builder_.store(builder_.row(storage.table), round + storage.first_word, 0);
+    });
+  }
 
   void begin_log() {
     constexpr size_t kRoomWithLoops = 60 << 10;
@@ -61,7 +143,8 @@ class Lowering {
       if (node->kind == Kind::loop && node->in_kernel && node->in_sonde) builder_.limit_draft(kRoomWithLoops);
     }
     builder_.limit_draft(room);
-    builder_.draft(attachment_.site << log::kSiteShift | int64_t{index_} << log::kHandlerShift);
+    builder_.draft(attachment_.site << log::kSiteShift | int64_t{index_} << log::kHandlerShift |
+                   generation_ << log::kGenerationShift);
     if (!log::has_origin(handler_)) return;
     builder_.draft(attachment_.ids());
     builder_.draft(builder_.input(ir::Input::time));
@@ -102,7 +185,7 @@ class Lowering {
 
   void fail(const Node& node, Int address = 0) {
     if (node.escape != kNone) {
-      if (!node.is_caught) log_failure(unit_, node.id, address);
+      if (!node.is_caught && !is_timer_part()) log_failure(unit_, node.id, address);
       return builder_.jump(ends_.at(node.escape));
     }
     builder_.set(failed_unit_, unit_);
@@ -149,6 +232,7 @@ class Lowering {
 
   // Runs the kernel's share of a node. Its value is meaningful only if `is_needed`.
   Part part(const Node& node, bool is_needed = true) {
+    if (node.takes_lock) take_lock();
     const uint32_t outer = std::exchange(unit_, node.is_logged ? node.id : unit_);
     Part value = operation(node, node.in_kernel && (is_needed || (node.is_logged && node.is_used)));
     if (node.is_logged) log_value(node, value);
@@ -189,7 +273,7 @@ class Lowering {
         for (const Node& operand : node.operands) {
           if (&operand != &node.operands[1]) part(operand, false);
         }
-        until(end_of_guess(node), [&] { part(node.operands[1], false); });
+        if (!is_timer_part()) until(end_of_guess(node), [&] { part(node.operands[1], false); });
         return {};
       case Kind::attempt: attempt(node); return {};
       default: break;
@@ -217,8 +301,9 @@ class Lowering {
     builder_.place(label);
   }
 
+  // A guess serves only the log.
   void guess(const Node& node) {
-    until(end_of_guess(node), [&] { part(node, false); });
+    if (!is_timer_part()) until(end_of_guess(node), [&] { part(node, false); });
   }
 
   void branch_if(const Node& test, bool outcome, Label label) {
@@ -262,6 +347,7 @@ class Lowering {
 
   // All of a handler's loops draw on one allowance of rounds.
   void loop(const Node& node) {
+    if (is_timer_part()) return;
     if (!node.in_kernel) {
       return until(end_of_guess(node), [&] {
         for (const Node& operand : node.operands) part(operand, false);
@@ -400,6 +486,10 @@ class Lowering {
     std::vector<Part> key{values.begin(), values.begin() + std::ssize(node.keys())};
     if (is_gathered && tables_.has_generations) key.emplace_back(generation_);
     const auto scalar = [&] { return builder_.row(table, is_gathered ? generation_ : 0); };
+    if (node.kind == Kind::erase && node.operands.empty() && is_timer_part()) {
+      clear(node.slot);
+      return {};
+    }
     if (node.kind == Kind::erase && global.is_array()) {
       builder_.erase(table, key);
       return {};
@@ -467,6 +557,9 @@ class Lowering {
   const Int failed_unit_ = builder_.declare();
   const Int failed_node_ = builder_.declare();
   const Int failed_address_ = builder_.declare();
+  const Int held_ = builder_.declare();
+  const Label refused_ = builder_.label();
+  const Label releasing_ = builder_.label();
   const Label failed_ = builder_.label();
   const Label stopped_ = builder_.label();
 };
@@ -475,7 +568,15 @@ class Lowering {
 
 void lower(ir::Builder& builder, const Program& program, const Tables& tables, uint32_t handler,
            const Attachment& attachment) {
-  Lowering{builder, program, tables, handler, attachment}.write();
+  Lowering{builder, program, tables, handler, program.handlers[handler], attachment}.write();
+}
+
+ir::Program lower_timer_part(const Program& program, const Tables& tables, uint32_t timer) {
+  const Handler& whole = program.handlers[timer];
+  ir::Builder builder;
+  Lowering{builder, program, tables, timer, program.timer_parts[whole.kernel_part], {}}.write_timer_part(
+      whole);
+  return builder.finish();
 }
 
 }  // namespace sonde::script

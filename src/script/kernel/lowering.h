@@ -17,4 +17,7 @@ struct Attachment {
 void lower(ir::Builder& builder, const Program& program, const Tables& tables, uint32_t handler,
            const Attachment& attachment);
 
+// The program that sonde runs before the timer, which is among the program's handlers.
+ir::Program lower_timer_part(const Program& program, const Tables& tables, uint32_t timer);
+
 }  // namespace sonde::script

@@ -32,6 +32,12 @@ Result<std::unique_ptr<Probes>> Probes::create(const Program& program, Surroundi
   if (world.target.program.empty()) scope.cpus = TRY(online_cpus());
   made->gate_ = TRY(bpf::Gate::create(scope, world.kernel, made->maps_, made->attachments_));
   made->tables_ = TRY(Tables::create(program, made->maps_));
+  // Since Linux 6.10 a handler can switch preemption off.
+  if (const Result<const Btf*> types = !program.locks.empty() ? world.kernel.types() : Error{}) {
+    const std::optional<uint32_t> disable = (*types)->function_id("bpf_preempt_disable");
+    const std::optional<uint32_t> enable = (*types)->function_id("bpf_preempt_enable");
+    if (disable && enable) made->maps_.set_preemption_switch({*disable, *enable});
+  }
   ir::RecordOptions records;
   bool has_logs = false;
   for (const Handler& handler : program.handlers) {
@@ -54,12 +60,12 @@ Result<void> Probes::load(bool attaches) {
       uses[{handler.site().kind, handler.at_return && handler.site().kind != Kind::program}].push_back(
           {index, site});
   }
+  TRY(load_timer_parts());
   TRY(load_tracepoints(uses[{Kind::tracepoint, false}]));
   TRY(load_samples(uses[{Kind::sample, false}]));
-  for (const bool at_return : {true, false}) {
-    TRY(load_syscalls(uses[{Kind::syscall, at_return}], at_return));
+  for (const bool at_return : {false, true}) TRY(load_syscalls(uses[{Kind::syscall, at_return}], at_return));
+  for (const bool at_return : {true, false})
     TRY(load_kernel_functions(uses[{Kind::kernel_function, at_return}], at_return));
-  }
   return load_programs(uses[{Kind::program, false}]);
 }
 
@@ -82,9 +88,13 @@ Result<const bpf::Loaded*> Probes::verify(Writer& writer, Hook hook, bpf::TypedF
                                           const std::optional<bpf::ReturnLayout>& returns) {
   Result<bpf::Loaded> loaded = bpf::Loaded::load(writer.builder.finish(), hook, maps_, function, returns);
   if (loaded) return &loaded_.emplace_back(loaded.take());
-  if (loaded.error().os_code != 0 || !writer.first_handler) return loaded.error();
+  return explained(loaded.error(), writer);
+}
+
+Error Probes::explained(const Error& refusal, const Writer& writer) const {
+  if (refusal.os_code != 0 || !writer.first_handler) return refusal;
   return error_at(program_.handlers[*writer.first_handler].at,
-                  "{}; do less in this probe, and more in a timer or at the end", loaded.error().message);
+                  "{}; do less in this probe, and more in a timer or at the end", refusal.message);
 }
 
 Result<void> Probes::refused(Use use, std::string_view why) {
@@ -94,6 +104,24 @@ Result<void> Probes::refused(Use use, std::string_view why) {
     return error_at(handler.at, "{}: {}", site.point, why);
   skipped_.insert(site.function.empty() ? site.name : site.function);
   return {};
+}
+
+Result<void> Probes::load_timer_parts() {
+  for (uint32_t index = 0; index < program_.handlers.size(); ++index) {
+    const Handler& timer = program_.handlers[index];
+    if (timer.kernel_part == kNone) continue;
+    Result<bpf::Loaded> part =
+        bpf::Loaded::load(lower_timer_part(program_, tables_, index), Hook::raw_tracepoint, maps_);
+    if (!part) return error_at(timer.at, "{}", part.error().message);
+    timer_parts_.push_back(part.take());
+  }
+  return {};
+}
+
+Result<bool> Probes::run_timer_part(const Handler& timer) {
+  const int64_t runs = control(kTimerPartRuns);
+  TRY(timer_parts_[timer.kernel_part].run({}));
+  return control(kTimerPartRuns) != runs;
 }
 
 Result<void> Probes::load_tracepoints(std::span<const Use> uses) {
@@ -142,7 +170,7 @@ Result<void> Probes::load_syscalls(std::span<const Use> uses, bool at_return) {
     }
     programs.back().back().sites[static_cast<size_t>(site_of(use).number)] = use.site;
   }
-  const bpf::TaskHook hook = TRY(bpf::TaskHooks::choose(world_.kernel)).system_call(at_return);
+  const bpf::TaskHooks hooks = TRY(bpf::TaskHooks::choose(world_.kernel));
   for (const std::vector<Share>& shares : programs) {
     Writer writer{*this};
     ir::Builder& builder = writer.builder;
@@ -174,8 +202,10 @@ Result<void> Probes::load_syscalls(std::span<const Use> uses, bool at_return) {
       writer.add(share.handler, site);
       builder.place(past);
     }
-    const bpf::Loaded& loaded = *TRY(verify(writer, hook.hook, hook.tracepoint));
-    if (attaches_) TRY(hook.attach(loaded, attachments_));
+    const bool sees_exec = (wanted[SYS_execve] | wanted[SYS_execveat]) != 0;
+    const Result<void> added = hooks.add({builder.finish(), at_return, sees_exec}, maps_,
+                                         attaches_ ? &attachments_ : nullptr, loaded_);
+    if (!added) return explained(added.error(), writer);
   }
   return {};
 }
@@ -189,6 +219,11 @@ std::vector<std::string> Probes::shortfalls() const {
                               counted(skipped_.size(), "site"), skipped_.size() == 1 ? "was" : "were",
                               listed(std::vector(skipped_.begin(), skipped_.end()), 8)));
   if (missed != 0) all.push_back(describe_loss(Loss::missed_hits, missed));
+  if (const auto skipped = static_cast<uint64_t>(control(kSkipped).load()); skipped != 0)
+    all.push_back(fmt::format(
+        "{} skipped, because another that uses the same globals had been interrupted or held up. -p2 shows "
+        "which handlers take a lock; those that only add to globals need none.",
+        counted(skipped, "handler was", "handlers were")));
   if (const uint64_t lost = ring_ ? ring_->losses().count(Loss::lost_events) : 0; lost != 0)
     all.push_back(
         fmt::format("{} came faster than sonde could finish their handlers, so their output is missing, and "

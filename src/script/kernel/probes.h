@@ -28,6 +28,8 @@ class Probes {
   void start() { control(kRunning).store(1); }
   // Those in progress go on.
   void stop() { control(kRunning).store(0); }
+  // Runs the kernel's part of a timer. False if it was skipped, and has changed nothing.
+  Result<bool> run_timer_part(const Handler& timer);
 
   // It must be served while the script runs. It is null if no program is probed.
   bpf::UprobePlacement* placement() const { return placement_.get(); }
@@ -64,7 +66,9 @@ class Probes {
   static void add_place(std::vector<Share>& shares, std::span<const Use> uses);
   Result<const bpf::Loaded*> verify(Writer& writer, bpf::Hook hook, bpf::TypedFunction function = {},
                                     const std::optional<bpf::ReturnLayout>& returns = {});
+  Result<void> load_timer_parts();
   Result<void> load_tracepoints(std::span<const Use> uses);
+  Error explained(const Error& refusal, const Writer& writer) const;
   Result<void> load_samples(std::span<const Use> uses);
   Result<void> load_syscalls(std::span<const Use> uses, bool at_return);
   Result<void> load_kernel_functions(std::span<const Use> uses, bool at_return);
@@ -83,6 +87,7 @@ class Probes {
   std::unique_ptr<bpf::Gate> gate_;
   std::unique_ptr<bpf::RecordRing> ring_;
   std::deque<bpf::Loaded> loaded_;
+  std::vector<bpf::Loaded> timer_parts_;
   size_t program_sites_ = 0;
   std::set<std::string> skipped_;
   std::unique_ptr<bpf::UprobePlacement> placement_;

@@ -10,6 +10,7 @@ constexpr size_t kLargestPerCpuTable = 16 << 20;
 
 bool is_gathered_meanwhile(const Program& program) {
   for (const Handler& handler : program.handlers) {
+    if (handler.begins_generation) return true;
     for (const Node* node : handler.nodes) {
       if (runs_meanwhile(handler.site().kind) && node->is_on_global() &&
           program.globals[node->slot].home == Home::gathered)
@@ -40,6 +41,7 @@ Result<Tables> Tables::create(const Program& program, bpf::Maps& maps) {
   constexpr uint32_t kCacheLineWords = 8;
   Tables made;
   made.control = TRY(maps.add({.name = "script", .words = kControlWords}));
+  made.locks = TRY(Locks::create(program, maps));
   made.has_generations = is_gathered_meanwhile(program);
   ir::Table gathered{.name = "gathered", .capacity = 2, .words = 0};
   ir::Table shared{.name = "scalars", .words = 0};
@@ -49,7 +51,9 @@ Result<Tables> Tables::create(const Program& program, bpf::Maps& maps) {
     if (global.is_array()) {
       const Result<ir::Table> table = maps.add(table_for(global, made.has_generations));
       if (!table) return error_at(global.at, "{}", table.error().message);
-      storage.table = *table;
+      storage.table = storage.copy = *table;
+      storage.copy.evicts = false;
+      if (global.is_copied) storage.copy = TRY(maps.add(storage.copy));
     } else if (global.home == Home::gathered) {
       storage.first_word = std::exchange(gathered.words, gathered.words + global.words());
     } else {
@@ -60,9 +64,12 @@ Result<Tables> Tables::create(const Program& program, bpf::Maps& maps) {
   gathered.per_cpu = size_t{gathered.words} * 8 <= kLargestPerCpuRow;
   if (gathered.words != 0) made.gathered_scalars = gathered = TRY(maps.add(gathered));
   if (shared.words != 0) shared = TRY(maps.add(shared));
+  const ir::Table copies = shared.words != 0 && !program.timer_parts.empty() ? TRY(maps.add(shared)) : shared;
   for (size_t slot = 0; slot < made.globals.size(); ++slot) {
     const Global& global = program.globals[slot];
-    if (!global.is_array()) made.globals[slot].table = global.home == Home::gathered ? gathered : shared;
+    if (global.is_array()) continue;
+    made.globals[slot].table = global.home == Home::gathered ? gathered : shared;
+    made.globals[slot].copy = copies;
   }
   return made;
 }

@@ -3,7 +3,7 @@
 
 #include "engine/bpf/maps.h"
 #include "ir/core/record.h"
-#include "script/compile/tree.h"
+#include "script/kernel/locks.h"
 
 namespace sonde::script {
 
@@ -18,12 +18,15 @@ enum Control : int64_t {
   kFailedNode,
   kFailedAddress,
   kTailJumps,
+  kSkipped,        // The handlers that could not get their lock.
+  kTimerPartRuns,  // The times that a timer's kernel part has got its lock.
   kControlWords
 };
 
 struct Storage {
   ir::Table table;
   uint32_t first_word = 0;  // Scalars share their table.
+  ir::Table copy;           // What timers work on, laid out in the same way.
 };
 
 struct Tables {
@@ -32,6 +35,7 @@ struct Tables {
   ir::Table control;
   std::optional<ir::Table> gathered_scalars;
   std::vector<Storage> globals;
+  Locks locks;
   // Only if sonde gathers while probes run. It is then the last part of a gathered array's key.
   bool has_generations = false;
 };
@@ -39,6 +43,7 @@ struct Tables {
 // A record is a head; the thread's ids and the time, if the handler needs mappings; entries; and chunks.
 namespace log {
 
+constexpr int kGenerationShift = 15;
 constexpr int kHandlerShift = 16;
 constexpr int kSiteShift = 32;
 

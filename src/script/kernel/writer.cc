@@ -72,7 +72,9 @@ void Probes::Writer::add_arguments(const Handler& handler) {
   for (size_t i = 0; i < kArgumentWords; ++i)
     builder.draft(builder.input(Input::machine_register, static_cast<int64_t>(syscall_argument_register(i))));
   const Int plan = builder.table_word(plans, builder.input(Input::word, 1));
+  const size_t start = builder.size();
   fetches.write(builder, plan >> 8, plan & 0xff, 0, [](Int) {});
+  builder.rehearse_reads_since(start);
 }
 
 void Probes::Writer::send(const Handler& handler, Int captures) {

@@ -14,7 +14,6 @@ namespace {
 
 using Kind = Node::Kind;
 
-constexpr int64_t kLowestPage = 1 << 16;
 constexpr std::string_view kTooManyRounds = "MAXACTION exceeded: a handler's loops went round more than";
 
 }  // namespace
@@ -25,11 +24,7 @@ Failure failure_of(const Node& node, int64_t address, const Program& program) {
     case Kind::read:
       return {fmt::format("{} read fault at {:#x}", side, static_cast<uint64_t>(address)), node.at};
     case Kind::read_text:
-      return {fmt::format("{} string copy fault at {:#x}{}", side, static_cast<uint64_t>(address),
-                          address > kLowestPage ? "; a page that the program has yet to touch cannot be "
-                                                  "read, so give user_string() a default"
-                                                : ""),
-              node.at};
+      return {fmt::format("{} string copy fault at {:#x}", side, static_cast<uint64_t>(address)), node.at};
     case Kind::arithmetic: return {"division by 0", node.at};
     case Kind::loop:
       return {node.in_kernel ? fmt::format("{} {} times; -DMAXACTION=N allows more", kTooManyRounds,

@@ -66,40 +66,31 @@ void sort_by_key(Rows& rows, const Global& global) {
   rows = std::move(sorted);
 }
 
-// A handler sees one value throughout, and what it changes is added, so that nothing that the kernel adds
-// meanwhile is lost.
+// This and the next are in the kernel's tables, which sonde uses only while no handler there changes them.
 class SharedScalar final : public Store {
  public:
   SharedScalar(const Global& global, std::span<int64_t> words) : global_(global), words_(words) {}
 
-  void refresh() override { seen_.reset(); }
-
   const Cell* find(const Key& /*key*/) override {
-    if (!seen_) seen_ = cell_of(global_, words_, words_.size());
-    return &*seen_;
+    found_ = cell_of(global_, words_, words_.size());
+    return &found_;
   }
 
-  bool change(const Key& key, bool is_addition, absl::FunctionRef<void(Cell&)> how) override {
-    const int64_t before = find(key)->number;
-    how(*seen_);
-    if (global_.type == ValueType::number && (is_addition || !global_.kernel_assigns)) {
-      std::atomic_ref{words_[0]}.fetch_add(ir::compute(ir::Op::subtract, seen_->number, before));
-    } else {
-      std::ranges::copy(stored_words(global_, *seen_), words_.begin());
-    }
+  bool change(const Key& key, absl::FunctionRef<void(Cell&)> how) override {
+    find(key);
+    how(found_);
+    std::ranges::copy(stored_words(global_, found_), words_.begin());
     return true;
   }
 
-  void erase(const Key& key) override {
-    change(key, false, [](Cell& cell) { cell = {}; });
-  }
+  void erase(const Key& /*key*/) override { std::ranges::fill(words_, 0); }
   void clear() override { erase({}); }
   Rows rows() override { return {}; }
 
  private:
   const Global& global_;
   std::span<int64_t> words_;
-  std::optional<Cell> seen_;
+  Cell found_;
 };
 
 class SharedArray final : public Store {
@@ -117,7 +108,7 @@ class SharedArray final : public Store {
     return &found_;
   }
 
-  bool change(const Key& key, bool /*is_addition*/, absl::FunctionRef<void(Cell&)> how) override {
+  bool change(const Key& key, absl::FunctionRef<void(Cell&)> how) override {
     if (find(key) == nullptr) found_ = {};
     how(found_);
     return maps_.set_row(table_, as_unsigned(pack(key).value()), as_unsigned(stored_words(global_, found_)));
@@ -165,6 +156,12 @@ class SharedArray final : public Store {
   Cell found_;
 };
 
+std::unique_ptr<Store> store_in(const ir::Table& table, uint32_t first_word, const Global& global,
+                                const Limits& limits, bpf::Maps& maps) {
+  if (global.is_array()) return std::make_unique<SharedArray>(global, table, maps, limits.text_size);
+  return std::make_unique<SharedScalar>(global, maps.shared_row(table).subspan(first_word, global.words()));
+}
+
 }  // namespace
 
 std::string overflow_of(const Global& array) {
@@ -175,28 +172,40 @@ std::string overflow_of(const Global& array) {
 
 Globals::Globals(const Program& program, Probes* probes) : program_(program), probes_(probes) {
   for (const Global& global : program.globals) {
-    const Storage* storage =
-        global.home == Home::kernel ? &probes->tables().globals[stores_.size()] : nullptr;
-    if (storage == nullptr) {
-      stores_.push_back(std::make_unique<OwnStore>(global));
-    } else if (global.is_array()) {
-      stores_.push_back(
-          std::make_unique<SharedArray>(global, storage->table, probes->maps(), program.limits.text_size));
+    std::unique_ptr<Store>& copy = copies_.emplace_back();
+    if (global.home == Home::kernel) {
+      const Storage& storage = probes->tables().globals[stores_.size()];
+      stores_.push_back(store_in(storage.table, storage.first_word, global, program.limits, probes->maps()));
+      if (global.is_copied)
+        copy = store_in(storage.copy, storage.first_word, global, program.limits, probes->maps());
     } else {
-      stores_.push_back(std::make_unique<SharedScalar>(
-          global, probes->maps().shared_row(storage->table).subspan(storage->first_word, global.words())));
-      shared_scalars_.push_back(stores_.back().get());
+      stores_.push_back(std::make_unique<OwnStore>(global));
     }
     if (global.initial)
-      stores_.back()->change({}, false, [&](Cell& cell) {
-        cell = {{global.initial.number, global.initial.word}};
-      });
+      stores_.back()->change({}, [&](Cell& cell) { cell = {{global.initial.number, global.initial.word}}; });
   }
 }
 
-void Globals::refresh(bool is_armed) {
-  is_stale_ = is_armed;
-  for (Store* store : shared_scalars_) store->refresh();
+void Globals::begin(Moment moment) {
+  moment_ = moment;
+  is_stale_ = moment == Moment::meanwhile;
+}
+
+Result<bool> Globals::fix_moment(const Handler& timer) {
+  const int64_t generation = probes_->control(kGeneration).load();
+  if (timer.kernel_part == kNone) {
+    probes_->control(kGeneration).store(generation ^ 1);
+  } else if (!TRY(probes_->run_timer_part(timer))) {
+    return false;
+  }
+  if (timer.begins_generation) TRY(finish_generation(generation));
+  return true;
+}
+
+Result<Store*> Globals::store(uint32_t slot) {
+  if (moment_ == Moment::timers_own && copies_[slot]) return copies_[slot].get();
+  if (is_stale_ && program_.globals[slot].kernel_changes) TRY(gather());
+  return stores_[slot].get();
 }
 
 Result<bool> Globals::has_gathered(int64_t generation) const {
@@ -213,13 +222,18 @@ Result<bool> Globals::has_gathered(int64_t generation) const {
              std::identity{});
 }
 
-// The kernel goes on in the other half. Once the handlers that knew only this one have ended, it is sonde's
-// alone.
+// After an exit(), the handlers that were in progress are waited for even if they have added nothing yet.
 Result<void> Globals::gather() {
   is_stale_ = false;
   const int64_t generation = probes_->control(kGeneration).load();
-  if (!TRY(has_gathered(generation))) return {};
+  if (probes_->control(kRunning) != 0 && !TRY(has_gathered(generation))) return {};
   if (probes_->tables().has_generations) probes_->control(kGeneration).store(generation ^ 1);
+  return finish_generation(generation);
+}
+
+// The kernel has gone on to the other half. Once the handlers that knew only this one have ended, it is
+// sonde's alone.
+Result<void> Globals::finish_generation(int64_t generation) {
   TRY(probes_->maps().wait_for_handlers());
   const Global* full = TRY(take_in(generation));
   return full != nullptr ? Error{overflow_of(*full)} : Result<void>{};

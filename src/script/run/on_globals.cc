@@ -46,7 +46,7 @@ Value Evaluator::on_global(const Node& node) {
     if (node.kind != Kind::global) return extract(node, cell, given.number);
     return cell != nullptr ? Value{cell->number, cell->text} : Value{};
   }
-  const bool has_room = store.change(key, node.kind == Kind::add, [&](Cell& cell) {
+  const bool has_room = store.change(key, [&](Cell& cell) {
     if (node.kind == Kind::sample) {
       cell.statistics.resize(global.words());
       global.statistics.add(cell.statistics, std::exchange(given.number, 0));

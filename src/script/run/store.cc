@@ -36,7 +36,7 @@ Cell& OwnStore::make(const Key& key) {
   return entries_.emplace(key, Entry{{}, next_age_++}).first->second.cell;
 }
 
-bool OwnStore::change(const Key& key, bool /*is_addition*/, absl::FunctionRef<void(Cell&)> how) {
+bool OwnStore::change(const Key& key, absl::FunctionRef<void(Cell&)> how) {
   const auto found = entries_.find(key);
   if (found == entries_.end() && entries_.size() >= global_.size && !global_.wraps) return false;
   how(found != entries_.end() ? found->second.cell : make(key));

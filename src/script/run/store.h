@@ -31,13 +31,11 @@ class Store {
   // Valid until the next call. Null if it is not there.
   virtual const Cell* find(const Key& key) = 0;
   // Makes the cell if need be. False if there is no room.
-  virtual bool change(const Key& key, bool is_addition, absl::FunctionRef<void(Cell&)> how) = 0;
+  virtual bool change(const Key& key, absl::FunctionRef<void(Cell&)> how) = 0;
   virtual void erase(const Key& key) = 0;
   virtual void clear() = 0;
   // The oldest first, where that is known.
   virtual Rows rows() = 0;
-  // A handler begins.
-  virtual void refresh() {}
 };
 
 class OwnStore final : public Store {
@@ -45,7 +43,7 @@ class OwnStore final : public Store {
   explicit OwnStore(const Global& global) : global_(global) {}
 
   const Cell* find(const Key& key) override;
-  bool change(const Key& key, bool is_addition, absl::FunctionRef<void(Cell&)> how) override;
+  bool change(const Key& key, absl::FunctionRef<void(Cell&)> how) override;
   void erase(const Key& key) override;
   void clear() override;
   Rows rows() override;

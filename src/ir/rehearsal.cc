@@ -1,0 +1,193 @@
+#include "ir/rehearsal.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace sonde::ir {
+namespace {
+
+constexpr int64_t kFirstValidAddress = 4096;
+
+// A target that is filled in once it is known.
+constexpr uint32_t kMissingPage = UINT32_MAX;
+
+bool has_target(Op op) { return may_go_to_target(op) || op == Op::end_loop; }
+uint32_t size_of(const Program& program) { return static_cast<uint32_t>(program.instructions.size()); }
+
+// The variables that may hold what the traced code has passed, unlike the address of the running task.
+std::vector<bool> given_values(const Program& program) {
+  std::vector<bool> is_given(program.frame.size());
+  for (bool has_grown = true; std::exchange(has_grown, false);) {
+    for (const Instruction& one : program.instructions) {
+      if (!sets_variable(one.op) || is_given[one.to]) continue;
+      const auto input = static_cast<Input>(one.detail);
+      bool is_now = one.op == Op::load || (one.op == Op::input && input <= Input::result);
+      for_each_use(one, program, [&](uint32_t variable) { is_now |= is_given[variable]; });
+      is_given[one.to] = is_now;
+      has_grown |= is_now;
+    }
+  }
+  return is_given;
+}
+
+// Takes out what changes a table or sends an event. Such an instruction is taken to succeed.
+void remove_effects(Program& program) {
+  const std::vector<bool> is_given = given_values(program);
+  for (uint32_t at = 0; at < size_of(program); ++at) {
+    Instruction& one = program.instructions[at];
+    one.is_rehearsed &= one.a.is_variable ? is_given[static_cast<size_t>(one.a.value)] : one.a.value > 0;
+    if (one.op == Op::fetch_add) {
+      one.op = Op::load;
+    } else if (one.op == Op::insert) {
+      one.detail = kInsertsNothing;
+    } else if (one.op == Op::draft_kernel_stack ||
+               (one.op == Op::input && static_cast<Input>(one.detail) == Input::in_cgroup)) {
+      // A program that sleeps can have neither.
+      one = {.op = Op::move, .to = one.to, .a = {1}};
+    } else if (!sets_variable(one.op) && !one.is_rehearsed && one.op != Op::jump && one.op != Op::branch &&
+               one.op != Op::end_loop) {
+      one = {.op = Op::jump, .target = at + 1};
+    }
+  }
+}
+
+// Finds the rehearsed reads, what their addresses are made from, and whatever decides if those run.
+std::vector<bool> needed_instructions(const Program& program) {
+  const std::vector<Instruction>& code = program.instructions;
+  std::vector<bool> is_needed(code.size());
+  std::vector<bool> is_read(program.frame.size());
+  for (bool has_grown = true; std::exchange(has_grown, false);) {
+    uint32_t next_needed = UINT32_MAX;
+    for (uint32_t at = size_of(program); at-- > 0;) {
+      const Instruction& one = code[at];
+      // A loop's end is needed if anything in its body is. A jump out of the loop then passes over it.
+      const bool ends_needed_loop = one.op == Op::end_loop && is_needed[one.target];
+      const bool passes_over_needed =
+          may_go_to_target(one.op) && one.op != Op::insert && next_needed < one.target;
+      if (!is_needed[at] && (one.is_rehearsed || ends_needed_loop || passes_over_needed ||
+                             (sets_variable(one.op) && is_read[one.to]))) {
+        is_needed[at] = has_grown = true;
+        for_each_use(one, program, [&](uint32_t variable) { is_read[variable] = true; });
+      }
+      if (is_needed[at]) next_needed = at;
+    }
+  }
+  return is_needed;
+}
+
+// Writes what stands for one rehearsed read. Its own jumps are relative to the end of `out`, and so are
+// listed in `local`; the read's target is still that of the handler.
+void rehearse(const Instruction& read, bool may_sleep, std::vector<Instruction>& out,
+              std::vector<size_t>& local) {
+  const auto add_local = [&](Instruction one, uint32_t distance) {
+    one.target = static_cast<uint32_t>(out.size()) + distance;
+    local.push_back(out.size());
+    out.push_back(one);
+  };
+  if (read.op >= Op::draft_word) out.push_back({.op = Op::draft_discard});
+  if (may_sleep) out.push_back({.op = Op::page_in, .a = read.a});
+  add_local(read, 2);
+  add_local({.op = Op::jump}, 3);
+  if (may_sleep) {
+    // What is read may go on in the next page.
+    out.push_back({.op = Op::page_in, .a = read.a, .b = {1}});
+    out.push_back(read);
+  } else {
+    out.push_back({.op = Op::branch,
+                   .detail = static_cast<uint8_t>(Condition::less),
+                   .target = read.target,
+                   .a = read.a,
+                   .b = {kFirstValidAddress}});
+    local.push_back(out.size());
+    out.push_back({.op = Op::jump, .target = kMissingPage});
+  }
+}
+
+std::optional<Program> sliced(const Program& handler, bool may_sleep) {
+  if (std::ranges::none_of(handler.instructions, &Instruction::is_rehearsed)) return std::nullopt;
+  Program program = without_calls(handler);
+  remove_effects(program);
+  const std::vector<bool> is_needed = needed_instructions(program);
+  std::vector<Instruction> out;
+  std::vector<uint32_t> places;
+  std::vector<size_t> local;
+  for (uint32_t at = 0; at < size_of(program); ++at) {
+    const Instruction& one = program.instructions[at];
+    places.push_back(static_cast<uint32_t>(out.size()));
+    if (one.is_rehearsed) {
+      rehearse(one, may_sleep, out, local);
+    } else if (is_needed[at]) {
+      out.push_back(one);
+    }
+  }
+  if (out.empty()) return std::nullopt;
+  places.push_back(static_cast<uint32_t>(out.size()));
+  for (size_t at = 0; at < out.size(); ++at) {
+    if (has_target(out[at].op) && !std::ranges::binary_search(local, at))
+      out[at].target = places[out[at].target];
+  }
+  if (std::ranges::count(out, Op::draft_discard, &Instruction::op) == 0) program.draft_limit = 0;
+  program.instructions = std::move(out);
+  program.holds_locks = false;
+  return program;
+}
+
+// Adds a program without calls, with variables and constants of its own.
+void append(Program& whole, const Program& part) {
+  const uint32_t start = size_of(whole);
+  const auto variables = static_cast<uint32_t>(whole.frame.size());
+  for (Instruction one : part.instructions) {
+    one.to += variables;
+    if (has_target(one.op) && one.target != kMissingPage) one.target += start;
+    for (Operand* operand : {&one.a, &one.b, &one.c}) operand->value += operand->is_variable ? variables : 0;
+    if (one.op == Op::find || one.op == Op::insert || one.op == Op::erase || one.op == Op::emit)
+      one.b.value += variables;
+    if (one.op == Op::table_word || one.op == Op::text_constant || one.op == Op::text_pick)
+      one.a.value += std::ssize(whole.constants);
+    whole.instructions.push_back(one);
+  }
+  whole.frame.insert(whole.frame.end(), part.frame.begin(), part.frame.end());
+  whole.constants.insert(whole.constants.end(), part.constants.begin(), part.constants.end());
+  whole.draft_limit = std::max(whole.draft_limit, part.draft_limit);
+  whole.longest_piece = std::max(whole.longest_piece, part.longest_piece);
+  whole.holds_locks |= part.holds_locks;
+}
+
+void redirect(Program& program, uint32_t from, uint32_t to) {
+  for (Instruction& one : program.instructions) {
+    if (may_go_to_target(one.op) && one.target == from) one.target = to;
+  }
+}
+
+}  // namespace
+
+std::optional<Program> rehearsal_of(const Program& handler) { return sliced(handler, true); }
+
+std::optional<Program> unless_page_is_missing(const Program& handler, const Program& put_off) {
+  std::optional<Program> whole = sliced(handler, false);
+  if (!whole) return std::nullopt;
+  const Program body = without_calls(handler);
+  const uint32_t put_off_start = size_of(*whole) + 1;
+  const uint32_t put_off_end = put_off_start + size_of(put_off);
+  const uint32_t body_start = put_off_end + 1;
+  const bool has_drafted = whole->draft_limit != 0;
+  redirect(*whole, kMissingPage, put_off_start);
+  whole->instructions.push_back({.op = Op::jump, .target = body_start});
+  append(*whole, put_off);
+  redirect(*whole, put_off_end, body_start);
+  whole->instructions.push_back(
+      {.op = Op::jump, .target = body_start + (has_drafted ? 1 : 0) + size_of(body)});
+  if (has_drafted) whole->instructions.push_back({.op = Op::draft_discard});
+  append(*whole, body);
+  return whole;
+}
+
+Program after_prologue(const Program& prologue, const Program& handler) {
+  const Program body = without_calls(handler);
+  Program whole = prologue;
+  redirect(whole, size_of(whole), size_of(whole) + size_of(body));
+  append(whole, body);
+  return whole;
+}
+
+}  // namespace sonde::ir
