@@ -16,6 +16,7 @@ struct TraceRequest {
   std::vector<Probe> syscalls;
   std::vector<ir::Test> syscall_tests;
   std::vector<Probe> excluded_syscalls;
+  bool shares_output = false;  // Its lines go where the target's own may.
   bool wants_ptrace = false;
   bool has_stacks = false;
   EventOptions events;

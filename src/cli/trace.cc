@@ -1,3 +1,4 @@
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <bit>
@@ -143,6 +144,12 @@ std::set<std::string> spellings_of(const std::vector<std::string>& paths) {
   return all;
 }
 
+// False of /dev/null.
+bool is_kept(int output) {
+  struct stat status {};
+  return ::isatty(output) != 0 || (::fstat(output, &status) == 0 && !S_ISCHR(status.st_mode));
+}
+
 Result<TraceRequest> make_request(TraceOptions& given, const std::vector<std::string>& command) {
   if (!given.format)
     given.format = TRY(format_by_extension(given.output.value_or(""), trace_formats(), "a trace"));
@@ -184,6 +191,8 @@ Result<TraceRequest> make_request(TraceOptions& given, const std::vector<std::st
   request.has_stacks = given.stacks;
   TRY(given.scope.set_command(request.launch, command));
   request.launch.keep_output = given.output == "-" || command.empty();
+  request.shares_output = !given.has_file() && !given.summary && !given.has_rows() &&
+                          is_kept(request.launch.keep_output ? STDOUT_FILENO : STDERR_FILENO);
   if (given.duration) request.duration = Seconds{*given.duration};
   return request;
 }

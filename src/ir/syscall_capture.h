@@ -78,6 +78,11 @@ class SyscallTracer {
   // May call `drain`, to have room made for the last records.
   virtual void stop(const std::function<void()>& drain) = 0;
 
+  // An engine that stops its target can keep it stopped until its latest line has been printed. The
+  // descriptor is readable while it waits for that, and `print` must write out all that has been sent.
+  virtual std::optional<int> waits_for_output() const { return std::nullopt; }
+  virtual void catch_up(const std::function<void()>& /*print*/) {}
+
   virtual RecordSource& source() = 0;
   // Besides the source's.
   virtual Losses losses() const { return {}; }

@@ -1,6 +1,7 @@
 // Numbers, strings, buffers and descriptors.
 #include <sys/uio.h>
 
+#include "syscall/codes.h"
 #include "syscall/kind.h"
 
 namespace sonde::decode {
@@ -96,6 +97,13 @@ void add_basic_kinds(Kinds& kinds) {
   kinds.add(
       "bits",
       {[](Printer& out, uint64_t word) { out.values.put_hex(static_cast<uint32_t>(word)); }, {}, 4, false});
+  kinds.add("error", {[](Printer& out, uint64_t word) {
+                        const auto code = static_cast<int32_t>(word);
+                        const std::string_view name = error_name(code);
+                        out.put(name.empty() ? std::to_string(code) : std::string{name});
+                      },
+                      {},
+                      4});
   kinds.add("address", {[](Printer& out, uint64_t word) { out.values.address(word); }});
   kinds.add(
       "mode",

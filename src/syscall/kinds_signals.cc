@@ -94,6 +94,10 @@ void put_info(Printer& out, const siginfo_t& info) {
   put_signal(out, static_cast<uint64_t>(info.si_signo));
   out.put(", si_code=");
   put_choice(out, codes_of(info), static_cast<uint32_t>(info.si_code));
+  if (info.si_errno != 0) {
+    out.put(", si_errno=");
+    Kinds::all().get("error").print(out, static_cast<uint32_t>(info.si_errno));
+  }
   const int number = info.si_signo;
   if (info.si_code == SI_TIMER) {
     out.print(", si_timerid={}, si_overrun={}", info.si_timerid, info.si_overrun);

@@ -10,6 +10,7 @@ struct Tracee {
   pid_t tid = 0;
   // Of the call in progress.
   uint64_t number = 0;
+  bool is_at_start = false;
   std::array<uint64_t, 6> arguments{};
   uint64_t stack_pointer = 0;
   std::array<int64_t, ir::SyscallPlatform::kThreadWords> row{};

@@ -1,7 +1,9 @@
 #include "engine/ptrace/supervisor.h"
 
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -11,6 +13,13 @@
 
 namespace sonde::ptrace {
 namespace {
+
+// The calls that write, and those after which a process that is not traced may.
+constexpr uint64_t kCallsThatShow[] = {
+    SYS_write,           SYS_writev,    SYS_pwrite64,       SYS_pwritev, SYS_pwritev2, SYS_sendto,
+    SYS_sendmsg,         SYS_sendmmsg,  SYS_sendfile,       SYS_splice,  SYS_tee,      SYS_vmsplice,
+    SYS_copy_file_range, SYS_io_submit, SYS_io_uring_enter, SYS_fork,    SYS_vfork,    SYS_clone,
+    SYS_clone3,          SYS_kill,      SYS_exit_group};
 
 volatile sig_atomic_t is_told_to_stop = 0;
 
@@ -22,11 +31,15 @@ void on_stop_signal(int /*number*/) {
 }
 
 // No terminal's signal reaches it, and it holds nobody's pipe open.
-void stand_apart(const Duty& duty, int kept) {
+void stand_apart(const Duty& duty, int report) {
   ::setsid();
   ::prctl(PR_SET_NAME, "sonde-ptrace");
-  if (kept > 0) ::close_range(0, static_cast<unsigned>(kept) - 1, 0);
-  ::close_range(static_cast<unsigned>(kept) + 1, ~0U, 0);
+  int first = 0;
+  for (const int kept : {std::min(report, duty.printer), std::max(report, duty.printer)}) {
+    if (kept > first) ::close_range(static_cast<unsigned>(first), static_cast<unsigned>(kept) - 1, 0);
+    first = kept + 1;
+  }
+  ::close_range(static_cast<unsigned>(first), ~0U, 0);
   [[maybe_unused]] const int moved = ::chdir("/");
   struct sigaction action {};
   action.sa_handler = on_stop_signal;
@@ -129,6 +142,7 @@ class Supervisor {
       return true;
     }
     if (is_recording_) handlers_.send_notice(tracee(tid), ir::record::kThreadEnd, status, {}, send_);
+    wait_until_printed();
     tracees_.erase(tid);
     return true;
   }
@@ -146,8 +160,15 @@ class Supervisor {
     if (siginfo_t info{}; is_signal && is_recording_ && ::ptrace(PTRACE_GETSIGINFO, tid, nullptr, &info) == 0)
       handlers_.send_notice(stopped, ir::record::kSignal, signal,
                             {reinterpret_cast<const char*>(&info), sizeof info}, send_);
+    if (may_print_next(stopped, is_call)) wait_until_printed();
     const bool stops_again = is_recording_ && (!duty_.is_filtered || stopped.awaits_end());
     ::ptrace(stops_again ? PTRACE_SYSCALL : PTRACE_CONT, tid, nullptr, is_signal ? long{signal} : 0L);
+  }
+
+  // Whether something may be printed, by the thread or because of it, before it stops again.
+  bool may_print_next(const Tracee& stopped, bool is_call) const {
+    if (duty_.is_filtered) return !stopped.awaits_end();
+    return is_call && stopped.is_at_start && std::ranges::count(kCallsThatShow, stopped.number) > 0;
   }
 
   void take_leaders_place(pid_t leader) {
@@ -166,7 +187,8 @@ class Supervisor {
   void on_call(Tracee& stopped) {
     __ptrace_syscall_info info{};
     if (::ptrace(PTRACE_GET_SYSCALL_INFO, stopped.tid, sizeof info, &info) <= 0) return;
-    if (info.op == PTRACE_SYSCALL_INFO_EXIT) {
+    stopped.is_at_start = info.op != PTRACE_SYSCALL_INFO_EXIT;
+    if (!stopped.is_at_start) {
       if (stopped.awaits_end()) handlers_.run(stopped, info.exit.rval, ring_.tallies(), send_);
       return;
     }
@@ -184,6 +206,20 @@ class Supervisor {
   // The target is stopped anyway, so it waits for the reader and nothing is lost.
   void send(std::span<const int64_t> record) {
     while (!ring_.write(record.data(), record.size()) && ::getppid() == duty_.sonde) ::usleep(200);
+    has_unprinted_ = true;
+  }
+
+  // A line must come before whatever the target prints next. If sonde is stopped, or its output is blocked,
+  // the target goes on, and does not wait again until sonde has answered.
+  void wait_until_printed() {
+    constexpr int kPatienceMs = 2000;
+    if (duty_.printer < 0 || is_told_to_stop != 0 || !std::exchange(has_unprinted_, false)) return;
+    char byte = 0;
+    if (is_unanswered_ && ::recv(duty_.printer, &byte, 1, MSG_DONTWAIT) != 1) return;
+    pollfd answer{duty_.printer, POLLIN, 0};
+    is_unanswered_ = ::send(duty_.printer, &byte, 1, MSG_NOSIGNAL) != 1 ||
+                     ::poll(&answer, 1, kPatienceMs) != 1 ||
+                     ::recv(duty_.printer, &byte, 1, MSG_DONTWAIT) != 1;
   }
 
   const Duty& duty_;
@@ -193,6 +229,8 @@ class Supervisor {
   std::map<pid_t, Tracee> tracees_;
   bool awaits_exec_;
   bool is_recording_ = true;
+  bool has_unprinted_ = false;
+  bool is_unanswered_ = false;
 };
 
 }  // namespace

@@ -14,6 +14,7 @@ struct Duty {
   pid_t command;
   pid_t sonde;
   bool is_filtered;  // The command will stop only at the calls that are traced, and can never be let go.
+  int printer;       // A socket on which sonde answers each byte once it has printed every record; or -1.
 };
 
 // With a code of zero, every target is attached.

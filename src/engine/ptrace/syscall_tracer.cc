@@ -1,6 +1,7 @@
 #include "engine/ptrace/syscall_tracer.h"
 
 #include <poll.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -43,6 +44,27 @@ class Tracer : public ir::SyscallTracer {
     }
   }
 
+  // sonde keeps both ends, so that its own never reads as closed.
+  Result<void> keep_in_step() {
+    std::array<int, 2> ends{};
+    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+      return os_error(errno, "cannot start the tracing process");
+    requests_ = Fd{ends[0]};
+    printer_ = Fd{ends[1]};
+    return {};
+  }
+
+  std::optional<int> waits_for_output() const override {
+    return requests_ ? std::optional{requests_.get()} : std::nullopt;
+  }
+
+  void catch_up(const std::function<void()>& print) override {
+    char byte = 0;
+    if (::recv(requests_.get(), &byte, 1, MSG_DONTWAIT) != 1) return;
+    print();
+    ::send(requests_.get(), &byte, 1, MSG_NOSIGNAL);
+  }
+
   void prepare(Launch& launch) override {
     launch.lets_sonde_trace = scope_.is_command();
     if (!filter_.empty()) launch.last_step = [this] { return install_filter(filter_); };
@@ -57,7 +79,8 @@ class Tracer : public ir::SyscallTracer {
     supervisor_ = ::fork();
     if (supervisor_ < 0) return os_error(errno, "cannot start the tracing process");
     if (supervisor_ == 0)
-      supervise({scope_, command, sonde, !filter_.empty()}, handlers_, ring_->ring(), std::move(theirs));
+      supervise({scope_, command, sonde, !filter_.empty(), printer_.get()}, handlers_, ring_->ring(),
+                std::move(theirs));
     theirs.reset();
     Refusal refusal{command, ECHILD};
     if (::read(report_.get(), &refusal, sizeof refusal) > 0 && refusal.code == 0) return {};
@@ -92,16 +115,20 @@ class Tracer : public ir::SyscallTracer {
   std::vector<sock_filter> filter_;
   pid_t supervisor_ = 0;
   Fd report_;
+  Fd requests_;
+  Fd printer_;
 };
 
 }  // namespace
 
 Result<std::unique_ptr<ir::SyscallTracer>> make_syscall_tracer(const ir::SyscallSelection& selection,
-                                                               const Scope& scope, size_t ring_bytes) {
+                                                               const Scope& scope, size_t ring_bytes,
+                                                               bool keeps_in_step) {
   std::unique_ptr<ir::SharedRing> ring = TRY(ir::SharedRing::create(ring_bytes));
   Handlers handlers = TRY(Handlers::create(selection));
-  return std::unique_ptr<ir::SyscallTracer>{
-      std::make_unique<Tracer>(selection, scope, std::move(ring), std::move(handlers))};
+  auto tracer = std::make_unique<Tracer>(selection, scope, std::move(ring), std::move(handlers));
+  if (keeps_in_step) TRY(tracer->keep_in_step());
+  return std::unique_ptr<ir::SyscallTracer>{std::move(tracer)};
 }
 
 }  // namespace sonde::ptrace

@@ -10,7 +10,9 @@
 namespace sonde::ptrace {
 
 // The scope is a command, processes or threads.
+// With `keeps_in_step`, the target waits for each line to be printed.
 Result<std::unique_ptr<ir::SyscallTracer>> make_syscall_tracer(const ir::SyscallSelection& selection,
-                                                               const Scope& scope, size_t ring_bytes);
+                                                               const Scope& scope, size_t ring_bytes,
+                                                               bool keeps_in_step = false);
 
 }  // namespace sonde::ptrace
