@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "kernel/event_format.h"
+#include "ir/kernel_filter.h"
 #include "probe/events.h"
 
 namespace sonde {
@@ -12,28 +12,21 @@ namespace {
 
 using Sources = std::vector<std::unique_ptr<CountSource>>;
 
-// The kernel's own filters need no BPF, and work on named probes too. It may know forms that sonde does not.
-bool suits_perf_events(const CountedProbe& counted, const Scope& scope, RunningKernel& kernel) {
+// The kernel's own filters need no BPF, and work on named probes too.
+Result<bool> suits_perf_events(const CountedProbe& counted, const Scope& scope, RunningKernel& kernel) {
   const Probe& probe = counted.probe;
   if (probe.kind == ProbeKind::bare || probe.kind == ProbeKind::pmu)
     return counted.filter.empty() && scope.name.empty();
   if (probe.kind != ProbeKind::tracepoint || !scope.name.empty()) return false;
-  const Result<ir::Filter> filter = counted.filter.empty() ? Error{} : ir::parse_filter(counted.filter);
-  const Result<std::vector<Tracepoint>> tracepoints =
-      filter ? match_tracepoints(kernel, probe.scope, probe.name) : Error{};
-  return !tracepoints || std::ranges::all_of(*tracepoints, [&](const Tracepoint& tracepoint) {
-    const Result<std::vector<EventField>> fields = fields_of(**kernel.tracefs(), tracepoint);
-    std::vector<std::string> names{"comm", "cpu", "common_pid", "common_flags", "common_preempt_count"};
-    for (size_t i = 0; fields && i < fields->size(); ++i) names.push_back((*fields)[i].name);
-    return filter->is_plain(names);
-  });
+  return ir::kernel_can_filter(counted.filter, probe, kernel, false);
 }
 
 Result<Sources> choose_sources(const CountRequest& request, RunningKernel& kernel) {
   std::vector<size_t> events;
   std::map<std::string, std::vector<size_t>> calls;  // By cgroup.
   for (size_t i = 0; i < request.probes.size(); ++i)
-    (suits_perf_events(request.probes[i], request.scope, kernel) ? events : calls[request.probes[i].cgroup])
+    (TRY(suits_perf_events(request.probes[i], request.scope, kernel)) ? events
+                                                                      : calls[request.probes[i].cgroup])
         .push_back(i);
   if (!events.empty() && request.breakdown == Breakdown::by_thread && request.scope.is_command())
     return error("--per-thread needs -p, -t or -a, unless only functions and system calls are counted");

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "capture/event_sieve.h"
 #include "engine/ftrace/page_pump.h"
 #include "kernel/cpu_watch.h"
 #include "kernel/cpus.h"
@@ -71,14 +72,19 @@ Result<std::vector<std::string>> tracer_formats(const Tracefs& tracefs) {
   return formats;
 }
 
-Result<FtraceRun> run_ftrace(const FtraceRequest& request, PageSink& sink, RunningKernel& kernel,
+Result<FtraceRun> run_ftrace(const FtraceRequest& request, PageSink& output, RunningKernel& kernel,
                              StopSignals& signals) {
   const Tracefs& tracefs = *TRY(kernel.tracefs());
   const CpuWatch watch;
   const std::vector<int> cpus = TRY(online_cpus());
-  const std::unique_ptr<ftrace::Instance> instance = TRY(ftrace::Instance::create(tracefs, request.settings));
+  FtraceRun run;
+  EventSieve sink{output};
+  ftrace::Settings settings = request.settings;
+  TRY(sink.take_filters(settings, tracefs, run.notes));
+  const std::unique_ptr<ftrace::Instance> instance =
+      TRY(ftrace::Instance::create(tracefs, std::move(settings)));
   std::unique_ptr<ftrace::PagePump> pump;
-  FtraceRun run{.notes = instance->notes()};
+  run.notes.insert(run.notes.end(), instance->notes().begin(), instance->notes().end());
   Launch launch = request.launch;
   // The command starts the trace itself, so that nothing of sonde's comes before its exec.
   launch.last_step = [&] { return instance->start(); };
@@ -127,6 +133,7 @@ Result<FtraceRun> run_ftrace(const FtraceRequest& request, PageSink& sink, Runni
     run.events += instance->statistic(cpu, "read events");
     run.losses.add(Loss::dropped_events, instance->dropped(cpu));
   }
+  run.events -= std::min(run.events, sink.removed());
   // Undoing waits for the kernel, and finishing the file for the disk and the CPUs.
   Result<void> closed;
   std::thread closer{[&] { closed = instance->close(); }};

@@ -7,10 +7,10 @@
 #include "capture/exec_watch.h"
 #include "engine/ftrace/named_probes.h"
 #include "engine/perf/counter_set.h"
+#include "ir/kernel_filter.h"
 #include "kernel/cpu_watch.h"
 #include "kernel/trials.h"
 #include "probe/events.h"
-#include "probe/signatures.h"
 #include "target/cgroup.h"
 
 namespace sonde {
@@ -176,7 +176,6 @@ class PerfCounts : public CountSource {
     request.attributes.inherit = request_.scope.inherits && request_.scope.cpus.empty();
     request.may_leave_out_kernel = !has_levels(counted.probe);
     request.group = counted.probe.group;
-    request.filter = counted.filter;
     if (counted.cgroup.empty()) return &request;
     if (!cgroups_.contains(counted.cgroup)) {
       const Fd& folder = cgroups_.emplace(counted.cgroup, TRY(open_cgroup(counted.cgroup))).first->second;
@@ -218,24 +217,18 @@ class PerfCounts : public CountSource {
     const uint64_t id = TRY(TRY(kernel_.tracefs())->id_of(tracepoint));
     perf::CounterRequest& request =
         *TRY(new_request(new_row(index, std::move(name)), attributes_for(PERF_TYPE_TRACEPOINT, id)));
+    request.filter =
+        TRY(ir::divide_filter(request_.probes[index].filter, tracepoint, *TRY(kernel_.tracefs()), false))
+            .for_kernel;
     // Only these fire with the user's registers. Any other would read zero without the kernel.
     request.may_leave_out_kernel &= tracepoint.system == "syscalls";
     tracepoints_.emplace(request.name, tracepoint);
     return {};
   }
 
-  // perf events give no reason for refusing a filter, so sonde's own compiler looks for one.
-  Error refused_filter(const std::string& name) {
-    const std::string& text = std::ranges::find(requests_, name, &perf::CounterRequest::name)->filter;
-    const auto check = [&]() -> Result<void> {
-      KernelSignatures signatures{kernel_};
-      ir::Filter filter = TRY(ir::parse_filter(text));
-      auto signature = TRY(signatures.of(tracepoints_.at(name)));
-      return ir::CallTests{{{std::move(filter)}}, std::move(signature)}.check(false);
-    };
-    const Result<void> checked = check();
-    return checked ? error("the kernel refuses this filter for {}: {}", name, text)
-                   : error("{}: {}", name, checked.error().message);
+  Error refused_filter(const std::string& name) const {
+    return error("the kernel refuses this filter for {}: {}", name,
+                 std::ranges::find(requests_, name, &perf::CounterRequest::name)->filter);
   }
 
   Result<void> choose_targets(pid_t command) {

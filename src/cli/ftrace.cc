@@ -39,7 +39,7 @@ struct FtraceOptions {
   void add_to(Options& all) {
     all.choice("-p,--tracer", "TRACER", {"function", "function_graph", "nop"}, tracer, "The tracer");
     all.in_order("-e,--event", "PROBE", events, "A tracepoint, a subsystem, syscall:NAME, or all");
-    all.in_order("-f,--filter", "EXPR", events, "The kernel's filter for the -e before it");
+    all.in_order("-f,--filter", "EXPR", events, "Of the -e before it, only the events that pass");
     all.flag_in_order("-v,--invert", events, "Leave out the events of each later -e");
     all.texts("-g", "FUNCTIONS", roots, "Graph only these and what they call");
     all.texts("-l", "FUNCTIONS", only, "Trace only these");

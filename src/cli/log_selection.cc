@@ -19,7 +19,6 @@ bool names_syscall(const Probe& probe, std::string_view event) {
 }  // namespace
 
 Result<LogSelection> LogSelection::parse(const std::vector<Options::Given>& given) {
-  using Dialect = ir::FieldFilter::Dialect;
   LogSelection made;
   std::string filters;
   bool excludes = false;
@@ -31,7 +30,7 @@ Result<LogSelection> LogSelection::parse(const std::vector<Options::Given>& give
       if (made.rules_.back().probes.empty())
         return error("--filter goes with -e; -F takes its own after a colon");
       TRY(add_filter(filters, value));
-      made.rules_.back().filter = TRY(ir::FieldFilter::parse(filters, Dialect::own));
+      made.rules_.back().filter.emplace(TRY(ir::parse_filter(filters)));
     } else {
       if (given.front().option == "--filter")
         return error("--filter binds to the -e before it, and one comes before any");
@@ -43,7 +42,7 @@ Result<LogSelection> LogSelection::parse(const std::vector<Options::Given>& give
       for (const std::string_view name : split(std::string_view{value}.substr(0, colon), ','))
         rule.patterns.push_back(TRY(ir::Regex::compile(fmt::format("^({})$", trimmed(name)))));
       if (colon != std::string::npos)
-        rule.filter = TRY(ir::FieldFilter::parse(value.substr(colon + 1), Dialect::trace_cmd));
+        rule.filter = TRY(ir::RecordedFilter::of_trace_cmd(value.substr(colon + 1)));
     }
   }
   if (excludes && (made.rules_.empty() || !made.rules_.back().excludes))
@@ -119,7 +118,7 @@ bool LogSelection::takes(const LoggedEvent& event) {
 
 Result<void> LogSelection::check() const {
   for (const Rule& rule : rules_) {
-    if (rule.filter) TRY(rule.filter->check_names());
+    if (rule.filter) TRY(rule.filter->check());
     if (rule.has_matched || rule.excludes || names_.empty()) continue;
     const std::vector<std::string> near = near_matches(rule.text.substr(rule.text.rfind(':') + 1), names_);
     return error("no event matches '{}'{}", printable(rule.text),

@@ -4,7 +4,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include "cli/options.h"
-#include "ir/field_filter.h"
+#include "ir/recorded_filter.h"
 #include "probe/syntax.h"
 
 namespace sonde {
@@ -28,7 +28,7 @@ class LogSelection {
     std::string text;
     std::vector<Probe> probes;
     std::vector<ir::Regex> patterns;  // Of "system/name" or of either.
-    std::optional<ir::FieldFilter> filter;
+    std::optional<ir::RecordedFilter> filter;
     bool excludes = false;
     bool has_matched = false;
   };

@@ -9,7 +9,9 @@
 #include "cli/destination.h"
 #include "cli/scope_options.h"
 #include "format/perf/writer.h"
+#include "ir/kernel_filter.h"
 #include "probe/bare_names.h"
+#include "probe/events.h"
 #include "view/remarks.h"
 
 namespace sonde {
@@ -139,6 +141,18 @@ Result<RecordRequest> make_request(const RecordOptions& given, const std::vector
   return request;
 }
 
+// The kernel's form of a filter differs from one event to the next.
+Result<void> add_filtered_events(Probe probe, const std::string& filter, RunningKernel& kernel,
+                                 RecordRequest& request) {
+  for (const Tracepoint& event : TRY(match_tracepoints(kernel, probe.scope, probe.name))) {
+    probe.scope = event.system;
+    probe.name = event.name;
+    request.events.emplace_back(
+        probe, TRY(ir::divide_filter(filter, event, *TRY(kernel.tracefs()), true)).for_kernel);
+  }
+  return {};
+}
+
 // Sorts out the probes that perf events cannot sample.
 Result<void> resolve(RecordRequest& request, RunningKernel& kernel) {
   CallRequest& calls = request.calls;
@@ -146,14 +160,26 @@ Result<void> resolve(RecordRequest& request, RunningKernel& kernel) {
     const Probe probe =
         stand_in_for_missing(TRY(settle_bare_name(typed, kernel, calls.scope, request.launch.path)), kernel);
     if (probe.kind != typed.kind) tell_user(fmt::format("Note: taking {} for {}", typed.text, probe.text));
-    if (probe.kind == ProbeKind::bare || probe.kind == ProbeKind::pmu ||
-        probe.kind == ProbeKind::tracepoint) {
+    // A sample from BPF has no fields, so with -R the kernel is left to read what a field points at.
+    const bool is_event = probe.kind == ProbeKind::tracepoint;
+    if (probe.kind == ProbeKind::bare || probe.kind == ProbeKind::pmu || (is_event && filter.empty())) {
       request.events.emplace_back(probe, filter);
       continue;
     }
+    if (is_event && TRY(ir::kernel_can_filter(filter, probe, kernel, request.sampling.raw))) {
+      TRY(add_filtered_events(probe, filter, kernel, request));
+      continue;
+    }
+    if (is_event && request.sampling.raw)
+      return error(
+          "{}: with -R a filter can only compare fields with constants; `sonde ftrace` keeps fields under "
+          "any",
+          probe.text);
+    if (is_event)
+      tell_user(fmt::format("Note: the filter of {} needs BPF, so its samples have no fields", probe.text));
     ir::Test& test = calls.tests.emplace_back();
     if (!filter.empty()) test.filter = TRY(ir::parse_filter(filter));
-    if (probe.on_return || test.needs_return())
+    if (probe.on_return || (test.needs_return() && !is_event))
       return error("{}: a recording takes a call as it begins; `sonde callers` can wait for its return",
                    probe.text);
     calls.include.push_back(probe);

@@ -181,6 +181,7 @@ void CallCapture::write_step(Builder& builder, const Inputs& inputs, const Step&
   const Place& place = step.place;
   if (is_vector_register(place) && !inputs.has_vector_registers) return;
   const Label past = builder.label();
+  const size_t start = builder.size();
   Int value = step.expression ? write_number(builder, inputs, *step.expression, signature_, past).take()
                               : write_last_address(builder, inputs, place, result, past);
   if (!place.loads.empty() && !is_in_memory(field.style))
@@ -205,6 +206,7 @@ void CallCapture::write_step(Builder& builder, const Inputs& inputs, const Step&
             : static_cast<int64_t>(step.size);
     add_memory(builder, field.content_key, value, size, most);
   }
+  builder.rehearse_reads_since(start);
   builder.place(past);
 }
 

@@ -13,9 +13,14 @@ using Form = Expression::Kind;
 
 constexpr size_t kLongestText = 255;
 
+// What an entry saves for its return in place of a value that it could not read, since the return may turn
+// out not to need it. It is no address, and no number that a program is likely to pass.
+constexpr int64_t kUnreadValue = static_cast<int64_t>(0x9e37'79b9'7f4a'7c15);
+
 struct Number {
   Int value;
-  bool is_unsigned = false;  // And of 64 bits: a narrower one fits a signed word.
+  bool is_unsigned = false;      // And of 64 bits: a narrower one fits a signed word.
+  bool is_unsigned_int = false;  // It is a variable of that type, which a comparison may take as signed.
 };
 
 bool waits_for_return(const Expression& expression) {
@@ -49,6 +54,11 @@ class Compiler {
     early_ = std::move(early);
   }
 
+  void on_recording(size_t longest_text) {
+    is_recorded_ = true;
+    longest_text_ = longest_text;
+  }
+
   Result<void> branch_if(const Expression& test, bool outcome, Label label) {
     const std::string& spelling = test.spelling;
     const bool is_operator =
@@ -69,9 +79,12 @@ class Compiler {
   }
 
   Result<Number> number(const Expression& expression) {
-    if (const auto early = early_.find(&expression); early != early_.end()) return early->second;
+    if (const auto early = early_.find(&expression); early != early_.end()) {
+      builder_.branch(early->second.value, Condition::equal, kUnreadValue, fault_);
+      return early->second;
+    }
     const std::string& spelling = expression.spelling;
-    if (expression.kind == Form::number) return Number{expression.number};
+    if (expression.kind == Form::number) return Number{expression.number, expression.is_unsigned_number()};
     if (expression.kind == Form::text)
       return fault(expression, "a string can only be compared, with == != or ~");
     if (expression.kind == Form::path) return path_number(expression);
@@ -101,7 +114,11 @@ class Compiler {
         {"/", is_unsigned ? Op::divide_unsigned : Op::divide},
         {"%", is_unsigned ? Op::remainder_unsigned : Op::remainder},
         {">>", a.is_unsigned ? Op::shift_right : Op::shift_right_signed}};
-    return Number{apply(operations.at(spelling), a.value, b.value), is_unsigned};
+    const Int result = apply(operations.at(spelling), a.value, b.value);
+    // The handler language leaves the dividend as the remainder of a division by zero.
+    if (spelling == "%" && b.value.constant().value_or(0) == 0)
+      return Number{result * builder_.test(b.value, Condition::not_equal, 0), is_unsigned};
+    return Number{result, is_unsigned};
   }
 
  private:
@@ -116,15 +133,23 @@ class Compiler {
   bool is_own(std::string_view name) const {
     return std::ranges::count(signature_.variables, name, &Variable::name) > 0;
   }
-  bool is_builtin(const Expression& path, std::string_view name) const {
-    return path.kind == Form::path && path.spelling == name && !is_own(name);
+  // `names` are its own, and those that the kernel's filters have for it.
+  bool is_builtin(const Expression& path, std::string_view names) const {
+    return !is_recorded_ && path.kind == Form::path && !is_own(path.spelling) &&
+           std::ranges::count(words_of(names), path.spelling) > 0;
+  }
+  bool is_comm(const Expression& path) const { return is_builtin(path, "comm COMM"); }
+  bool is_duration(const Expression& path) const {
+    return !is_recorded_ && !path.is_field && path.spelling == "duration";
   }
 
   Result<Value> value_of(const Expression& path) const {
     std::vector<Variable> variables = signature_.variables;
-    variables.push_back({"retval", signature_.result, Place{Place::Base::result}});
-    for (const char* name : {"duration", "pid", "tid", "uid", "cpu", "comm"})
-      variables.push_back({name, integer_type(), error("has no fields")});
+    if (!is_recorded_) {
+      variables.push_back({"retval", signature_.result, Place{Place::Base::result}});
+      for (const char* name : {"duration", "pid", "tid", "uid", "cpu", "comm"})
+        variables.push_back({name, integer_type(), error("has no fields")});
+    }
     if (!signature_.why_no_names.empty() &&
         std::ranges::count(variables, path.variable(), &Variable::name) == 0)
       return fault(path, fmt::format("'{}' cannot be found by name: {}. arg1 to arg6 need no types",
@@ -158,33 +183,37 @@ class Compiler {
     const auto bits = static_cast<uint32_t>(place.bit_size != 0 ? place.bit_size : facts.size * 8);
     Int word = last_address(place);
     if (!place.loads.empty()) word = builder_.read(word, (place.bit_offset + bits + 7) / 8, fault_);
-    return shaped(place.bit_offset != 0 ? word >> place.bit_offset : word, {bits, facts.is_signed});
+    Number loaded = shaped(place.bit_offset != 0 ? word >> place.bit_offset : word, {bits, facts.is_signed});
+    loaded.is_unsigned_int = bits == 32 && !facts.is_signed;
+    return loaded;
   }
 
   Result<Number> path_number(const Expression& path) {
-    if (path.spelling == "duration") return Number{call_->duration};
+    if (is_duration(path)) return Number{call_->duration};
     if (is_builtin(path, "pid")) return Number{inputs_.ids() >> 32};
-    if (is_builtin(path, "tid") || is_builtin(path, "common_pid"))
-      return Number{extend(inputs_.ids(), 32, false)};
+    if (is_builtin(path, "tid common_pid")) return Number{extend(inputs_.ids(), 32, false)};
     if (is_builtin(path, "uid")) return Number{builder_.input(Input::user)};
-    if (is_builtin(path, "cpu")) return Number{builder_.input(Input::cpu)};
-    if (is_builtin(path, "comm"))
-      return fault(path, "comm is a string, which can only be compared, with == != or ~");
+    if (is_builtin(path, "cpu CPU common_cpu")) return Number{builder_.input(Input::cpu)};
+    if (is_comm(path)) return fault(path, "comm is a string, which can only be compared, with == != or ~");
     return load(path, TRY(value_of(path)));
   }
 
   bool is_text(const Expression& operand) const {
     if (operand.kind != Form::path) return operand.kind == Form::text;
     const Result<Value> value = value_of(operand);
-    return is_builtin(operand, "comm") || (value && value->type.underlying().facts().kind == TypeKind::array);
+    return is_comm(operand) || (value && value->type.underlying().facts().kind == TypeKind::array);
   }
 
   Result<Text> text(const Expression& operand, size_t length) {
     if (operand.kind == Form::text) return builder_.text(operand.spelling);
     if (early_.contains(&operand))
       return fault(operand, "a string from a call's entry cannot be compared with its result");
-    if (is_builtin(operand, "comm")) return builder_.thread_name();
-    if (operand.kind != Form::path || is_builtin(operand, "duration"))
+    if (is_comm(operand)) return builder_.thread_name();
+    if (is_recorded_ && !is_text(operand)) {
+      TRY(number(operand));
+      return fault(operand, "this was recorded as a number, without any text that it points at");
+    }
+    if (operand.kind != Form::path || is_duration(operand))
       return builder_.read_text(TRY(number(operand)).value, length, fault_);
     const Value value = TRY(value_of(operand));
     const TypeFacts facts = value.type.underlying().facts();
@@ -210,23 +239,29 @@ class Compiler {
     const Expression& left = test.operands[0];
     Expression bare{Form::text, test.operands[1].spelling};
     // Where the left is surely a string, as in comm == bash, the right needs no quotes.
-    const bool is_bare = test.operands[1].kind == Form::path && !is_text(test.operands[1]) &&
-                         !is_own(test.operands[1].variable());
+    const bool is_bare = test.operands[1].kind == Form::number ||
+                         (test.operands[1].kind == Form::path && !is_text(test.operands[1]) &&
+                          !is_own(test.operands[1].variable()));
     const Expression& right = is_bare ? bare : test.operands[1];
     const bool wants_match = test.spelling.starts_with('!') != outcome;
     if (test.spelling.ends_with('~')) {
-      const Text subject = TRY(text(left, kLongestText));
-      // The end of a longer one is not known.
-      if (!right.spelling.ends_with('*'))
-        builder_.branch(builder_.byte(subject, kLongestText - 1), Condition::not_equal, 0, fault_);
+      if (right.kind != Form::text) return fault(right, "a pattern must be a string");
+      const Text subject = TRY(text(left, longest_text_));
       const Result<Int> matches = glob_match(builder_, subject, right.spelling);
       if (!matches) return fault(right, matches.error().message);
+      // The end of a longer text is not known, which matters unless its start decides.
+      const std::vector<std::string_view> pieces = glob_pieces(right.spelling);
+      const bool is_open = !pieces.empty() && pieces.back() == "*";
+      if (std::ranges::count(pieces, "*") > (is_open ? 1 : 0)) {
+        builder_.when(builder_.byte(subject, static_cast<int64_t>(longest_text_) - 1),
+                      [&] { builder_.branch(is_open ? *matches : 0, Condition::equal, 0, fault_); });
+      }
       builder_.branch(*matches, wants_match ? Condition::not_equal : Condition::equal, 0, label);
       return {};
     }
     if (test.spelling != "==" && test.spelling != "!=")
       return fault(test, "strings are compared with == != or ~");
-    const size_t length = right.kind == Form::text ? right.spelling.size() + 1 : kLongestText;
+    const size_t length = right.kind == Form::text ? right.spelling.size() + 1 : longest_text_;
     const Text a = TRY(text(left, length));
     builder_.branch(builder_.compare(a, TRY(text(right, length))),
                     wants_match ? Condition::equal : Condition::not_equal, 0, label);
@@ -236,13 +271,15 @@ class Compiler {
   Result<void> branch_on_comparison(const Expression& test, bool outcome, Label label) {
     const std::string& spelling = test.spelling;
     if (is_text(test.operands[0]) || is_text(test.operands[1])) return branch_on_texts(test, outcome, label);
-    const Number a = TRY(number(test.operands[0]));
-    const Number b = TRY(number(test.operands[1]));
-    // Whoever asks whether a size or a pointer is below zero means an error code.
-    const int64_t constant = b.value.constant().value_or(1);
-    const bool about_sign =
-        (constant < 0 && constant >= INT32_MIN) || (constant == 0 && (spelling == "<" || spelling == ">="));
-    const bool is_unsigned = (a.is_unsigned || b.is_unsigned) && !about_sign;
+    if (spelling.ends_with('~')) return fault(test.operands[1], "a pattern must be a string");
+    Number a = TRY(number(test.operands[0]));
+    Number b = TRY(number(test.operands[1]));
+    const auto as_signed = [](const Number& number) {
+      return shaped(number.value, {number.is_unsigned_int ? 32U : 64U, true});
+    };
+    if (asks_about_sign(spelling, test.operands[1])) a = as_signed(a);
+    if (asks_about_sign(mirrored(spelling), test.operands[0])) b = as_signed(b);
+    const bool is_unsigned = a.is_unsigned || b.is_unsigned;
     const std::map<std::string_view, Condition> conditions = {
         {"==", Condition::equal},
         {"!=", Condition::not_equal},
@@ -260,6 +297,8 @@ class Compiler {
   const Signature& signature_;
   const Inputs& inputs_;
   Label fault_;
+  bool is_recorded_ = false;
+  size_t longest_text_ = kLongestText;
   const CallTests::AtReturn* call_ = nullptr;
   std::map<const Expression*, Number> early_;
 };
@@ -269,7 +308,9 @@ Result<void> decide(Builder& builder, Int passed, size_t bit, Int unreadable,
                     const std::function<Result<void>(Label failed, Label fault)>& body) {
   const Label fault = builder.label();
   const Label past = builder.label();
+  const size_t start = builder.size();
   TRY(body(past, fault));
+  builder.rehearse_reads_since(start);
   builder.set(passed, passed | int64_t{1} << bit);
   builder.jump(past);
   builder.place(fault);
@@ -302,6 +343,14 @@ Int write_last_address(Builder& builder, const Inputs& inputs, const Place& plac
 Result<Int> write_number(Builder& builder, const Inputs& inputs, const Filter& expression,
                          const Signature& signature, Label fault) {
   return TRY(Compiler{builder, expression, signature, inputs, fault}.number(expression.root)).value;
+}
+
+Result<void> write_recorded_test(Builder& builder, const Filter& filter, const Signature& signature,
+                                 size_t longest_text, Label failed) {
+  const Inputs none = no_inputs();
+  Compiler compiler{builder, filter, signature, none, failed};
+  compiler.on_recording(longest_text);
+  return compiler.branch_if(filter.root, false, failed);
 }
 
 Result<void> CallTests::check(bool can_return) const {
@@ -358,7 +407,7 @@ Result<CallTests::AtEntry> CallTests::write_entry(Builder& builder, const Inputs
     const Test& test = tests_[i];
     const std::vector<const Expression*> parts = early_parts(test);
     const size_t first = entry.saved.size();
-    for (size_t part = 0; part < parts.size(); ++part) entry.saved.push_back(builder.variable(0));
+    for (size_t part = 0; part < parts.size(); ++part) entry.saved.push_back(builder.variable(kUnreadValue));
     if (entry.saved.size() > kMostSaved)
       return error(
           "a function's filters can take only {} values from its entry to its return; put the tests of "
@@ -367,10 +416,15 @@ Result<CallTests::AtEntry> CallTests::write_entry(Builder& builder, const Inputs
     TRY(decide(builder, test.needs_return() ? entry.pending : entry.passed, i, entry.passed,
                [&](Label failed, Label fault) -> Result<void> {
                  if (!test.filter) return {};
-                 Compiler compiler{builder, *test.filter, signature_, inputs, fault};
-                 if (!test.needs_return()) return compiler.branch_if(test.filter->root, false, failed);
-                 for (size_t part = 0; part < parts.size(); ++part)
+                 if (!test.needs_return())
+                   return Compiler{builder, *test.filter, signature_, inputs, fault}.branch_if(
+                       test.filter->root, false, failed);
+                 for (size_t part = 0; part < parts.size(); ++part) {
+                   const Label past = builder.label();
+                   Compiler compiler{builder, *test.filter, signature_, inputs, past};
                    builder.set(entry.saved[first + part], TRY(compiler.number(*parts[part])).value);
+                   builder.place(past);
+                 }
                  return {};
                }));
   }
@@ -390,9 +444,8 @@ Result<Int> CallTests::write_return(Builder& builder, const Inputs& inputs, cons
       for (const Expression* part : early_parts(test)) {
         Builder unused;
         const Inputs none = no_inputs();
-        early[part] = {
-            call.saved.at(next_saved++),
-            TRY(Compiler{unused, *test.filter, signature_, none, unused.end()}.number(*part)).is_unsigned};
+        early[part] = TRY(Compiler{unused, *test.filter, signature_, none, unused.end()}.number(*part));
+        early[part].value = call.saved.at(next_saved++);
       }
       Compiler compiler{builder, *test.filter, signature_, inputs, fault};
       compiler.at_return(call, std::move(early));

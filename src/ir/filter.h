@@ -28,6 +28,11 @@ Int write_last_address(Builder& builder, const Inputs& inputs, const Place& plac
 Result<Int> write_number(Builder& builder, const Inputs& inputs, const Filter& expression,
                          const Signature& signature, Label fault);
 
+// Goes to `failed` unless a recorded event passes. Only the signature's variables have values, and no pointer
+// can be followed. A text may have `longest_text` bytes.
+Result<void> write_recorded_test(Builder& builder, const Filter& filter, const Signature& signature,
+                                 size_t longest_text, Label failed);
+
 class CallCapture;
 
 // One reason to count a call or an event.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "syscall/codes.h"
 
 namespace sonde::ir {
 namespace {
@@ -93,7 +94,7 @@ class Parser {
     ++next_;
     Expression inner = TRY(unary());
     if (outer.spelling == "-" && inner.kind == Form::number)
-      return Expression{Form::number, inner.spelling,
+      return Expression{Form::number, "-" + inner.spelling,
                         static_cast<int64_t>(-static_cast<uint64_t>(inner.number)), outer.offset};
     outer.operands.push_back(std::move(inner));
     return outer;
@@ -119,7 +120,7 @@ class Parser {
   }
 
   Result<Expression> bare_text() {
-    const std::string_view word = rest().substr(0, std::min<size_t>(rest().find_first_of(" )&|"), 254));
+    const std::string_view word = rest().substr(0, std::min<size_t>(rest().find_first_of(" \t\n\r)&|"), 254));
     if (word.empty()) return fault("a pattern is missing here");
     return Expression{Form::text, std::string{word}, 0, std::exchange(next_, next_ + word.size())};
   }
@@ -138,7 +139,7 @@ class Parser {
       const std::optional<uint64_t> value =
           parse_number(digits, digits.starts_with('0') && !digits.starts_with("0x") ? 8 : 0);
       if (value && *value <= UINT64_MAX / static_cast<uint64_t>(factor))
-        return Expression{Form::number, std::string{unit},
+        return Expression{Form::number, std::string{word},
                           static_cast<int64_t>(*value * static_cast<uint64_t>(factor)),
                           std::exchange(next_, next_ + word.size())};
     }
@@ -154,9 +155,14 @@ class Parser {
       if (!here.starts_with("->") && here.find_first_of(".[]") != 0) break;
       next_ += here.starts_with("->") ? 2 : 1;
     }
+    // The kernel's set of CPUs is one word here.
+    if (word_at(start) == "CPUS" && text_.substr(next_).starts_with('{'))
+      next_ = std::min(text_.find('}', next_), text_.size() - 1) + 1;
     // The kernel must be told that a string is in user memory.
     std::string_view spelling = text_.substr(start, next_ - start);
     if (spelling.ends_with(".ustring")) spelling = spelling.substr(0, spelling.rfind('.'));
+    if (const std::optional<int64_t> code = error_code(spelling))
+      return Expression{Form::number, std::string{spelling}, *code, start};
     return Expression{Form::path, std::string{spelling}, 0, start};
   }
 
@@ -170,21 +176,12 @@ bool names_variable(const Expression& expression) {
          std::ranges::any_of(expression.operands, names_variable);
 }
 
-bool is_plain_test(const Expression& test, const std::vector<std::string>& fields) {
-  const auto is_plain_operand = [&](const Expression& operand) { return is_plain_test(operand, fields); };
-  if (test.kind != Form::unary && test.kind != Form::binary) return false;
-  if (test.spelling == "&&" || test.spelling == "||" || test.spelling == "!")
-    return std::ranges::all_of(test.operands, is_plain_operand);
-  if (test.kind != Form::binary || test.spelling == "!~" ||
-      (!is_comparison(test.spelling) && test.spelling != "&"))
-    return false;
-  const Expression& left = test.operands[0];
-  const Expression& right = test.operands[1];
-  return left.kind == Form::path && std::ranges::count(fields, left.spelling) > 0 &&
-         (right.kind == Form::number
-              ? right.spelling.empty()
-              : right.kind == Form::text ||
-                    (right.kind == Form::path && std::ranges::count(fields, right.variable()) == 0));
+void mark_fields(Expression& expression, bool ends_call,
+                 const std::function<bool(std::string_view name)>& is_field) {
+  if (ends_call && expression.kind == Form::path && expression.spelling == "retval")
+    expression.spelling = "ret";
+  expression.is_field = expression.kind == Form::path && is_field(expression.variable());
+  for (Expression& operand : expression.operands) mark_fields(operand, ends_call, is_field);
 }
 
 }  // namespace
@@ -194,13 +191,18 @@ std::string_view Expression::variable() const {
 }
 
 bool Expression::mentions(std::string_view name) const {
-  return (kind == Form::path && variable() == name) ||
+  return (kind == Form::path && !is_field && variable() == name) ||
          std::ranges::any_of(operands, [&](const Expression& operand) { return operand.mentions(name); });
 }
 
 bool Filter::needs_signature() const { return names_variable(root); }
 
-bool Filter::is_plain(const std::vector<std::string>& fields) const { return is_plain_test(root, fields); }
+Filter Filter::for_event(std::string_view event,
+                         const std::function<bool(std::string_view name)>& is_field) const {
+  Filter marked = *this;
+  mark_fields(marked.root, event.find("sys_exit") != kNone, is_field);
+  return marked;
+}
 
 Result<Filter> parse_filter(std::string_view text) {
   auto root = TRY(Parser{text}.parse());
@@ -231,6 +233,20 @@ std::optional<IntegerShape> cast_shape(std::string_view type) {
 
 bool is_comparison(std::string_view spelling) {
   return std::ranges::count(words_of(kLevels[kComparisons]), spelling) > 0;
+}
+
+std::string_view mirrored(std::string_view comparison) {
+  constexpr std::pair<std::string_view, std::string_view> kMirrors[] = {
+      {"<", ">"}, {">", "<"}, {"<=", ">="}, {">=", "<="}};
+  for (const auto& [one, other] : kMirrors) {
+    if (one == comparison) return other;
+  }
+  return comparison;
+}
+
+bool asks_about_sign(std::string_view comparison, const Expression& other) {
+  if (other.kind != Form::number || other.is_unsigned_number()) return false;
+  return other.number < 0 || (other.number == 0 && (comparison == "<" || comparison == ">="));
 }
 
 }  // namespace sonde::ir

@@ -1,11 +1,13 @@
 // The grammar of --filter: the kernel's event filters, with C's arithmetic, casts and fields.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/result.h"
+#include "syscall/field_types.h"
 
 namespace sonde::ir {
 
@@ -13,15 +15,19 @@ struct Expression {
   enum class Kind { number, text, path, unary, binary, cast };
 
   Kind kind = Kind::number;
-  std::string
-      spelling;  // An operator, a cast's type, a number's unit, a text's bytes, or a name with its fields.
+  // An operator, a cast's type, a number as it was written, a text's bytes, or a name with its fields.
+  std::string spelling;
   int64_t number = 0;
   size_t offset = 0;  // In the filter, of the operator or operand.
   std::vector<Expression> operands;
+  bool is_field = false;  // The event has a field of this name, which hides any other meaning.
 
   // The name that a path begins with.
   std::string_view variable() const;
+  // Whether it has the name, other than as a field.
   bool mentions(std::string_view name) const;
+  // A number from 2^63 up is unsigned, as in C.
+  bool is_unsigned_number() const { return kind == Kind::number && number < 0 && !spelling.starts_with('-'); }
 };
 
 struct Filter {
@@ -32,21 +38,23 @@ struct Filter {
   bool needs_return() const { return root.mentions("retval") || root.mentions("duration"); }
   // False if it names nothing but duration.
   bool needs_signature() const;
-  // Whether it only compares the named fields with constants, as the kernel can by itself.
-  bool is_plain(const std::vector<std::string>& fields) const;
+  // The filter for an event, whose fields may be called retval or duration. At the event of a system call's
+  // end, retval is the field ret.
+  Filter for_event(std::string_view event, const std::function<bool(std::string_view name)>& is_field) const;
 };
 
 // An error has a caret under the fault.
 Result<Filter> parse_filter(std::string_view text);
 
-struct IntegerShape {
-  uint32_t bits = 64;
-  bool is_signed = true;
-};
-
 // Of a type that a cast may name.
 std::optional<IntegerShape> cast_shape(std::string_view type);
 
 bool is_comparison(std::string_view spelling);
+// The comparison that means the same with its operands swapped.
+std::string_view mirrored(std::string_view comparison);
+
+// Whether an unsigned value is taken as signed in VALUE `comparison` `other`. Whoever compares a size or a
+// pointer with a negative number, or asks whether it is below zero, means an error code.
+bool asks_about_sign(std::string_view comparison, const Expression& other);
 
 }  // namespace sonde::ir

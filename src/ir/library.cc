@@ -12,9 +12,16 @@ namespace {
 size_t piece_size(std::string_view pattern) {
   if (pattern.front() == '\\') return std::min<size_t>(2, pattern.size());
   if (pattern.front() != '[') return 1;
-  const size_t close =
-      pattern.find(']', pattern.size() > 1 && (pattern[1] == '!' || pattern[1] == '^') ? 3 : 2);
-  return close == std::string_view::npos ? 1 : close + 1;
+  // A ] that comes first is a member of the set, and so is one that is escaped or ends a [:class:].
+  const size_t first = pattern.substr(1).find_first_of("!^") == 0 ? 2 : 1;
+  for (size_t at = first; at < pattern.size(); ++at) {
+    const std::string_view rest = pattern.substr(at);
+    const size_t class_end = rest.starts_with("[:") ? rest.find(":]", 2) : std::string_view::npos;
+    if (rest[0] == ']' && at != first) return at + 1;
+    if (rest[0] == '\\') ++at;
+    if (class_end != std::string_view::npos) at += class_end + 1;
+  }
+  return 1;
 }
 
 }  // namespace
@@ -37,14 +44,20 @@ Int bit_width(Builder& builder, Int value) {
   return width + rest;
 }
 
+std::vector<std::string_view> glob_pieces(std::string_view pattern) {
+  std::vector<std::string_view> pieces;
+  for (; !pattern.empty(); pattern.remove_prefix(pieces.back().size()))
+    pieces.push_back(pattern.substr(0, piece_size(pattern)));
+  return pieces;
+}
+
 // Bit N of the state is set while the text so far can match the pattern's first N characters.
 Result<Int> glob_match(Builder& builder, Text text, std::string_view pattern) {
   std::array<int64_t, 256> accepts{};
   uint64_t starred = 0;
   uint32_t characters = 0;
-  while (!pattern.empty()) {
-    const std::string piece{pattern.substr(0, piece_size(pattern))};
-    pattern.remove_prefix(piece.size());
+  for (const std::string_view spelling : glob_pieces(pattern)) {
+    const std::string piece{spelling};
     if (piece == "*") {
       starred |= uint64_t{1} << characters;
       continue;

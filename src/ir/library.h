@@ -12,6 +12,9 @@ Int extend(Int value, uint32_t bits, bool is_signed);
 // 0 for 0, and otherwise the number of bits that the unsigned value has.
 Int bit_width(Builder& builder, Int value);
 
+// A glob's stars, and its pieces that match one character each.
+std::vector<std::string_view> glob_pieces(std::string_view pattern);
+
 // 1 or 0. Takes *, ? and [] as the shell does. Fails for a pattern of more than 63 characters besides stars.
 Result<Int> glob_match(Builder& builder, Text text, std::string_view pattern);
 

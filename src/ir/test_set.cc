@@ -28,7 +28,8 @@ void TestSet::Misfits::add(std::string_view function, const Result<void>& outcom
 
 TestSet::Fitted TestSet::fit(std::span<const uint32_t> probes, const std::function<Signature()>& signature,
                              bool can_return, const Site& site) {
-  const bool needs_types = (tracing_ && tracing_->values && site.kind != SiteKind::syscall) ||
+  const bool needs_types = site.kind == SiteKind::tracepoint ||
+                           (tracing_ && tracing_->values && site.kind != SiteKind::syscall) ||
                            std::ranges::any_of(probes, [&](uint32_t probe) {
                              const Test& test = tests_[probe];
                              return (test.filter && test.filter->needs_signature()) || !test.shows.empty();
@@ -37,7 +38,11 @@ TestSet::Fitted TestSet::fit(std::span<const uint32_t> probes, const std::functi
   std::vector<uint32_t> fitting;
   std::vector<Test> tests;
   for (const uint32_t probe : probes) {
-    tests.push_back(tests_[probe]);
+    std::optional<Filter>& filter = tests.emplace_back(tests_[probe]).filter;
+    if (filter && site.kind == SiteKind::tracepoint)
+      filter = filter->for_event(site.name, [&](std::string_view name) {
+        return std::ranges::count(known.variables, name, &Variable::name) > 0;
+      });
     const Result<void> checked = CallTests{tests, known}.check(can_return);
     misfits_[probe].add(site.name, checked);
     checked ? fitting.push_back(probe) : tests.pop_back();

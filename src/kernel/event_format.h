@@ -12,6 +12,11 @@ struct EventField {
   uint32_t size = 0;
   bool is_signed = false;
 
+  // Or a pointer.
+  bool is_number() const {
+    return (size == 1 || size == 2 || size == 4 || size == 8) && type.find('[') == std::string::npos &&
+           type.find("_loc ") == std::string::npos;
+  }
   // As C would: "char comm[16]".
   std::string declaration() const;
 };

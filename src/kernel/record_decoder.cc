@@ -118,6 +118,13 @@ const RecordDecoder::Kind* RecordDecoder::kind_of(uint64_t id) {
   return &kind;
 }
 
+std::vector<LoggedBody::FieldType> RecordDecoder::field_types() const {
+  std::vector<FieldType> types;
+  types.reserve(kind_->type->fields.size());
+  for (const RecordField& field : kind_->type->fields) types.push_back({field.type, field.size});
+  return types;
+}
+
 bool RecordDecoder::decode(RawRecord record, LoggedEvent& event) {
   event.kind = static_cast<uint32_t>(record.number(0, 2));
   kind_ = kind_of(event.kind);

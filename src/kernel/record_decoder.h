@@ -61,6 +61,7 @@ class RecordDecoder final : LoggedBody, TypedFields {
   void write(TextBuffer& out) const override;
   void write_raw(TextBuffer& out) const override { kind_->type->write_fields(out, record_, types_.tables()); }
   EventFields fields() const override { return kind_->type->values(record_); }
+  std::vector<FieldType> field_types() const override;
   void write_values(TextBuffer& out) const override;
   const TypedFields* typed() const override { return this; }
   std::vector<Column> columns(View view) const override;

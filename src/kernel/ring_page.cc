@@ -1,11 +1,14 @@
 #include "kernel/ring_page.h"
 
 #include <optional>
+#include <utility>
 
 namespace sonde {
 namespace {
 
 constexpr uint32_t kDeltaBits = 27;
+constexpr uint64_t kHasDropped = 1U << 31;
+constexpr uint64_t kCountFollows = 1U << 30;
 // Smaller types give a record's length in words; zero says that the next word has it.
 enum EntryType : uint64_t { kPadding = 29, kTimeExtension, kTimeStamp };
 
@@ -19,8 +22,6 @@ std::optional<uint32_t> long_size_in(std::string_view header_page) {
 }
 
 RingPage::RingPage(Bytes bytes, const PageLayout& layout) : is_cut_(bytes.size() < layout.size) {
-  constexpr uint64_t kHasDropped = 1U << 31;
-  constexpr uint64_t kCountFollows = 1U << 30;
   const RawRecord page{bytes, layout.big_endian};
   const uint64_t header_size = 8 + layout.long_size;
   const uint64_t commit = page.number(8, layout.long_size);
@@ -61,6 +62,37 @@ bool RingPage::next() {
   }
   rest_ = {};
   return false;
+}
+
+// What is kept always fits: a time needs an extension only where the page had one, or has lost a record.
+std::string sifted_page(Bytes page, const std::function<bool(RawRecord)>& keeps) {
+  const auto put = [](std::string& out, auto word) {
+    out.append(reinterpret_cast<const char*>(&word), sizeof word);
+  };
+  RingPage reader{page, {static_cast<uint32_t>(page.size())}};
+  const uint64_t start = reader.time();
+  uint64_t latest = start;
+  std::string entries;
+  while (reader.next()) {
+    if (!keeps(reader.record())) continue;
+    uint64_t delta = std::max(reader.time(), latest) - latest;
+    latest += delta;
+    if (delta >> kDeltaBits != 0) put(entries, std::exchange(delta, 0) << 5 | kTimeExtension);
+    const std::string_view record = as_text(reader.record().bytes);
+    const bool is_short = record.size() / 4 < kPadding;
+    put(entries, static_cast<uint32_t>(delta << 5 | (is_short ? record.size() / 4 : 0)));
+    if (!is_short) put(entries, static_cast<uint32_t>(record.size() + 4));
+    entries += record;
+  }
+  if (entries.empty() && reader.dropped() == 0) return {};
+  std::string sifted;
+  put(sifted, start);
+  put(sifted, entries.size() | (reader.dropped() != 0 ? kHasDropped : 0) |
+                  (reader.dropped() > 0 ? kCountFollows : 0));
+  sifted += entries;
+  if (reader.dropped() > 0) put(sifted, reader.dropped());
+  sifted.resize(page.size());
+  return sifted;
 }
 
 }  // namespace sonde

@@ -1,6 +1,8 @@
 // One page of ftrace's ring buffer.
 #pragma once
 
+#include <functional>
+
 #include "kernel/raw_record.h"
 
 namespace sonde {
@@ -37,5 +39,8 @@ class RingPage {
   bool is_cut_ = false;
   bool is_damaged_ = false;
 };
+
+// A page of the running kernel's with only the records that `keeps` takes. Empty if it then tells nothing.
+std::string sifted_page(Bytes page, const std::function<bool(RawRecord)>& keeps);
 
 }  // namespace sonde

@@ -20,6 +20,12 @@ class LoggedBody {
   // " name=value" for each field.
   virtual void write_raw(TextBuffer& out) const = 0;
   virtual EventFields fields() const = 0;
+  // In the order of fields(). Empty if the log has no formats.
+  struct FieldType {
+    std::string_view spelling;
+    uint32_t size;
+  };
+  virtual std::vector<FieldType> field_types() const { return {}; }
   // Of a call's entry, what stands between its parentheses; of its exit, its result. Nothing if it has none.
   virtual void write_values(TextBuffer& out) const = 0;
   // Null if the log has no formats.

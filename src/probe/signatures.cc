@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "probe/events.h"
+#include "probe/field_shapes.h"
 #include "symbols/debug_file.h"
 #include "symbols/instruction_x86_64.h"
 #include "symbols/runtimes.h"
@@ -29,7 +30,7 @@ void refine_from_table(const Syscall& call, std::vector<Variable>& variables) {
     const decode::Kind& kind = *parameter.kind;
     for (Variable& variable : variables) {
       if (variable.place->number != syscall_argument_register(parameter.argument)) continue;
-      if (kind.size == 4 && kind.is_signed) variable.type = integer_type(4, true);
+      if (kind.is_number && kind.size == 4 && kind.is_signed) variable.type = integer_type(4, true);
       if (&kind == &kinds.get("buffer"))
         variable.counted_by = fmt::format("arg{}", parameter.count.source + 1);
       variable.is_unfilled = !kind.fetches.empty() && kind.fetches.front().at_end;
@@ -43,7 +44,9 @@ Signature signature_from_table(const Syscall& call) {
   std::array<Type, kArgumentWords> types;
   types.fill(integer_type());
   for (const decode::Parameter& parameter : decode::prototype_of(call.number).parameters) {
-    types[parameter.argument] = integer_type(parameter.kind->size, parameter.kind->is_signed);
+    types[parameter.argument] =
+        integer_type(parameter.kind->size,
+                     parameter.kind->is_signed && (parameter.kind->is_number || parameter.kind->size == 8));
     if (!is_argument_word(parameter.name))
       signature.variables.push_back(
           {std::string{parameter.name}, types[parameter.argument],
@@ -203,15 +206,24 @@ Signature KernelSignatures::of(const Syscall& call) {
 Result<Signature> KernelSignatures::of(const Tracepoint& tracepoint) {
   constexpr std::string_view kElsewhere = "__data_loc ";
   Signature signature;
-  for (const EventField& field : TRY(fields_of(*TRY(kernel_.tracefs()), tracepoint))) {
+  const std::vector<EventField> fields = TRY(fields_of(*TRY(kernel_.tracefs()), tracepoint));
+  for (const EventField& field : fields) {
     const bool elsewhere = field.type.starts_with(kElsewhere);
-    const Type spelled = type_spelled(std::string_view{field.type}.substr(elsewhere ? kElsewhere.size() : 0),
-                                      elsewhere ? 0 : field.size, field.is_signed);
+    Type spelled = type_spelled(std::string_view{field.type}.substr(elsewhere ? kElsewhere.size() : 0),
+                                elsewhere ? 0 : field.size, field.is_signed);
+    // BTF only adds names to a number's type. Its size and sign are those that a recording would show.
+    if (const TypeFacts facts = spelled.underlying().facts();
+        field.is_number() && facts.kind == TypeKind::integer) {
+      const IntegerShape shape = shape_of(tracepoint, fields, field);
+      if (facts.size * 8 != shape.bits || facts.is_signed != shape.is_signed)
+        spelled = integer_type(shape.bits / 8, shape.is_signed);
+    }
     Result<Place> place = elsewhere ? Place{Place::Base::record_extra, field.offset, {0}}
                                     : Place{Place::Base::record, 0, {field.offset}};
     if (field.type.starts_with("__rel_loc")) place = error("is kept in a form that sonde cannot read");
     signature.variables.push_back({field.name, spelled, place});
   }
+  if (tracepoint.system == "syscalls") mark_buffers(signature.variables);
   return signature;
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cerrno>
 #include <csignal>
 #include <cstring>
 #include <string>
@@ -45,6 +46,18 @@ std::pair<std::string_view, std::string_view> describe(int64_t code) {
 }  // namespace
 
 std::string_view error_name(int64_t code) { return describe(code).first; }
+std::optional<int64_t> error_code(std::string_view name) {
+  // These are second names of a code.
+  if (name == "EWOULDBLOCK") return EWOULDBLOCK;
+  if (name == "EDEADLOCK") return EDEADLOCK;
+  if (name == "ENOTSUP") return ENOTSUP;
+  for (int64_t code = 1; name.starts_with('E') && code < kFirstKernelCode + std::ssize(kKernelCodes);
+       ++code) {
+    if (error_name(code) == name) return code;
+  }
+  return std::nullopt;
+}
+
 std::string_view error_text(int64_t code) { return describe(code).second; }
 bool is_restart(int64_t code) { return code >= kFirstKernelCode && error_name(code).starts_with("ERESTART"); }
 

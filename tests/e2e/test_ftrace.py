@@ -88,7 +88,7 @@ def test_after_sigkill_the_file_reads_and_the_instance_goes(tmp_path: Path) -> N
     ("-F true", "nothing to record"),
     ("-e sched_swich -F true", "sched_switch"),
     ("-e kernel:vfs_write -F true", "is no tracepoint"),
-    ("-e sched_switch -f nothing==1 -F true", "refuses the filter of sched:sched_switch"),
+    ("-e sched_switch -f nothing==1 -F true", "sched:sched_switch: there is no 'nothing' here"),
     ("-f pid==1 -e sched_switch -F true", "-f needs an -e"),
     ("-e sched -g vfs_write -F true", "needs -p function_graph"),
     ("-e sched -O no-such -F true", "has no option"),

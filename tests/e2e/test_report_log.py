@@ -253,7 +253,7 @@ def test_an_exit_without_its_entry_is_named(house: Path) -> None:
 
 @pytest.mark.parametrize("words, message", [
     ("-e vist", "did you mean visit"),
-    ("-e visit --filter flor==1", "they have debt, doors, floor, guest"),
+    ("-e visit --filter flor==1", "there is no 'flor' here; did you mean floor?"),
     ("--filter floor==1 -e visit", "binds to the -e before it"),
     ("-F visit:floor=1", "expected =="),
     ("-F visit[", "no regular expression"),

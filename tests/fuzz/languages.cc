@@ -1,6 +1,7 @@
 // Probes, filters and scripts: parsed and compiled, and never attached or run.
-#include "ir/field_filter.h"
 #include "ir/filter.h"
+#include "ir/kernel_filter.h"
+#include "ir/recorded_filter.h"
 #include "made_up_machine.h"
 #include "probe/syntax.h"
 #include "script/compile/compiler.h"
@@ -24,7 +25,7 @@ class SomeFields final : public LoggedBody {
   }
 };
 
-// Both as a live run's handler and over a recorded event.
+// As a live run's handler, over a recorded event, and for the kernel.
 void read_filter(std::string_view input) {
   Result<ir::Filter> filter = ir::parse_filter(input);
   if (!is_accepted(filter)) return;
@@ -33,14 +34,17 @@ void read_filter(std::string_view input) {
     const Place place{Place::Base::in_register, signature.variables.size()};
     signature.variables.push_back({std::string{parameter.name}, parameter.type, place, true});
   }
-  const ir::CallTests tests{{{filter.take()}}, std::move(signature)};
+  const ir::CallTests tests{{{*filter}}, std::move(signature)};
   if (is_accepted(tests.check(true))) is_accepted(tests.as_handler());
 
-  Result<ir::FieldFilter> fields = ir::FieldFilter::parse(std::string{input}, ir::FieldFilter::Dialect::own);
-  if (!is_accepted(fields)) return;
+  ir::RecordedFilter recorded{*filter};
   const SomeFields body;
-  fields->passes({.comm = "cat", .body = &body});
-  is_accepted(fields->check_names());
+  recorded.passes({.comm = "cat", .body = &body});
+  is_accepted(recorded.check());
+
+  const std::vector<EventField> fields{
+      {"fd", "unsigned int", 16, 8}, {"count", "size_t", 24, 8}, {"buf", "char[16]", 32, 16}};
+  ir::divide_filter(*filter, {"syscalls", "sys_enter_write"}, fields, {});
 }
 
 // Without the library, which takes far longer to read than an input does.

@@ -83,25 +83,13 @@ Result<std::unique_ptr<Instance>> Instance::create(const Tracefs& tracefs, Setti
 }
 
 Result<void> Instance::set_filters() {
-  std::map<std::string, bool> has_fitted;
-  std::map<std::string, std::vector<std::string>> misfits;
-  std::vector<Settings::Event> kept;
-  for (Settings::Event& event : settings_.events) {
-    const bool fits = event.filter.empty() || set(event_file(event.tracepoint, "filter"), event.filter);
-    has_fitted[event.filter] |= fits;
-    fits ? kept.push_back(event) : misfits[event.filter].push_back(event.tracepoint.text());
-  }
   for (const auto& [tracepoint, filter] : settings_.events) {
-    if (has_fitted[filter]) continue;
+    if (filter.empty() || set(event_file(tracepoint, "filter"), filter)) continue;
     // The file then shows the filter, a caret and the reason.
     TextBuffer why;
     why.put_printable_lines(value_of(path(event_file(tracepoint, "filter"))));
     return error("the kernel refuses the filter of {}:\n{}", tracepoint.text(), why.text());
   }
-  for (const auto& [filter, names] : misfits)
-    notes_.push_back(
-        fmt::format("the filter '{}' does not fit {}, so those are left out", filter, listed(names, 3)));
-  settings_.events = std::move(kept);
   return {};
 }
 

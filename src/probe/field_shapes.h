@@ -1,0 +1,20 @@
+// The integer type that a filter takes a field of the running kernel's to have.
+#pragma once
+
+#include <algorithm>
+
+#include "kernel/event_format.h"
+#include "syscall/field_types.h"
+
+namespace sonde {
+
+// `field` is one of `fields`, and a number.
+inline IntegerShape shape_of(const Tracepoint& event, std::span<const EventField> fields,
+                             const EventField& field) {
+  const auto position =
+      std::count_if(fields.data(), &field, [](const EventField& one) { return !one.name.starts_with("__"); });
+  return shape_of(DeclaredField{
+      event.name, field.name, static_cast<size_t>(position), field.type, {field.size * 8, field.is_signed}});
+}
+
+}  // namespace sonde
