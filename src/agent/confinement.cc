@@ -16,6 +16,7 @@ void enter_sandbox(const sock_fprog& filter) {
   const Permissions before = present_permissions();
   const Permissions after = permissions_under(filter);
   refuse_interrupts();
+  own_ids();  // It remembers the process's, which a vfork child may have been the last to ask for.
   if (before.may_map && !after.may_map) make_spare_threads();
   if (before.may_grow && !after.may_grow) {
     reserve_cells_and_buckets();

@@ -74,14 +74,13 @@ Permissions permissions_under(const sock_fprog& filter) {
 Permissions present_permissions() { return permissions(filters_allow); }
 
 char* map_apart(size_t span, size_t size, const MapSource& source) {
-  constexpr int kMostAttempts = 256;
   if (lowest_place == 0) choose_region();
   span = whole_pages(span) + 2 * kPageSize;
-  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+  for (size_t leap = kGigabyte; leap + span < lowest_place; leap += leap / 2) {
     const long result = map_at(lowest_place -= span, size, source);
     if (result != -EEXIST) return result >= 0 ? pointer_to<char>(result) : nullptr;
     // The program has reserved a vast range here.
-    lowest_place -= 64 * kGigabyte;
+    lowest_place -= whole_pages(leap);
   }
   return nullptr;
 }

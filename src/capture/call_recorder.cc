@@ -9,6 +9,7 @@
 #include "engine/bpf/kernel_sites.h"
 #include "engine/patch/patch_engine.h"
 #include "kernel/rights.h"
+#include "model/split_functions.h"
 #include "target/preloading.h"
 
 namespace sonde {
@@ -30,13 +31,23 @@ Result<FileView> view_for(const Scope& scope) {
   return FileView{};
 }
 
+std::string describe_inlining(const std::string& name, const InlinedCopies& copies) {
+  const std::string text = fmt::format("{} is inlined at {}", name, counted(copies.all, "place"));
+  if (copies.uncounted >= copies.all) return text;
+  return fmt::format(
+      "{}; {} counted where DWARF says that it begins, which misses copies in an unrolled loop", text,
+      copies.uncounted == 0 ? "each is" : fmt::format("at {}, it is", copies.all - copies.uncounted));
+}
+
 class Recorder : public CallRecorder, patch::Fallback {
  public:
   Recorder(CallRequest request, RunningKernel& kernel, FunctionSelector selector, bpf::KernelSites sites)
       : request_(std::move(request)),
         kernel_(kernel),
         selector_(std::move(selector)),
-        sites_(std::move(sites)) {}
+        sites_(std::move(sites)) {
+    if (tests_.is_trivial() && !tests_.is_tracing()) selector_.count_inlined_copies();
+  }
 
   Result<void> prepare(Launch& launch, RunLoop& loop) override {
     loop_ = &loop;
@@ -97,6 +108,7 @@ class Recorder : public CallRecorder, patch::Fallback {
       hooks_ ? add_profile(all, std::move(probed)) : void(all = std::move(probed));
     }
     if (!bpf_ && !hooks_) all.threads.emplace_back();
+    join_split_functions(all);
     RunFacts& run = all.run;
     if (follower_) follower_->add_shortfalls(run);
     run.has_max = run.has_times = request_.times;
@@ -107,8 +119,8 @@ class Recorder : public CallRecorder, patch::Fallback {
     run.notes.insert(run.notes.end(), notes_.begin(), notes_.end());
     for (std::string& note : tests_.notes()) run.notes.push_back(std::move(note));
     for (const auto& [name, copies] : selector_.inlined()) {
-      run.losses.add(Loss::inlined_copies, copies);
-      run.notes.push_back(fmt::format("{} is inlined at {}", name, counted(copies, "place")));
+      run.losses.add(Loss::inlined_copies, copies.uncounted);
+      run.notes.push_back(describe_inlining(name, copies));
     }
     for (const std::string& miss : selector_.unmatched_excludes()) run.notes.push_back("--exclude: " + miss);
     if (hooks_ && !sites_.empty() && !request_.tracing)

@@ -1,9 +1,17 @@
 #include "model/call_tree.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace sonde {
+
+void CallTree::Node::add(const Node& other) {
+  calls += other.calls;
+  self_ns += other.self_ns;
+  self_error_ns = std::hypot(self_error_ns, other.self_error_ns);
+  total_error_ns = std::hypot(total_error_ns, other.total_error_ns);
+}
 
 std::vector<int64_t> CallTree::inclusive_ns() const {
   std::vector<int64_t> totals(size());

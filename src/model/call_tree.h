@@ -26,6 +26,9 @@ class CallTree {
     // As in FunctionTotals: of its self time, and of its time with all beneath it.
     float self_error_ns = 0;
     float total_error_ns = 0;
+
+    // Adds its figures.
+    void add(const Node& other);
   };
 
   // Adds the node if it is new.

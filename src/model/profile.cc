@@ -1,5 +1,7 @@
 #include "model/profile.h"
 
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <cmath>
 #include <tuple>
@@ -24,17 +26,48 @@ void add_tree(CallTree& tree, const CallTree& other, FunctionId first) {
   for (NodeId id = 1; id < other.size(); ++id) {
     const CallTree::Node& node = other[id];
     places[id] = tree.child(places[node.parent], first + node.function);
-    CallTree::Node& sum = tree[places[id]];
-    sum.calls += node.calls;
-    sum.self_ns += node.self_ns;
-    sum.self_error_ns = std::hypot(sum.self_error_ns, node.self_error_ns);
-    sum.total_error_ns = std::hypot(sum.total_error_ns, node.total_error_ns);
+    tree[places[id]].add(node);
   }
 }
 
 // The errors of independent samples add up as squares.
 int64_t combined_error(int64_t a, int64_t b) {
   return a == 0 || b == 0 ? a + b : std::llround(std::hypot(a, b));
+}
+
+// An error of a nanosecond in the hook's cost adds up over millions of calls, and can take more than they all
+// lasted. One long call among them was measured well, so what is missing of it is given back, along the
+// function's heaviest path.
+void restore_longest_calls(ThreadProfile& thread) {
+  const auto falls_short = [](const auto& entry) { return entry.second.max_ns > entry.second.total_ns; };
+  if (std::ranges::none_of(thread.totals, falls_short)) return;
+  CallTree& tree = thread.tree;
+  const std::vector<int64_t> inclusive = tree.inclusive_ns();
+  absl::flat_hash_map<FunctionId, NodeId> heaviest;
+  absl::flat_hash_map<FunctionId, int64_t> in_tree;
+  for (const NodeId id : tree.outermost_nodes()) {
+    NodeId& best = heaviest.try_emplace(tree[id].function, id).first->second;
+    if (inclusive[id] > inclusive[best]) best = id;
+    in_tree[tree[id].function] += inclusive[id];
+  }
+  // Callees come first, since what they are given is their callers' too.
+  for (NodeId id = tree.size() - 1; id > CallTree::kRoot; --id) {
+    const FunctionId function = tree[id].function;
+    const auto totals = thread.totals.find(function);
+    if (heaviest[function] != id || totals == thread.totals.end()) continue;
+    const int64_t missing = totals->second.max_ns - std::max(totals->second.total_ns, in_tree[function]);
+    if (missing <= 0) continue;
+    tree[id].self_ns += missing;
+    totals->second.self_ns += missing;
+    totals->second.total_ns = totals->second.max_ns - missing;
+    absl::flat_hash_set<FunctionId> on_path;
+    for (NodeId above = id; above != CallTree::kRoot; above = tree[above].parent)
+      on_path.insert(tree[above].function);
+    for (const FunctionId each : on_path) {
+      in_tree[each] += missing;
+      if (thread.totals.contains(each)) thread.totals[each].total_ns += missing;
+    }
+  }
 }
 
 }  // namespace
@@ -97,8 +130,11 @@ void settle_negative_times(ThreadProfile& thread) {
   for (auto& [function, totals] : thread.totals) {
     totals.self_ns = self[function];
     totals.total_ns = std::max(totals.total_ns, totals.self_ns);
-    totals.max_ns =
-        std::min(std::max(totals.max_ns, static_cast<int64_t>(totals.mean_ns())), totals.total_ns);
+  }
+  restore_longest_calls(thread);
+  for (auto& [function, totals] : thread.totals) {
+    totals.total_ns = std::max(totals.total_ns, totals.max_ns);
+    totals.max_ns = std::max(totals.max_ns, static_cast<int64_t>(totals.mean_ns()));
   }
 }
 

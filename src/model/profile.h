@@ -21,6 +21,9 @@ constexpr std::string_view kChildrenName = "[child processes]";
 inline bool is_marker(std::string_view name) { return name == kFoldedName || name == kChildrenName; }
 
 struct Function {
+  // See split_functions.h. In a finished profile every function is whole.
+  enum class Piece : uint8_t { whole, inlined_heads, tail };
+
   std::string name;
   std::string object;
   std::string symbol;  // As the linker has it. Empty if it has none.
@@ -29,6 +32,7 @@ struct Function {
   std::string untimed_reason;    // Why none of its calls is timed, if so.
   std::vector<uint32_t> probes;  // Which of a live run's probes selected it.
   std::string spelling;          // As a probe, unless it is a program's function.
+  Piece piece = Piece::whole;
 };
 
 struct FunctionTotals {
@@ -129,7 +133,8 @@ inline bool has_calls(const RunFacts& run, const CallTree::Node& node) {
 void merge_threads(Profile& profile);
 
 // Taking out the hook's average cost can leave a tiny function's time below zero. This raises it to zero
-// at its caller's expense, so that the sum stays true, and then sets each function's self time.
+// at its caller's expense, so that the sum stays true, and then sets each function's self time. Nor is a
+// function left with less time than its longest call took.
 void settle_negative_times(ThreadProfile& thread);
 
 enum class SortKey { calls, total, self, mean, max };

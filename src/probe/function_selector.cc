@@ -146,7 +146,7 @@ std::vector<SelectedUnit> FunctionSelector::select(const ObjectNames& object, co
     if (!excluded) selected.push_back(std::move(choice));
   }
   // Reading DWARF takes longer than all the rest, and a runtime's own copies are seldom what is meant.
-  if (!is_runtime_library(object.label)) find_inlined(includes, code);
+  if (!is_runtime_library(object.label)) find_inlined(includes, code, selected);
   for (const std::vector<Pattern*>& patterns : {includes, excludes}) {
     for (Pattern* pattern : patterns) remember_misses(*pattern, object, code);
   }
@@ -179,7 +179,8 @@ std::vector<uint32_t> FunctionSelector::select_import(const ObjectNames& executa
   return selected;
 }
 
-void FunctionSelector::find_inlined(const std::vector<Pattern*>& patterns, const ObjectCode& code) {
+void FunctionSelector::find_inlined(const std::vector<Pattern*>& patterns, const ObjectCode& code,
+                                    std::vector<SelectedUnit>& selected) {
   const auto is_plain = [](const Pattern* pattern) { return !has_wildcard(pattern->probe.name); };
   if (std::ranges::none_of(patterns, is_plain)) return;
   const std::unique_ptr<DebugInfo> debug_info = DebugInfo::read(code);
@@ -192,9 +193,27 @@ void FunctionSelector::find_inlined(const std::vector<Pattern*>& patterns, const
   };
   for (const CodePoint& copy : debug_info->copies(wanted)) {
     if (!copy.inlined) continue;
-    ++inlined_[demangle(copy.function, Parameters::omit)];
     for (Pattern* pattern : patterns) pattern->inlined |= names(pattern, copy.function);
+    InlinedCopies& copies = inlined_[demangle(copy.function, Parameters::omit)];
+    ++copies.all;
+    const auto is_its_unit = [&](const SelectedUnit& choice) {
+      return split_clone_suffix(choice.symbol).origin == copy.function;
+    };
+    const auto first = std::ranges::find_if(selected, is_its_unit);
+    const std::optional<uint64_t> entry =
+        counts_inlined_ && first != selected.end() ? inlined_entry(code, *debug_info, copy) : std::nullopt;
+    if (!entry) {
+      ++copies.uncounted;
+      continue;
+    }
+    first->inlined_entries.push_back(*entry);
+    for (SelectedUnit& choice : selected)
+      choice.is_counted_at_heads |= code.units()[choice.unit].piece == Piece::part && is_its_unit(choice);
   }
+}
+
+void FunctionSelector::miss_inlined_copy(std::string_view symbol) {
+  ++inlined_[demangle(split_clone_suffix(symbol).origin, Parameters::omit)].uncounted;
 }
 
 void FunctionSelector::remember_misses(Pattern& pattern, const ObjectNames& object, const ObjectCode& code) {
@@ -225,7 +244,10 @@ SelectorFindings FunctionSelector::findings() const {
 }
 
 void FunctionSelector::add_findings(const SelectorFindings& findings) {
-  for (const auto& [function, copies] : findings.inlined) inlined_[function] += copies;
+  for (const auto& [function, copies] : findings.inlined) {
+    inlined_[function].all += copies.all;
+    inlined_[function].uncounted += copies.uncounted;
+  }
   for (size_t i = 0; i < std::min(findings.probes.size(), include_.size() + exclude_.size()); ++i) {
     Pattern& pattern = i < include_.size() ? include_[i] : exclude_[i - include_.size()];
     const SelectorFindings::OfProbe& found = findings.probes[i];
@@ -241,7 +263,7 @@ void FunctionSelector::add_findings(const SelectorFindings& findings) {
 }
 
 std::string FunctionSelector::fingerprint() const {
-  std::string text;
+  std::string text = counts_inlined_ ? "inlined\n" : "";
   for (const std::vector<Pattern>* patterns : {&include_, &exclude_}) {
     for (const Pattern& pattern : *patterns) {
       for (const std::string& part : {pattern.probe.object, pattern.probe.name, pattern.path})

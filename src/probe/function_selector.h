@@ -16,6 +16,10 @@ struct SelectedUnit {
   uint32_t unit;
   std::string_view symbol;       // The alias that was asked for, or the best. Empty if it has no name.
   std::vector<uint32_t> probes;  // Which of the probes include it.
+  // One unit of a function has the places where its inlined copies begin, if those are to be counted. Calls
+  // of its split-off tail have then been counted already.
+  std::vector<uint64_t> inlined_entries;
+  bool is_counted_at_heads = false;
 };
 
 // The units that can be called, by function: a family of clones, or an IFUNC's implementations.
@@ -24,6 +28,12 @@ struct SelectedUnit {
 std::vector<std::vector<const SelectedUnit*>> group_functions(const ObjectCode& code,
                                                               std::span<const SelectedUnit> selected,
                                                               bool are_called = false);
+
+// Of one function.
+struct InlinedCopies {
+  uint64_t all = 0;
+  uint64_t uncounted = 0;
+};
 
 // What a selector has learned from the objects that it was shown, for its errors and notes.
 struct SelectorFindings {
@@ -36,7 +46,7 @@ struct SelectorFindings {
   };
 
   std::vector<OfProbe> probes;  // Those that include, and then those that exclude.
-  std::vector<std::pair<std::string, uint64_t>> inlined;
+  std::vector<std::pair<std::string, InlinedCopies>> inlined;
 };
 
 class FunctionSelector {
@@ -60,8 +70,14 @@ class FunctionSelector {
   // Whether one of the probes names its function without a wildcard.
   bool names_outright(std::span<const uint32_t> probes) const;
 
-  // By function: the places where one that a probe names outright was inlined, and no hook can see it.
-  const std::map<std::string, uint64_t>& inlined() const { return inlined_; }
+  // By function: the places where one that a probe names outright was inlined.
+  const std::map<std::string, InlinedCopies>& inlined() const { return inlined_; }
+
+  // For a run that needs no more of a call than that it began. An inlined copy has no arguments, return or
+  // frame.
+  void count_inlined_copies() { counts_inlined_ = true; }
+  // For one that an engine could not probe after all.
+  void miss_inlined_copy(std::string_view symbol);
 
   // A copy that has seen no object, so that one can be selected from on another thread, or in another run.
   // What that copy then finds is added here.
@@ -92,13 +108,15 @@ class FunctionSelector {
   };
 
   static Result<Pattern> compile(const Probe& probe, bool excludes, const FileView& view);
-  void find_inlined(const std::vector<Pattern*>& patterns, const ObjectCode& code);
+  void find_inlined(const std::vector<Pattern*>& patterns, const ObjectCode& code,
+                    std::vector<SelectedUnit>& selected);
   static void remember_misses(Pattern& pattern, const ObjectNames& object, const ObjectCode& code);
   static std::optional<Error> unmatched(const Pattern& pattern);
 
   std::vector<Pattern> include_;
   std::vector<Pattern> exclude_;
-  std::map<std::string, uint64_t> inlined_;
+  std::map<std::string, InlinedCopies> inlined_;
+  bool counts_inlined_ = false;
 };
 
 }  // namespace sonde

@@ -5,6 +5,7 @@
 
 #include <span>
 
+#include "symbols/dwarf/debug_info.h"
 #include "symbols/object_code.h"
 
 namespace sonde {
@@ -40,6 +41,11 @@ Result<uint64_t> entry_address(const ObjectCode& code, const CodeUnit& unit);
 
 // Whether an instruction of a known function begins there, and the kernel can step over it.
 bool can_probe_at(const ObjectCode& code, uint64_t address);
+
+// The instruction that runs once each time that an inlined copy begins. There is none if a loop of the copy's
+// own leads back to its start.
+std::optional<uint64_t> inlined_entry(const ObjectCode& code, const DebugInfo& debug_info,
+                                      const CodePoint& copy);
 
 // Why no probe belongs on the unit's entry. Empty if one may.
 std::string_view why_not_called(const ObjectCode& code, const CodeUnit& unit);

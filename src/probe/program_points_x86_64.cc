@@ -181,6 +181,21 @@ bool can_probe_at(const ObjectCode& code, uint64_t address) {
   return found != before.end() && can_step(code.elf(), *found);
 }
 
+std::optional<uint64_t> inlined_entry(const ObjectCode& code, const DebugInfo& debug_info,
+                                      const CodePoint& copy) {
+  const CodeUnit* unit = code.unit_at(copy.address);
+  const std::vector<Instruction> host =
+      unit != nullptr ? decode_range(code.elf(), unit->start, unit->end) : std::vector<Instruction>{};
+  const auto loops_within_copy = [&](const Instruction& one) {
+    return one.is_direct_branch() && !one.is_call() && one.target == copy.address &&
+           one.address >= copy.address &&
+           std::ranges::count(debug_info.frames_at(one.address), copy.function, &SourceFrame::function) > 0;
+  };
+  const auto first = std::ranges::find(host, copy.address, &Instruction::address);
+  if (first == host.end() || std::ranges::any_of(host, loops_within_copy)) return std::nullopt;
+  return first->role == Role::landing_mark ? first->end() : first->address;
+}
+
 FunctionPoints find_points(const ObjectCode& code, std::span<const CodeUnit* const> entries,
                            bool with_exits) {
   return PointFinder{code, entries, with_exits}.find();

@@ -173,6 +173,16 @@ def test_command_goes_on_while_the_output_is_blocked(tmp_path: Path) -> None:
         assert "sonde was stopped or blocked on its output" in process.communicate(timeout=TIMEOUT_SECONDS)[1]
 
 
+def test_program_under_valgrind_is_left_alone() -> None:
+    program = build("limited.c", "-O2")
+    done = sonde("stat", "-e", "user:step", "valgrind", "-q", "--tool=none", program, "inherited", "9")
+    assert done.stdout == "calls step 72\n" and "cannot be hooked left out" in done.stderr
+
+
+def test_program_that_reserves_terabytes() -> None:
+    profile_unharmed([], build("limited.c", "-O2"), "reserves", "1000").assert_stated_calls()
+
+
 @needs_root
 def test_ids_and_times_are_those_outside_the_namespaces(tmp_path: Path) -> None:
     check(SONDE, "trace", "--engine", "hooks", "-e", "user:greet", "-o", tmp_path / "t.jsonl",

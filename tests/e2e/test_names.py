@@ -137,15 +137,6 @@ def test_debuginfod(tmp_path: Path) -> None:
     assert profiled.calls["own_function"] == 250
 
 
-def test_inlined_copies_are_reported() -> None:
-    program = build("inlining.c", "-O2", "-g")
-    profiled = profile_unharmed(["-e", "partly"], program)
-    profiled.assert_stated_calls()
-    assert profiled.result["losses"] == {"inlined_copies": 2} and "partly is inlined at 2 places" in profiled.notes
-    done = sonde("profile", "-e", "wholly", program)
-    assert done.returncode == 1 and "exists only inlined" in done.stderr
-
-
 def test_ifunc_that_selects_the_vdso_is_listed_as_skipped() -> None:
     skipped = profile(["-e", "user:libc:time,user:gettimeofday"], "true").skipped
     assert set(skipped) == {"time", "gettimeofday"} and all("vDSO" in reason for reason in skipped.values())

@@ -99,10 +99,27 @@ TEST(Profile, SettlingMovesDebtsToCallers) {
   thread.tree[caller].self_ns = 100;
   thread.tree[callee].self_ns = -30;
   thread.totals[0] = {1, 0, 70, 0, 70};
-  thread.totals[1] = {5, 0, -30, 0, 2};
+  thread.totals[1] = {5, 0, -30, 0, 0};
   settle_negative_times(thread);
   EXPECT_EQ(std::pair(thread.totals[0].self_ns, thread.totals[0].total_ns), std::pair(70L, 70L));
   EXPECT_EQ(std::pair(thread.totals[1].self_ns, thread.totals[1].total_ns), std::pair(0L, 0L));
+}
+
+TEST(Profile, SettlingLeavesAFunctionItsLongestCall) {
+  ThreadProfile thread;
+  const NodeId caller = thread.tree.child(CallTree::kRoot, 0);
+  const NodeId callee = thread.tree.child(caller, 1);
+  thread.tree[caller].self_ns = 50;
+  thread.tree[callee].self_ns = 290;
+  thread.totals[0] = {1, 0, 340, 0, 340};
+  thread.totals[1] = {20'000'000, 0, 290, 0, 300};
+  settle_negative_times(thread);
+  const auto times = [&](FunctionId id) {
+    return std::tuple(thread.totals[id].self_ns, thread.totals[id].total_ns, thread.totals[id].max_ns);
+  };
+  EXPECT_EQ(times(0), std::tuple(50L, 350L, 350L));
+  EXPECT_EQ(times(1), std::tuple(300L, 300L, 300L));
+  EXPECT_EQ(thread.tree.inclusive_ns()[caller], 350);
 }
 
 TEST(Durations, APercentileIsWithinABucketOfTheTrueOne) {

@@ -1,8 +1,9 @@
-// usage: limited space|data|inherited|locked CALLS
+// usage: limited space|data|inherited|locked|reserves CALLS
 //
 // Lives within a limit that leaves it about 12 MiB to spare, in eight threads, which each make CALLS calls.
 // With `inherited` the limit is its caller's, and with `locked` it locks its memory and checks how much is
 // resident.
+// With `reserves` it has no limit, and takes 40 TiB of addresses first.
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -45,6 +46,8 @@ int main(int count, char** words) {
   const int locks = strcmp(words[1], "locked") == 0;
   if (strcmp(words[1], "space") == 0) CHECK(setrlimit(RLIMIT_AS, &limit) == 0);
   if (strcmp(words[1], "data") == 0) CHECK(setrlimit(RLIMIT_DATA, &limit) == 0);
+  for (int i = 0; i < 40 && strcmp(words[1], "reserves") == 0; ++i)
+    CHECK(mmap(NULL, 1L << 40, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0) != MAP_FAILED);
   if (locks) CHECK(mlockall(MCL_CURRENT | MCL_FUTURE) == 0);
 
   pthread_t threads[kThreads];

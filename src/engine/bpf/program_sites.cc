@@ -15,12 +15,36 @@ Result<std::vector<uint32_t>> ProgramSites::add_functions(std::span<const Select
                                                           const IsPatched& is_patched) {
   std::vector<uint32_t> taken;
   // The planner of hooks leaves only functions that it has seen called.
-  for (const std::vector<const SelectedUnit*>& pieces :
-       group_functions(*code_, selected, is_patched != nullptr)) {
+  for (std::vector<const SelectedUnit*>& pieces : group_functions(*code_, selected, is_patched != nullptr)) {
+    // The whole function's probes follow a call into its tail, which then cannot have probes of its own.
+    if (!std::ranges::all_of(pieces, &SelectedUnit::is_counted_at_heads))
+      std::erase_if(pieces, [](const SelectedUnit* piece) { return piece->is_counted_at_heads; });
     if (!TRY(add_function(pieces, is_patched))) continue;
     for (const SelectedUnit* piece : pieces) taken.push_back(piece->unit);
   }
+  for (const SelectedUnit& choice : selected) TRY(add_inlined_copies(choice));
   return taken;
+}
+
+Result<void> ProgramSites::add_inlined_copies(const SelectedUnit& choice) {
+  if (choice.inlined_entries.empty()) return {};
+  Function function{function_name(choice.symbol),
+                    label_,
+                    std::string{split_clone_suffix(choice.symbol).origin},
+                    code_->elf().path(),
+                    code_->units()[choice.unit].start,
+                    engine_.options().times ? "it is inlined" : ""};
+  function.piece = Function::Piece::inlined_heads;
+  const ir::TestSet::Fitted fitted = engine_.tests().fit(choice.probes, [] { return Signature{}; }, false,
+                                                         {ir::SiteKind::program_function, function.name, {}});
+  for (const uint64_t entry : choice.inlined_entries) {
+    if (!can_probe_at(*code_, entry)) {
+      engine_.skip(function, fmt::format("the kernel cannot probe its inlined copy at {:#x}", entry));
+    } else if (const std::optional<uint32_t> counter = engine_.add_subject(function, fitted)) {
+      TRY(add_site(fitted.tests, {false, false}, *counter, {entry, 1, nullptr, true}));
+    }
+  }
+  return {};
 }
 
 Result<bool> ProgramSites::add_function(std::span<const SelectedUnit* const> pieces,
@@ -41,6 +65,7 @@ Result<bool> ProgramSites::add_function(std::span<const SelectedUnit* const> pie
                     code_->elf().path(),
                     entries.front()->start,
                     engine_.options().times ? found.untimed_reason : ""};
+  if (first.is_counted_at_heads) function.piece = Function::Piece::tail;
   if (is_patched &&
       (!found.refusal.empty() || std::ranges::any_of(found.points, [&](const ProbePoint& point) {
         return is_patched(point.address, point.address + point.size);

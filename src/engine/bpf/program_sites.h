@@ -34,6 +34,7 @@ class ProgramSites {
   };
 
   Result<bool> add_function(std::span<const SelectedUnit* const> pieces, const IsPatched& is_patched);
+  Result<void> add_inlined_copies(const SelectedUnit& choice);
   Result<void> add_site(const ir::CallTests& tests, CallHandlers::ProgramKind kind, uint32_t counter,
                         const ProbePoint& point, uint64_t semaphore = 0);
   const DebugInfo* debug_info();

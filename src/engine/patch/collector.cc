@@ -345,7 +345,8 @@ void Collector::name_functions(const PlanCache& plans) {
           std::move(name), imported ? source.library : plan.label,
           source.symbol,   imported ? "" : plan.path,
           source.address,  std::string{profile_.run.has_times ? source.untimed_reason : ""},
-          source.probes};
+          source.probes,   {},
+          source.piece};
     }
   }
 }

@@ -150,7 +150,8 @@ std::string_view untimed_reason(const CodeUnit& unit, const UnitFacts& facts) {
 }
 
 std::string_view known_untimed_reason(std::string_view text) {
-  for (const std::string_view reason : {kReturnsTwice, kReadsReturnAddress, kSwitchesStack, kHasNoCaller}) {
+  for (const std::string_view reason :
+       {kReturnsTwice, kReadsReturnAddress, kSwitchesStack, kHasNoCaller, kIsInlined}) {
     if (reason == text) return reason;
   }
   return {};

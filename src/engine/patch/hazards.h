@@ -9,6 +9,9 @@
 
 namespace sonde::patch {
 
+// Why an inlined copy is only counted.
+constexpr std::string_view kIsInlined = "it is inlined";
+
 // Code without a name that begins with a frame already made: a block of some function.
 bool is_fragment(const CodeUnit& unit, const UnitFacts& facts);
 

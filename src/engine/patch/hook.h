@@ -18,6 +18,7 @@ struct Hook {
   uint64_t address = 0;
   const CodeUnit* unit = nullptr;  // Null for an import.
   uint64_t slot = 0;               // Of an import that is called through its slot, with no address.
+  bool is_inlined = false;         // Its address is within some other function, and it has no unit.
   Treatment treatment = Treatment::none;
   uint32_t function = 0;
   agent::Service service = agent::Service::none;

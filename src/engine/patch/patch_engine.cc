@@ -249,6 +249,9 @@ bool PatchEngine::fall_back(const Question& exec) {
       (!program->interpreter().empty() && !is_go(*program)))
     return false;
   const std::string name{base_name(program->path())};
+  // Valgrind's tools translate the code that they run, and would turn a uprobe's breakpoint into a real
+  // SIGTRAP.
+  if (name.ends_with("-amd64-linux")) return false;
   const Result<void> probed = fallback_->probe_program(exec.sender.pid, program.take());
   if (!probed) note(probed.error().message);
   if (probed && agent::reads_clock(options_.mode))

@@ -85,6 +85,7 @@ void transfer_plan(Archive& archive, Plan& plan) {
     text(function.library);
     archive.untimed_reason(function.untimed_reason);
     archive.list(function.probes, plain);
+    plain(function.piece);
     plain(function.is_overloaded);
   });
   archive.list(plan.skipped, [&](auto& function) {

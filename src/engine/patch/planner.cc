@@ -21,6 +21,17 @@ using agent::AddressRange;
 
 constexpr size_t kPageSize = 4096;
 
+// In order.
+std::vector<AddressRange> without_overlaps(std::vector<AddressRange> ranges) {
+  std::ranges::sort(ranges, {}, &AddressRange::start);
+  std::vector<AddressRange> apart;
+  for (const AddressRange& range : ranges) {
+    if (apart.empty() || range.start > apart.back().end) apart.push_back(range);
+    apart.back().end = std::max(apart.back().end, range.end);
+  }
+  return apart;
+}
+
 // Where compiled code lies, as opposed to a runtime's generated code that was linked in as a blob.
 std::vector<AddressRange> native_code(const ObjectCode& code) {
   constexpr uint64_t kLargestGap = 1024;  // Alignment, and start-up code with neither symbol nor table.
@@ -39,6 +50,12 @@ std::vector<AddressRange> native_code(const ObjectCode& code) {
     joinable = !managed;
   }
   if (joinable) ranges.back().end += kLargestGap;
+  // These are pieced together by the linker, and have neither a size nor a table. OpenSSL makes a call there.
+  for (const char* name : {".init", ".fini"}) {
+    if (const Section* section = code.elf().section(name))
+      ranges.push_back({section->address, section->address + section->bytes.size()});
+  }
+  ranges = without_overlaps(std::move(ranges));
   // A stripped object that was built without unwind tables leaves nothing to go by.
   const Section* text = code.elf().section(".text");
   if (code.stripped() && text != nullptr && covered < text->bytes.size() / 2) return {{0, UINT64_MAX}};
@@ -77,7 +94,12 @@ class Planner {
     std::vector<WatchedInstruction> watched;
     if (refusal.empty() && !offers_services(soname_)) watched = find_watched_instructions(code_, mode_);
     std::vector<uint32_t> watched_units;
+    watched_units.reserve(watched.size());
     for (const WatchedInstruction& each : watched) watched_units.push_back(each.unit);
+    for (const SelectedUnit& choice : selected) {
+      for (const uint64_t entry : choice.inlined_entries)
+        watched_units.push_back(code_.index_of(*code_.unit_at(entry)));
+    }
     auto owned_scan = std::make_unique<const CodeScan>(code_, wanted, watched_units);
     const CodeScan& scan = *owned_scan;
     release_memory();
@@ -86,7 +108,10 @@ class Planner {
       tests_ = tests;
       hooks_.reserve(wanted.size());
       candidates_.reserve(selected.size());
-      for (const SelectedUnit& choice : selected) add_function(choice, scan);
+      for (const SelectedUnit& choice : selected) {
+        add_function(choice, scan);
+        add_inlined_copies(choice);
+      }
       for (const auto& [unit, service] : services) add_service(code_.units()[unit], service, scan);
       if (request_.is_executable && code_.stripped() && refusal.empty()) add_imports(scan);
       if (tests != nullptr) number_binary();
@@ -205,11 +230,26 @@ class Planner {
     hook.refusal = entry_refusal(unit, scan);
     PlannedFunction function{
         std::string{choice.symbol}, unit.start, {}, untimed_reason(unit, facts), choice.probes};
+    if (choice.is_counted_at_heads) function.piece = Function::Piece::tail;
     const auto signature = [&] {
       if (!debug_info_) debug_info_ = DebugInfo::read(code_, request_.root);
       return signature_at_entry(code_, debug_info_->get(), unit, unit.start);
     };
     if (fit_tests(function, signature)) add_hook(hook, std::move(function));
+  }
+
+  void add_inlined_copies(const SelectedUnit& choice) {
+    for (const uint64_t entry : choice.inlined_entries) {
+      Hook hook;
+      hook.address = entry;
+      hook.is_inlined = true;
+      add_hook(hook, {std::string{split_clone_suffix(choice.symbol).origin},
+                      code_.units()[choice.unit].start,
+                      {},
+                      kIsInlined,
+                      choice.probes,
+                      Function::Piece::inlined_heads});
+    }
   }
 
   void add_service(const CodeUnit& unit, agent::Service service, const CodeScan& scan) {
@@ -256,7 +296,7 @@ class Planner {
   // Gives one number to each family of clones, and to each IFUNC's implementations.
   void number_functions(std::span<const SelectedUnit> selected, const std::vector<bool>& hookable) {
     // A clone whose parameters lie elsewhere needs a handler, and so a number, of its own.
-    absl::flat_hash_map<std::pair<uint32_t, std::optional<size_t>>, uint32_t> by_family;
+    absl::flat_hash_map<std::tuple<uint32_t, std::optional<size_t>, Function::Piece>, uint32_t> by_family;
     absl::flat_hash_map<std::pair<std::string_view, std::optional<size_t>>, uint32_t> by_alias;
     by_family.reserve(hooks_.size());
     std::vector<uint32_t> chosen;
@@ -266,6 +306,7 @@ class Planner {
       if (hook.treatment == Treatment::none) continue;
       const PlannedFunction& candidate = candidates_[hook.function];
       if (!hook.refusal.empty()) {
+        if (hook.is_inlined) selector_.miss_inlined_copy(candidate.symbol);
         if (hook.unit == nullptr) continue;
         // A probe on one piece would count again the calls that pass through another.
         const bool is_alone = hook.ifunc.empty() && hook.unit->piece == Piece::whole;
@@ -277,9 +318,11 @@ class Planner {
       }
       const uint32_t own = hook.function;
       const auto next = static_cast<uint32_t>(chosen.size());
-      hook.function = hook.unit != nullptr && hook.ifunc.empty()
-                          ? by_family.try_emplace({hook.unit->family, candidate.handler}, next).first->second
-                          : by_alias.try_emplace({candidate.symbol, candidate.handler}, next).first->second;
+      hook.function =
+          hook.unit != nullptr && hook.ifunc.empty()
+              ? by_family.try_emplace({hook.unit->family, candidate.handler, candidate.piece}, next)
+                    .first->second
+              : by_alias.try_emplace({candidate.symbol, candidate.handler}, next).first->second;
       if (hook.function == next) chosen.push_back(own);
     }
     plan_.functions.reserve(chosen.size());

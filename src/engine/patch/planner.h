@@ -19,6 +19,7 @@ struct PlannedFunction {
   std::string library;              // For an import: the object that defines it.
   std::string_view untimed_reason;  // One of hazards.h's.
   std::vector<uint32_t> probes;
+  Function::Piece piece = Function::Piece::whole;
   bool is_overloaded = false;     // Another function of the object differs from it only by its parameters.
   std::optional<size_t> handler;  // While it is being planned.
 };

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "engine/patch/stub_unwind_x86_64.h"
 #include "symbols/elf_pages.h"
@@ -175,16 +176,16 @@ class StubWriter {
   void put_window(const Window& window) {
     add_patch(window.start(), {kJump}, put_hook(window.hook, window.start()));
     for (const Instruction& instruction : window.moved) {
-      stand_in_for(instruction.address, StubPart::program);
       if (const auto copy = copies_.find(instruction.address); copy != copies_.end())
         copy->second = image_.size();
+      put_hooks_before(instruction.address);
+      stand_in_for(instruction.address, StubPart::program);
       if (can_call_in_place(window, instruction)) return put_call_in_place(instruction);
       put_watched(instruction);
     }
     const Instruction& last = window.moved.back();
     if (!last.falls_through() || last.is_call()) return;
-    if (watch_at(window.end()) == Service::before_system_call && windows_.containing(window.end()) == nullptr)
-      put_system_call_watch(window.end());
+    if (windows_.containing(window.end()) == nullptr) put_hooks_before(window.end());
     stand_in_for(window.end(), StubPart::program);
     if (const std::optional<Instruction> exit = exit_after(window)) return put_moved(*exit);
     image_.put(kJump);
@@ -196,19 +197,22 @@ class StubWriter {
     return found != windows_.watched.end() ? found->second : Service::none;
   }
 
+  void put_hooks_before(uint64_t address) {
+    const auto [first, last] = windows_.inlined.equal_range(address);
+    for (const auto& [place, hook] : std::ranges::subrange(first, last))
+      put_routine_call(routine_for(*hook), hook->function, address);
+    if (watch_at(address) == Service::before_system_call) put_system_call_watch(address);
+  }
+
   void put_watched(const Instruction& instruction) {
     const Service service = watch_at(instruction.address);
     const bool loads_stack = service == Service::after_stack_switch || service == Service::after_stack_load;
-    if (service == Service::before_system_call) {
-      put_system_call_watch(instruction.address);
-      stand_in_for(instruction.address, StubPart::program);
-    }
     if (loads_stack) {
       image_.put_bytes({0x64, 0x48, 0x89, 0x24, 0x25});  // mov fs:[left_stack], rsp
       image_.put_fixed_up(uint32_t{0}, FixupKind::left_stack);
     }
     put_moved(instruction);
-    if (loads_stack) put_service_call(service, instruction.end());
+    if (loads_stack) put_routine_call(Routine::service, static_cast<uint32_t>(service), instruction.end());
   }
 
   // Other calls pass without a touch of the stack or the flags, since a thread that is ending may have
@@ -221,12 +225,12 @@ class StubWriter {
     image_.put(int32_t{-SYS_seccomp});
     image_.put_bytes({0xe3, 2, 0xeb, 0});  // jrcxz watch; jmp past
     const uint32_t watch = image_.size();
-    put_service_call(Service::before_system_call, original);
+    put_routine_call(Routine::service, static_cast<uint32_t>(Service::before_system_call), original);
     image_.overwrite(watch - 1, static_cast<uint8_t>(image_.size() - watch));
   }
 
   // In the middle of a function the red zone is in use, and the agent expects a return address.
-  void put_service_call(Service service, uint64_t original) {
+  void put_routine_call(Routine routine, uint32_t operand, uint64_t original) {
     constexpr uint8_t kToEntry = 10;
     constexpr uint8_t kReturnAddress = sizeof(uint64_t);
     stand_in_for(original, StubPart::hook);
@@ -239,7 +243,7 @@ class StubWriter {
     const uint32_t entry = image_.size();
     stand_in_for(original, StubPart::hook, agent::kRedZone + kReturnAddress);
     put_save_rax();
-    put_routine_jump(Routine::service, static_cast<uint32_t>(service));
+    put_routine_jump(routine, operand);
     image_.put(uint8_t{0xc3});  // ret
     image_.overwrite(entry - 1, static_cast<uint8_t>(image_.size() - entry));
   }

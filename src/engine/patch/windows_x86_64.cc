@@ -27,7 +27,7 @@ class WindowChooser {
   Windows choose(std::vector<Hook>& hooks, std::span<const WatchedInstruction> watched) {
     for (Hook& hook : hooks) {
       if (!hook.ifunc.empty()) ifuncs_[hook.unit] = hook.ifunc;
-      if (hook.refusal.empty() && hook.address != 0) hook.refusal = open_entry(hook);
+      if (hook.refusal.empty() && hook.address != 0 && !hook.is_inlined) hook.refusal = open_entry(hook);
       if ((&hook - hooks.data()) % kHooksPerRelease == kHooksPerRelease - 1) release_pages(code_.elf());
     }
     // A window that is given up may have held another hook's short branch, so go round again.
@@ -41,6 +41,14 @@ class WindowChooser {
         if (hook.refusal.empty()) continue;
         windows_.by_start.erase(window);
         settled = false;
+      }
+    }
+    for (Hook& hook : hooks) {
+      if (!hook.is_inlined) continue;
+      if (cover(hook.address) || lead_up_to(hook.address)) {
+        windows_.inlined.emplace(hook.address, &hook);
+      } else {
+        hook.refusal = "there is no room for a jump";
       }
     }
     for (const WatchedInstruction& each : watched) {
@@ -209,8 +217,9 @@ class WindowChooser {
     bool reachable = true;
     for (const Instruction& instruction : run) {
       const bool spare = !reachable || instruction.address >= unit.end;
-      if (!can_move(instruction) || instruction.is_call() || instruction.role == Role::landing_mark ||
-          (spare && !is_padding(instruction)) ||
+      // A call that ends the window returns to the instruction after it.
+      if (!can_move(instruction) || (instruction.is_call() && &instruction != &run.back()) ||
+          instruction.role == Role::landing_mark || (spare && !is_padding(instruction)) ||
           windows_.overlapping(instruction.address, instruction.end()) != nullptr) {
         return false;
       }

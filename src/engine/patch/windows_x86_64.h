@@ -31,6 +31,8 @@ struct Windows {
   std::map<uint64_t, Branch> redirected;
   // By their address: instructions that lie in a window, or for a system call perhaps just after one.
   std::map<uint64_t, agent::Service> watched;
+  // The same for the hooks of inlined copies, which come before their instruction.
+  std::multimap<uint64_t, const Hook*> inlined;
 
   const Window* overlapping(uint64_t start, uint64_t end) const;
   const Window* containing(uint64_t address) const { return overlapping(address, address + 1); }

@@ -181,8 +181,13 @@ class CodeSites {
     for (Specification tried = wanted; const char* scope : {"", "*::"}) {
       if (!sites_.empty() || !refusals_.empty()) break;
       tried.function = scope + wanted.function;
-      if (!only_inlined) add_calls(tried, on_return ? ".return" : only_calls ? ".call" : "", only_exported);
-      if (!only_calls && !only_exported && object_.debug_info() != nullptr) add_inlined(tried);
+      const std::vector<CodePoint> inlined =
+          only_calls || only_exported ? std::vector<CodePoint>{} : inlined_copies(tried);
+      if (!only_inlined)
+        add_calls(tried, on_return ? ".return" : only_calls ? ".call" : "", only_exported, inlined);
+      for (const CodePoint& copy : inlined)
+        add_point("function", copy, object_.debug_info()->declared_at(copy).value_or(SourceLine{}),
+                  ".inline");
     }
     if (sites_.empty() && !refusals_.empty()) return Error{refusals_.front()};
     if (sites_.empty() && !wanted.file.empty())
@@ -191,13 +196,12 @@ class CodeSites {
     return {};
   }
 
-  void add_inlined(const Specification& wanted) {
-    const DebugInfo& debug_info = *object_.debug_info();
-    for (const CodePoint& copy :
-         debug_info.copies([&](std::string_view name) { return names_symbol(wanted.function, name); })) {
-      if (copy.inlined && is_at(wanted, copy))
-        add_point("function", copy, debug_info.declared_at(copy).value_or(SourceLine{}), ".inline");
-    }
+  std::vector<CodePoint> inlined_copies(const Specification& wanted) {
+    if (object_.debug_info() == nullptr) return {};
+    std::vector<CodePoint> copies = object_.debug_info()->copies(
+        [&](std::string_view name) { return names_symbol(wanted.function, name); });
+    std::erase_if(copies, [&](const CodePoint& copy) { return !copy.inlined || !is_at(wanted, copy); });
+    return copies;
   }
 
   // A function is at the line that declares it, and at each of its statements.
@@ -219,7 +223,10 @@ class CodeSites {
     return point && is_at(wanted, *point);
   }
 
-  void add_calls(const Specification& wanted, std::string_view suffix, bool only_exported) {
+  void add_calls(const Specification& wanted, std::string_view suffix, bool only_exported,
+                 std::span<const CodePoint> inlined) {
+    std::set<std::string_view> probed_at_heads;
+    for (const CodePoint& copy : inlined) probed_at_heads.insert(copy.function);
     std::set<uint64_t> exported;
     for (const Symbol& symbol : only_exported ? code_.symbols() : std::vector<Symbol>{}) {
       if (symbol.binding != STB_LOCAL) exported.insert(symbol.address);
@@ -228,6 +235,10 @@ class CodeSites {
     for (const NamedUnit& unit : named_units(code_)) {
       const std::optional<std::string_view> name =
           matching_name(wanted.function, object_.program.names, unit);
+      // A call that reaches a split-off tail has passed a head that is probed.
+      if (name && unit.unit->piece == Piece::part &&
+          probed_at_heads.contains(split_clone_suffix(*name).origin))
+        continue;
       if (name && is_in_file(wanted, *unit.unit) && (!only_exported || exported.contains(unit.unit->start)))
         selected.push_back({code_.index_of(*unit.unit), *name});
     }

@@ -45,15 +45,21 @@ void set_waits_apart(Profile& profile, CallTree& tree, ThreadSamples& samples) {
   }
 }
 
-// Each sample took some time from the call that it fell in. A rare function keeps what the clock measured.
+// Each sample took some time from the call that it fell in. A rare function keeps what the clock measured,
+// and so does one long call among many short ones.
 int64_t take_out_sampling(ThreadProfile& thread, const ThreadSamples& samples) {
   constexpr uint64_t kFewCalls = 100;
   int64_t taken_out = 0;
+  absl::flat_hash_map<FunctionId, int64_t> beyond_longest;
+  for (const auto& [function, totals] : thread.totals)
+    beyond_longest[function] = totals.total_ns - totals.max_ns;
   for (const auto& [key, weight] : samples.of_timed) {
     CallTree::Node& node = thread.tree[key.node];
     const auto totals = thread.totals.find(node.function);
     if (totals == thread.totals.end() || totals->second.calls <= kFewCalls) continue;
-    const int64_t cost = std::min<int64_t>(std::llround(weight.cost_ns), node.self_ns / 2);
+    int64_t& spare = beyond_longest[node.function];
+    const int64_t cost = std::min<int64_t>({std::llround(weight.cost_ns), node.self_ns / 2, spare});
+    spare -= cost;
     node.self_ns -= cost;
     taken_out += cost;
   }
