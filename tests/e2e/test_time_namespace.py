@@ -38,3 +38,11 @@ def test_a_trace_has_the_time_of_day(offset: int, engine: str, tmp_path: Path) -
     events = [json.loads(line) for line in (tmp_path / "calls.jsonl").read_text().splitlines()]
     assert {"touch_first", "munmap"} <= {event["probe"].split(":")[-1] for event in events}
     assert all(start <= event["time_ns"] <= time.time_ns() for event in events)
+
+
+def test_a_script_has_the_time_of_day_in_sonde_and_in_the_kernel(offset: int) -> None:
+    start = time.time_ns()
+    script = "probe begin, syscall.munmap { println(gettimeofday_ns()) }"
+    output = shifted(offset, "run", "--target-only", "-e", script, "-c", f"{build('page_toucher.c', '-O2')} 1")
+    times = [int(line) for line in output.splitlines() if line.isdigit()]
+    assert len(times) >= 2 and all(start <= one <= time.time_ns() for one in times)

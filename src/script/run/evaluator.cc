@@ -4,9 +4,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include <chrono>
 #include <cstring>
 
+#include "base/clock.h"
 #include "script/compile/natives.h"
 
 namespace sonde::script {
@@ -313,8 +313,7 @@ Value Evaluator::context(const Node& node) {
     case Context::task: return ask_kernel(node);
     case Context::user: return {::getuid()};
     case Context::cpu: return {::sched_getcpu()};
-    case Context::time:
-      return {std::chrono::nanoseconds{std::chrono::steady_clock::now().time_since_epoch()}.count()};
+    case Context::time: return {KernelClock::now_ns()};
     case Context::name: {
       std::array<char, ir::kNameCapacity> name{};
       ::prctl(PR_GET_NAME, name.data());
