@@ -76,9 +76,9 @@ std::string every_view(const Profile& profile) {
 TEST(Pprof, KeepsAllThatAProfileShows) {
   check_property([] {
     const Profile profile = any_profile();
-    const Result<Profile> read = read_pprof(as_pprof(profile));
+    const auto read = read_pprof(as_pprof(profile));
     RC_ASSERT(static_cast<bool>(read));
-    RC_ASSERT(every_view(*read) == every_view(profile));
+    RC_ASSERT(every_view(std::get<Profile>(*read)) == every_view(profile));
   });
 }
 
@@ -87,8 +87,14 @@ TEST(Pprof, DamageIsAnErrorOrAProfileThatCanBeShown) {
     std::string bytes = gunzip(as_pprof(any_profile()), 1 << 20).take();
     bytes[*rc::gen::resize(100, rc::gen::inRange<size_t>(0, bytes.size()))] =
         *rc::gen::resize(100, rc::gen::arbitrary<char>());
-    const Result<Profile> read = read_pprof(bytes);
-    RC_ASSERT(!(read ? every_view(*read) : read.error().message).empty());
+    const auto read = read_pprof(bytes);
+    if (!read) {
+      RC_ASSERT(!read.error().message.empty());
+    } else if (const Stacks* stacks = std::get_if<Stacks>(&*read)) {
+      RC_ASSERT(!stacks->sets.empty());
+    } else {
+      RC_ASSERT(!every_view(std::get<Profile>(*read)).empty());
+    }
   });
 }
 
