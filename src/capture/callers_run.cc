@@ -16,6 +16,9 @@ using Record = std::span<const int64_t>;
 
 // An engine sends each stack when it first sees it, and counts it from then on. Where a filter awaits
 // returns, it sends every call.
+//
+// To name a stack may mean reading a large debug file, and meanwhile no engine is taught to count new stacks.
+// So stacks are named only while none is coming in, and at the end.
 class StackCounter {
  public:
   StackCounter(const CallersRequest& request, StackFollower& follower, const std::deque<Shape>& shapes,
@@ -43,25 +46,49 @@ class StackCounter {
         number < shapes_.size() ? follower_.read(source, words, chunks, &shapes_[number]) : nullptr;
     if (stack == nullptr) return stacks_.run.losses.add(Loss::damaged_records);
     follower_.callers_in(*stack, &shapes_[number], places_);
-    Call call{{frames_of(number, places_, stack->is_whole)},
-              weight_of(chunks.find_word(record::kWeightChunk).value_or(0))};
-    if (!stack->is_whole) {
-      call.path.truncation = stack->cause ? *stack->cause : truncation_of(places_, follower_.binaries());
-      if (!places_.empty()) call.path.last = places_.back();
-    }
+    std::optional<Truncation> truncation;
+    if (!stack->is_whole)
+      truncation = stack->cause ? *stack->cause : truncation_of(places_, follower_.binaries());
+    const Call call{&path_of({number, places_, truncation}),
+                    weight_of(chunks.find_word(record::kWeightChunk).value_or(0))};
     if (stack->hash != 0) by_hash_.try_emplace(stack->hash, call.path);
-    (words[record::kHead] & record::kTentative) != 0 ? void(awaited_[key] = std::move(call))
-                                                     : add(call.path, {1, call.weight});
+    if ((words[record::kHead] & record::kTentative) != 0) {
+      awaited_[key] = call;
+    } else {
+      call.path->amount += {1, call.weight};
+    }
   }
 
   void add_counts(const ir::StackTables& tables) {
     tables.for_each_count([&](uint64_t hash, uint64_t count, uint64_t weight) {
       const Amount amount{count, request_.weight.empty() ? count : weight};
       if (count == 0) return;
-      if (const auto known = by_hash_.find(hash); known != by_hash_.end()) return add(known->second, amount);
-      hash < shapes_.size() ? add({frames_of(hash, {}, false), Truncation::unsent}, amount)
-                            : stacks_.run.losses.add(Loss::damaged_records);
+      if (const auto known = by_hash_.find(hash); known != by_hash_.end()) {
+        known->second->amount += amount;
+      } else if (hash < shapes_.size()) {
+        path_of({hash, {}, Truncation::unsent}).amount += amount;
+      } else {
+        stacks_.run.losses.add(Loss::damaged_records);
+      }
     });
+  }
+
+  void name_new_paths() {
+    for (; named_ < paths_.size(); ++named_) {
+      const auto& [shape, callers, truncation] = *paths_[named_].key;
+      paths_[named_].frames = frames_of(shape, callers, !truncation);
+    }
+  }
+
+  void finish() {
+    name_new_paths();
+    for (const Path& path : paths_) {
+      if (path.amount.count == 0) continue;
+      const auto& [shape, callers, truncation] = *path.key;
+      set_.add(0, path.frames, path.amount);
+      if (truncation)
+        truncations_.add(*truncation, callers.empty() ? CodePlace{} : callers.back(), path.amount.count);
+    }
   }
 
   const Truncations& truncations() const { return truncations_; }
@@ -70,16 +97,25 @@ class StackCounter {
   using Key =
       std::tuple<int64_t, int64_t, int64_t, uint32_t>;  // The thread, its stack, the engine and the depth.
 
+  // The number of the shape, the callers, and why there are no more of them.
+  using PathKey = std::tuple<size_t, std::vector<CodePlace>, std::optional<Truncation>>;
+
   struct Path {
+    const PathKey* key;
     std::vector<FrameId> frames;
-    std::optional<Truncation> truncation;
-    CodePlace last;  // Where it was truncated.
+    Amount amount;
   };
 
   struct Call {
-    Path path;
+    Path* path;
     uint64_t weight;
   };
+
+  Path& path_of(PathKey key) {
+    const auto [entry, is_new] = by_key_.try_emplace(std::move(key));
+    if (is_new) entry->second = &paths_.emplace_back(Path{&entry->first});
+    return *entry->second;
+  }
 
   uint64_t weight_of(int64_t value) const {
     return request_.weight.empty() ? 1 : static_cast<uint64_t>(std::max<int64_t>(value, 0));
@@ -106,13 +142,8 @@ class StackCounter {
     if (!awaited || (words[record::kHead] & record::kRejected) != 0 || words.size() <= record::kCallValues)
       return;
     const Call& call = awaited.mapped();
-    add(call.path,
-        {1, request_.weight == kResultWeight ? weight_of(words[record::kCallValues]) : call.weight});
-  }
-
-  void add(const Path& path, Amount amount) {
-    set_.add(0, path.frames, amount);
-    if (path.truncation) truncations_.add(*path.truncation, path.last, amount.count);
+    const bool weighs_result = request_.weight == kResultWeight;
+    call.path->amount += {1, weighs_result ? weight_of(words[record::kCallValues]) : call.weight};
   }
 
   const CallersRequest& request_;
@@ -122,7 +153,10 @@ class StackCounter {
   StackSet& set_;
   FrameNames names_;
   std::vector<CodePlace> places_;
-  absl::flat_hash_map<uint64_t, Path> by_hash_;
+  std::deque<Path> paths_;
+  size_t named_ = 0;  // So many of them have their frames.
+  absl::node_hash_map<PathKey, Path*> by_key_;
+  absl::flat_hash_map<uint64_t, Path*> by_hash_;
   Truncations truncations_;
   std::map<Key, Call> awaited_;
 };
@@ -181,12 +215,14 @@ Result<CallersRun> run_callers(CallersRequest request, RunningKernel& kernel, St
        now = Clock::now()) {
     drain(now - 200us) > 0 ? void(latest = now)
                            : follower.catch_up(static_cast<uint64_t>(nanoseconds_of(now - 20ms)));
+    if (now - latest >= 100ms) counter.name_new_paths();
     woken = loop.wait(std::min(now + (now - latest < 100ms ? 1ms : 4ms), end));
   }
   run.stacks.run.elapsed_ns = std::chrono::nanoseconds{Clock::now() - start}.count();
   recorder->stop();
   drain(std::nullopt);
   for (ir::RecordSource* source : recorder->sources()) counter.add_counts(*source->stack_tables());
+  counter.finish();
   describe_run(run, TRY(recorder->profile()).run, merger, follower);
   counter.truncations().describe(follower.binaries(), run.stacks.run);
   loop.add_notes(run.stacks.run.notes);

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "engine/perf/present_code.h"
 #include "ir/core/record.h"
 #include "kernel/cpus.h"
+#include "probe/function_names.h"
 #include "probe/kernel_functions.h"
 #include "target/cgroup.h"
 #include "target/process.h"
@@ -102,7 +104,11 @@ void StackFollower::take(Bytes bytes) {
     const auto tid = record.body.read<int32_t>();
     if (tasks_.forget(pid, tid)) unteach(pid);
   } else if (const std::optional<int32_t> changed = tasks_.take(record)) {
-    unteach(*changed);
+    if (record.type == PERF_RECORD_MMAP2) {
+      unteach_replaced_code(*changed);
+    } else {
+      unteach(*changed);
+    }
   }
   if (observer_) observer_(bytes);
 }
@@ -110,7 +116,32 @@ void StackFollower::take(Bytes bytes) {
 void StackFollower::unteach(int32_t pid) {
   const auto lessons = taught_.extract(pid);
   if (!lessons) return;
-  for (const Lesson& lesson : lessons.mapped()) lesson.tables->forget(lesson.image, lesson.address);
+  for (const auto& [key, lesson] : lessons.mapped()) key.tables->forget(key.image, key.address);
+}
+
+// A lesson stays where the handler can tell for itself that other code is there, since its own may come back.
+void StackFollower::unteach_replaced_code(int32_t pid) {
+  const auto lessons = taught_.find(pid);
+  if (lessons == taught_.end()) return;
+  const AddressSpace& space = tasks_.space_of(pid);
+  std::erase_if(lessons->second, [&](const auto& entry) {
+    const auto& [key, lesson] = entry;
+    const CodePlace place = space.place_of(key.address);
+    if (place == lesson.place) return false;
+    const uint64_t witness = witness_at(key.address, place);
+    if (witness != 0 && lesson.witness != 0 && witness != lesson.witness) return false;
+    key.tables->forget(key.image, key.address);
+    return true;
+  });
+}
+
+// It is zero for what is never unloaded, which spares the handler its check.
+uint64_t StackFollower::witness_at(uint64_t address, CodePlace place) {
+  const ElfFile* file = binaries_.file(place.binary);
+  if (file == nullptr || !file->position_independent() || !file->interpreter().empty()) return 0;
+  const BinaryName& name = binaries_.name(place.binary);
+  if (name.inode == 0 || is_runtime_library(base_name(name.path))) return 0;
+  return ir::witness_of(name.inode, place.address - address);
 }
 
 const TakenStack* StackFollower::read(ir::RecordSource& source, std::span<const int64_t> words,
@@ -138,6 +169,7 @@ const TakenStack* StackFollower::read(ir::RecordSource& source, std::span<const 
 
 void StackFollower::finish_stack(ir::StackTables* tables, Cursor rest) {
   const auto image = rest.read<uint64_t>();
+  const auto found_witness = rest.read<uint64_t>();
   const auto state = rest.read<unwind::State>();
   memory_.clear();
   memory_.add_pages(rest);
@@ -147,9 +179,24 @@ void StackFollower::finish_stack(ir::StackTables* tables, Cursor rest) {
   stack_.is_whole = !unwound.truncation;
   stack_.cause = unwound.truncation;
   if (tables == nullptr) return;
+  std::map<LessonKey, Lesson>& lessons = taught_[stack_.pid];
+  const auto add = [&](LessonKey key, unwind::Rule rule, Lesson lesson) {
+    if (lessons.try_emplace(key, lesson).second)
+      tables->teach(key.image, key.address, rule, packed(lesson.place), lesson.witness);
+  };
+  const uint64_t first_witness = witness_at(state.pc, space.place_of(state.pc));
   const auto teach = [&](uint64_t address, unwind::Rule rule) {
-    if (taught_[stack_.pid].insert({tables, image, address}).second)
-      tables->teach(image, address, rule, packed(space.place_of(address)));
+    const CodePlace place = space.place_of(address);
+    const Lesson lesson{place, witness_at(address, place)};
+    add({tables, image, address}, rule, lesson);
+    if (lesson.witness == 0) return;
+    if (lessons.at({tables, image, address}).witness != lesson.witness) {
+      add({tables, image ^ lesson.witness, address}, rule, lesson);
+      add({tables, image, ir::kAddressOfSwaps}, {}, {});
+    }
+    // On an overlay, the handler may see another inode than perf has told of.
+    if (found_witness != 0 && lesson.witness == first_witness)
+      add({tables, image ^ found_witness, address}, rule, lesson);
   };
   for (size_t i = 0; i < unwound.addresses.size(); ++i) teach(unwound.addresses[i], unwound.rules[i]);
   if (!stack_.is_whole) teach(unwound.stopped_at, binaries_.rule_at(space.place_of(unwound.stopped_at)));

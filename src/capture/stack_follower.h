@@ -56,17 +56,23 @@ class StackFollower {
   void add_shortfalls(RunFacts& facts) const;
 
  private:
-  struct Lesson {
+  struct LessonKey {
     ir::StackTables* tables;
     uint64_t image;
     uint64_t address;
-    auto operator<=>(const Lesson&) const = default;  // NOLINT(modernize-use-nullptr): it has no 0.
+    auto operator<=>(const LessonKey&) const = default;  // NOLINT(modernize-use-nullptr): it has no 0.
+  };
+  struct Lesson {
+    CodePlace place;
+    uint64_t witness;
   };
 
   void take(Bytes record);
   void take_all(const std::string& records);
   void rejoin(const DroppedEvents::Drop& drop, uint64_t time_ns);
+  uint64_t witness_at(uint64_t address, CodePlace place);
   void unteach(int32_t pid);
+  void unteach_replaced_code(int32_t pid);
   void finish_stack(ir::StackTables* tables, Cursor rest);
   void drop_tracer_frames(const Shape& shape);
   std::string_view kernel_function_at(uint64_t address);
@@ -81,7 +87,7 @@ class StackFollower {
   std::span<perf::SampledCounter> counters_;
   DroppedEvents dropped_;
   std::function<void(Bytes)> observer_;
-  std::map<int32_t, std::set<Lesson>> taught_;
+  std::map<int32_t, std::map<LessonKey, Lesson>> taught_;
   TakenStack stack_;
   Unwinder unwinder_{binaries_};
   StackCopy memory_;

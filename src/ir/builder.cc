@@ -139,6 +139,12 @@ Int Builder::input(Input input, int64_t which) {
   return value;
 }
 
+Int Builder::mapping_at(Int address) {
+  const Int value = add_integer(Op::input, address.operand_);
+  program_.instructions.back().detail = static_cast<uint8_t>(Input::mapping);
+  return value;
+}
+
 Int Builder::read(Int address, size_t size, Label fault) {
   INVARIANT(size >= 1 && size <= sizeof(int64_t));
   const Int value = add_integer(Op::read, address.operand_);

@@ -99,6 +99,7 @@ class Builder {
   void call(Routine routine);
 
   Int input(Input input, int64_t which = 0);
+  Int mapping_at(Int address);
   Int read(Int address, size_t size, Label fault);
   Int table_word(std::span<const int64_t> words, Int index);
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "ir/core/record.h"
 #include "ir/core/ring.h"
 #include "model/losses.h"
 #include "symbols/core/unwind_x86_64.h"
@@ -15,11 +16,22 @@
 namespace sonde::ir {
 
 // What an engine that takes stacks keeps of them.
+// What tells one mapping of a file from another, in a handler and in sonde alike. `bias` leads from an
+// address to its offset in the file. An overlay may add high bits to an inode's number.
+template <typename Word>
+Word witness_of(Word inode, Word bias) {
+  return record::mixed(inode & 0xffffffff, bias) | 1;
+}
+
+// An image has a lesson at this address once other code has taken the place of some of its own.
+constexpr uint64_t kAddressOfSwaps = 0;
+
 class StackTables {
  public:
   // Of one program in one process. `place` is the same for the same code in any; or zero, where there is
-  // none.
-  virtual void teach(uint64_t /*image*/, uint64_t /*address*/, unwind::Rule /*rule*/, uint64_t /*place*/) {}
+  // none. Code that may be unloaded has a `witness`, and its rule holds only while that is mapped there.
+  virtual void teach(uint64_t /*image*/, uint64_t /*address*/, unwind::Rule /*rule*/, uint64_t /*place*/,
+                     uint64_t /*witness*/) {}
   virtual void forget(uint64_t /*image*/, uint64_t /*address*/) {}
   using CountVisitor = std::function<void(uint64_t hash, uint64_t calls, uint64_t weight)>;
   virtual void for_each_count(const CountVisitor& visit) const = 0;

@@ -180,7 +180,7 @@ def test_probes_leave_a_file_that_is_overwritten(home: Path, plugin: Path) -> No
 
 
 def test_probes_follow_an_exec_from_another_thread(home: Path) -> None:
-    command = [home / "lodger", "thread-execs", "once-probed"]
+    command: list[Word] = [home / "lodger", "thread-execs", "once-probed"]
     profiled = profile([*UPROBES, "-e", "own_work,user:libc:getppid"], *command)
     stated = stated_calls(profiled.done.stdout)
     assert profiled.calls["own_work"] == stated["own_work"]
@@ -203,12 +203,11 @@ def test_descendants_that_were_there_before(home: Path, probe: str, function: st
         assert joined_count(home, process.pid, probe, "--descendants") == stated_by(process)[function]
 
 
-@pytest.mark.parametrize("command", [["stat", "-e", "task-clock"], ["record"], ["trace"], ["profile"]],
-                         ids=lambda c: c[0])
-def test_children_that_were_there_before_are_told_of(home: Path, command: list[str]) -> None:
+@pytest.mark.parametrize("command", ["stat -e task-clock", "record", "trace", "profile"])
+def test_children_that_were_there_before_are_told_of(home: Path, command: str) -> None:
     with waiting(home, "./lodger", "has-worker") as process:
         worker = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().strip()
-        done = sonde(*command, "-p", str(process.pid), "true", cwd=home)
+        done = sonde(*command.split(), "-p", str(process.pid), "true", cwd=home)
     assert f"1 child process ({worker})" in done.stderr and "--descendants" in done.stderr
 
 
@@ -264,10 +263,24 @@ def test_a_script_names_addresses_after_their_process_has_ended(home: Path, comm
     assert "in own_work\n" in done.stdout
 
 
+@pytest.mark.parametrize("probe", [["syscall:getppid"], ["user:own_work"], ["user:own_work", *UPROBES]],
+                         ids=["syscall", "hooks", "uprobes"])
+def test_libraries_that_take_turns_at_one_address_keep_their_own_stacks(home: Path, probe: list[str]) -> None:
+    # Without a build ID, nothing in their memory tells them apart.
+    flags = ["-O1", "-shared", "-fPIC", "-Wl,--build-id=none"]
+    plugins = [build("lodged.c", *flags, f"-DNAME={name}") for name in ("first", "second")]
+    done = sonde("callers", *probe, "-o", home / "out.folded", "--", home / "lodger", "swaps", *plugins, "5")
+    found: Counter[str] = Counter()
+    for line in (home / "out.folded").read_text().splitlines():
+        found["".join(re.findall(r";(first|second);", line))] += int(line.split()[-1])
+    assert found == stated_calls(done.stdout), done.stderr
+
+
 def test_a_graph_says_nothing_of_a_wrappers_functions(home: Path) -> None:
-    direct, wrapped = (sonde("graph", "user:work", "--summary", "--format", "json", "-o", home / name, "--", *words)
-                       for name, words in (("direct", [home / "lodger", "plain"]),
-                                           ("wrapped", ["bash", "-c", f"{home}/lodger plain; true"])))
-    assert direct.returncode == wrapped.returncode == 0
-    results = [json.loads((home / name).read_text()) for name in ("direct", "wrapped")]
-    assert results[0]["skipped"] == results[1]["skipped"] and results[0]["notes"] == results[1]["notes"]
+    def graph(*command: Word) -> tuple[object, object]:
+        done = sonde("graph", "user:work", "--summary", "-o", home / "out.json", "--", *command)
+        assert done.returncode == 0, done.stderr
+        result = json.loads((home / "out.json").read_text())
+        return result["skipped"], result["notes"]
+
+    assert graph("bash", "-c", f"{home}/lodger plain; true") == graph(home / "lodger", "plain")

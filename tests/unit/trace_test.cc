@@ -64,7 +64,7 @@ TEST(EventAssembler, AnyRecordsGivePlainLines) {
 
 TEST(StackFollower, AForgedCopyOfAStackTakesLittleMemory) {
   constexpr int64_t kUnreadPages = 1 << 19;
-  Record chunks{kStackChunk, kToTheEnd, 0, 0, 0, kUnfinished, 0, 0, 0x1000, 0x7000, 0, 0};
+  Record chunks{kStackChunk, kToTheEnd, 0, 0, 0, kUnfinished, 0, 0, 0, 0x1000, 0x7000, 0, 0};
   chunks.insert(chunks.end(), kUnreadPages, -1);
   chunks.insert(chunks.end(), {8, 0x1234});
   const auto peak_kib = [] {

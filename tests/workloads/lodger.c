@@ -164,10 +164,14 @@ int main(int count, char** words) {
     visit(words[2], 1, 1);
     copy_over(words[3], words[2]);
   } else if (strcmp(mode, "swaps") == 0) {
+    const int rounds = atoi(words[4]);
     // One place calls visit(), so that the stacks through both libraries have the same addresses.
-    for (volatile int turn = 0; turn < 200; ++turn) visit(words[2 + turn % 2], turn % 2 ? 300 : 100, 0);
-    state("first", 100 * 100);
-    state("second", 100 * 300);
+    for (volatile int turn = 0; turn < 2 * rounds; ++turn) {
+      if (turn == 2) usleep(100000);  // A tracer has by then seen both.
+      visit(words[2 + turn % 2], turn % 2 ? 300 : 100, 0);
+    }
+    state("first", rounds * 100L);
+    state("second", rounds * 300L);
   } else {
     CHECK(!"a known mode");
   }

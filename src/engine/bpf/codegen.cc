@@ -45,6 +45,7 @@ class Generator : Emitter {
     for (size_t i = 0; i < layout.regions.size(); ++i) functions_.push_back(out.label());
     for (size_t i = 0; i < layout.regions.size(); ++i) emit_region(i);
     emit_row_visitors(*this);
+    emit_mapping_visitor(*this);
     return out.finish();
   }
 

@@ -1,3 +1,5 @@
+#include <cerrno>
+
 #include "engine/bpf/emitter.h"
 #include "symbols/calling_convention_x86_64.h"
 
@@ -37,7 +39,41 @@ void load_result(Emitter& emitter) {
   out.load(r0, kWordSlot);
 }
 
+void load_mapping(Emitter& emitter, const ir::Operand& address) {
+  Assembler& out = emitter.out;
+  if (!emitter.mapping_visitor) emitter.mapping_visitor = out.label();
+  const Assembler::Label done = out.label();
+  out.store(kWordSlot, 0);
+  out.call(BPF_FUNC_get_current_task_btf);
+  out.move(r1, r0);
+  emitter.copy(r2, address);
+  out.load_function(r3, *emitter.mapping_visitor);
+  out.address(r4, kWordSlot);
+  out.move(r5, int64_t{0});
+  out.call(BPF_FUNC_find_vma);
+  out.move(r1, r0);
+  out.load(r0, kWordSlot);
+  out.jump_if(r1, BPF_JNE, -EBUSY, done);
+  out.move(r0, int64_t{-1});
+  out.place(done);
+}
+
 }  // namespace
+
+// It is given the mapping in r2, and the caller's kWordSlot in r3. Copying the pointer through a helper makes
+// it a number.
+void emit_mapping_visitor(Emitter& emitter) {
+  if (!emitter.mapping_visitor) return;
+  Assembler& out = emitter.out;
+  out.begin_function(*emitter.mapping_visitor);
+  out.store(kWordSlot, r2);
+  out.move(r1, r3);
+  out.move(r2, int64_t{8});
+  out.address(r3, kWordSlot);
+  out.call(BPF_FUNC_probe_read_kernel);
+  out.move(r0, int64_t{0});
+  out.exit();
+}
 
 void emit_input(Emitter& emitter, const ir::Instruction& now) {
   using ir::Input;
@@ -79,6 +115,7 @@ void emit_input(Emitter& emitter, const ir::Instruction& now) {
       out.call(BPF_FUNC_get_current_task_btf);
       out.load(r0, {r0, static_cast<int>(now.a.value)}, BPF_W);
       break;
+    case Input::mapping: load_mapping(emitter, now.a); break;
     case Input::in_cgroup:
       out.load_map(r1, emitter.linkage.cgroup);
       out.move(r2, int64_t{0});

@@ -87,6 +87,7 @@ class Emitter {
   std::map<uint32_t, Assembler::Label> ways;
   // Each operation on a whole table, with the function that the kernel is to call for every row.
   std::vector<std::pair<ir::Instruction, Assembler::Label>> row_visitors;
+  std::optional<Assembler::Label> mapping_visitor;  // The function that bpf_find_vma is to call.
 };
 
 void emit_text_operation(Emitter& emitter, const ir::Instruction& instruction);
@@ -94,5 +95,6 @@ void emit_table_operation(Emitter& emitter, const ir::Instruction& instruction);
 void emit_row_visitors(Emitter& emitter);
 void emit_draft_operation(Emitter& emitter, const ir::Instruction& instruction);
 void emit_input(Emitter& emitter, const ir::Instruction& instruction);
+void emit_mapping_visitor(Emitter& emitter);
 
 }  // namespace sonde::bpf

@@ -34,9 +34,14 @@ Result<std::unique_ptr<StackWriter>> StackWriter::create(Maps& maps, const Btf& 
   made->leader_ = layout.offset("task_struct", "group_leader");
   made->start_time_ = layout.offset("task_struct", "start_time");
   made->execs_ = layout.offset("task_struct", "self_exec_id");
+  made->mapping_start_ = layout.offset("vm_area_struct", "vm_start");
+  made->mapping_page_ = layout.offset("vm_area_struct", "vm_pgoff");
+  made->mapping_file_ = layout.offset("vm_area_struct", "vm_file");
+  made->file_inode_ = layout.offset("file", "f_inode");
+  made->inode_number_ = layout.offset("inode", "i_ino");
   TRY(layout.check("take call stacks"));
   made->pages_ = TRY(StackPages::create(types));
-  const ir::Table rules{.name = "rules", .kind = kHash, .capacity = 1 << 17, .words = 2, .key = {0, 0}};
+  const ir::Table rules{.name = "rules", .kind = kHash, .capacity = 1 << 17, .words = 3, .key = {0, 0}};
   const ir::Table counts{
       .name = "stack_counts", .kind = kHash, .capacity = options.counts_stacks ? 1U << 17 : 1, .words = 2};
   made->rules_ = TRY(maps.add(rules));
@@ -44,14 +49,47 @@ Result<std::unique_ptr<StackWriter>> StackWriter::create(Maps& maps, const Btf& 
   return made;
 }
 
+void StackWriter::write_look_up(ir::Builder& builder, const Walk& walk, Int rule, Int place,
+                                Label unknown) const {
+  constexpr int64_t kPageShift = 12;
+  const Label done = builder.label();
+  const auto take_row = [&](Int image) {
+    const ir::Row row = builder.find(rules_, std::array<ir::Part, 2>{image, walk.pc}, unknown);
+    builder.set(rule, builder.load(row, 0));
+    builder.set(place, builder.load(row, 1));
+    return builder.load(row, 2);
+  };
+  const Int witness = take_row(walk.image);
+  builder.branch(witness, Condition::equal, 0, done);
+  builder.branch(witness, Condition::equal, walk.checked, done);
+
+  const Int mapping = builder.mapping_at(walk.pc);
+  // To send every stack that is taken while memory is being mapped would cost too much. So the rule is then
+  // trusted, unless this program is known to swap its libraries.
+  builder.when(mapping, Condition::equal, -1, [&] {
+    builder.find(rules_, std::array<ir::Part, 2>{walk.image, Int{ir::kAddressOfSwaps}}, done);
+    builder.jump(unknown);
+  });
+  const auto read = [&](Int address) { return builder.read(address, 8, unknown); };
+  const Int inode = read(read(read(mapping + mapping_file_) + file_inode_) + inode_number_);
+  const Int bias = (read(mapping + mapping_page_) << kPageShift) - read(mapping + mapping_start_);
+  builder.set(walk.checked, ir::witness_of(inode, bias));
+  builder.branch(witness, Condition::equal, walk.checked, done);
+
+  builder.set(walk.found, walk.checked);
+  take_row(walk.image ^ walk.found);
+  builder.set(walk.found, 0);
+  builder.place(done);
+}
+
 // As unwind::step().
 void StackWriter::write_step(ir::Builder& builder, const Walk& walk, Label unknown, Label whole,
                              Label stuck) const {
   const Label next = builder.label();
   const auto read = [&](Int address) { return builder.read(in_program(address), 8, stuck); };
-  const ir::Row row = builder.find(rules_, std::array<ir::Part, 2>{walk.image, walk.pc}, unknown);
-  const Int rule = builder.load(row, 0);
-  const Int place = builder.load(row, 1);
+  const Int rule = builder.variable();
+  const Int place = builder.variable();
+  write_look_up(builder, walk, rule, place, unknown);
   const Int kind = rule >> 56;
   const auto when = [&](unwind::Kind which, const std::function<void()>& body) {
     builder.when(kind, Condition::equal, static_cast<int64_t>(which), body);
@@ -147,7 +185,9 @@ void StackWriter::write_and_send(ir::Builder& builder, ir::SiteKind kind, Int sh
                   builder.variable(),
                   builder.variable(),
                   builder.variable(shape + 1),
-                  builder.variable(record::kStuck)};
+                  builder.variable(record::kStuck),
+                  builder.variable(),
+                  builder.variable()};
   for (const Int word : {Int{record::kStackChunk}, Int{record::kToTheEnd}, builder.input(Input::cpu)})
     builder.draft(word);
   in_kernel ? builder.set(walk.hash,
@@ -170,7 +210,7 @@ void StackWriter::write_and_send(ir::Builder& builder, ir::SiteKind kind, Int sh
   });
   for (const Int word : {Int{}, walk.ending, hash}) builder.draft(word);
   builder.when(walk.ending, Condition::equal, record::kUnfinished, [&] {
-    for (const Int word : {walk.image, walk.pc, walk.sp, walk.bp, walk.bx}) builder.draft(word);
+    for (const Int word : {walk.image, walk.found, walk.pc, walk.sp, walk.bp, walk.bx}) builder.draft(word);
     const Int top = pages_.write_top(builder, walk.sp);
     for (const StackPages::Range& end :
          StackPages::write_ends(builder, walk.sp, top, kCopiedBytes, kCopiedBytes))
@@ -185,8 +225,10 @@ void StackWriter::write_and_send(ir::Builder& builder, ir::SiteKind kind, Int sh
   builder.place(past);
 }
 
-void StackWriter::teach(uint64_t image, uint64_t address, unwind::Rule rule, uint64_t place) {
-  maps_.set_row(rules_, std::array{image, address}, std::array{std::bit_cast<uint64_t>(rule), place});
+void StackWriter::teach(uint64_t image, uint64_t address, unwind::Rule rule, uint64_t place,
+                        uint64_t witness) {
+  maps_.set_row(rules_, std::array{image, address},
+                std::array{std::bit_cast<uint64_t>(rule), place, witness});
 }
 
 void StackWriter::forget(uint64_t image, uint64_t address) {

@@ -115,6 +115,9 @@ enum class Input : uint8_t {
   task,        // The address of the kernel's task_struct.
   task_field,  // Its four bytes at offset a, which must be a field of that size. Cheaper than to read them.
   in_cgroup,   // 1 if the task is within the run's cgroup.
+  // The address of the kernel's vm_area_struct that holds the program's address a, which may be a variable.
+  // It is zero if there is none, and -1 while the mappings are being changed.
+  mapping,
 };
 
 struct Operand {
