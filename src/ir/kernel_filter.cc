@@ -66,7 +66,7 @@ struct NumberField {
     if (stored == meant) return test(">=", value);
     const uint64_t bits = low_bits(static_cast<uint64_t>(value), meant.bits);
     if (!meant.is_signed) return has_at_least(bits, top_bit());
-    const std::string is_positive = negated(test("&", top_bit()));
+    std::string is_positive = negated(test("&", top_bit()));
     if (value == 0) return is_positive;
     const std::string rest =
         stored.bits == meant.bits ? test(">=", bits) : has_at_least(bits, top_bit() >> 1);

@@ -19,8 +19,8 @@ NUMBERS = [0, 1, -1, 2, -2, 7, 64, 100, -100, 255, 4096, 2**31 - 1, 2**31, -2**3
 NAMES = ["abc", "a*c", "a[c", "ABC", "123", "a\\c", "!x", "a.c", "x", "abcabc", "fifteen-letters", "1x", "]", "a-c"]
 PIECES = ["*", "*", "?", "a", "b", "c", "1", "!", "x", ".", "abc", "\\*", "\\\\", "[ab]", "[!a]", "[^a]", "[a-c]",
           "[[:upper:]]", "[[:digit:]x]", "[]a]", "[a-]", "letters"]
-COMPARISONS = {"==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt,
-               ">=": operator.ge}
+COMPARISONS: dict[str, Callable[[int, int], bool]] = {
+    "==": operator.eq, "!=": operator.ne, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 fnmatch = ctypes.CDLL(None).fnmatch
 
 
@@ -82,8 +82,8 @@ def number(rng: random.Random, names: list[str], depth: int) -> Term:
         cast = rng.choice(list(CASTS))
         return Term(f"({cast}){a.text}", lambda event: wrapped(a.value(event), *CASTS[cast]), cast == "u64")
     if kind < 0.55:
-        sign, change = rng.choice([("-", operator.neg), ("~", operator.invert)])
-        return Term(f"({sign}{a.text})", lambda event: wrapped(change(a.value(event)), 64, not a.is_unsigned),
+        sign, less = rng.choice([("-", 0), ("~", 1)])
+        return Term(f"({sign}{a.text})", lambda event: wrapped(-a.value(event) - less, 64, not a.is_unsigned),
                     a.is_unsigned)
     b = literal(rng) if rng.random() < 0.6 else number(rng, names, depth - 1)
     return arithmetic(a, rng.choice("+ - * / % & | ^ << >>".split()), b)
@@ -110,7 +110,7 @@ def text_test(rng: random.Random) -> Term:
         return Term(f'newcomm {sign} "{name}"', lambda event: (event["newcomm"] == name) == is_wanted)
     pattern = "".join(rng.choices(PIECES, k=rng.randint(1, 3))) + rng.choice(["", "*"])
     return Term(f'newcomm {sign} "{pattern}"',
-                lambda event: (fnmatch(pattern.encode(), str(event["newcomm"]).encode(), 0) == 0) == is_wanted)
+                lambda event: bool(fnmatch(pattern.encode(), str(event["newcomm"]).encode(), 0)) != is_wanted)
 
 
 def random_filter(rng: random.Random, names: list[str], is_plain: bool, depth: int = 2) -> Term:

@@ -2,7 +2,7 @@
 // a CPU for as long as it lies preempted there: most of a busy program's calls. As perf events they cannot be
 // preempted.
 //
-// Those kernels also let a handler's rehearsal sleep there. On older ones, a handler that finds a page
+// Those kernels also let a handler's rehearsal sleep there. Elsewhere, a handler that finds a page
 // missing at a call's start is put off until the kernel has read that page itself: to the call's end, or the
 // middle of an exec. It then runs with the same registers, and with the time of the start.
 #include "engine/bpf/task_hooks.h"
@@ -120,10 +120,10 @@ Result<void> add_with_second_chance(const TaskHooks& hooks, const TaskHooks::Cal
 
 Result<void> TaskHooks::add(const CallHandler& handler, Maps& maps, Attachments* attachments,
                             std::deque<Loaded>& loaded) const {
-  if (attachments != nullptr && sleeping) {
+  if (attachments != nullptr && can_sleep) {
     // A tracepoint runs its programs in the order in which they came. The link keeps this one loaded.
-    const std::optional<Loaded> rehearsal =
-        Loaded::load_rehearsal(handler.program, Hook::system_call, maps, (*sleeping)[handler.at_end ? 1 : 0]);
+    const std::optional<Loaded> rehearsal = Loaded::load_rehearsal(handler.program, Hook::system_call, maps,
+                                                                   system_call(handler.at_end).tracepoint);
     if (rehearsal) TRY(attachments->to_raw_tracepoint(*rehearsal, nullptr));
   } else if (attachments != nullptr && !handler.at_end && ir::rehearsal_of(handler.program)) {
     // With its rehearsal in it, a handler may be too large for the kernel, and then does without.
@@ -140,14 +140,13 @@ Result<TaskHooks> TaskHooks::choose(RunningKernel& kernel) {
   TaskHooks hooks{{Hook::system_call, {*entry}}, {Hook::system_call, {*exit}}, TaskHook::raw(kThreadEnd)};
   // Before Linux 6.3 the verifier takes such a program for any tracepoint, though none could really sleep.
   const std::optional<uint32_t> atomic = types.typedef_id("btf_trace_sched_switch");
-  if (!may_sleep_at(*entry) || !atomic || may_sleep_at(*atomic)) {
-    hooks.within_exec = hook_within_exec(types);
-    return hooks;
-  }
+  const bool may_sleep = may_sleep_at(*entry) && atomic && !may_sleep_at(*atomic);
   // Without tracefs, skipped calls are at least counted.
-  if (Result<TaskHooks> events = is_known_not_to_preempt() ? Error{} : as_events(kernel))
+  if (Result<TaskHooks> events = may_sleep && !is_known_not_to_preempt() ? as_events(kernel) : Error{})
     hooks = events.take();
-  hooks.sleeping = {TypedFunction{*entry}, TypedFunction{*exit}};
+  // All perf events run at one place in a tracepoint's order, which may be before any rehearsal's.
+  hooks.can_sleep = may_sleep && hooks.call_start.event == 0;
+  hooks.within_exec = hook_within_exec(types);
   return hooks;
 }
 

@@ -35,8 +35,7 @@ struct TaskHooks {
                    std::deque<Loaded>& loaded) const;
 
   TaskHook call_start, call_end, thread_end;
-  // Only where the kernel lets a program sleep at those two: their tracepoints in BTF.
-  std::optional<std::array<TypedFunction, 2>> sleeping;
+  bool can_sleep = false;  // A rehearsal can, at the first two.
   // Within an exec, once the kernel has read its arguments and before the old program is gone.
   std::optional<TaskHook> within_exec;
 };
