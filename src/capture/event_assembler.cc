@@ -97,7 +97,7 @@ void EventAssembler::close(Track& track, size_t index, int64_t time_ns, Outcome 
   event.outcome = outcome;
   if (event.shown) --track.shown;
   if (event.shown || is_wanted) sink_.end(event);
-  if (event.is_truncated && (event.shown || is_wanted)) losses_.add(Loss::truncated_stacks);
+  if (event.is_truncated && (event.shown || is_wanted)) stacks_->count_truncation(event);
   spare_.push_back(std::move(track.calls[index]));
   --open_calls_;
   track.calls.erase(track.calls.begin() + static_cast<ptrdiff_t>(index));

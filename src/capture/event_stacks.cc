@@ -16,6 +16,19 @@ void EventStacks::read(std::span<const int64_t> record, Snapshot chunks, const S
     }
     event.stack.push_back(&known->second);
   }
+  if (!stack->is_whole && !places_.empty())
+    causes_[event.stack.back()] = {
+        stack->cause ? *stack->cause : truncation_of(places_, follower_.binaries()), places_.back()};
+}
+
+void EventStacks::count_truncation(const Event& event) {
+  const auto [cause, place] = causes_[event.stack.empty() ? nullptr : event.stack.back()];
+  truncations_.add(cause, place);
+}
+
+void EventStacks::add_shortfalls(RunFacts& facts) {
+  follower_.add_shortfalls(facts);
+  truncations_.describe(follower_.binaries(), facts);
 }
 
 }  // namespace sonde

@@ -18,11 +18,18 @@ class EventStacks {
   // `shape` is null for a system call.
   void read(std::span<const int64_t> record, Snapshot chunks, const Shape* shape, Event& event);
 
+  // For an event that is shown with a truncated stack.
+  void count_truncation(const Event& event);
+  void add_shortfalls(RunFacts& facts);
+
  private:
   StackFollower follower_;
   ir::RecordSource* source_ = nullptr;
   std::vector<CodePlace> places_;
   absl::node_hash_map<CodePlace, EventFrame> frames_;
+  // By the frame that they ended in: why stacks have been truncated, and where.
+  absl::flat_hash_map<const EventFrame*, std::pair<Truncation, CodePlace>> causes_;
+  Truncations truncations_;
 };
 
 }  // namespace sonde

@@ -4,7 +4,9 @@
 #include <linux/perf_event.h>
 
 #include "base/text.h"
+#include "base/thread.h"
 #include "symbols/build_cache.h"
+#include "symbols/debug_file.h"
 
 namespace sonde {
 
@@ -44,37 +46,68 @@ void KeptCode::identify(std::string& record, uint32_t binary) {
   std::memcpy(record.data(), &header, sizeof header);
 }
 
-std::map<std::string, std::string> KeptCode::build_ids() {
-  is_sampled_.resize(binaries_.size());
+std::map<std::string, std::string> KeptCode::build_ids() const {
   std::map<std::string, std::string> builds;
   for (const auto& [binary, identity] : identities_) {
-    if (is_sampled_[binary] && !identity.build_id.empty())
+    if (binary < is_sampled_.size() && is_sampled_[binary] && !identity.build_id.empty())
       builds[binaries_.name(binary).path] = identity.build_id;
   }
   return builds;
 }
 
-Result<void> KeptCode::keep(uint32_t binary, const Identity& identity) {
+void KeptCode::note_first_sample_in(uint32_t binary) {
+  const auto known = identities_.find(binary);
+  if (known == identities_.end()) return;
+  is_sampled_.resize(binaries_.size());
+  is_sampled_[binary] = true;
+  if (!keeps_copies_) return;
+
+  Copy& copy = copies_[binary];
+  const Identity& identity = known->second;
   const ElfFile* mapped = binaries_.file(binary);
   if (mapped == nullptr) {
-    const std::string map = binaries_.jit_map(binary);
-    return map.empty() ? Result<void>{} : keep_jit_map(identity.fingerprint, map);
+    copy.make = [this, binary, &identity] {
+      const std::string map = binaries_.jit_map(binary);
+      return map.empty() ? Result<void>{} : keep_jit_map(identity.fingerprint, map);
+    };
+    return;
   }
-  // It is opened again, since it may have been written over and have shrunk.
-  const Result<ElfFile> now = ElfFile::open(TRY(open_file(proc_path(mapped->descriptor()))), mapped->path());
-  if (!now || identity_of(*now) != identity) return error("it was written over during the recording");
-  return keep_build(*now, binaries_.process_root(binary));
+  // The file is opened again, since libelf's handles serve one thread, and since it may have shrunk.
+  copy.make = [open_file_path = proc_path(mapped->descriptor()), path = mapped->path(), &identity,
+               root = binaries_.process_root(binary)]() -> Result<void> {
+    const Result<ElfFile> now = ElfFile::open(TRY(open_file(open_file_path)), path);
+    if (!now || identity_of(*now) != identity) return error("it was written over during the recording");
+    return keep_build(*now, root);
+  };
+  // A package is upgraded by renaming, which the open file outlasts, so its copy waits and does not disturb
+  // the recording. Anything else may be written over in place.
+  if (could_be_packaged(mapped->path())) return;
+  copy.early = start_thread([&copy] {
+    sigset_t faults;
+    sigemptyset(&faults);
+    sigaddset(&faults, SIGBUS);
+    ::pthread_sigmask(SIG_UNBLOCK, &faults, nullptr);
+    copy.outcome = copy.make();
+  });
 }
 
-void KeptCode::keep(std::vector<std::string>& notes) {
+KeptCode::~KeptCode() {
+  for (auto& [binary, copy] : copies_) {
+    if (copy.early.joinable()) copy.early.join();
+  }
+}
+
+void KeptCode::finish(std::vector<std::string>& notes) {
   constexpr size_t kMostListed = 3;
-  is_sampled_.resize(binaries_.size());
   std::vector<std::string> paths;
   std::string first_cause;
-  for (const auto& [binary, identity] : identities_) {
-    const Result<void> kept = is_sampled_[binary] ? keep(binary, identity) : Result<void>{};
-    if (kept) continue;
-    if (paths.empty()) first_cause = kept.error().message;
+  for (auto& [binary, copy] : copies_) {
+    if (copy.early.joinable())
+      copy.early.join();
+    else
+      copy.outcome = copy.make();
+    if (copy.outcome) continue;
+    if (paths.empty()) first_cause = copy.outcome.error().message;
     paths.push_back(binaries_.name(binary).path);
   }
   if (!paths.empty())

@@ -90,8 +90,9 @@ class Recording {
       events_.notes.push_back(
           fmt::format("each ring has only {} KiB; raise kernel.perf_event_mlock_kb or `ulimit -l`",
                       follower_.sampler()->ring_bytes() >> 10));
+    extend_stack_copies(command);
     SampleEditor& editor = editor_.emplace(follower_, sink_, events_.counters, request_.calls.include,
-                                           events_.attributes_for_calls());
+                                           events_.attributes_for_calls(), extender_.get(), code_);
     events_.facts.events = editor.events();
     events_.facts.kernel_build = RunningKernel::build_id();
     TRY(sink_.begin(events_.facts));
@@ -99,6 +100,18 @@ class Recording {
     follower_.start();
     if (recorder_) recorder_->start();
     return {};
+  }
+
+  // Most stacks fit the kernel's copy, so a refusal is mentioned only if some did not.
+  void extend_stack_copies(pid_t command) {
+    const SamplingOptions& sampling = request_.sampling;
+    if (sampling.chains != Chains::unwound || !sampling.extends_copies || events_.counters.empty()) return;
+    Result<std::unique_ptr<bpf::StackExtender>> made = bpf::StackExtender::attach(
+        *follower_.sampler(), events_.counters, request_.calls.scope, command, kernel_);
+    if (made)
+      extender_ = made.take();
+    else
+      why_not_extended_ = made.error().message;
   }
 
   void take_call(ir::RecordSource& source, std::span<const int64_t> words) {
@@ -131,8 +144,14 @@ class Recording {
     run.samples = editor_->samples();
     run.facts.losses.add(merger_.losses());
     run.facts.losses.add(Loss::lost_samples, editor_->lost());
+    if (extender_) run.facts.losses.add(Loss::missed_hits, extender_->misses());
     const Truncations& truncations = editor_->truncations();
     truncations.describe(follower_.binaries(), run.facts);
+    if (!why_not_extended_.empty() &&
+        (truncations.has(Truncation::beyond_copy) || truncations.has(Truncation::absent_page)))
+      run.facts.notes.push_back(
+          fmt::format("only the first {} KiB of each stack were copied, because sonde {}",
+                      request_.sampling.stack_bytes >> 10, why_not_extended_));
     follower_.add_shortfalls(run.facts);
     run.facts.notes.insert(run.facts.notes.end(), events_.notes.begin(), events_.notes.end());
     cpus_.note_arrivals("sampled", run.facts.notes);
@@ -142,9 +161,9 @@ class Recording {
       run.facts.notes.push_back(
           fmt::format("the kernel held sampling back {}, so shares may be skewed; lower -F",
                       counted(editor_->throttlings(), "time")));
-    if (const Result<void> finished = sink_.finish(editor_->code().build_ids()); !finished)
+    if (const Result<void> finished = sink_.finish(code_.build_ids()); !finished)
       run.errors.push_back(finished.error().message);
-    if (request_.keeps_code) editor_->code().keep(run.facts.notes);
+    code_.finish(run.facts.notes);
     return run;
   }
 
@@ -155,7 +174,10 @@ class Recording {
   CpuWatch cpus_;
   SampledEvents events_;
   StackFollower follower_;
+  KeptCode code_{follower_.binaries(), request_.keeps_code};
   std::unique_ptr<CallRecorder> recorder_;
+  std::unique_ptr<bpf::StackExtender> extender_;
+  std::string why_not_extended_;
   std::optional<SampleEditor> editor_;
   RecordMerger merger_{
       [this](ir::RecordSource& source, std::span<const int64_t> words) { take_call(source, words); },

@@ -12,13 +12,14 @@ constexpr uint64_t kFirstIdOfCalls = uint64_t{1} << 62;
 
 SampleEditor::SampleEditor(StackFollower& follower, RecordingSink& sink,
                            std::span<const perf::SampledCounter> counters, std::span<const Probe> calls,
-                           const perf_event_attr& of_calls)
+                           const perf_event_attr& of_calls, bpf::StackExtender* extender, KeptCode& code)
     : follower_(follower),
       sink_(sink),
       counters_(counters),
       calls_(calls.size()),
-      stacks_(follower.tasks(), follower.binaries()),
-      code_(follower.binaries()) {
+      extender_(extender),
+      stacks_(follower.tasks(), follower.binaries(), extender),
+      code_(code) {
   for (const perf::SampledCounter& counter : counters) {
     for (const uint64_t id : counter.ids) by_id_[id] = events_.size();
     perf_event_attr& attributes =
@@ -38,11 +39,12 @@ void SampleEditor::take(Bytes bytes) {
   Cursor in{bytes, "a record"};
   PerfRecord record = next_record(in);
   if (record.type == PERF_RECORD_SAMPLE) {
-    take_sample(record, bytes);
+    if (extender_ == nullptr || !extender_->take(record)) take_sample(record, bytes);
     return;
   }
   if (record.type == PERF_RECORD_LOST) {
     has_new_losses_ = true;
+    if (extender_ != nullptr) extender_->drop_pages();
     return;
   }
   throttlings_ += record.type == PERF_RECORD_THROTTLE ? 1 : 0;

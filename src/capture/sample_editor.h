@@ -13,7 +13,8 @@ namespace sonde {
 class SampleEditor {
  public:
   SampleEditor(StackFollower& follower, RecordingSink& sink, std::span<const perf::SampledCounter> counters,
-               std::span<const Probe> calls, const perf_event_attr& of_calls);
+               std::span<const Probe> calls, const perf_event_attr& of_calls, bpf::StackExtender* extender,
+               KeptCode& code);
 
   // As the recording has them: the counters, and then the calls.
   const std::vector<RecordedEvent>& events() const { return events_; }
@@ -25,7 +26,6 @@ class SampleEditor {
   // ring has told of a loss.
   void record_losses(bool is_end);
 
-  KeptCode& code() { return code_; }
   uint64_t samples() const { return samples_; }
   uint64_t lost() const { return lost_; }
   const Truncations& truncations() const { return truncations_; }
@@ -44,8 +44,9 @@ class SampleEditor {
   absl::flat_hash_map<uint64_t, size_t> by_id_;
   std::vector<uint64_t> calls_;  // By probe.
   std::vector<uint64_t> chain_;
+  bpf::StackExtender* extender_;
   SampleStacks stacks_;
-  KeptCode code_;
+  KeptCode& code_;
   Truncations truncations_;
   std::string out_;
   uint64_t samples_ = 0;

@@ -23,13 +23,16 @@ std::optional<Truncation> SampleStacks::unwind(const PerfRecord& record, const P
   const unwind::State& state = *sample.user_registers;
   copy_.clear();
   copy_.add(state.sp, sample.user_stack);
+  const size_t pages_tried = extender_ != nullptr ? extender_->extend(sample, copy_) : 0;
   const AddressSpace& space = tasks_.space_of(sample.pid);
   // In the middle of exec or exit, the registers are those of a program that is gone.
-  if (record.in_kernel() && space.place_of(state.pc).binary == 0 && !copy_.has_bytes()) return std::nullopt;
+  const bool has_no_stack = pages_tried != 0 && !copy_.has_bytes();
+  if (record.in_kernel() && (has_no_stack || space.place_of(state.pc).binary == 0)) return std::nullopt;
 
   const UnwoundStack& stack = unwinder_.unwind(
       space, {state, copy_, true, sample.general_registers ? &*sample.general_registers : nullptr,
               by_frame_pointers_});
+  if (extender_ != nullptr) extender_->learn(stack.pages, stack.wanted);
   chain.push_back(PERF_CONTEXT_USER);
   chain.insert(chain.end(), stack.addresses.begin(), stack.addresses.end());
   const bool was_asked_for =

@@ -1,13 +1,16 @@
 // Turns the copy of the stack that comes with a sample into a call chain.
 #pragma once
 
+#include "engine/bpf/stack_extender.h"
 #include "target/unwinder.h"
 
 namespace sonde {
 
 class SampleStacks {
  public:
-  SampleStacks(TaskHistory& tasks, Binaries& binaries) : tasks_(tasks), unwinder_(binaries) {}
+  // Without an extender, there is only the kernel's own copy.
+  SampleStacks(TaskHistory& tasks, Binaries& binaries, bpf::StackExtender* extender)
+      : tasks_(tasks), unwinder_(binaries), extender_(extender) {}
 
   // `chain` is the kernel's. This replaces the program's part of it, which the kernel found by frame
   // pointers, and yields the cause if the outermost frame was not reached.
@@ -17,6 +20,7 @@ class SampleStacks {
  private:
   TaskHistory& tasks_;
   Unwinder unwinder_;
+  bpf::StackExtender* extender_;
   StackCopy copy_;
   std::vector<uint64_t> by_frame_pointers_;
 };

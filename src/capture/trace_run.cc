@@ -93,7 +93,7 @@ class Trace {
     run.facts.elapsed_ns = elapsed.count();
     run.facts.losses.add(merger.losses());
     run.facts.losses.add(assembler.losses());
-    if (stacks_) stacks_->follower().add_shortfalls(run.facts);
+    if (stacks_) stacks_->add_shortfalls(run.facts);
     if (syscalls_) run.facts.losses.add(syscalls_->losses());
     run.facts.notes.insert(run.facts.notes.end(), notes_.begin(), notes_.end());
     loop_.add_notes(run.facts.notes);

@@ -47,13 +47,14 @@ std::string link_of_build(const std::string& build_id) {
 
 std::string name_of_fingerprint(uint64_t fingerprint) { return fmt::format(".sonde/{:x}", fingerprint); }
 
-Result<void> write_copy(const std::filesystem::path& path, std::string_view contents) {
+// The copy appears when it is finished.
+Result<std::unique_ptr<Sink>> begin_copy(const std::filesystem::path& path, std::string_view contents) {
   constexpr size_t kSlice = 1 << 20;
   std::error_code ignored;
   std::filesystem::create_directories(path.parent_path(), ignored);
-  const std::unique_ptr<Sink> copy = TRY(create_output_file(path, 0600));
+  std::unique_ptr<Sink> copy = TRY(create_output_file(path, 0600));
   for (size_t at = 0; at < contents.size(); at += kSlice) copy->write(contents.substr(at, kSlice));
-  return copy->finish();
+  return copy;
 }
 
 // A hard link takes no time, but does not outlast `cp` over the original. So only large files get one.
@@ -72,7 +73,9 @@ Result<void> keep_at(const std::filesystem::path& path, const ElfFile& file) {
         0)
       return {};
   }
-  return write_copy(path, as_text(file.contents()));
+  const uint64_t before = fingerprint_of(file);
+  const std::unique_ptr<Sink> copy = TRY(begin_copy(path, as_text(file.contents())));
+  return fingerprint_of(file) == before ? copy->finish() : error("it was written over as it was copied");
 }
 
 // perf names a build's folder after the file's path, and finds it by a link that is named after the ID.
@@ -131,7 +134,8 @@ Result<void> keep_build(const ElfFile& file, const std::string& root) {
 }
 
 Result<void> keep_jit_map(uint64_t fingerprint, std::string_view text) {
-  return write_copy(TRY(own_cache()) / name_of_fingerprint(fingerprint), text);
+  const std::filesystem::path cache = TRY(own_cache());
+  return TRY(begin_copy(cache / name_of_fingerprint(fingerprint), text))->finish();
 }
 
 std::string recorded_build_id(const ElfFile& file) {

@@ -45,11 +45,6 @@ std::string place_of_build(const std::string& build_id) {
   return fmt::format("{}/.build-id/{}/{}.debug", kDebugDirectory, build_id.substr(0, 2), build_id.substr(2));
 }
 
-bool could_be_packaged(std::string_view path) {
-  return (path.starts_with("/usr/") && !path.starts_with("/usr/local/")) || path.starts_with("/lib") ||
-         path.starts_with("/bin/") || path.starts_with("/sbin/") || path.starts_with("/opt/");
-}
-
 // The Debian package of each path, which it may list by its name from before /usr was merged.
 std::vector<std::string> owning_packages(const std::vector<std::string>& paths) {
   std::vector<std::string> packages(paths.size());
@@ -84,6 +79,11 @@ std::string debug_package(const std::string& package) {
 }
 
 }  // namespace
+
+bool could_be_packaged(std::string_view path) {
+  return (path.starts_with("/usr/") && !path.starts_with("/usr/local/")) || path.starts_with("/lib") ||
+         path.starts_with("/bin/") || path.starts_with("/sbin/") || path.starts_with("/opt/");
+}
 
 std::optional<ElfFile> find_local_debug_file(const ElfFile& object, const std::string& root) {
   const std::string build_id = object.build_id();

@@ -20,6 +20,9 @@ std::optional<ElfFile> find_local_debug_file(const ElfFile& object, const std::s
 // else found as above.
 std::optional<ElfFile> find_build(const std::string& build_id, std::vector<std::string> places);
 
+// Whether it lies where a distribution puts its files.
+bool could_be_packaged(std::string_view path);
+
 // How to get each object's symbols: "install coreutils-dbgsym, or set DEBUGINFOD_URLS".
 std::vector<std::string> debug_symbols_advice(const std::vector<std::string>& paths);
 

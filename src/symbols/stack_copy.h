@@ -8,6 +8,8 @@
 namespace sonde {
 
 constexpr uint64_t kStackPageSize = 4096;
+// A function may keep so many bytes beneath the stack pointer.
+constexpr uint64_t kStackRedZone = 128;
 
 // It refers to the bytes that it is given, and does not own them.
 class StackCopy {

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/random.h"
 #include "base/text.h"
@@ -17,6 +18,25 @@ std::pair<int64_t, int64_t> size_and_time_of(const Fd& file) {
   struct stat status {};
   ::fstat(file.get(), &status);
   return {status.st_size, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+}
+
+// `cp` writes over a file in place, and the pages that it cuts off raise SIGBUS in whoever has mapped them.
+// They read as zeros instead, which costs only the names and rules of a program that has ended.
+void read_zeros_past_ends(int, siginfo_t* fault, void*) {
+  const auto page = static_cast<uintptr_t>(::getpagesize());
+  void* start = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(fault->si_addr) & -page);
+  if (fault->si_code == BUS_ADRERR && ::mmap(start, page, PROT_READ | PROT_WRITE,
+                                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED)
+    return;
+  ::signal(SIGBUS, SIG_DFL);
+  ::raise(SIGBUS);
+}
+
+void outlive_shrinking_files() {
+  struct sigaction action {};
+  action.sa_sigaction = read_zeros_past_ends;
+  action.sa_flags = SA_SIGINFO;
+  ::sigaction(SIGBUS, &action, nullptr);
 }
 
 bool is_our_tmp(const Fd& folder) {
@@ -82,6 +102,7 @@ uint32_t LiveCode::add(pid_t pid, const CodeMapping& mapping) {
 }
 
 std::optional<uint32_t> LiveCode::add_file(pid_t pid, const CodeMapping& mapping) {
+  if (files_.empty()) outlive_shrinking_files();
   File& file = files_[{mapping.device, mapping.inode, mapping.path}];
   if (file.binary) {
     if (size_and_time_of(binaries_.file(*file.binary)->descriptor()) == file.size_and_time)

@@ -89,12 +89,12 @@ std::optional<int32_t> TaskHistory::take(PerfRecord& record) {
 }
 
 // The first thread may end long before the others. The records say whether any is left, since the process may
-// have ended altogether by the time they are read. /proc knows of threads whose records were lost.
+// have ended altogether by the time they are read.
 bool TaskHistory::forget(int32_t pid, int32_t tid) {
   names_.erase(tid);
   std::set<int32_t>& threads = live_threads_[pid];
   threads.erase(tid);
-  if (!threads.empty() || threads_of(pid).size() > 1) return false;
+  if (!threads.empty()) return false;
   live_threads_.erase(pid);
   spaces_.erase(pid);
   live_code_.note_end(pid);

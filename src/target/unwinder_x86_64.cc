@@ -26,6 +26,7 @@ class Unwinder::Walk {
       if (place.binary == 0 && !stack_.addresses.empty()) return cause_at_last_frame();
       Rule rule = binaries_.rule_at(place);
       if (rule.kind == unwind::Kind::unknown && is_planted_return(place)) rule.kind = unwind::Kind::outermost;
+      if (rule.kind == unwind::Kind::unknown && is_in_sigreturn(place)) rule.kind = unwind::Kind::signal;
       stack_.addresses.push_back(state_.pc);
       const Outcome outcome = step(place, rule);
       stack_.rules.push_back(rule);
@@ -77,6 +78,7 @@ class Unwinder::Walk {
       return outcome == Outcome::stuck && step_by_registers(place) ? Outcome::stepped : outcome;
     }
     if (step_by_registers(place)) return Outcome::stepped;
+    if (lacked_) return Outcome::stuck;
     if (is_new_thread(place)) return Outcome::ended;
     if (const std::optional<Rule> found = scan(place)) {
       const unwind::State before = state_;
@@ -99,6 +101,12 @@ class Unwinder::Walk {
     return code && binaries_.rules(place.binary)
                        ->step_by_registers(code->address, *registers_here(), state_,
                                            [this](uint64_t at, uint64_t& word) { return read(at, word); });
+  }
+
+  // Its system call is its last instruction, so a thread that is in the kernel is past the end of its table.
+  bool is_in_sigreturn(CodePlace place) {
+    return is_interrupted_ &&
+           binaries_.rule_at({place.binary, place.address - 1}).kind == unwind::Kind::signal;
   }
 
   // clone() has no table after its system call, where a new thread has nothing on its stack.
@@ -188,7 +196,8 @@ class Unwinder::Walk {
     // Without a table, the frame pointer may be any number. One that points a little way up is believed.
     constexpr uint64_t kLargestStack = 8 << 20;
     const bool is_guess = binaries_.rule_at(space_.place_of(state_.pc)).kind == unwind::Kind::unknown;
-    if (!lacked_ || (is_guess && *lacked_ - state_.sp > kLargestStack)) return cause_at_last_frame();
+    if (!lacked_ || (is_guess && *lacked_ + kStackRedZone - state_.sp > kLargestStack))
+      return cause_at_last_frame();
     stack_.wanted = lacked_;
     return Truncation::beyond_copy;
   }

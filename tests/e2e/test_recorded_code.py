@@ -98,3 +98,17 @@ def test_samples_that_are_lost_at_the_end_are_counted() -> None:
     for said in (done.stderr, sonde("report").stderr):
         lost = re.search(r"([\d,]+) samples lost", said)
         assert lost and 20_000 <= int(lost[1].replace(",", "")) + sampled().total() < 21_000
+
+
+def test_a_program_that_is_written_over_in_place() -> None:
+    """It shrinks while sonde, which has it mapped, is stopped with samples of it still to read."""
+    shutil.copy(build("elusive.c", "-O1", "-static"), "app")
+    script = './app idle; kill -STOP $PPID; ./app burst; cp "$0" app; ./app; kill -CONT $PPID'
+    words: list[Word] = ["record", "-g", *EACH_FAULT, "-m", "64M", "sh", "-c", script, build("overloads.cc", "-O1")]
+    with subprocess.Popen([SONDE, *words], stdin=subprocess.PIPE) as recorder:
+        assert recorder.stdin
+        try:
+            wait_until(lambda: any(Path(".debug").glob("**/app/*/elf")))
+        finally:
+            recorder.stdin.close()
+    assert recorder.returncode == 0 and sampled()["fault"] >= 20

@@ -1,5 +1,6 @@
 // Programs that others made: planned, unwound and named.
 #include "engine/patch/planner.h"
+#include "symbols/frame_scan_x86_64.h"
 #include "symbols/kallsyms.h"
 #include "symbols/markers.h"
 #include "symbols/symbol_table.h"
@@ -50,6 +51,7 @@ void unwind_stacks(std::string_view input) {
     unwind::State state{row.address, 64, 128, 256};
     for (int depth = 0; depth < 8; ++depth) {
       symbols.find(state.pc);
+      if (depth == 0) rule_from_code(*elf, rules, state.pc, false);
       if (unwind::step(rules.at(state.pc), state, read) != unwind::Outcome::stepped) break;
     }
   }

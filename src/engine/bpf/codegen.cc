@@ -68,7 +68,10 @@ class Generator : Emitter {
       if (forbids_preemption()) out.call_kernel_function(linkage.preemption->enable);
       if (linkage.returns) emit_return(out, *linkage.returns);
       // A tracepoint's program must answer 1, or every other perf event there goes without the hit.
-      out.move(r0, int64_t{linkage.hook == Hook::tracepoint || is_system_call_event(linkage.hook) ? 1 : 0});
+      // So must one that adds to a sample, or the kernel would drop the sample.
+      const bool keeps_hit = linkage.hook == Hook::tracepoint || is_system_call_event(linkage.hook) ||
+                             linkage.records_are_samples;
+      out.move(r0, int64_t{keeps_hit ? 1 : 0});
       return out.exit();
     }
     for (const auto& [target, way] : ways) {

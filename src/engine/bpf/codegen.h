@@ -49,7 +49,8 @@ struct Linkage {
   int constants = -1;     // The program's constants, and then a row's worth of zeros.
   int scratch = -1;
   int events = -1;
-  int records = -1;  // Where drafts are sent.
+  int records = -1;                  // Where drafts are sent.
+  bool records_are_samples = false;  // Then that is an array of perf events, and not a ring.
   int cgroup = -1;
   std::optional<ReturnLayout> returns;
   std::optional<PreemptionSwitch> preemption;

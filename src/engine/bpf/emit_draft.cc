@@ -99,10 +99,19 @@ void send(Emitter& emitter, const ir::Instruction& now) {
   out.load(r3, length_of_draft(emitter));
   out.store(length_of_draft(emitter), 0);
   out.jump_if(r3, BPF_JGT, static_cast<int32_t>(emitter.program.draft_room() * 8), full);
-  out.load_map(r1, emitter.linkage.records);
-  out.address(r2, emitter.layout.draft);
-  out.move(r4, int64_t{BPF_RB_NO_WAKEUP});
-  out.call(BPF_FUNC_ringbuf_output);
+  if (emitter.linkage.records_are_samples) {
+    out.move(r5, r3);
+    out.load(r1, kContextSlot);
+    out.load_map(r2, emitter.linkage.records);
+    out.move(r3, int64_t{BPF_F_CURRENT_CPU});
+    out.address(r4, emitter.layout.draft);
+    out.call(BPF_FUNC_perf_event_output);
+  } else {
+    out.load_map(r1, emitter.linkage.records);
+    out.address(r2, emitter.layout.draft);
+    out.move(r4, int64_t{BPF_RB_NO_WAKEUP});
+    out.call(BPF_FUNC_ringbuf_output);
+  }
   out.jump_if(r0, BPF_JNE, 0, full);
 }
 

@@ -89,6 +89,16 @@ Result<int> Maps::open_records(size_t bytes) {
   return records_.get();
 }
 
+Result<void> Maps::send_to_perf_events(const std::map<int, int>& events) {
+  records_ = TRY(create_map(BPF_MAP_TYPE_PERF_EVENT_ARRAY, "outputs", 4, 4, possible_cpus()));
+  records_are_samples_ = true;
+  for (const auto& [cpu, event] : events) {
+    if (bpf_map_update_elem(records_.get(), &cpu, &event, BPF_ANY) != 0)
+      return os_error(errno, "cannot let BPF write to the ring of CPU {}", cpu);
+  }
+  return {};
+}
+
 void Maps::read_events(const std::function<void(Words)>& take) {
   *taker_ = take;
   ring_buffer__consume(reader_.get());
@@ -99,6 +109,7 @@ Linkage Maps::linkage(Hook hook) const {
   for (const Fd& map : maps_) linkage.maps.push_back(map.get());
   linkage.events = events_.get();
   linkage.records = records_ ? records_.get() : events_.get();
+  linkage.records_are_samples = records_are_samples_;
   linkage.cgroup = cgroup_.get();
   linkage.preemption = preemption_;
   return linkage;

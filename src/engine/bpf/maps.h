@@ -32,6 +32,8 @@ class Maps {
   Result<void> open_events(size_t bytes);
   // Makes the ring that drafts are sent to, and yields its descriptor.
   Result<int> open_records(size_t bytes);
+  // Has drafts sent as samples of these perf events instead, which are descriptors by CPU.
+  Result<void> send_to_perf_events(const std::map<int, int>& events);
 
   Linkage linkage(Hook hook) const;
 
@@ -67,6 +69,7 @@ class Maps {
   Fd cgroup_;
   Fd events_;
   Fd records_;
+  bool records_are_samples_ = false;
   Fd inner_;
   Fd outer_;
   std::unique_ptr<std::function<void(Words)>> taker_;
