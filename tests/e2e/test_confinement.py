@@ -196,8 +196,8 @@ def test_ids_and_times_are_those_outside_the_namespaces(tmp_path: Path) -> None:
 
 @EACH_MODE
 def test_constructors_are_counted_beside_a_library_that_comes_first(options: list[str]) -> None:
-    first, second = (build("early.c", "-O2", "-shared", "-fPIC", *flags, name=name)
-                     for name, flags in [("libfirst.so", ["-Wl,-z,initfirst"]), ("libsecond.so", [])])
+    first = build("early.c", "-O2", "-shared", "-fPIC", "-Wl,-z,initfirst", name="libfirst.so")
+    second = build("early.c", "-O2", "-shared", "-fPIC", name="libsecond.so")
     profiled = profile(options, build("early.c", "-O2", "-DHOST", "-Wl,--no-as-needed", second, first))
     profiled.assert_stated_calls()
     assert profiled.calls["early"] == 2000
