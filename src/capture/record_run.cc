@@ -54,6 +54,7 @@ class Recording {
       follower_.catch_up_with_waiting(command);
     };
     RecordRun run;
+    loop_.ask_perf_about_survivors();
     run.command = TRY(loop_.begin(request_.launch, request_.calls.scope));
     const Clock::time_point end = time_after(Clock::now(), request_.duration.value_or(Seconds::max()));
     loop_.serve(follower_.sampler()->descriptor(), [this] {
@@ -154,6 +155,7 @@ class Recording {
                       request_.sampling.stack_bytes >> 10, why_not_extended_));
     follower_.add_shortfalls(run.facts);
     run.facts.notes.insert(run.facts.notes.end(), events_.notes.begin(), events_.notes.end());
+    loop_.add_notes(run.facts.notes);
     cpus_.note_arrivals("sampled", run.facts.notes);
     if (!events_.counters.empty())
       cpus_.note_departures("sampled", request_.calls.scope.cpus, run.facts.notes);

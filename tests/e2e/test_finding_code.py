@@ -235,6 +235,7 @@ COMMANDS = {
     "trace": (["trace", "-c", "-e", "getppid"], r"(\d+) +getppid"),
     "trace-ptrace": (["trace", "--ptrace", "-c", "-e", "getppid"], r"(\d+) +getppid"),
     "callers": (["callers", "syscall:getppid", "--format", "folded"], None),
+    "record": (["record"], None),
     "run": (["run", "-e", 'global n probe process.function("own_work") { n++ } probe end { println("n ", n) }'],
             r"\bn (\d+)"),
 }
