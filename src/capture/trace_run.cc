@@ -48,7 +48,7 @@ class Trace {
               ? "tracing through ptrace, which stops the target at each call; as root it is many times faster"
               : "tracing through ptrace, which is slow: " + tracer.error().message);
     }
-    syscalls_ = TRY(ptrace::make_syscall_tracer(selection, scope_, ring_bytes));
+    syscalls_ = TRY(ptrace::make_syscall_tracer(selection, scope_, ring_bytes, request_.shares_output));
     syscalls_->prepare(launch_);
     return {};
   }
@@ -125,6 +125,14 @@ class Trace {
   RunLoop::Woken follow(RecordMerger& merger, EventSink& sink, Sink& output) {
     const Clock::time_point end = time_after(Clock::now(), request_.duration.value_or(Seconds::max()));
     Clock::time_point latest = Clock::now();
+    if (const std::optional<int> waiting = syscalls_ ? syscalls_->waits_for_output() : std::nullopt) {
+      loop_.serve(*waiting, [&] {
+        syscalls_->catch_up([&] {
+          drain(merger, latest = Clock::now());
+          output.flush();
+        });
+      });
+    }
     for (Clock::duration pause = 1ms;;) {
       const RunLoop::Woken woken = loop_.wait(std::min(Clock::now() + pause, end));
       const Clock::time_point now = Clock::now();

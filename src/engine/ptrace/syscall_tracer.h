@@ -13,6 +13,6 @@ namespace sonde::ptrace {
 // With `keeps_in_step`, the target waits for each line to be printed.
 Result<std::unique_ptr<ir::SyscallTracer>> make_syscall_tracer(const ir::SyscallSelection& selection,
                                                                const Scope& scope, size_t ring_bytes,
-                                                               bool keeps_in_step = false);
+                                                               bool keeps_in_step);
 
 }  // namespace sonde::ptrace
