@@ -114,15 +114,18 @@ void Attachments::close_all(std::vector<Link> links) {
   close_some();
 }
 
-// The kernel removes single kprobes one at a time, with a grace period for each, so hundreds take many
-// seconds. Their handlers are taken off here, which is quick, and the idle probes are removed after sonde has
-// gone. A uprobe is always waited for, since its breakpoint would keep the next run's hooks out.
+// The kernel removes single kprobes one at a time, with grace periods for each, so hundreds take many
+// seconds. Their handlers do nothing once the run has stopped, so they are removed after sonde has gone. A
+// uprobe is always waited for, since its breakpoint would keep the next run's hooks out.
 Attachments::~Attachments() {
   constexpr ptrdiff_t kMostAwaitedKprobes = 4;
   std::vector<Fd> kprobes;
   if (std::ranges::count(links_, true, &Link::is_kprobe) > kMostAwaitedKprobes) {
     for (Link& link : links_) {
-      if (link.is_kprobe) kprobes.push_back(std::move(link.event));
+      if (!link.is_kprobe) continue;
+      // The link keeps its event open, and is the one to release it.
+      link.event.reset();
+      kprobes.push_back(std::move(link.link));
     }
   }
   close_all(std::move(links_));
