@@ -76,6 +76,8 @@ file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 add_executable(sonde ${cli_sources})
 compile_by_folder(sonde)
 target_link_libraries(sonde PRIVATE sonde_core CLI11::CLI11)
+# Parsing options takes much code and little time.
+target_compile_options(sonde PRIVATE $<$<CONFIG:Release>:-Os>)
 target_link_options(sonde PRIVATE -Wl,--as-needed)
 target_compile_definitions(sonde PRIVATE "SONDE_VERSION=\"${PROJECT_VERSION}\"")
 

@@ -21,7 +21,8 @@ static_assert(kMaxProbes * sizeof(uint32_t) <= kPageSize);
 constinit GrowingMap site_index;
 
 uint32_t* first_entry(uintptr_t return_address) {
-  return sonde_site_index + (return_address & sonde_site_mask.load()) / sizeof(uint32_t);
+  const size_t entry = (return_address & sonde_site_mask.load()) / sizeof(uint32_t);
+  return sonde_site_index + entry;
 }
 
 bool is_shared_jump(uint32_t number) { return (number + 1) % kThunksPerBlock == 0; }

@@ -169,9 +169,10 @@ void write_filters(TextBuffer& text) {
 }
 
 void read_filters(const char* text) {
+  constexpr size_t kMostBytes = sizeof instructions;
   auto* bytes = reinterpret_cast<uint8_t*>(instructions);
   size_t size = 0;
-  for (; size < sizeof instructions && text[0] != '\0' && text[1] != '\0'; text += 2)
+  for (; size < kMostBytes && text[0] != '\0' && text[1] != '\0'; text += 2)
     bytes[size++] = static_cast<uint8_t>((text[0] - filter_letter(0)) << 4 | (text[1] - filter_letter(0)));
   instructions_used = static_cast<uint32_t>(size / sizeof(sock_filter));
 }

@@ -32,7 +32,7 @@ Result<FileView> view_for(const Scope& scope) {
 }
 
 std::string describe_inlining(const std::string& name, const InlinedCopies& copies) {
-  const std::string text = fmt::format("{} is inlined at {}", name, counted(copies.all, "place"));
+  std::string text = fmt::format("{} is inlined at {}", name, counted(copies.all, "place"));
   if (copies.uncounted >= copies.all) return text;
   return fmt::format(
       "{}; {} counted where DWARF says that it begins, which misses copies in an unrolled loop", text,

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "base/thread.h"
 #include "capture/event_sieve.h"
 #include "engine/ftrace/page_pump.h"
 #include "kernel/cpu_watch.h"
@@ -136,9 +137,14 @@ Result<FtraceRun> run_ftrace(const FtraceRequest& request, PageSink& output, Run
   run.events -= std::min(run.events, sink.removed());
   // Undoing waits for the kernel, and finishing the file for the disk and the CPUs.
   Result<void> closed;
-  std::thread closer{[&] { closed = instance->close(); }};
+  const auto close = [&] { closed = instance->close(); };
+  std::thread closer = start_thread(close);
   if (run.errors.empty()) note(sink.finish(statistics));
-  closer.join();
+  if (closer.joinable()) {
+    closer.join();
+  } else {
+    close();
+  }
   if (!closed) run.errors.push_back(closed.error().message);
   return run;
 }

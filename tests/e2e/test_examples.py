@@ -13,7 +13,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from harness import ROOT, SONDE, Completed, build, check, needs_bpf, needs_tracepoints, sonde
+from harness import ROOT, SONDE, WORKLOADS, Completed, build, check, needs_bpf, needs_tracepoints, sonde
 from helps import commands, examples_of, options_of
 from parquet_files import needs_parquet, save
 from trace_dat import Machine
@@ -83,6 +83,7 @@ def recordings(base: Path) -> Path:
     check(SONDE, "profile", "-o", "made.gz", "--format", "pprof", app, cwd=folder)
     machine = Machine()  # Function tracing needs a guest.
     save(folder / "graph.dat", machine, machine.enter(0, 0, 1, -1) + machine.leave(0, 0, -13, 20_000))
+    check("go", "run", WORKLOADS / "heap.go", folder / "heap.pb.gz")
     return folder
 
 
@@ -96,7 +97,7 @@ def furnish(folder: Path, words: tuple[str, ...], base: Path) -> None:
         (folder / name).write_text("print(sum(range(100)))\n")
     for before, name in zip(("", *words), ("perf.data", *words[1:])) if words[0] == "report" else ():
         made = recordings(base) / ("graph.dat" if "--tree" in words and name.endswith(".dat")
-                                   else f"made{Path(name).suffix}")
+                                   else name if name == "heap.pb.gz" else f"made{Path(name).suffix}")
         if made.exists() and before != "-o":
             shutil.copy(made, folder / name)
 

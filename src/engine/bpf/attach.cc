@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <thread>
 
+#include "base/thread.h"
 #include "engine/bpf/background_close.h"
 #include "ir/builder.h"
 #include "kernel/perf_event.h"
@@ -109,9 +109,13 @@ void Attachments::close_all(std::vector<Link> links) {
       links[i].event.reset();
     }
   };
-  std::vector<std::jthread> threads;
-  for (size_t i = 4; i < std::min(links.size(), kMostThreads); ++i) threads.emplace_back(close_some);
+  std::vector<std::thread> threads;
+  for (size_t i = 4; i < std::min(links.size(), kMostThreads); ++i)
+    threads.push_back(start_thread(close_some));
   close_some();
+  for (std::thread& thread : threads) {
+    if (thread.joinable()) thread.join();
+  }
 }
 
 // The kernel removes single kprobes one at a time, with grace periods for each, so hundreds take many

@@ -7,6 +7,8 @@
 #include <array>
 #include <cerrno>
 
+#include "base/thread.h"
+
 namespace sonde::ftrace {
 namespace {
 
@@ -25,10 +27,11 @@ Result<std::unique_ptr<PagePump>> PagePump::start(const Instance& instance, std:
       return os_error(errno, "cannot make a pipe for CPU {}", cpu);
     Lane& lane = pump->lanes_.emplace_back(Lane{cpu, std::move(pages), Fd{ends[0]}, Fd{ends[1]}});
     ::fcntl(lane.to_pipe.get(), F_SETPIPE_SZ, kPipeSize);
-    lane.thread = std::thread{[&lane, &self = *pump] {
+    lane.thread = start_thread([&lane, &self = *pump] {
       lane.status = self.run(lane);
       if (!lane.status) self.has_failed_ = true;
-    }};
+    });
+    if (!lane.thread.joinable()) return error("cannot start a thread to read CPU {}'s buffer", cpu);
   }
   return pump;
 }
@@ -72,7 +75,7 @@ Result<void> PagePump::finish() {
   ::eventfd_write(end_.get(), 1);
   Result<void> outcome;
   for (Lane& lane : lanes_) {
-    lane.thread.join();
+    if (lane.thread.joinable()) lane.thread.join();
     if (outcome) outcome = lane.status;
   }
   lanes_.clear();

@@ -56,8 +56,8 @@ Result<AgentFile> AgentFile::create() {
   const ElfFile elf = TRY(ElfFile::open(TRY(std::move(readable)), "sonde-agent"));
   const Section* section = elf.section(agent::kPulseSection);
   INVARIANT(section != nullptr);
-  made.pulse_ = static_cast<uint32_t*>(made.mapping_.get()) +
-                (section->bytes.data() - elf.contents().data()) / sizeof(uint32_t);
+  const size_t word = (section->bytes.data() - elf.contents().data()) / sizeof(uint32_t);
+  made.pulse_ = static_cast<uint32_t*>(made.mapping_.get()) + word;
   return made;
 }
 
