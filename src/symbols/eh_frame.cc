@@ -177,7 +177,8 @@ EhFrame::EhFrame(const ElfFile& elf) {
       read_entry(record, found->second);
     }
   }
-  std::ranges::sort(entries_, {}, &FrameEntry::start);
+  // A linker leaves a few long sorted runs, on which a merge sort is several times quicker than a quicksort.
+  std::ranges::stable_sort(entries_, {}, &FrameEntry::start);
 }
 
 EhFrame::Common EhFrame::read_common(Cursor& in) {

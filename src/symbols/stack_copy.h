@@ -1,6 +1,7 @@
 // The parts of a thread's stack that were copied at one moment.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "base/cursor.h"
@@ -42,14 +43,28 @@ class StackCopy {
       const auto& [start, bytes] = pieces_[latest_];
       if (bytes.size() < sizeof word || address - start > bytes.size() - sizeof word) continue;
       std::memcpy(&word, &bytes[address - start], sizeof word);
+      prefetch(bytes.subspan(address - start));
       return true;
     }
     return false;
   }
 
  private:
+  // Another CPU has written the copy, and a walk cannot know a frame's place until it has read the frame
+  // before. Asking early for the bytes ahead spares it a cache miss at each frame.
+  void prefetch(Bytes ahead) const {
+    constexpr size_t kReach = 2048;
+    constexpr size_t kCacheLine = 64;
+    const auto first = reinterpret_cast<uintptr_t>(ahead.data());
+    const size_t size = std::min(ahead.size(), kReach);
+    size_t done = prefetched_to_ - first <= kReach + kCacheLine ? prefetched_to_ - first : 0;
+    for (; done < size; done += kCacheLine) __builtin_prefetch(&ahead[done]);
+    prefetched_to_ = first + done;
+  }
+
   std::vector<std::pair<uint64_t, Bytes>> pieces_;
   mutable size_t latest_ = 0;
+  mutable uintptr_t prefetched_to_ = 0;
 };
 
 }  // namespace sonde
