@@ -4,6 +4,7 @@
 #include <linux/seccomp.h>
 
 #include "agent/arena_map.h"
+#include "agent/plan.h"
 #include "agent/sandbox.h"
 #include "agent/thread.h"
 #include "agent/thunk_area.h"
@@ -17,6 +18,7 @@ void enter_sandbox(const sock_fprog& filter) {
   const Permissions after = permissions_under(filter);
   refuse_interrupts();
   own_ids();  // It remembers the process's, which a vfork child may have been the last to ask for.
+  foresee_limit(after.likely_limit);
   if (before.may_map && !after.may_map) make_spare_threads();
   if (before.may_grow && !after.may_grow) {
     reserve_cells_and_buckets();
@@ -34,31 +36,55 @@ void enter_strict_mode() {
   enter_sandbox({1, &kill});
 }
 
+// A sock_fprog as 32-bit code lays it out.
+struct NarrowFilter {
+  uint16_t len;
+  uint32_t filter;
+};
+
 // libseccomp passes arguments that must fail, to learn what the kernel has.
+template <typename Layout>
 void enter_filter_mode(uintptr_t address) {
-  const auto* filter = pointer_to<const sock_fprog>(address);
-  if (filter == nullptr || !is_readable(filter) || filter->len == 0 || filter->len > BPF_MAXINSNS) return;
-  if (filter->filter != nullptr && is_readable(filter->filter) &&
-      is_readable(&filter->filter[filter->len - 1]))
-    enter_sandbox(*filter);
+  const auto* given = pointer_to<const Layout>(address);
+  if (given == nullptr || !is_readable(given) || given->len == 0 || given->len > BPF_MAXINSNS) return;
+  const sock_fprog filter{given->len,
+                          pointer_to<sock_filter>(static_cast<uintptr_t>(as_word(given->filter)))};
+  if (filter.filter != nullptr && is_readable(filter.filter) && is_readable(&filter.filter[filter.len - 1]))
+    enter_sandbox(filter);
 }
 
-}  // namespace
-
-void before_prctl(const uintptr_t* arguments) {
+template <typename Layout>
+void watch_prctl(const uintptr_t* arguments) {
   const auto option = static_cast<int>(arguments[0]);
   if (option == PR_SET_TSC && arguments[1] == PR_TSC_SIGSEGV) give_up_counter();
   if (option == PR_SET_SECCOMP && arguments[1] == SECCOMP_MODE_STRICT) enter_strict_mode();
-  if (option == PR_SET_SECCOMP && arguments[1] == SECCOMP_MODE_FILTER) enter_filter_mode(arguments[2]);
+  if (option == PR_SET_SECCOMP && arguments[1] == SECCOMP_MODE_FILTER)
+    enter_filter_mode<Layout>(arguments[2]);
 }
 
-void before_seccomp(const uintptr_t* arguments) {
+template <typename Layout>
+void watch_seccomp(const uintptr_t* arguments) {
   const auto operation = static_cast<uint32_t>(arguments[0]);
   const auto flags = static_cast<uint32_t>(arguments[1]);
   if (operation == SECCOMP_SET_MODE_STRICT && flags == 0) enter_strict_mode();
   if (operation != SECCOMP_SET_MODE_FILTER || arguments[2] == 0) return;
-  enter_filter_mode(arguments[2]);
+  enter_filter_mode<Layout>(arguments[2]);
   if ((flags & SECCOMP_FILTER_FLAG_TSYNC) != 0) await_calls_in_progress();
+}
+
+}  // namespace
+
+void before_prctl(const uintptr_t* arguments) { watch_prctl<sock_fprog>(arguments); }
+
+void before_seccomp(const uintptr_t* arguments) { watch_seccomp<sock_fprog>(arguments); }
+
+void before_32_bit_system_call(const Registers& registers) {
+  const auto number = static_cast<uint32_t>(registers.rax);
+  const uintptr_t arguments[] = {static_cast<uint32_t>(registers.rbx()),
+                                 static_cast<uint32_t>(registers.arguments[3]),   // ecx
+                                 static_cast<uint32_t>(registers.arguments[2])};  // edx
+  if (number == k32BitPrctl) watch_prctl<NarrowFilter>(arguments);
+  if (number == k32BitSeccomp) watch_seccomp<NarrowFilter>(arguments);
 }
 
 }  // namespace sonde::agent

@@ -1,7 +1,7 @@
 // What the agent does just before the program confines itself.
 #pragma once
 
-#include <cstdint>
+#include "agent/system_x86_64.h"
 
 namespace sonde::agent {
 
@@ -9,5 +9,7 @@ namespace sonde::agent {
 // system calls by itself may not have.
 void before_prctl(const uintptr_t* arguments);
 void before_seccomp(const uintptr_t* arguments);
+// It may be either of those, or any other.
+void before_32_bit_system_call(const Registers& registers);
 
 }  // namespace sonde::agent

@@ -144,8 +144,8 @@ void resume(Thread& thread, ParkedStack& stack) {
 
 bool open_parked_frames() {
   constexpr size_t kReserve = 4 << 20;
-  return stacks.GrowingMap::open({kPageSize, kMostStacks * sizeof(ParkedStack), kReserve}) &&
-         frames.GrowingMap::open({kPageSize, kMostFrames * sizeof(ParkedFrame), 4 * kReserve});
+  return stacks.GrowingMap::open({kPageSize, kMostStacks * sizeof(ParkedStack), {kReserve}}) &&
+         frames.GrowingMap::open({kPageSize, kMostFrames * sizeof(ParkedFrame), {4 * kReserve}});
 }
 
 bool switch_if_parked(Thread& thread, uintptr_t from, uintptr_t to) {

@@ -134,6 +134,7 @@ Installation install_plan(const link_map& object, const File& file, const Reply&
       base + header.dynamic != address_of(object.l_ld)) {
     return {nullptr, InstallFault::changed};
   }
+  if (header.locks_memory != 0) foresee_locking();
   if (!make_room_for_functions(header, reply.value + header.function_count))
     return {nullptr, InstallFault::no_memory};
   char* start = map_near({base + header.image.start, base + header.image.end}, file, reply.size);

@@ -16,6 +16,8 @@ constexpr int kShared = MAP_SHARED | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
 std::atomic<uintptr_t> lowest_place;
 // A sandbox may forbid asking again.
 std::atomic<size_t> known_limit = SIZE_MAX;
+std::atomic<size_t> foreseen_limit = SIZE_MAX;
+std::atomic<bool> imports_mlockall;
 
 size_t whole_pages(size_t size) { return (size + kPageSize - 1) & -kPageSize; }
 
@@ -39,6 +41,21 @@ bool is_one_mapping(const char* start, size_t size) {
   return sys(SYS_mremap, start, size, size + 1024 * kGigabyte, 0) == -ENOMEM;
 }
 
+// A reserve cannot be given back, and the program may limit its memory only after it has entered the sandbox.
+// If the filter lets it do that, this is a limit that it might well have.
+template <typename Allows>
+size_t likely_limit(Allows allows, bool may_map) {
+  constexpr size_t kSpareLockedMemory = 2 << 20;  // Of the usual 8 MiB.
+  constexpr size_t kSmallAddressSpace = 32 << 20;
+  const auto limit = static_cast<long>(address_of(&known_limit));
+  const long locking[6] = {MCL_CURRENT | MCL_FUTURE};
+  const long setting[6] = {RLIMIT_AS, limit};
+  const long setting_own[6] = {0, RLIMIT_AS, limit};
+  if (imports_mlockall && allows(SYS_mlockall, locking)) return kSpareLockedMemory;
+  const bool may_set_limit = allows(SYS_setrlimit, setting) || allows(SYS_prlimit64, setting_own);
+  return may_map && may_set_limit ? kSmallAddressSpace : SIZE_MAX;
+}
+
 template <typename Allows>
 Permissions permissions(Allows allows) {
   const auto place = static_cast<long>(lowest_place.load());
@@ -46,12 +63,13 @@ Permissions permissions(Allows allows) {
   const long advice[6] = {place, kPageSize, MADV_WIPEONFORK};
   const long growth[6] = {place, kPageSize, 2 * kPageSize};
   const bool may_map = allows(SYS_mmap, mapping) && allows(SYS_madvise, advice);
-  return {may_map, may_map && allows(SYS_mremap, growth)};
+  const bool may_grow = may_map && allows(SYS_mremap, growth);
+  return {may_map, may_grow, may_grow ? SIZE_MAX : likely_limit(allows, may_map)};
 }
 
-size_t reserved_size(size_t size, size_t reserve) {
-  const size_t share = share_of_limit();
-  while (size < reserve && 2 * size <= share) size *= 2;
+size_t reserved_size(size_t size, Reserve reserve) {
+  const size_t share = share_of_limit() / reserve.sharers;
+  while (size < reserve.size && 2 * size <= share) size *= 2;
   return size;
 }
 
@@ -64,7 +82,14 @@ size_t share_of_limit() {
   if (sys(SYS_prlimit64, 0, RLIMIT_AS, nullptr, &space) == 0 &&
       sys(SYS_prlimit64, 0, RLIMIT_DATA, nullptr, &data) == 0)
     known_limit = smaller(space.rlim_cur, data.rlim_cur);
-  return known_limit / kShares;
+  foresee_limit(present_permissions().likely_limit);
+  return smaller(known_limit.load(), foreseen_limit.load()) / kShares;
+}
+
+void foresee_locking() { imports_mlockall = true; }
+
+void foresee_limit(size_t limit) {
+  if (limit < foreseen_limit) foreseen_limit = limit;
 }
 
 Permissions permissions_under(const sock_fprog& filter) {

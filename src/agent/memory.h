@@ -21,11 +21,16 @@ enum class Need {
 
 // The most that one table may take for optional needs.
 size_t share_of_limit();
+// From now on, shares are no larger than they would be under this limit.
+void foresee_limit(size_t limit);
+// The program has code that may call mlockall().
+void foresee_locking();
 
 // Whether the filters so far, or one that is to come, let the agent make new mappings and extend old ones.
 struct Permissions {
   bool may_map;
   bool may_grow;
+  size_t likely_limit;  // On the program's memory, later on. It is SIZE_MAX if tables may grow.
 };
 Permissions permissions_under(const sock_fprog& filter);
 Permissions present_permissions();
@@ -39,12 +44,17 @@ struct MapSource {
 // Maps `size` bytes at the start of an unused range of `span` bytes. Null on failure.
 char* map_apart(size_t span, size_t size, const MapSource& source = {});
 
+// What a mapping takes beforehand, if a sandbox will keep it from growing.
+struct Reserve {
+  size_t size = 0;
+  size_t sharers = 1;  // So many mappings of its kind have one share of a limit between them.
+};
+
 // In bytes. `first` is a power of two, and no less than a page.
 struct MapSizes {
   size_t first;
   size_t most;
-  // What it takes beforehand, if a sandbox will keep it from growing.
-  size_t reserve = most;
+  Reserve reserve{most};
 };
 
 // A mapping that doubles in place. Threads and signal handlers may extend it at the same time. One more page
@@ -79,7 +89,7 @@ class GrowingMap {
   char* start_ = nullptr;
   std::atomic<size_t> size_ = 0;
   size_t most_ = 0;
-  size_t reserve_ = 0;
+  Reserve reserve_;
   bool has_had_share_ = false;
   GrowingMap* previous_placed_ = nullptr;
 };

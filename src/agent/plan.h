@@ -46,12 +46,15 @@ enum class Service : uint32_t {
   unshare,
   setns,
   // The stub of an instruction steps over the red zone, and calls a routine of its own that enters the agent.
-  before_system_call,  // It is prctl or seccomp.
+  before_system_call,         // It is prctl or seccomp.
+  before_32_bit_system_call,  // It is made with "int 0x80", which 64-bit code may use too.
   after_stack_switch,  // The stack pointer was saved and then loaded. sonde_left_stack has the old one.
   after_stack_load,    // The same, but it was not saved, so the old stack may be done with.
 };
 
 constexpr int kRedZone = 128;
+constexpr uint32_t k32BitPrctl = 172;
+constexpr uint32_t k32BitSeccomp = 354;
 
 enum class FixupKind : uint32_t {
   to_object,       // int32: a distance from the plan to the object, written as if both were at zero.
@@ -120,6 +123,7 @@ struct PlanHeader {
   AddressRange image;                                        // All of the object's segments.
   uint64_t dynamic;  // Its dynamic section, by which the agent checks that the file is the one loaded.
   uint32_t function_count;
+  uint32_t locks_memory;   // It imports mlockall().
   uint32_t unwind_index;   // An .eh_frame_hdr for the stubs.
   uint32_t resident_size;  // Fixups and patches come after this page boundary, and are dropped once used.
   PlanTable native_code;   // Sorted AddressRanges. Only calls from here may have their return redirected.

@@ -149,6 +149,7 @@ void sonde_on_service(Registers& registers) {
     case Service::before_system_call:
       return static_cast<int>(registers.rax) == SYS_prctl ? before_prctl(arguments)
                                                           : before_seccomp(arguments);
+    case Service::before_32_bit_system_call: return before_32_bit_system_call(registers);
     case Service::signal_stack: return on_signal_stack(pointer_to<const stack_t>(arguments[0]));
   }
 }

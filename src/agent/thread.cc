@@ -20,7 +20,7 @@ namespace sonde::agent {
 namespace {
 
 // What each growing part of a thread's state takes before a sandbox.
-constexpr size_t kThreadReserve = 512 << 10;
+constexpr Reserve kThreadReserve{.size = 512 << 10, .sharers = 8};
 
 // It stands for a Thread and its counters. It is all zeros, and cannot be written.
 constinit GrowingMap no_thread;
@@ -107,12 +107,16 @@ bool open_parts(Thread& thread) {
   constexpr size_t kFirstDraft = 64 << 10;
   const uintptr_t start = address_of(&thread);
   const size_t counters = std::bit_ceil(counter_map_size(counted_functions.load()));
-  if (!thread.counter_map.open({counters, counter_map_size(kMaxFunctions), counters + kThreadReserve}, {},
-                               address_of(&thread.top)))
+  if (!thread.counter_map.open({counters,
+                                counter_map_size(kMaxFunctions),
+                                {counters + kThreadReserve.size, kThreadReserve.sharers}},
+                               {}, address_of(&thread.top)))
     return false;
   sys(SYS_madvise, &thread.top, thread.counter_map.size() + kPageSize, MADV_WIPEONFORK);
   if (process.header().traces != 0 &&
-      !thread.draft_map.open({kFirstDraft, kDrafts * kDraftSize}, {}, start + kDraftsOffset))
+      !thread.draft_map.open(
+          {kFirstDraft, kDrafts * kDraftSize, {kDrafts * kDraftSize, kThreadReserve.sharers}}, {},
+          start + kDraftsOffset))
     return false;
   if (process.mode == Mode::count) return true;
   return thread.frame_map.open({kFirstFrames, kFramePlaces * sizeof(Frame), kThreadReserve}, {},
@@ -234,7 +238,7 @@ void make_spare_threads() {
   struct stat folder {};
   sys(SYS_newfstatat, AT_FDCWD, "/proc/self/task", &folder, 0);
   const size_t running = folder.st_nlink > 2 ? folder.st_nlink - 2 : 1;
-  for (size_t count = running + smaller(kMoreThreads, share_of_limit() / kThreadReserve); count > 0;
+  for (size_t count = running + smaller(kMoreThreads, share_of_limit() / kThreadReserve.size); count > 0;
        --count) {
     if (const Thread* thread = new_thread()) IndexSet{exiting_threads}.add(thread->index);
   }

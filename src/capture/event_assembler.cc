@@ -218,7 +218,7 @@ void EventAssembler::start_call(Record record) {
   Open& call = open(track, record, chunks, shape.is_call ? Event::Kind::function : Event::Kind::point);
   if (stacks_ != nullptr) stacks_->read(record, chunks, &shape, call.event);
   // A task without ids has a context too, which is no goroutine.
-  if (lane == Lane::kernel && record[kIds] != 0)
+  if (lane == Lane::kernel && record[kIds] != 0 && (record[kContext] & kFiberMark) == 0)
     call.event.goroutine = static_cast<uint64_t>(record[kContext]);
   call.lane = lane;
   call.level = level;

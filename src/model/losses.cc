@@ -27,10 +27,11 @@ constexpr std::array kTexts = {
              "folded under [folded] because the call tree was full. Each function's figures are exact; raise "
              "--max-nodes or the memory limit for the paths."},
     LossText{Loss::untimed_deep_calls, "untimed_deep_calls", "call",
-             "deeper than 524,288 frames, or than the memory limit allows, counted but not timed. The time "
-             "is in the caller's."},
+             "deeper than 524,288 frames, or than a memory limit or a sandbox leaves room for, counted but "
+             "not timed. The time is in the caller's."},
     LossText{Loss::untimed_foreign_calls, "untimed_foreign_calls", "call",
-             "from generated or managed code counted but not timed, since such runtimes read return "
+             "from generated or managed code, or first on a coroutine's stack, counted but not timed, since "
+             "such runtimes read return "
              "addresses. The time is in the nearest timed caller's."},
     LossText{Loss::untimed_call_sites, "untimed_call_sites", "call",
              "counted but not timed, because the program calls from too many places for its memory. Select "
@@ -85,7 +86,8 @@ constexpr std::array kTexts = {
              "no filter on its return, and a uprobe times it only up to its thread's last hit."},
     LossText{Loss::unreadable_values, "unreadable_values", "call",
              "left out because a filter could not read a value: a bad or paged-out pointer, a string of over "
-             "254 bytes, or the result of a function that ends in a jump."},
+             "254 bytes, the result of a function that ends in a jump, or memory that a sandbox keeps hooks "
+             "from reading (--engine uprobes can)."},
     LossText{Loss::tail_jumps, "tail_jumps", "call",
              "ended by jumping to another function, where a uprobe's time stops and there is no result yet. "
              "Hooks follow such a jump; so does building with -fno-optimize-sibling-calls."},

@@ -37,7 +37,7 @@ const std::vector<std::string>& cache_folders() {
 
 Result<std::filesystem::path> own_cache() {
   const std::filesystem::path cache = cache_folders().empty() ? "" : cache_folders().back();
-  if (!is_own_folder(cache.parent_path().c_str())) return error("there is no home folder");
+  if (!is_own_folder(cache.parent_path().c_str())) return error("this user owns no home folder");
   return cache;
 }
 

@@ -42,7 +42,7 @@ def calls_shown(command: str, function: str, *program: Word, **options: object) 
 
 @EACH_MODE
 @pytest.mark.parametrize("policy", ["tight", "growthless", "lax"])
-@pytest.mark.parametrize("how", ["prctl", "syscall", "inline", "wrapper"])
+@pytest.mark.parametrize("how", ["prctl", "syscall", "inline", "wrapper", "narrow"])
 @pytest.mark.parametrize("compiler, level", [("gcc", "-O2"), ("clang", "-O0")])
 def test_counting_goes_on_in_a_sandbox(compiler: str, level: str, how: str, policy: str, options: list[str]) -> None:
     program = build("sandboxed.c", level, compiler=compiler)
@@ -105,9 +105,10 @@ def test_times_by_the_kernels_clock_where_it_distrusts_the_counter(tmp_path: Pat
 
 
 @EACH_MODE
+@pytest.mark.parametrize("sandbox", [[], ["sandboxed"]], ids=["free", "sandboxed"])
 @pytest.mark.parametrize("limit", ["space", "data", "locked"])
-def test_program_that_limits_its_memory(limit: str, options: list[str]) -> None:
-    profiled = profile_unharmed(options, build("limited.c", "-O2"), limit, "100000")
+def test_program_that_limits_its_memory(limit: str, sandbox: list[str], options: list[str]) -> None:
+    profiled = profile_unharmed(options, build("limited.c", "-O2"), limit, "100000", *sandbox)
     profiled.assert_stated_calls()
     assert profiled.result["losses"] == {}
 

@@ -4,18 +4,20 @@ import json
 from pathlib import Path
 
 import pytest
-from harness import SONDE, build, check, profile_unharmed
+from harness import SONDE, build, check, needs_bpf, profile_unharmed
 
 WAYS = pytest.mark.parametrize("way", ["pushes", "saves", "inline", "jumps"])
+ENGINES = pytest.mark.parametrize("engine", ["hooks", pytest.param("uprobes", marks=needs_bpf)])
 BUILDS = pytest.mark.parametrize("compiler, level", [("gcc", "-O0"), ("gcc", "-O2"), ("clang", "-O2")])
 
 
 @WAYS
 @BUILDS
-@pytest.mark.parametrize("fibers", [2, 10000])
-def test_paths_start_at_each_fibers_root(fibers: int, compiler: str, level: str, way: str) -> None:
+@pytest.mark.parametrize("engine, fibers", [("hooks", 2), ("hooks", 10000),
+                                            pytest.param("uprobes", 100, marks=needs_bpf)])
+def test_paths_start_at_each_fibers_root(engine: str, fibers: int, compiler: str, level: str, way: str) -> None:
     program = build("fibers.c", level, compiler=compiler)
-    profiled = profile_unharmed(["--tree", "-e", "main,turn,idle"], program, way, str(fibers))
+    profiled = profile_unharmed(["--engine", engine, "--tree", "-e", "main,turn,idle"], program, way, str(fibers))
     assert profiled.paths() == {"main": 1, "main;idle": 4, "turn": 3 * fibers}
     assert profiled.result["losses"] == {}
 
@@ -27,13 +29,18 @@ def test_every_function_can_be_hooked(compiler: str, level: str, way: str) -> No
 
 
 @WAYS
-def test_a_filter_sees_the_return_after_a_switch(way: str) -> None:
-    profiled = profile_unharmed(["-e", "turn", "--filter", "retval > 10"], build("fibers.c", "-O2", "-g"), way, "5")
+@ENGINES
+def test_a_filter_sees_the_return_after_a_switch(engine: str, way: str) -> None:
+    profiled = profile_unharmed(["--engine", engine, "-e", "turn", "--filter", "retval > 10"],
+                                build("fibers.c", "-O2", "-g"), way, "5")
     assert profiled.calls["turn"] == 5 and profiled.result["losses"] == {}
 
 
 @WAYS
-def test_a_trace_gives_each_call_its_own_result(way: str, tmp_path: Path) -> None:
-    check(SONDE, "trace", "-e", "user:turn", "-o", tmp_path / "t.jsonl", build("fibers.c", "-O2", "-g"), way, "5")
+@ENGINES
+def test_a_trace_gives_each_call_its_own_result(engine: str, way: str, tmp_path: Path) -> None:
+    check(SONDE, "trace", "--engine", engine, "-e", "user:turn", "-o", tmp_path / "t.jsonl",
+          build("fibers.c", "-O2", "-g"), way, "5")
     calls = [event for event in map(json.loads, (tmp_path / "t.jsonl").open()) if event["probe"].endswith(":turn")]
     assert sorted((call["args"]["number"], call["ret"]) for call in calls) == [(n, n) for n in range(1, 16)]
+    assert not any("goroutine" in call for call in calls)

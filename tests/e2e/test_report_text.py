@@ -55,8 +55,10 @@ def test_shares_are_those_of_perf_report(recording: Path, flags: str, tmp_path: 
     assert self_shares(done.stdout)["touch_first"] == self_shares(theirs)["touch_first"] and not done.stderr
 
 
-def test_stacks_without_headings(recording: Path, tmp_path: Path) -> None:
-    text = check("perf", "script", "-i", recording, "-F", "ip,sym")
+@pytest.mark.parametrize("flags", ["-F ip,sym", "-G -F ip,sym", "-G -F ip,sym,dso", "-G -F comm,ip,sym",
+                                   "-G -F tid,ip,sym,dso"])
+def test_samples_without_times_or_events(recording: Path, flags: str, tmp_path: Path) -> None:
+    text = check("perf", "script", "-i", recording, *flags.split())
     stacks = folded(saved(tmp_path, text))
     assert sum(count for stack, count in stacks.items() if stack.endswith("touch_first")) == text.count("touch_first")
 

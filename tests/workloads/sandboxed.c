@@ -1,12 +1,13 @@
 // usage: sandboxed HOW POLICY
 //
 // Installs a seccomp filter, and then works in old threads, new threads and a child.
-//   HOW:    prctl, syscall, inline (the instruction, with its number in sight), wrapper (without), or exec
-//   (before
-//           running itself again).
-//   POLICY: tight kills for all but what this program needs, growthless is the same but allows new mappings,
-//   and
-//           lax kills only for one argument of one call.
+//   HOW     prctl or syscall: through the C library
+//           inline or wrapper: by the instruction, with and without its number in sight
+//           narrow: by the 32-bit system call
+//           exec: before running itself again
+//   POLICY  tight kills for all but what this program needs
+//           growthless is the same, but allows new mappings
+//           lax kills only for one argument of one call
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -15,6 +16,7 @@
 #include <pthread.h>
 #include <stddef.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -80,6 +82,21 @@ static void write_policy(const char* policy) {
   add((struct sock_filter)BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS));
 }
 
+// All that the call is given must lie beneath 4 GiB.
+static long install_as_32_bit_code(void) {
+  enum { kSeccomp = 354 };
+  unsigned* low = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
+  CHECK(low != MAP_FAILED);
+  low[0] = rule_count;
+  low[1] = (unsigned)(unsigned long)memcpy(low + 2, rules, sizeof rules);
+  long result = kSeccomp;
+  __asm__ volatile("int $0x80"
+                   : "+a"(result)
+                   : "b"(SECCOMP_SET_MODE_FILTER), "c"(SECCOMP_FILTER_FLAG_TSYNC), "d"(low)
+                   : "memory");
+  return result;
+}
+
 static long install(const char* how) {
   const struct sock_fprog filter = {rule_count, rules};
   CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
@@ -87,6 +104,7 @@ static long install(const char* how) {
     return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter);
   if (strcmp(how, "inline") == 0)
     return raw_call(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &filter);
+  if (strcmp(how, "narrow") == 0) return install_as_32_bit_code();
   if (strcmp(how, "wrapper") == 0) return wrapper(SYS_prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter);
   return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter);
 }

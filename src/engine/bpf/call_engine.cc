@@ -22,6 +22,8 @@ Result<std::unique_ptr<CallEngine>> CallEngine::create(const Scope& scope, const
     engine->tables_.tallies = engine->records_->tallies();
   }
   if (!engine->tables_.follows_calls) return engine;
+  engine->fibers_ = TRY(FiberStacks::create(engine->maps_, *TRY(kernel.types())));
+  engine->tables_.fibers = &engine->fibers_;
   const CallHandlers handlers = engine->handlers();
   TRY(engine->attach(handlers.for_thread_exit(), TRY(engine->task_hooks())->thread_end));
   TRY(engine->attach(handlers.for_task_release(), TaskHook::raw("sched_process_free")));

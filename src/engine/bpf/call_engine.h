@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/bpf/call_handlers.h"
+#include "engine/bpf/fiber_stacks.h"
 #include "engine/bpf/record_ring.h"
 #include "engine/bpf/task_hooks.h"
 #include "ir/test_set.h"
@@ -61,6 +62,7 @@ class CallEngine {
   std::unique_ptr<Gate> gate_;
   std::unique_ptr<RecordRing> records_;
   CallTables tables_;
+  FiberStacks fibers_;
   std::vector<Subject> subjects_;
   std::set<uint32_t> withdrawn_;
   uint32_t free_counters_ = 0;

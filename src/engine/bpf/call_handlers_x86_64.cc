@@ -1,6 +1,7 @@
 #include <sys/syscall.h>
 
 #include "engine/bpf/call_handlers.h"
+#include "engine/bpf/fiber_stacks.h"
 #include "ir/call_capture.h"
 #include "ir/library.h"
 #include "symbols/calling_convention_x86_64.h"
@@ -122,8 +123,10 @@ Result<ir::Program> CallHandlers::for_program(const ir::CallTests& tests, Progra
     if (kind.on_goroutine && kind.is_followed) {
       site.stack = {builder.input(Input::ids) >> 32,
                     builder.input(Input::machine_register, kGoroutineRegister)};
-      site.slot = site.slot - builder.read(site.stack.goroutine + kStackTopInGoroutine, 8, builder.end()) +
+      site.slot = site.slot - builder.read(site.stack.coroutine + kStackTopInGoroutine, 8, builder.end()) +
                   kLargestGoStack;
+    } else if (!kind.on_goroutine) {
+      site.stack = tables_.fibers->write_key(builder, tables_, site.slot, kind.is_followed);
     }
   }
 

@@ -7,6 +7,7 @@
 
 namespace sonde::bpf {
 
+class FiberStacks;
 class StackWriter;
 
 struct CallOptions {
@@ -88,11 +89,12 @@ struct CallTables {
   CallOptions options;
   bool follows_calls = false;
   const StackWriter* stack_writer = nullptr;
+  const FiberStacks* fibers = nullptr;  // If it follows calls.
   ir::Table losses;
   ir::Table tallies;    // Of a trace's ring.
   ir::Table counts;     // An array for each CPU; or by counter and thread.
   ir::Table names;      // By thread.
-  ir::Table stacks;     // By task and zero, or by process and goroutine.
+  ir::Table stacks;     // By task and zero, or by process and coroutine.
   ir::Table frames;     // By stack and depth.
   ir::Table nodes;      // By parent and function. A root is a thread's ids, or zero.
   ir::Table durations;  // By root, function and bucket.

@@ -90,7 +90,7 @@ Result<void> CallWriter::write_coming_round(const CallSite& site) {
     return {};
   }
   unless_full(
-      tables_.stacks, key_of(site.stack.owner, site.stack.goroutine),
+      tables_.stacks, key_of(site.stack.owner, site.stack.coroutine),
       [&](Row row) { builder_.store(row, stack::kComesRound, 1); }, [] {});
   return {};
 }
@@ -113,7 +113,7 @@ Result<void> CallWriter::write_entry(const CallSite& site, bool is_followed) {
     announce_call(site, entry, 0, 1);
     return {};
   }
-  const Row row = builder_.insert(tables_.stacks, key_of(site.stack.owner, site.stack.goroutine), no_stack);
+  const Row row = builder_.insert(tables_.stacks, key_of(site.stack.owner, site.stack.coroutine), no_stack);
   if (in_program) {
     builder_.when(builder_.load(row, stack::kComesRound), [&] {
       builder_.store(row, stack::kComesRound, 0);
@@ -144,7 +144,7 @@ Result<void> CallWriter::write_entry(const CallSite& site, bool is_followed) {
   if (is_followed) {
     builder_.when(builder_.test(depth, Condition::not_equal, 0) & (untimed ^ 1), [&] {
       unless_full(
-          tables_.frames, key_of(site.stack.owner, site.stack.goroutine, depth),
+          tables_.frames, key_of(site.stack.owner, site.stack.coroutine, depth),
           [&](Row beneath) { copy_frame(builder_, beneath, row); },
           [&] {
             lose(kNoStack);
@@ -222,8 +222,8 @@ void CallWriter::pop(Row row, const StackKey& key, Int end) {
   const Int depth = builder_.load(row, stack::kDepth) - 1;
   builder_.store(row, stack::kDepth, depth);
   builder_.branch(depth, Condition::equal, 0, bottom);
-  copy_frame(builder_, row, builder_.find(tables_.frames, key_of(key.owner, key.goroutine, depth), bottom));
-  builder_.erase(tables_.frames, key_of(key.owner, key.goroutine, depth));
+  copy_frame(builder_, row, builder_.find(tables_.frames, key_of(key.owner, key.coroutine, depth), bottom));
+  builder_.erase(tables_.frames, key_of(key.owner, key.coroutine, depth));
   builder_.store(row, frame::kChildren, builder_.load(row, frame::kChildren) + spent);
   builder_.place(bottom);
 }
@@ -236,7 +236,7 @@ void CallWriter::unwind(Row row, const StackKey& key,
   builder_.branch(depth, Condition::equal, 0, done);
   unless_over(row, done);
   builder_.loop(depth, [&](Int) {
-    const Row top = builder_.find(tables_.stacks, key_of(key.owner, key.goroutine), done);
+    const Row top = builder_.find(tables_.stacks, key_of(key.owner, key.coroutine), done);
     unless_over(top, done);
     if (!end)
       builder_.when(
@@ -274,7 +274,7 @@ void CallWriter::find_returning_frame(Row row, const CallSite& site, Label none)
     const Label beneath = builder_.label();
     builder_.branch(builder_.load(row, frame::kSlot), Condition::above, frame::kInSyscall, none);
     builder_.loop(kFarthest, [&](Int round) {
-      if_it(builder_.find(tables_.frames, key_of(site.stack.owner, site.stack.goroutine, depth - 1 - round),
+      if_it(builder_.find(tables_.frames, key_of(site.stack.owner, site.stack.coroutine, depth - 1 - round),
                           none),
             beneath);
     });
@@ -289,7 +289,7 @@ void CallWriter::find_returning_frame(Row row, const CallSite& site, Label none)
 Result<void> CallWriter::write_return(const CallSite& site, Int result, Int has_result) {
   const Label done = builder_.label();
   const Int time = options_.traces() ? builder_.input(ir::Input::time) : now();
-  const Row row = builder_.find(tables_.stacks, key_of(site.stack.owner, site.stack.goroutine), done);
+  const Row row = builder_.find(tables_.stacks, key_of(site.stack.owner, site.stack.coroutine), done);
   find_returning_frame(row, site, done);
   builder_.when(has_result, Condition::equal, 0, [&] {
     builder_.when((options_.times || options_.traces() ? builder_.load(row, frame::kCounted) : 0) |
@@ -322,17 +322,17 @@ Result<void> CallWriter::write_return(const CallSite& site, Int result, Int has_
   if (options_.traces()) announce_end(row, site, flags, time, result);
   pop(row, site.stack, time);
   builder_.store(row, stack::kLatest, time);
-  // Nothing tells of a goroutine's end.
-  builder_.when(site.stack.goroutine, [&] {
+  // Nothing tells of a coroutine's end.
+  builder_.when(site.stack.coroutine, [&] {
     builder_.when(builder_.load(row, stack::kDepth), Condition::equal, 0,
-                  [&] { builder_.erase(tables_.stacks, key_of(site.stack.owner, site.stack.goroutine)); });
+                  [&] { builder_.erase(tables_.stacks, key_of(site.stack.owner, site.stack.coroutine)); });
   });
   builder_.place(done);
   return {};
 }
 
 void CallWriter::write_end(const StackKey& key, Int time) {
-  const Row row = builder_.find(tables_.stacks, key_of(key.owner, key.goroutine), builder_.end());
+  const Row row = builder_.find(tables_.stacks, key_of(key.owner, key.coroutine), builder_.end());
   builder_.store(row, stack::kEnded, 1);
   unwind(
       row, key, [](Row, Label) {}, time);

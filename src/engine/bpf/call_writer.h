@@ -9,7 +9,7 @@ namespace sonde::bpf {
 // Whose stack a hit belongs to.
 struct StackKey {
   ir::Int owner;
-  ir::Int goroutine;
+  ir::Int coroutine;  // A goroutine or a fiber, whose owner is its process. Zero for a task's own stack.
 };
 
 struct CallSite {

@@ -12,7 +12,7 @@ using Tally = ir::Ring::Tally;
 
 // The idle tasks all have the same ids, and so do those outside sonde's PID namespace.
 Int CallWriter::context_of(const StackKey& key) {
-  const Int context = builder_.variable(key.goroutine);
+  const Int context = builder_.variable(key.coroutine);
   builder_.when(inputs_.ids(), Condition::equal, 0, [&] { builder_.set(context, key.owner); });
   return context;
 }
@@ -67,7 +67,7 @@ void CallWriter::announce_end(Row row, const CallSite& site, Int flags, Int time
 
 void CallWriter::announce_thread_end(const StackKey& key) {
   const Label past = builder_.label();
-  const Row row = builder_.find(tables_.stacks, std::array<ir::Part, 2>{key.owner, key.goroutine}, past);
+  const Row row = builder_.find(tables_.stacks, std::array<ir::Part, 2>{key.owner, key.coroutine}, past);
   builder_.branch(builder_.load(row, stack::kDepth), Condition::equal, 0, past);
   builder_.limit_draft(64);
   ir::begin_record(builder_, ir::record::kCallEnd | ir::record::kNoResult | ir::record::kRejected,

@@ -23,8 +23,7 @@ Result<StackPages> StackPages::create(const Btf& types) {
 
 // The kernel knows where the first thread's stack began. glibc and musl put any other thread's control block
 // at the top of its stack, and that block begins with a pointer to itself.
-Int StackPages::write_top(ir::Builder& builder, Int stack_pointer) const {
-  constexpr int64_t kDeepestStack = 64 << 20;
+Int StackPages::write_top(ir::Builder& builder, Int stack_pointer, int64_t thread_bytes) const {
   const Label done = builder.label();
   const Int top = builder.variable(0);
   const Int task = builder.input(ir::Input::task);
@@ -35,7 +34,7 @@ Int StackPages::write_top(ir::Builder& builder, Int stack_pointer) const {
   });
   builder.branch(builder.read(task + leader_, 8, done), Condition::equal, task, done);
   const Int block = builder.read(task + thread_pointer_, 8, done) & (chunk::kAddressLimit - 1);
-  builder.branch(block - stack_pointer, Condition::above, kDeepestStack, done);
+  builder.branch(block - stack_pointer, Condition::above, thread_bytes, done);
   builder.when(builder.read(block, 8, done), Condition::equal, block, [&] { builder.set(top, block); });
   builder.place(done);
   return top;

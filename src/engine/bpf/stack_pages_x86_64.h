@@ -20,7 +20,9 @@ class StackPages {
   };
 
   // The address above the outermost frame. It is zero for a stack that the program has made for itself.
-  ir::Int write_top(ir::Builder& builder, ir::Int stack_pointer) const;
+  // Another thread's stack than the first is taken to have at most `thread_bytes`.
+  static constexpr int64_t kDeepestStack = 64 << 20;
+  ir::Int write_top(ir::Builder& builder, ir::Int stack_pointer, int64_t thread_bytes = kDeepestStack) const;
 
   // The two ends, of at most `bytes` each. They do not overlap, and the second may be empty. Without a top,
   // there is only the first, and it has `blind_bytes`.

@@ -422,6 +422,7 @@ class Planner {
     hooks_ = std::vector<Hook>{};
     release_memory();
     header.function_count = static_cast<uint32_t>(plan_.functions.size());
+    header.locks_memory = std::ranges::count(elf.imports(), "mlockall", &Import::name) > 0;
     header.unwind_index = stubs.unwind_index;
     header.dynamic = elf.program_header(PT_DYNAMIC).value_or(Segment{}).address;
     header.image.start = UINT64_MAX;

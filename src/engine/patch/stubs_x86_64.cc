@@ -201,7 +201,10 @@ class StubWriter {
     const auto [first, last] = windows_.inlined.equal_range(address);
     for (const auto& [place, hook] : std::ranges::subrange(first, last))
       put_routine_call(routine_for(*hook), hook->function, address);
-    if (watch_at(address) == Service::before_system_call) put_system_call_watch(address);
+    const Service service = watch_at(address);
+    if (service == Service::before_system_call) put_system_call_watch(address);
+    if (service == Service::before_32_bit_system_call)
+      put_routine_call(Routine::service, static_cast<uint32_t>(service), address);
   }
 
   void put_watched(const Instruction& instruction) {

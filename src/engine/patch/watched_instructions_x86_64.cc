@@ -41,7 +41,11 @@ struct StackOperands {
   bool is_other = false;     // or in its field "r/m".
 };
 
-bool is_system_call(Bytes bytes) { return bytes.size() >= 2 && bytes[0] == 0x0f && bytes[1] == 0x05; }
+// It is "syscall" or "int 0x80".
+bool is_system_call(Bytes bytes) {
+  return bytes.size() >= 2 &&
+         ((bytes[0] == 0x0f && bytes[1] == 0x05) || (bytes[0] == 0xcd && bytes[1] == 0x80));
+}
 
 // Whether any of these sixteen places, a bit for each, could begin a system call or a load of rsp.
 unsigned possible_places(const uint8_t* bytes, bool wants_switches) {
@@ -51,7 +55,8 @@ unsigned possible_places(const uint8_t* bytes, bool wants_switches) {
         _mm_movemask_epi8(_mm_cmpeq_epi8(_mm_and_si128(loaded, _mm_set1_epi8(static_cast<char>(mask))),
                                          _mm_set1_epi8(static_cast<char>(value)))));
   };
-  const unsigned calls = matches(0, 0xff, 0x0f) & matches(1, 0xff, 0x05);
+  const unsigned calls =
+      (matches(0, 0xff, 0x0f) & matches(1, 0xff, 0x05)) | (matches(0, 0xff, 0xcd) & matches(1, 0xff, 0x80));
   if (!wants_switches) return calls;
   return calls | (matches(0, 0xf8, 0x48) & matches(1, 0xf1, 0x81) &
                   (matches(2, 0x38, 0x20) | matches(2, 0xc7, 0xc4)));
@@ -90,8 +95,7 @@ class UnitReader {
   uint64_t address_of(size_t index) const { return code_[index].address; }
 
   Service service_at(size_t index, bool wants_switches) const {
-    if (is_system_call(bytes_of(code_[index])))
-      return may_confine(index) ? Service::before_system_call : Service::none;
+    if (is_system_call(bytes_of(code_[index]))) return judge_system_call(index);
     return wants_switches && StackOperands{bytes_of(code_[index])}.loads() ? judge_load(index)
                                                                            : Service::none;
   }
@@ -114,8 +118,19 @@ class UnitReader {
     });
   }
 
-  // Most calls have their number put in rax just before. The stub tells the others apart as they are made.
-  bool may_confine(size_t index) const {
+  // A call whose number is not known here is told apart as it is made.
+  Service judge_system_call(size_t index) const {
+    const std::optional<int64_t> number = system_call_number(index);
+    if (bytes_of(code_[index])[0] == 0xcd) {
+      const bool may_confine = !number || number == agent::k32BitPrctl || number == agent::k32BitSeccomp;
+      return may_confine ? Service::before_32_bit_system_call : Service::none;
+    }
+    return !number || number == SYS_prctl || number == SYS_seccomp ? Service::before_system_call
+                                                                   : Service::none;
+  }
+
+  // Most calls have their number put in rax just before.
+  std::optional<int64_t> system_call_number(size_t index) const {
     constexpr size_t kArgumentMoves = 8;
     const Code run = run_before(index, kArgumentMoves);
     for (auto before = run.rbegin(); before != run.rend() && !is_branch_target(before->end()); ++before) {
@@ -123,9 +138,9 @@ class UnitReader {
       if (is_system_call(bytes)) break;
       const bool sets_rax =
           bytes[0] == 0xb8 || (bytes.size() == 7 && bytes[0] == 0x48 && bytes[1] == 0xc7 && bytes[2] == 0xc0);
-      if (sets_rax) return before->immediate == SYS_prctl || before->immediate == SYS_seccomp;
+      if (sets_rax) return before->immediate;
     }
-    return true;
+    return std::nullopt;
   }
 
   static bool is_beyond_frame(const Instruction& instruction) {

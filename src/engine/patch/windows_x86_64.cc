@@ -52,7 +52,9 @@ class WindowChooser {
       }
     }
     for (const WatchedInstruction& each : watched) {
-      const bool stays = each.service == agent::Service::before_system_call && lead_up_to(each.address);
+      const bool is_watched_before = each.service == agent::Service::before_system_call ||
+                                     each.service == agent::Service::before_32_bit_system_call;
+      const bool stays = is_watched_before && lead_up_to(each.address);
       if (stays || cover(each.address)) windows_.watched.emplace(each.address, each.service);
     }
     return std::move(windows_);

@@ -1,6 +1,8 @@
 // Runs the handlers of system calls in the interpreter, on a thread that is stopped.
 #pragma once
 
+#include <sys/user.h>
+
 #include "ir/syscall_capture.h"
 
 namespace sonde::ptrace {
@@ -13,6 +15,8 @@ struct Tracee {
   bool is_at_start = false;
   std::array<uint64_t, 6> arguments{};
   uint64_t stack_pointer = 0;
+  bool has_stopped_before_filters = false;
+  std::optional<user_regs_struct> own_registers;  // If sonde has changed the call.
   std::array<int64_t, ir::SyscallPlatform::kThreadWords> row{};
   Fd name_file;
   std::array<char, ir::kNameCapacity> name{};

@@ -58,7 +58,8 @@ class Supervisor {
       : duty_(duty),
         handlers_(handlers),
         ring_(ring),
-        awaits_exec_(duty.scope.is_command() && !duty.is_filtered) {}
+        awaits_exec_(duty.scope.is_command() && !duty.is_filtered),
+        stops_at_every_call_(!duty.is_filtered) {}
 
   Refusal attach() {
     if (duty_.scope.is_command()) return {duty_.command, seize(duty_.command)};
@@ -156,18 +157,19 @@ class Supervisor {
     }
     const bool is_call = event == PTRACE_EVENT_SECCOMP || signal == (SIGTRAP | 0x80);
     const bool is_signal = event == 0 && !is_call;
-    if (is_call && is_recording_) on_call(stopped);
+    if (is_call) on_call(stopped);
     if (siginfo_t info{}; is_signal && is_recording_ && ::ptrace(PTRACE_GETSIGINFO, tid, nullptr, &info) == 0)
       handlers_.send_notice(stopped, ir::record::kSignal, signal,
                             {reinterpret_cast<const char*>(&info), sizeof info}, send_);
     if (may_print_next(stopped, is_call)) wait_until_printed();
-    const bool stops_again = is_recording_ && (!duty_.is_filtered || stopped.awaits_end());
+    const bool stops_again =
+        stopped.own_registers || (is_recording_ && (stops_at_every_call_ || stopped.awaits_end()));
     ::ptrace(stops_again ? PTRACE_SYSCALL : PTRACE_CONT, tid, nullptr, is_signal ? long{signal} : 0L);
   }
 
   // Whether something may be printed, by the thread or because of it, before it stops again.
   bool may_print_next(const Tracee& stopped, bool is_call) const {
-    if (duty_.is_filtered) return !stopped.awaits_end();
+    if (!stops_at_every_call_) return !stopped.awaits_end();
     return is_call && stopped.is_at_start && std::ranges::count(kCallsThatShow, stopped.number) > 0;
   }
 
@@ -188,10 +190,25 @@ class Supervisor {
     __ptrace_syscall_info info{};
     if (::ptrace(PTRACE_GET_SYSCALL_INFO, stopped.tid, sizeof info, &info) <= 0) return;
     stopped.is_at_start = info.op != PTRACE_SYSCALL_INFO_EXIT;
+    const bool is_second_stop =
+        std::exchange(stopped.has_stopped_before_filters, info.op == PTRACE_SYSCALL_INFO_ENTRY) &&
+        info.op == PTRACE_SYSCALL_INFO_SECCOMP;
     if (!stopped.is_at_start) {
-      if (stopped.awaits_end()) handlers_.run(stopped, info.exit.rval, ring_.tallies(), send_);
+      if (const auto own = std::exchange(stopped.own_registers, std::nullopt))
+        restore_arguments(stopped.tid, *own);
+      if (is_recording_ && stopped.awaits_end())
+        handlers_.run(stopped, info.exit.rval, ring_.tallies(), send_);
       return;
     }
+    if (is_recording_ && !is_second_stop) record_start(stopped, info);
+    if (info.op != PTRACE_SYSCALL_INFO_SECCOMP || !is_native_call(info.arch)) return;
+    const Confinement asked = confinement_of(info.seccomp.nr, info.seccomp.args);
+    // A call that the program's own filter denies never reaches sonde's.
+    if (asked != Confinement::none) stops_at_every_call_ = true;
+    if (asked == Confinement::strict) stopped.own_registers = replace_strict_mode(stopped.tid);
+  }
+
+  void record_start(Tracee& stopped, const __ptrace_syscall_info& info) {
     if (!is_native_call(info.arch)) {
       ++ring_.tally(ir::Ring::Tally::foreign_calls);
       return;
@@ -228,6 +245,7 @@ class Supervisor {
   const Handlers::Send send_ = [this](std::span<const int64_t> record) { send(record); };
   std::map<pid_t, Tracee> tracees_;
   bool awaits_exec_;
+  bool stops_at_every_call_;
   bool is_recording_ = true;
   bool has_unprinted_ = false;
   bool is_unanswered_ = false;

@@ -124,6 +124,17 @@ void read_sampled_place(std::string_view text, Heading& heading) {
   heading.frame = parse_frame(has_data ? rest : text);
 }
 
+// With no time or event to go by, an address that follows other fields is told by the width of its column.
+std::string_view aligned_address(std::string_view line) {
+  constexpr size_t kWidth = 18;
+  for (std::string_view rest = text_after(line, first_word(line)), word; !(word = first_word(rest)).empty();
+       rest = text_after(rest, word)) {
+    if (text_before(rest, word).size() + word.size() == kWidth && rest.starts_with("  ") && address_in(word))
+      return word;
+  }
+  return {};
+}
+
 }  // namespace
 
 bool is_tracepoint(std::string_view event) {
@@ -194,6 +205,10 @@ Heading parse_heading(std::string_view line) {
   } else {
     std::string_view task = event.empty() ? line : text_before(line, event);
     rest = text_after(line, event);
+    if (const std::string_view address = event.empty() ? aligned_address(line) : ""; !address.empty()) {
+      task = text_before(line, address);
+      rest = line.substr(task.size());
+    }
     // Only its column tells a period from a thread's number.
     const std::string_view number = last_word(task);
     const size_t start = text_before(task, number).find_last_not_of(kBlanks) + 1;

@@ -9,6 +9,13 @@ namespace {
 constexpr size_t kDeepestStack = 1 << 20;
 constexpr size_t kMostComments = 1 << 12;
 
+bool fills_address_column(std::string_view line, char indent) {
+  constexpr size_t kColumns = 16;
+  return line.starts_with(indent) && line.size() > kColumns && line[kColumns] != ' ' &&
+         (line.size() == kColumns + 1 || line[kColumns + 1] == ' ') &&
+         parse_number(trimmed(line.substr(0, kColumns + 1)), 16);
+}
+
 class Scanner {
  public:
   explicit Scanner(const std::function<bool(const ScannedSample&)>& take) : take_(take) {}
@@ -69,11 +76,10 @@ class Scanner {
   bool read_frame(std::string_view line, const Heading& as_heading, bool follows_blank) {
     const std::optional<FrameLine> frame = as_heading.frame ? std::nullopt : parse_frame(line);
     if (!frame) return false;
-    constexpr size_t kAddressColumns = 16;
-    const bool is_aligned = line.starts_with('\t') && line.size() > kAddressColumns &&
-                            line[kAddressColumns] != ' ' &&
-                            (line.size() == kAddressColumns + 1 || line[kAddressColumns + 1] == ' ');
-    const bool is_sure = is_aligned || frame->path || frame->is_inlined;
+    const bool is_aligned = fills_address_column(line, '\t');
+    // Without stacks, `-F ip,sym` prints a sample on each line.
+    const bool is_alone = !has_headings_ && fills_address_column(line, ' ');
+    const bool is_sure = is_aligned || is_alone || frame->path || frame->is_inlined;
     const bool is_indented = line.starts_with(' ') || line.starts_with('\t');
     const bool has_room = is_open_ && !sample_.heading.frame;
     if (!is_sure && (!is_indented || !has_room || follows_blank)) return false;
@@ -82,7 +88,7 @@ class Scanner {
         sample_.frames.back().line.path)
       return false;
     // `-F ip,sym` prints no headings, and only blank lines between the stacks.
-    if (!has_headings_ && (follows_blank || !is_open_)) {
+    if (!has_headings_ && (follows_blank || !is_open_ || is_alone)) {
       end_sample();
       is_open_ = true;
       sample_.text = line;
@@ -90,7 +96,7 @@ class Scanner {
       return false;
     }
     sample_.frames.push_back({*frame});
-    sample_.has_perfs_layout |= is_aligned || (frame->path && sample_.heading.tid);
+    sample_.has_perfs_layout |= is_aligned || is_alone || (frame->path && sample_.heading.tid);
     extend_to(line);
     return true;
   }
@@ -118,7 +124,9 @@ class Scanner {
     const bool has_code = heading.frame && (heading.frame->path || !heading.frame->symbol.empty());
     sample_.has_perfs_layout =
         (heading.time_ns && heading.tid && (has_code || !heading.event.empty())) ||
-        (has_code && !heading.event.empty() && (heading.period || heading.frame->path));
+        (has_code && !heading.event.empty() && (heading.period || heading.frame->path)) ||
+        (has_code && !heading.time_ns && heading.event.empty()) ||  // The address had perf's column.
+        (heading.tid && heading.cpu && is_tracepoint(heading.event));
   }
 
   void extend_to(std::string_view line) {

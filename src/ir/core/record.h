@@ -15,6 +15,9 @@ enum Word : uint32_t {
   kCallValues,
 };
 
+// A context is a goroutine's address, unless it has this bit.
+constexpr int64_t kFiberMark = 1;
+
 constexpr int64_t kKindMask = 0xff;
 constexpr int kLostShift = 32;
 

@@ -65,7 +65,10 @@ class CodeSites {
       return rest.mismatch(
           R"(function("NAME"), statement("NAME@FILE:LINE"), mark("NAME"), library("NAME"), begin, end, thread or syscall)");
     }
-    world_.notes.insert(world_.notes.end(), refusals_.begin(), refusals_.end());
+    // A generic function has many copies of one name.
+    for (const std::string& refusal : refusals_) {
+      if (std::ranges::count(world_.notes, refusal) == 0) world_.notes.push_back(refusal);
+    }
     return std::move(sites_);
   }
 
