@@ -42,7 +42,7 @@ list(FILTER library_sources EXCLUDE REGEX "/src/(agent|cli|format/parquet/module
 # That build is only for the unit tests and the fuzzers, which link none of these.
 if(SONDE_SANITIZE)
   foreach(unused
-      "engine/(bpf|ftrace)/" "engine/patch/(agent_channel|patch_engine|plan_service)"
+      "engine/(bpf|ftrace)/" "engine/patch/(agent_channel|agent_file|patch_engine|plan_service)"
       "engine/patch/sampling/(call_sampler|interrupt|perf_ticks|sampled_object|sampled_program|stack_|task_folder)" "engine/ptrace/s" "format/(perf|tracedat)/writer"
       "format/json/reports" "capture/([a-z]+_run|call_[a-z]+|checkup|exec_watch|perf_counts|pro[a-z_]+)[.]"
       "capture/(kernel_graph|named_places|record_merger|run_loop|sample)" "ir/syscall_" "kernel/trials"

@@ -67,7 +67,7 @@ EventAssembler::Open& EventAssembler::open(Track& track, Record record, Snapshot
   event.kind = kind;
   event.pid = process_in(record);
   event.tid = static_cast<int32_t>(record[kIds]);
-  event.goroutine = 0;
+  event.coroutine = {};
   const std::optional<Chunk> first = chunks.take();
   const std::string_view name = first && first->key == chunk::kThreadName ? first->bytes.value_or("") : "";
   constexpr size_t kLongestName = 16;
@@ -217,9 +217,10 @@ void EventAssembler::start_call(Record record) {
   const Snapshot chunks{record.subspan(kCallValues + shape.registers)};
   Open& call = open(track, record, chunks, shape.is_call ? Event::Kind::function : Event::Kind::point);
   if (stacks_ != nullptr) stacks_->read(record, chunks, &shape, call.event);
-  // A task without ids has a context too, which is no goroutine.
-  if (lane == Lane::kernel && record[kIds] != 0 && (record[kContext] & kFiberMark) == 0)
-    call.event.goroutine = static_cast<uint64_t>(record[kContext]);
+  // A task without ids has a context too, which is no coroutine.
+  if (record[kIds] != 0)
+    call.event.coroutine = {call.event.pid, static_cast<uint64_t>(record[kContext]),
+                            lane == Lane::hooks || (record[kContext] & kFiberMark) != 0};
   call.lane = lane;
   call.level = level;
   call.event.shape = call.shape = &shape;

@@ -64,7 +64,7 @@ class EventAssembler {
     std::vector<std::string> paths;
   };
 
-  // One thread's or goroutine's calls in progress, outermost first.
+  // One thread's or coroutine's calls in progress, outermost first.
   struct Track {
     std::vector<std::unique_ptr<Open>> calls;
     size_t shown = 0;

@@ -4,7 +4,7 @@
 
 #include "capture/kernel_graph.h"
 #include "capture/record_merger.h"
-#include "model/goroutine_nester.h"
+#include "model/coroutine_nester.h"
 #include "probe/kernel_functions.h"
 #include "target/process.h"
 
@@ -92,7 +92,7 @@ class TracedCalls final : public EventSink {
             .object = prefix == "kernel" ? "[kernel]" : prefix.substr(prefix.find(':') + 1),
             .values = request_.with_values ? values.text() : "",
             .time_ns = time_ns,
-            .goroutine = {call.pid, call.goroutine}};
+            .coroutine = call.coroutine};
   }
 
   const GraphRequest& request_;
@@ -246,7 +246,7 @@ class Graph {
 
   Result<TraceRun> by_trace() {
     TraceRequest trace = trace_request();
-    GoroutineNester nester{selector_};
+    CoroutineNester nester{selector_};
     TracedCalls traced{request_, nester, selector_};
     CallNester kernel_calls{nester, request_.with_values};
     std::unique_ptr<KernelGraph> graph;

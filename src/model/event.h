@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "model/coroutine.h"
 #include "model/values.h"
 
 namespace sonde {
@@ -34,9 +35,9 @@ struct Event {
   uint32_t test = 0;                   // Of a function: the first of the run's probes that selected it.
   int32_t pid = 0;
   int32_t tid = 0;
-  uint64_t goroutine = 0;  // The address of the one that made the call, if one did.
+  Coroutine coroutine;  // The one that made the call, if one did.
   std::string comm;
-  size_t depth = 0;      // The calls of its thread or goroutine that it lies within.
+  size_t depth = 0;      // The calls of its thread or coroutine that it lies within.
   int64_t start_ns = 0;  // By the monotonic clock.
   int64_t end_ns = 0;
 

@@ -136,7 +136,7 @@ void EventRows::end(const Event& event) {
              .tid = event.tid,
              .comm = event.comm,
              .label = event.kind == Event::Kind::point ? "" : event.name,
-             .goroutine = event.goroutine});
+             .coroutine = event.coroutine});
 }
 
 void EventRows::lose(uint64_t events, int64_t time_ns) {

@@ -5,13 +5,9 @@
 #include <optional>
 #include <string_view>
 
-namespace sonde {
+#include "model/coroutine.h"
 
-// Calls nest within a goroutine, whichever threads it runs on.
-struct Goroutine {
-  int32_t pid = 0;
-  uint64_t address = 0;  // Zero for none.
-};
+namespace sonde {
 
 struct CallStep {
   int64_t thread = 0;  // Its id; or below zero, one CPU's idle task.
@@ -23,12 +19,11 @@ struct CallStep {
   std::optional<int64_t> duration_ns;  // Of an end that was seen.
   bool is_in_interrupt = false;
   bool is_root = false;  // A graph may begin with it.
-  Goroutine goroutine;
+  Coroutine coroutine;
 
-  // A number for its goroutine, or else its thread.
+  // A number for its coroutine, or else its thread.
   int64_t stack() const {
-    return goroutine.address != 0 ? static_cast<int64_t>(goroutine.address ^ uint64_t(goroutine.pid) << 40)
-                                  : thread;
+    return coroutine.id != 0 ? static_cast<int64_t>(coroutine.id ^ uint64_t(coroutine.pid) << 40) : thread;
   }
   int32_t tid() const { return thread < 0 ? 0 : static_cast<int32_t>(thread); }
 };

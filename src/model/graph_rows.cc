@@ -25,8 +25,8 @@ void GraphRows::add(const CallStep& call, Row row) {
   row.cells = &cells_;
   row.cpu = call.thread < 0 ? static_cast<int32_t>(-1 - call.thread) : 0;
   row.tid = call.tid();
-  row.goroutine = call.goroutine.address;
-  if (row.goroutine != 0 && sink_.is_timeline()) row.pid = call.goroutine.pid;
+  row.coroutine = call.coroutine;
+  if (row.coroutine.id != 0 && sink_.is_timeline()) row.pid = call.coroutine.pid;
   row.comm = call.comm;
   row.label = call.function;
   sink_.add(row);

@@ -49,7 +49,7 @@ void GraphSelector::leave(const CallStep& call) {
       call.duration_ns.value_or(call.time_ns - thread.held.back().time_ns) >= limits_.least_ns) {
     for (const Held& held : std::exchange(thread.held, {})) {
       CallStep entry{call.thread, held.comm, held.function, held.object, held.arguments, held.time_ns};
-      entry.goroutine = call.goroutine;
+      entry.coroutine = call.coroutine;
       if (thread.hidden > 0 || !show(thread, entry)) ++thread.hidden;
     }
   }

@@ -8,6 +8,7 @@
 
 #include "base/text_buffer.h"
 #include "model/column.h"
+#include "model/coroutine.h"
 
 namespace sonde {
 
@@ -115,7 +116,7 @@ struct Row {
   std::string_view comm;
   std::string_view label;  // What a timeline calls it, if not by its type.
   Part part = Part::whole;
-  uint64_t goroutine = 0;       // A timeline gives it a track of its own, within the process `pid`.
+  Coroutine coroutine;          // A timeline gives it a track of its own, within the process `pid`.
   std::optional<double> level;  // Of the counter that `label` names, over the duration.
 };
 

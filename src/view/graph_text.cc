@@ -15,10 +15,10 @@ class GraphText final : public GraphSink {
   void enter(const CallStep& call) override {
     Thread& thread = threads_[call.stack()];
     if (thread.starts.empty()) {
-      const std::string goroutine =
-          call.goroutine.address != 0 ? fmt::format(" goroutine {:#x}", call.goroutine.address) : "";
+      const std::string coroutine =
+          call.coroutine.id != 0 ? fmt::format(" {} {:#x}", call.coroutine.kind(), call.coroutine.id) : "";
       thread.heading =
-          fmt::format("{}-{}{}\n", call.comm.empty() ? "<...>" : call.comm, call.tid(), goroutine);
+          fmt::format("{}-{}{}\n", call.comm.empty() ? "<...>" : call.comm, call.tid(), coroutine);
     }
     open_latest(thread);
     thread.latest.put(call.function);

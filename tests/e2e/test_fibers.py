@@ -44,3 +44,13 @@ def test_a_trace_gives_each_call_its_own_result(engine: str, way: str, tmp_path:
     calls = [event for event in map(json.loads, (tmp_path / "t.jsonl").open()) if event["probe"].endswith(":turn")]
     assert sorted((call["args"]["number"], call["ret"]) for call in calls) == [(n, n) for n in range(1, 16)]
     assert not any("goroutine" in call for call in calls)
+
+
+@WAYS
+@ENGINES
+def test_a_graph_does_not_nest_fibers_in_one_another(engine: str, way: str, tmp_path: Path) -> None:
+    check(SONDE, "graph", "user:turn", "-l", "user:switch_to,user:idle", "--engine", engine, "-o", tmp_path / "g.jsonl",
+          build("fibers.c", "-O0", "-g"), way, "5")
+    calls = [json.loads(line) for line in (tmp_path / "g.jsonl").read_text().splitlines()]
+    assert [(call["function"], call["depth"]) for call in calls] == [("switch_to", 1), ("turn", 0)] * 15
+    assert len({call["fiber"] for call in calls}) >= 5

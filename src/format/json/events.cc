@@ -42,7 +42,8 @@ class JsonLines : public EventSink {
     put_some(
         event, R"(,"cut":[)", ']', [](const Values::Typed& value) { return value.is_cut; },
         [](const Values::Typed&) {});
-    if (event.goroutine != 0) line_.put(fmt::format(R"(,"goroutine":{})", event.goroutine));
+    if (event.coroutine.id != 0)
+      line_.put(fmt::format(R"(,"{}":{})", event.coroutine.kind(), event.coroutine.id));
     if (!event.stack.empty() || event.is_truncated) put_stack(event);
     end_line();
   }

@@ -26,7 +26,7 @@ class GraphLines final : public GraphSink {
               {"duration_ns", or_null(call.duration_ns)},
               {"arguments", or_null(calls.back().second)},
               {"result", or_null(call.values)}};
-    if (call.goroutine.address != 0) line["goroutine"] = call.goroutine.address;
+    if (call.coroutine.id != 0) line[call.coroutine.kind()] = call.coroutine.id;
     out_.write(text_of(line) + "\n");
     calls.pop_back();
     if (calls.empty()) threads_.erase(call.stack());

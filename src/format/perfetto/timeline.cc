@@ -51,9 +51,10 @@ class Timeline final : public RowSink {
                                                 : "";
     if (label.empty()) label = name;
     const bool is_slice = row.part == Row::Part::start || row.duration_ns;
-    const Track track = row.goroutine == 0 ? thread.track
-                                           : named_track(process_track(row.pid.value_or(row.tid)),
-                                                         fmt::format("Goroutine {:#x}", row.goroutine));
+    const Track track = row.coroutine.id == 0
+                            ? thread.track
+                            : named_track(process_track(row.pid.value_or(row.tid)),
+                                          fmt::format("{} {:#x}", row.coroutine.kind(), row.coroutine.id));
     packets_.mark(track,
                   row.part == Row::Part::end ? Mark::end
                   : is_slice                 ? Mark::begin

@@ -1,4 +1,4 @@
-#include "model/goroutine_nester.h"
+#include "model/coroutine_nester.h"
 
 #include <gmock/gmock.h>
 
@@ -28,13 +28,13 @@ struct NestedPaths final : GraphSink {
   }
 };
 
-CallStep step_on(int64_t thread, uint64_t goroutine, std::string_view function) {
-  return {.thread = thread, .function = function, .goroutine = {1, goroutine}};
+CallStep step_on(int64_t thread, uint64_t coroutine, std::string_view function) {
+  return {.thread = thread, .function = function, .coroutine = {1, coroutine}};
 }
 
-TEST(GoroutineNester, AThreadsCallGoesBeneathTheGoroutineThatRunsThere) {
+TEST(CoroutineNester, AThreadsCallGoesBeneathTheCoroutineThatRunsThere) {
   NestedPaths sink;
-  GoroutineNester nester{sink};
+  CoroutineNester nester{sink};
   nester.enter(step_on(1, 0xa0, "first"));
   nester.enter(step_on(1, 0xb0, "second"));
   nester.enter(step_on(1, 0, "write"));
@@ -45,11 +45,11 @@ TEST(GoroutineNester, AThreadsCallGoesBeneathTheGoroutineThatRunsThere) {
               testing::ElementsAre("/first", "/second", "/second/write", "/second/moved", "/futex"));
 }
 
-TEST(GoroutineNester, EveryStackStaysBalanced) {
+TEST(CoroutineNester, EveryStackStaysBalanced) {
   check_property([] {
     NestedPaths sink;
-    GoroutineNester nester{sink};
-    // Three goroutines, which may turn up on either thread, and the two threads' own calls.
+    CoroutineNester nester{sink};
+    // Three coroutines, which may turn up on either thread, and the two threads' own calls.
     std::array<std::vector<std::string>, 5> stacks;
     const auto step_of = [&](size_t stack, int64_t thread) {
       return stack < 3 ? step_on(thread, 0x100 * (stack + 1), stacks[stack].back())
