@@ -19,8 +19,7 @@ class DroppedEvents {
  public:
   static constexpr std::string_view kCause =
       "the kernel drops perf events when it runs a program that is setuid or setgid, has file capabilities "
-      "or is "
-      "unreadable";
+      "or is unreadable";
 
   struct Drop {
     pid_t pid;

@@ -43,8 +43,7 @@ Result<void> EventSieve::add_filter(ir::Filter filter, const Tracepoint& event, 
   if (filter.root.mentions("comm") || filter.root.mentions("pid") || filter.root.mentions("uid"))
     return error(
         "{}: ftrace's records have no pid or uid, and only the kernel can test comm, so join that test to "
-        "any "
-        "arithmetic with &&",
+        "any arithmetic with &&",
         event.text());
   types_.add_format(event.system, TRY(tracefs.read(event_file(event, "format"))));
   const std::array<uint16_t, 4> blank{static_cast<uint16_t>(TRY(tracefs.id_of(event)))};

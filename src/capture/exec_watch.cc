@@ -84,7 +84,7 @@ void ExecWatch::add_notes(std::vector<std::string>& notes) const {
 
 void ExecWatch::catch_up() {
   if (!records_) return;
-  const auto now = static_cast<uint64_t>(std::chrono::nanoseconds{Clock::now().time_since_epoch()}.count());
+  const auto now = static_cast<uint64_t>(KernelClock::now_ns());
   records_->drain(now, [this](Bytes bytes) {
     Cursor in{bytes, "a record"};
     const std::optional<DroppedEvents::Drop> drop = dropped_.take(next_record(in));

@@ -8,19 +8,10 @@
 #include <array>
 #include <span>
 
+#include "base/close_all.h"
+
 namespace sonde::bpf {
 namespace {
-
-// sonde may have other threads, so its new children make only system calls. `kept` is sorted.
-void close_all_but(std::span<const int> kept) {
-  unsigned next = 0;
-  for (const int descriptor : kept) {
-    const auto number = static_cast<unsigned>(descriptor);
-    if (number > next) ::close_range(next, number - 1, 0);
-    next = number + 1;
-  }
-  ::close_range(next, ~0U, 0);
-}
 
 // `go_ahead` reaches its end once every other process has closed its copy of the share.
 [[noreturn]] void close_share(std::span<const int> share, int go_ahead, int own_writer) {

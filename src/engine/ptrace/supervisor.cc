@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/close_all.h"
 #include "engine/ptrace/seccomp_x86_64.h"
 
 namespace sonde::ptrace {
@@ -34,12 +35,7 @@ void on_stop_signal(int /*number*/) {
 void stand_apart(const Duty& duty, int report) {
   ::setsid();
   ::prctl(PR_SET_NAME, "sonde-ptrace");
-  int first = 0;
-  for (const int kept : {std::min(report, duty.printer), std::max(report, duty.printer)}) {
-    if (kept > first) ::close_range(static_cast<unsigned>(first), static_cast<unsigned>(kept) - 1, 0);
-    first = kept + 1;
-  }
-  ::close_range(static_cast<unsigned>(first), ~0U, 0);
+  close_all_but(std::array{std::min(report, duty.printer), std::max(report, duty.printer)});
   [[maybe_unused]] const int moved = ::chdir("/");
   struct sigaction action {};
   action.sa_handler = on_stop_signal;

@@ -83,23 +83,20 @@ Result<Found> find_events(const std::string& event, const std::string* path, con
 Result<std::vector<const Object*>> libraries_of(const Object& program, const std::string& pattern, pid_t pid,
                                                 Surroundings& world) {
   if (pattern.find('/') != std::string::npos) return world.objects(pattern, pid);
-  // What the processes that are running the program have loaded is surer than what the loader would find.
-  std::vector<const Object*> loaded;
-  for (const pid_t process : running(&program, pid != world.target.pid ? Target{{}, pid} : world.target)) {
-    const Result<FileView> view = FileView::of_process(process);
-    Result<std::vector<ProgramObject>> named = view ? find_loaded_objects(pattern, *view) : view.error();
-    for (size_t i = 0; named && i < named->size(); ++i) {
-      const Object* library = world.keep(std::move((*named)[i]));
-      if (library != &program && std::ranges::count(loaded, library) == 0) loaded.push_back(library);
-    }
-  }
-  if (pid != 0 && !loaded.empty()) return loaded;
-
-  std::vector<const Object*> found = loaded;
+  std::vector<const Object*> found;
   const auto add = [&](ProgramObject object) {
     const Object* library = world.keep(std::move(object));
     if (library != &program && std::ranges::count(found, library) == 0) found.push_back(library);
   };
+  // What the processes that are running the program have loaded is surer than what the loader would find.
+  for (const pid_t process : running(&program, pid != world.target.pid ? Target{{}, pid} : world.target)) {
+    const Result<FileView> view = FileView::of_process(process);
+    Result<std::vector<ProgramObject>> named = view ? find_loaded_objects(pattern, *view) : view.error();
+    if (!named) continue;
+    for (ProgramObject& object : *named) add(std::move(object));
+  }
+  if (pid != 0 && !found.empty()) return found;
+
   // The loader's search can be followed only among sonde's own files.
   if (!program.program.root.empty()) return world.objects(pattern, pid);
   for_each_startup_object(program.elf().path(), [&](ProgramObject object) {
