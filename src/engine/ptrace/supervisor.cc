@@ -9,6 +9,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
+
 #include "base/close_all.h"
 #include "engine/ptrace/seccomp_x86_64.h"
 
