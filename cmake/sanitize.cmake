@@ -1,7 +1,11 @@
-# One build serves the unit tests and the fuzzers. It is not optimised, which would triple the time to compile it.
+# One build serves the unit tests, the fuzzers and a sanitized sonde. It is not optimised, which would triple the time to
+# compile it.
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
   message(FATAL_ERROR "SONDE_SANITIZE needs Clang, for libFuzzer")
 endif()
+
+# The agent runs inside other programs, where no sanitizer can. So this sonde carries that of the release build.
+set(agent_file ${PROJECT_SOURCE_DIR}/build/release/src/agent/libsonde_agent.so)
 
 # The libraries' templates are most of the code. Their branches tell a fuzzer nothing, and their pointers are ours.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/no-coverage.txt CONTENT [[

@@ -1,6 +1,6 @@
 # The agent runs inside other people's programs, between any two of their instructions. So it links
 # nothing, exports nothing, and leaves vector and x87 registers alone.
-file(GLOB agent_sources CONFIGURE_DEPENDS *.cc *.S)
+file(GLOB_RECURSE agent_sources CONFIGURE_DEPENDS *.cc ${port}/agent/*.S)
 add_library(sonde_agent MODULE ${agent_sources})
 target_compile_options(sonde_agent PRIVATE
   -O2 -fvisibility=hidden -fno-exceptions -fno-rtti -fno-stack-protector -fcf-protection=none -fno-builtin

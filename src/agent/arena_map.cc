@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "agent/offsets_x86_64.h"
+#include "port/agent_offsets.h"
 
 namespace sonde::agent {
 namespace {

@@ -4,10 +4,10 @@
 #include <linux/seccomp.h>
 
 #include "agent/arena_map.h"
-#include "agent/plan.h"
-#include "agent/sandbox.h"
-#include "agent/thread.h"
-#include "agent/thunk_area.h"
+#include "agent/calls/thread.h"
+#include "agent/calls/thunk_area.h"
+#include "agent/shared/plan.h"
+#include "agent/system/sandbox.h"
 
 namespace sonde::agent {
 namespace {
@@ -79,12 +79,11 @@ void before_prctl(const uintptr_t* arguments) { watch_prctl<sock_fprog>(argument
 void before_seccomp(const uintptr_t* arguments) { watch_seccomp<sock_fprog>(arguments); }
 
 void before_32_bit_system_call(const Registers& registers) {
-  const auto number = static_cast<uint32_t>(registers.rax);
-  const uintptr_t arguments[] = {static_cast<uint32_t>(registers.rbx()),
-                                 static_cast<uint32_t>(registers.arguments[3]),   // ecx
-                                 static_cast<uint32_t>(registers.arguments[2])};  // edx
-  if (number == k32BitPrctl) watch_prctl<NarrowFilter>(arguments);
-  if (number == k32BitSeccomp) watch_seccomp<NarrowFilter>(arguments);
+  const uint32_t number = registers.system_call_number();
+  const uintptr_t arguments[] = {registers.argument_of_32_bit_call(0), registers.argument_of_32_bit_call(1),
+                                 registers.argument_of_32_bit_call(2)};
+  if (number == port::k32BitPrctl) watch_prctl<NarrowFilter>(arguments);
+  if (number == port::k32BitSeccomp) watch_seccomp<NarrowFilter>(arguments);
 }
 
 }  // namespace sonde::agent

@@ -1,7 +1,7 @@
 // What the agent does just before the program confines itself.
 #pragma once
 
-#include "agent/system_x86_64.h"
+#include "agent/system/system.h"
 
 namespace sonde::agent {
 

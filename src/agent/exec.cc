@@ -4,10 +4,10 @@
 
 #include <cerrno>
 
-#include "agent/connection.h"
-#include "agent/sandbox.h"
-#include "agent/text.h"
-#include "agent/thread.h"
+#include "agent/calls/thread.h"
+#include "agent/system/connection.h"
+#include "agent/system/sandbox.h"
+#include "agent/system/text.h"
 
 namespace sonde::agent {
 namespace {

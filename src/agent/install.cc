@@ -1,9 +1,9 @@
 #include "agent/install.h"
 
 #include "agent/arena_map.h"
-#include "agent/hooks.h"
-#include "agent/thread.h"
-#include "agent/thunk_area.h"
+#include "agent/calls/hooks.h"
+#include "agent/calls/thread.h"
+#include "agent/calls/thunk_area.h"
 
 namespace sonde::agent {
 namespace {

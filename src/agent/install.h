@@ -3,8 +3,8 @@
 
 #include <link.h>
 
-#include "agent/connection.h"
-#include "agent/plan.h"
+#include "agent/shared/plan.h"
+#include "agent/system/connection.h"
 
 namespace sonde::agent {
 

@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 
-#include "agent/hooks.h"
+#include "agent/calls/hooks.h"
+#include "agent/calls/return_sites.h"
+#include "agent/handlers/stacks.h"
 #include "agent/install.h"
-#include "agent/return_sites.h"
-#include "agent/stacks.h"
 #include "ir/core/record.h"
 
 #pragma weak _r_debug  // The loader defines it, and the agent links no library.

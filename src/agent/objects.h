@@ -3,8 +3,8 @@
 
 #include <link.h>
 
-#include "agent/connection.h"
-#include "symbols/core/unwind_x86_64.h"
+#include "agent/system/connection.h"
+#include "port/unwind.h"
 
 namespace sonde::agent {
 

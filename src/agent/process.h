@@ -4,11 +4,11 @@
 #include <atomic>
 #include <cerrno>
 
-#include "agent/arena.h"
-#include "agent/clock.h"
-#include "agent/memory.h"
-#include "agent/plan.h"
-#include "agent/protocol.h"
+#include "agent/shared/arena.h"
+#include "agent/shared/plan.h"
+#include "agent/shared/protocol.h"
+#include "agent/system/clock.h"
+#include "agent/system/memory.h"
 
 namespace sonde::agent {
 

@@ -6,11 +6,11 @@
 
 #include <csignal>
 
-#include "agent/call_stack.h"
+#include "agent/calls/call_stack.h"
+#include "agent/calls/coroutines.h"
+#include "agent/calls/hooks.h"
 #include "agent/confinement.h"
-#include "agent/coroutines.h"
 #include "agent/exec.h"
-#include "agent/hooks.h"
 #include "agent/objects.h"
 
 namespace sonde::agent {
@@ -23,10 +23,6 @@ void with_frames(Action action) {
   if (thread == nullptr) return;
   const Event event{*thread, 0};
   action(*thread);
-}
-
-uintptr_t context_stack(uintptr_t context) {
-  return pointer_to<const ucontext_t>(context)->uc_mcontext.gregs[REG_RSP];
 }
 
 void exec(int directory, uintptr_t path, uintptr_t arguments, uintptr_t environment, uintptr_t flags) {
@@ -62,7 +58,7 @@ void on_system_call(uintptr_t number, const uintptr_t* arguments) {
     case SYS_execve: return exec(AT_FDCWD, arguments[0], arguments[1], arguments[2], 0);
     case SYS_execveat:
       return exec(static_cast<int>(arguments[0]), arguments[1], arguments[2], arguments[3], arguments[4]);
-    case SYS_fork: return note_fork();
+    case port::kForkCall: return note_fork();
     case SYS_clone: return on_clone(arguments[0]);
     case SYS_clone3: return on_clone3(pointer_to<const clone_args>(arguments[0]));
     case SYS_unshare: return note_namespaces(arguments[0]);
@@ -108,7 +104,7 @@ void on_jump(uintptr_t from, uintptr_t to) {
 
 void on_find_object(Registers& registers) {
   if (!find_stubs(registers.arguments[0], *pointer_to<FoundObject>(registers.arguments[1]))) return;
-  registers.rax = 0;
+  registers.result = 0;
   registers.resume = address_of(sonde_return);
 }
 
@@ -142,13 +138,15 @@ void sonde_on_service(Registers& registers) {
     case Service::catch_exception: return with_frames(leave_skipped);
     case Service::long_jump:
       return on_jump(caller_stack, jump_buffer_stack(pointer_to<uintptr_t>(arguments[0])));
-    case Service::swap_context: return on_switch(caller_stack, context_stack(arguments[1]));
-    case Service::set_context: return on_jump(caller_stack, context_stack(arguments[0]));
-    case Service::after_stack_switch: return on_switch(sonde_left_stack, caller_stack + kRedZone);
-    case Service::after_stack_load: return on_jump(sonde_left_stack, caller_stack + kRedZone);
+    case Service::swap_context:
+      return on_switch(caller_stack, context_stack(pointer_to<ucontext_t>(arguments[1])));
+    case Service::set_context:
+      return on_jump(caller_stack, context_stack(pointer_to<ucontext_t>(arguments[0])));
+    case Service::after_stack_switch: return on_switch(sonde_left_stack, caller_stack + port::kRedZone);
+    case Service::after_stack_load: return on_jump(sonde_left_stack, caller_stack + port::kRedZone);
     case Service::before_system_call:
-      return static_cast<int>(registers.rax) == SYS_prctl ? before_prctl(arguments)
-                                                          : before_seccomp(arguments);
+      return registers.system_call_number() == SYS_prctl ? before_prctl(arguments)
+                                                         : before_seccomp(arguments);
     case Service::before_32_bit_system_call: return before_32_bit_system_call(registers);
     case Service::signal_stack: return on_signal_stack(pointer_to<const stack_t>(arguments[0]));
   }

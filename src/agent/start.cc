@@ -7,13 +7,13 @@
 #include <elf.h>
 
 #include "agent/arena_map.h"
-#include "agent/coroutines.h"
-#include "agent/ids.h"
+#include "agent/calls/coroutines.h"
+#include "agent/calls/return_sites.h"
+#include "agent/handlers/stacks.h"
+#include "agent/handlers/tracing.h"
 #include "agent/objects.h"
-#include "agent/return_sites.h"
-#include "agent/sandbox.h"
-#include "agent/stacks.h"
-#include "agent/tracing.h"
+#include "agent/system/ids.h"
+#include "agent/system/sandbox.h"
 
 // The loader's own pointer to the arguments. A program can have a copy of the public __libc_stack_end, which
 // is not filled in yet.

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <sys/uio.h>
 
-#include "agent/system_x86_64.h"
+#include "agent/system/system.h"
 
 namespace sonde::agent {
 namespace {

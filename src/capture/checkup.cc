@@ -1,6 +1,6 @@
 #include "capture/checkup.h"
 
-#include "capture/profile_run.h"
+#include "capture/calls/profile_run.h"
 #include "engine/bpf/attach.h"
 #include "engine/ftrace/named_probes.h"
 #include "kernel/trials.h"

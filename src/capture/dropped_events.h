@@ -11,7 +11,7 @@
 #include <map>
 #include <set>
 
-#include "kernel/perf_records.h"
+#include "kernel/perf/perf_records.h"
 
 namespace sonde {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "capture/run_loop.h"
-#include "ir/record_source.h"
+#include "ir/records/record_source.h"
 
 namespace sonde {
 

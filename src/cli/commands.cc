@@ -3,7 +3,7 @@
 #include <absl/strings/ascii.h>
 #include "base/text.h"
 #include "capture/run_loop.h"
-#include "view/remarks.h"
+#include "view/text/remarks.h"
 
 namespace sonde {
 

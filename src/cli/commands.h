@@ -1,7 +1,7 @@
 // Each command takes the words after its name and returns sonde's exit status.
 #pragma once
 
-#include "cli/options.h"
+#include "cli/options/options.h"
 #include "target/child.h"
 
 namespace sonde {

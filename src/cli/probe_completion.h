@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernel/running_kernel.h"
-#include "target/file_view.h"
+#include "target/code/file_view.h"
 
 namespace sonde {
 

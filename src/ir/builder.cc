@@ -299,33 +299,33 @@ void Builder::emit(std::span<const Part> parts, Label full) {
   aim_last_at(full);
 }
 
-void Builder::limit_draft(size_t bytes) {
-  program_.draft_limit = std::max(program_.draft_limit, static_cast<uint32_t>(bytes / 8));
+void Builder::limit_event(size_t bytes) {
+  program_.event_limit = std::max(program_.event_limit, static_cast<uint32_t>(bytes / 8));
 }
 
 void Builder::add_piece(Op op, size_t most, Operand a, Operand b) {
-  INVARIANT(program_.draft_limit != 0);
+  INVARIANT(program_.event_limit != 0);
   program_.longest_piece = std::max(program_.longest_piece, static_cast<uint32_t>(most / 8 + 2));
   add(op, a, b, constant(most));
 }
 
-void Builder::draft(Int word) { add_piece(Op::draft_word, 0, word.operand_); }
-void Builder::draft(Text text) { add_piece(Op::draft_text, text.capacity, operand_of(text)); }
-void Builder::draft_short(Text text) { add_piece(Op::draft_short_text, text.capacity - 1, operand_of(text)); }
+void Builder::put(Int word) { add_piece(Op::put_word, 0, word.operand_); }
+void Builder::put(Text text) { add_piece(Op::put_text, text.capacity, operand_of(text)); }
+void Builder::put_short(Text text) { add_piece(Op::put_short_text, text.capacity - 1, operand_of(text)); }
 
-void Builder::draft_bytes(Int address, Int size, size_t most, Label fault) {
-  add_piece(Op::draft_bytes, most, address.operand_, size.operand_);
+void Builder::put_bytes(Int address, Int size, size_t most, Label fault) {
+  add_piece(Op::put_bytes, most, address.operand_, size.operand_);
   aim_last_at(fault);
 }
 
-void Builder::draft_string(Int address, size_t most, Label fault) {
-  add_piece(Op::draft_string, most, address.operand_);
+void Builder::put_string(Int address, size_t most, Label fault) {
+  add_piece(Op::put_string, most, address.operand_);
   aim_last_at(fault);
 }
 
-Int Builder::draft_kernel_stack(size_t most_frames) {
+Int Builder::put_kernel_stack(size_t most_frames) {
   const Int hash = variable();
-  add_piece(Op::draft_kernel_stack, most_frames * 8, {});
+  add_piece(Op::put_kernel_stack, most_frames * 8, {});
   program_.instructions.back().to = hash.index();
   return hash;
 }
@@ -338,7 +338,7 @@ void Builder::send(Label full) {
 void Builder::rehearse_reads_since(size_t start) {
   for (Instruction& one : std::span{program_.instructions}.subspan(start)) {
     one.is_rehearsed = one.op == Op::read || one.op == Op::text_read || one.op == Op::text_read_all ||
-                       one.op == Op::draft_bytes || one.op == Op::draft_string;
+                       one.op == Op::put_bytes || one.op == Op::put_string;
   }
 }
 

@@ -137,15 +137,15 @@ class Builder {
   void emit(std::span<const Part> parts, Label full);
 
   // An event of any length is drafted a piece at a time. Pieces that begin beyond the limit are dropped.
-  void limit_draft(size_t bytes);
-  void widen_draft(size_t bytes) { program_.draft_limit += static_cast<uint32_t>(bytes / 8); }
-  void draft(Int word);
-  void draft(Text text);
-  void draft_short(Text text);
-  void discard_draft() { add_piece(Op::draft_discard, 0, {}); }
-  void draft_bytes(Int address, Int size, size_t most, Label fault);
-  void draft_string(Int address, size_t most, Label fault);
-  Int draft_kernel_stack(size_t most_frames);
+  void limit_event(size_t bytes);
+  void widen_event(size_t bytes) { program_.event_limit += static_cast<uint32_t>(bytes / 8); }
+  void put(Int word);
+  void put(Text text);
+  void put_short(Text text);
+  void discard_event() { add_piece(Op::discard_event, 0, {}); }
+  void put_bytes(Int address, Int size, size_t most, Label fault);
+  void put_string(Int address, size_t most, Label fault);
+  Int put_kernel_stack(size_t most_frames);
   void send(Label full);
 
   // Marks the reads that have been written since `start`, a former size(), as ones to rehearse.

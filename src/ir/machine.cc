@@ -14,7 +14,7 @@ namespace sonde::ir {
 std::vector<int64_t> Machine::run(const Program& program, std::span<const int64_t> words) {
   std::vector<int64_t> frame(program.frame.size());
   words_ = words;
-  draft_.resize(program.draft_room());
+  event_buffer_.resize(program.event_room());
   interpret(program.code(), frame.data(), *this);
   return frame;
 }

@@ -30,14 +30,14 @@ class Machine {
   int64_t* find(size_t table, const int64_t* key, size_t words, bool make);
   void erase(size_t table, const int64_t* key, size_t words) { rows_[table].erase({key, key + words}); }
   bool emit(const int64_t* words, size_t count) { return events_.write(words, count); }
-  int64_t* draft() { return draft_.data(); }
+  int64_t* event_buffer() { return event_buffer_.data(); }
 
  private:
   std::vector<Table> tables_;
   std::vector<Rows> rows_;
   Ring events_;
   std::span<const int64_t> words_;
-  std::vector<int64_t> draft_;
+  std::vector<int64_t> event_buffer_;
 };
 
 }  // namespace sonde::ir

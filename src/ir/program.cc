@@ -38,7 +38,7 @@ uint32_t Table::key_words() const {
 }
 
 std::string Program::fingerprint() const {
-  std::string text = fmt::format("{}\n", draft_limit);
+  std::string text = fmt::format("{}\n", event_limit);
   for (const Instruction& one : instructions) {
     text +=
         fmt::format("{} {} {} {} {}", static_cast<int>(one.op), one.detail, one.capacity, one.to, one.target);
@@ -52,7 +52,7 @@ std::string Program::fingerprint() const {
 bool may_go_to_target(Op op) {
   return op == Op::jump || op == Op::branch || op == Op::loop || op == Op::read || op == Op::text_read ||
          op == Op::text_read_all || op == Op::find || op == Op::insert || op == Op::emit ||
-         op >= Op::draft_bytes;
+         op >= Op::put_bytes;
 }
 
 bool may_fall_through(Op op) { return op != Op::jump; }
@@ -86,7 +86,7 @@ bool sets_variable(Op op) {
     case Op::raise:
     case Op::store_text:
     case Op::emit: return false;
-    default: return op < Op::draft_word || op == Op::draft_kernel_stack;
+    default: return op < Op::put_word || op == Op::put_kernel_stack;
   }
 }
 

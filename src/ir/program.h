@@ -39,14 +39,14 @@ struct Program {
   std::vector<Instruction> instructions;
   std::vector<VariableType> frame;  // For each word.
   std::vector<int64_t> constants;
-  uint32_t draft_limit = 0;    // In words,
+  uint32_t event_limit = 0;    // In words,
   uint32_t longest_piece = 0;  // as is the most that one instruction adds.
   bool holds_locks = false;    // Other handlers may be waiting for it, so it should not be preempted.
 
   Code code() const {
-    return {instructions.data(), static_cast<uint32_t>(instructions.size()), constants.data(), draft_limit};
+    return {instructions.data(), static_cast<uint32_t>(instructions.size()), constants.data(), event_limit};
   }
-  uint32_t draft_room() const { return draft_limit == 0 ? 0 : draft_limit + longest_piece + 2; }
+  uint32_t event_room() const { return event_limit == 0 ? 0 : event_limit + longest_piece + 2; }
   // The same for two programs that do the same.
   std::string fingerprint() const;
 };

@@ -40,7 +40,7 @@ void remove_effects(Program& program) {
       one.op = Op::load;
     } else if (one.op == Op::insert) {
       one.detail = kInsertsNothing;
-    } else if (one.op == Op::draft_kernel_stack ||
+    } else if (one.op == Op::put_kernel_stack ||
                (one.op == Op::input && static_cast<Input>(one.detail) == Input::in_cgroup)) {
       // A program that sleeps can have neither.
       one = {.op = Op::move, .to = one.to, .a = {1}};
@@ -84,7 +84,7 @@ void rehearse(const Instruction& read, bool may_sleep, std::vector<Instruction>&
     local.push_back(out.size());
     out.push_back(one);
   };
-  if (read.op >= Op::draft_word) out.push_back({.op = Op::draft_discard});
+  if (read.op >= Op::put_word) out.push_back({.op = Op::discard_event});
   if (may_sleep) out.push_back({.op = Op::page_in, .a = read.a});
   add_local(read, 2);
   add_local({.op = Op::jump}, 3);
@@ -126,7 +126,7 @@ std::optional<Program> sliced(const Program& handler, bool may_sleep) {
     if (has_target(out[at].op) && !std::ranges::binary_search(local, at))
       out[at].target = places[out[at].target];
   }
-  if (std::ranges::count(out, Op::draft_discard, &Instruction::op) == 0) program.draft_limit = 0;
+  if (std::ranges::count(out, Op::discard_event, &Instruction::op) == 0) program.event_limit = 0;
   program.instructions = std::move(out);
   program.holds_locks = false;
   return program;
@@ -148,7 +148,7 @@ void append(Program& whole, const Program& part) {
   }
   whole.frame.insert(whole.frame.end(), part.frame.begin(), part.frame.end());
   whole.constants.insert(whole.constants.end(), part.constants.begin(), part.constants.end());
-  whole.draft_limit = std::max(whole.draft_limit, part.draft_limit);
+  whole.event_limit = std::max(whole.event_limit, part.event_limit);
   whole.longest_piece = std::max(whole.longest_piece, part.longest_piece);
   whole.holds_locks |= part.holds_locks;
 }
@@ -170,14 +170,14 @@ std::optional<Program> unless_page_is_missing(const Program& handler, const Prog
   const uint32_t put_off_start = size_of(*whole) + 1;
   const uint32_t put_off_end = put_off_start + size_of(put_off);
   const uint32_t body_start = put_off_end + 1;
-  const bool has_drafted = whole->draft_limit != 0;
+  const bool builds_event = whole->event_limit != 0;
   redirect(*whole, kMissingPage, put_off_start);
   whole->instructions.push_back({.op = Op::jump, .target = body_start});
   append(*whole, put_off);
   redirect(*whole, put_off_end, body_start);
   whole->instructions.push_back(
-      {.op = Op::jump, .target = body_start + (has_drafted ? 1 : 0) + size_of(body)});
-  if (has_drafted) whole->instructions.push_back({.op = Op::draft_discard});
+      {.op = Op::jump, .target = body_start + (builds_event ? 1 : 0) + size_of(body)});
+  if (builds_event) whole->instructions.push_back({.op = Op::discard_event});
   append(*whole, body);
   return whole;
 }

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "base/gzip.h"
-#include "model/profile.h"
-#include "symbols/elf_file.h"
+#include "base/files/gzip.h"
+#include "model/profile/profile.h"
+#include "symbols/elf/elf_file.h"
 
 namespace sonde {
 namespace {

@@ -5,10 +5,10 @@
 #include <memory>
 
 #include "base/lazy.h"
-#include "kernel/pmu.h"
+#include "kernel/perf/pmu.h"
 #include "kernel/tracefs.h"
-#include "symbols/btf.h"
 #include "symbols/kallsyms.h"
+#include "symbols/types/btf.h"
 
 namespace sonde {
 

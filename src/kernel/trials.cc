@@ -9,9 +9,9 @@
 #include <array>
 
 #include "base/text.h"
-#include "kernel/perf_event.h"
+#include "kernel/perf/perf_event.h"
 #include "kernel/rights.h"
-#include "symbols/elf_file.h"
+#include "symbols/elf/elf_file.h"
 
 namespace sonde::trials {
 namespace {

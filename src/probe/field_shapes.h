@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "kernel/event_format.h"
+#include "kernel/events/event_format.h"
 #include "syscall/field_types.h"
 
 namespace sonde {

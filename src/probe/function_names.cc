@@ -5,8 +5,8 @@
 #include <set>
 
 #include "base/text.h"
-#include "symbols/linkage_x86_64.h"
-#include "symbols/runtimes.h"
+#include "symbols/code/linkage.h"
+#include "symbols/elf/runtimes.h"
 
 namespace sonde {
 

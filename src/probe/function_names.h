@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "symbols/object_code.h"
+#include "symbols/code/object_code.h"
 
 namespace sonde {
 

@@ -4,10 +4,10 @@
 
 #include "base/text.h"
 #include "probe/program_points.h"
-#include "symbols/debug_file.h"
+#include "symbols/code/instruction.h"
 #include "symbols/dwarf/debug_info.h"
-#include "symbols/instruction_x86_64.h"
-#include "symbols/runtimes.h"
+#include "symbols/elf/debug_file.h"
+#include "symbols/elf/runtimes.h"
 
 namespace sonde {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "probe/function_names.h"
 #include "probe/syntax.h"
-#include "target/file_view.h"
+#include "target/code/file_view.h"
 
 namespace sonde {
 

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/text.h"
+#include "port/machine.h"
 #include "symbols/names.h"
 #include "syscall/table.h"
 
@@ -59,15 +60,15 @@ bool is_known_inline(const std::string& name) {
 }
 
 std::vector<std::string> syscall_functions(std::string_view name) {
-  for (const std::string_view prefix : {"__x64_sys_", "sys_", "SyS_"}) {
+  for (const std::string_view prefix :
+       std::initializer_list<std::string_view>{port::kSyscallFunctionPrefix, "sys_", "SyS_"}) {
     if (name.starts_with(prefix)) name.remove_prefix(prefix.size());
   }
   std::vector<std::string> calls = syscalls_behind(name);
   calls.emplace_back(name);
   std::vector<std::string> functions;
   for (const Syscall& call : syscalls()) {
-    if (std::ranges::count(calls, call.name) > 0)
-      functions.push_back(fmt::format("__x64_sys_{}", kernel_name(call)));
+    if (std::ranges::count(calls, call.name) > 0) functions.push_back(kernel_function(call));
   }
   return functions;
 }

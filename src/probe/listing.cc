@@ -4,16 +4,16 @@
 #include <set>
 
 #include "base/text.h"
-#include "kernel/event_format.h"
-#include "kernel/perf_event.h"
+#include "kernel/events/event_format.h"
+#include "kernel/perf/perf_event.h"
 #include "probe/bare_names.h"
 #include "probe/events.h"
 #include "probe/kernel_functions.h"
 #include "probe/program_objects.h"
-#include "symbols/debug_file.h"
 #include "symbols/dwarf/debug_info.h"
-#include "symbols/markers.h"
-#include "symbols/runtimes.h"
+#include "symbols/elf/debug_file.h"
+#include "symbols/elf/markers.h"
+#include "symbols/elf/runtimes.h"
 
 namespace sonde {
 namespace {

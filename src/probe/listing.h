@@ -4,7 +4,7 @@
 #include "kernel/running_kernel.h"
 #include "model/listing.h"
 #include "probe/syntax.h"
-#include "target/file_view.h"
+#include "target/code/file_view.h"
 
 namespace sonde {
 

@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "symbols/debug_file.h"
+#include "port/machine.h"
 #include "symbols/dwarf/debug_info.h"
-#include "symbols/runtimes.h"
+#include "symbols/elf/debug_file.h"
+#include "symbols/elf/runtimes.h"
 #include "target/child.h"
-#include "target/code_census.h"
-#include "target/startup_objects.h"
+#include "target/code/code_census.h"
+#include "target/code/startup_objects.h"
 
 namespace sonde {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 Result<ElfFile> open_code(Result<ViewedFile> file) {
   if (!file) return file.error();
   ElfFile elf = TRY(ElfFile::open(std::move(file->file), file->path));
-  if (elf.machine() != EM_X86_64 || !elf.is_64_bit()) return error("{} is not x86-64 code", file->path);
+  if (!elf.is_native()) return error("{} is not {} code", file->path, port::kName);
   return elf;
 }
 

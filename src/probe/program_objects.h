@@ -5,8 +5,8 @@
 
 #include "probe/function_names.h"
 #include "probe/syntax.h"
-#include "symbols/markers.h"
-#include "target/file_view.h"
+#include "symbols/elf/markers.h"
+#include "target/code/file_view.h"
 
 namespace sonde {
 

@@ -5,8 +5,8 @@
 
 #include <span>
 
+#include "symbols/code/object_code.h"
 #include "symbols/dwarf/debug_info.h"
-#include "symbols/object_code.h"
 
 namespace sonde {
 
@@ -19,8 +19,8 @@ struct ProbePoint {
   bool enters = false;
   // These take effect only if `condition`, a conditional jump's, holds.
   bool leaves = false;
-  bool has_result = false;   // It leaves by returning, and not by jumping to another function.
-  bool comes_round = false;  // It leads to an entry of the same function, and so to no new call.
+  bool has_result = false;      // It leaves by returning, and not by jumping to another function.
+  bool loops_to_entry = false;  // It leads to an entry of the same function, and so to no new call.
   uint8_t condition = kAlways;
   // It only takes the return address off the stack, and is no entry, where a return probe may replace that.
   bool is_plain_return = false;

@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "port/machine.h"
 #include "probe/events.h"
 #include "probe/field_shapes.h"
-#include "symbols/debug_file.h"
-#include "symbols/instruction_x86_64.h"
-#include "symbols/runtimes.h"
+#include "symbols/code/instruction.h"
+#include "symbols/elf/debug_file.h"
+#include "symbols/elf/runtimes.h"
 #include "syscall/decoder.h"
 
 namespace sonde {
@@ -19,7 +20,7 @@ bool holds_at_entry(const Place& place) {
     return std::ranges::all_of(
         place.pieces, [](const Portion& piece) { return !piece.place || holds_at_entry(*piece.place); });
   return place.base != Place::Base::in_register || place.loads.empty() || argument_position(place.number) ||
-         (place.number == kDwarfRsp && place.loads.front() > 0);
+         (place.number == port::kStackPointer && place.loads.front() > 0);
 }
 
 // The kernel takes a descriptor as a long or as unsigned, and programs pass -1. Its types do not say which

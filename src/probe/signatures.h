@@ -3,11 +3,11 @@
 
 #include <deque>
 
-#include "kernel/event_format.h"
+#include "kernel/events/event_format.h"
 #include "kernel/running_kernel.h"
-#include "symbols/calling_convention_x86_64.h"
+#include "symbols/code/calling_convention.h"
 #include "symbols/dwarf/debug_info.h"
-#include "symbols/markers.h"
+#include "symbols/elf/markers.h"
 #include "syscall/table.h"
 
 namespace sonde {

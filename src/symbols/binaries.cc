@@ -7,8 +7,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "symbols/build_cache.h"
-#include "symbols/debug_file.h"
+#include "symbols/elf/build_cache.h"
+#include "symbols/elf/debug_file.h"
 
 namespace sonde {
 namespace {

@@ -11,7 +11,7 @@
 #include "symbols/dwarf/debug_info.h"
 #include "symbols/kallsyms.h"
 #include "symbols/symbol_table.h"
-#include "symbols/unwind_rules_x86_64.h"
+#include "symbols/unwind/unwind_rules.h"
 
 namespace sonde {
 

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "symbols/go_table.h"
-#include "symbols/runtimes.h"
+#include "symbols/elf/runtimes.h"
+#include "symbols/unwind/go_table.h"
 
 namespace sonde {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "symbols/elf_file.h"
+#include "symbols/elf/elf_file.h"
 
 namespace sonde {
 

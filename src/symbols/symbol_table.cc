@@ -5,7 +5,8 @@
 
 #include "base/lines.h"
 #include "base/text.h"
-#include "symbols/linkage_x86_64.h"
+#include "port/machine.h"
+#include "symbols/code/linkage.h"
 
 namespace sonde {
 namespace {
@@ -45,7 +46,7 @@ SymbolTable::SymbolTable(const ElfFile& elf, const ElfFile* debug) : source_(elf
         {symbol.address, symbol.size != 0 ? symbol.address + symbol.size : UINT64_MAX, symbol.name});
     covered = std::max(covered, symbol.address + symbol.size);
   }
-  if (elf.machine() == EM_X86_64) add_linkage_entries(elf);
+  if (elf.machine() == port::kElfMachine) add_linkage_entries(elf);
 }
 
 void SymbolTable::add_linkage_entries(const ElfFile& elf) {

@@ -32,21 +32,21 @@ Parameter parse_parameter(std::string_view text, size_t position) {
   return parameter;
 }
 
-Shape shape_of(const Prototype& prototype) {
+RecordSchema shape_of(const Prototype& prototype) {
   using Style = Field::Style;
-  Shape shape{
+  RecordSchema schema{
       .is_syscall = true, .in_kernel = true, .result = Field{.style = Style::integer, .is_signed = true}};
   for (const Parameter& parameter : prototype.parameters) {
     const Kind& kind = *parameter.kind;
     const bool is_word = &kind == &Kinds::all().get("hex") || &kind == &Kinds::all().get("address");
-    shape.arguments.push_back({.name = std::string{parameter.name},
-                               .style = is_word          ? Style::pointer
-                                        : kind.is_number ? Style::integer
-                                                         : Style::text,
-                               .bits = kind.size * 8U,
-                               .is_signed = kind.is_signed});
+    schema.arguments.push_back({.name = std::string{parameter.name},
+                                .style = is_word          ? Style::pointer
+                                         : kind.is_number ? Style::integer
+                                                          : Style::text,
+                                .bits = kind.size * 8U,
+                                .is_signed = kind.is_signed});
   }
-  return shape;
+  return schema;
 }
 
 Prototype make_prototype(uint64_t number) {
@@ -63,7 +63,7 @@ Prototype make_prototype(uint64_t number) {
       made.parameters.push_back(parse_parameter(word, made.parameters.size()));
     }
   }
-  made.shape = shape_of(made);
+  made.schema = shape_of(made);
   return made;
 }
 

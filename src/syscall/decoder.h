@@ -1,8 +1,8 @@
 // Prints a captured system call as strace would.
 #pragma once
 
-#include "model/event.h"
-#include "model/shape.h"
+#include "model/events/event.h"
+#include "model/events/record_schema.h"
 #include "syscall/kind.h"
 #include "syscall/table.h"
 
@@ -22,7 +22,7 @@ struct Prototype {
   std::vector<Parameter> parameters;
   Parameter result;
   bool returns = true;
-  Shape shape;  // Only the names and the types.
+  RecordSchema schema;  // Only the names and the types.
 
   // Those at the start come first.
   std::vector<Fetch> fetches() const;

@@ -7,7 +7,7 @@
 
 #include <vector>
 
-#include "model/values.h"
+#include "model/events/values.h"
 
 namespace sonde::decode {
 namespace {

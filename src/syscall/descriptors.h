@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "model/snapshot.h"
+#include "model/events/snapshot.h"
 
 namespace sonde::decode {
 

@@ -70,8 +70,9 @@ Kind choice(Names names) {
 Kinds& Kinds::all() {
   static Kinds kinds = [] {
     Kinds made;
-    for (const auto add : {add_basic_kinds, add_time_kinds, add_signal_kinds, add_file_kinds,
-                           add_control_kinds, add_polling_kinds, add_process_kinds, add_network_kinds})
+    for (const auto add :
+         {add_basic_kinds, add_time_kinds, add_signal_kinds, add_file_kinds, add_control_kinds,
+          add_polling_kinds, add_process_kinds, add_network_kinds, add_port_kinds})
       add(made);
     return made;
   }();

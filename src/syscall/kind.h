@@ -125,5 +125,6 @@ void add_control_kinds(Kinds& kinds);
 void add_polling_kinds(Kinds& kinds);
 void add_process_kinds(Kinds& kinds);
 void add_network_kinds(Kinds& kinds);
+void add_port_kinds(Kinds& kinds);
 
 }  // namespace sonde::decode

@@ -1,5 +1,4 @@
 // Processes, their memory and their limits.
-#include <asm/prctl.h>
 #include <linux/sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -155,13 +154,6 @@ void add_limit_kinds(Kinds& kinds) {
 }
 
 void add_prctl_kinds(Kinds& kinds) {
-  kinds.add("arch_option",
-            choice({NAMED(ARCH_SET_GS), NAMED(ARCH_SET_FS), NAMED(ARCH_GET_FS), NAMED(ARCH_GET_GS),
-                    NAMED(ARCH_GET_CPUID), NAMED(ARCH_SET_CPUID), NAMED(ARCH_GET_XCOMP_SUPP),
-                    NAMED(ARCH_GET_XCOMP_PERM), NAMED(ARCH_REQ_XCOMP_PERM)}));
-  kinds.add("arch_argument",
-            kinds.by_argument(0, UINT32_MAX, {{ARCH_GET_FS, ">one_address"}, {ARCH_GET_GS, ">one_address"}},
-                              "hex"));
   kinds.add("prctl_option", choice({NAMED(PR_SET_PDEATHSIG),
                                     NAMED(PR_GET_PDEATHSIG),
                                     NAMED(PR_GET_DUMPABLE),

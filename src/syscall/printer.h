@@ -6,8 +6,8 @@
 #include <array>
 #include <utility>
 
-#include "model/snapshot.h"
-#include "model/values.h"
+#include "model/events/snapshot.h"
+#include "model/events/values.h"
 
 namespace sonde::decode {
 

@@ -1,6 +1,7 @@
 #include "syscall/table.h"
 
 #include "base/text.h"
+#include "port/machine.h"
 
 namespace sonde {
 namespace {
@@ -75,6 +76,10 @@ std::vector<std::string> syscalls_behind(std::string_view function) {
     return {names.begin(), names.end()};
   }
   return {};
+}
+
+std::string kernel_function(const Syscall& call) {
+  return std::string{port::kSyscallFunctionPrefix}.append(kernel_name(call));
 }
 
 }  // namespace sonde

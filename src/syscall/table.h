@@ -43,8 +43,10 @@ std::span<const Syscall> syscalls();
 std::optional<uint32_t> syscall_class(std::string_view name);
 std::vector<std::string> syscall_class_names();
 
-// What the kernel calls it in its tracepoints and functions: "newstat" for stat.
+// What the kernel calls it in its tracepoints: "newstat" for stat.
 std::string_view kernel_name(const Syscall& call);
+// The kernel's function that the call enters.
+std::string kernel_function(const Syscall& call);
 
 // The calls that do the work of a C library function that is no system call here: "sendto" for send.
 std::vector<std::string> syscalls_behind(std::string_view function);

@@ -8,10 +8,11 @@
 #include <array>
 
 #include "base/text.h"
-#include "symbols/elf_file.h"
-#include "symbols/runtimes.h"
+#include "port/machine.h"
+#include "symbols/elf/elf_file.h"
+#include "symbols/elf/runtimes.h"
+#include "target/code/startup_objects.h"
 #include "target/process.h"
-#include "target/startup_objects.h"
 
 namespace sonde {
 namespace {
@@ -62,8 +63,7 @@ bool has_own_tracer(pid_t pid) {
 
 Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launcher& launcher) {
   const std::string& path = elf.path();
-  if (elf.machine() != EM_X86_64 || !elf.is_64_bit())
-    return impossible(path, "is not an x86-64 program", kSample);
+  if (!elf.is_native()) return impossible(path, fmt::format("is not an {} program", port::kName), kSample);
   if (is_go(elf)) {
     return impossible(path, "is a Go program, whose runtime walks and moves its own stacks",
                       fmt::format("use Go's pprof, or {}", kSample));
@@ -76,7 +76,7 @@ Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launch
     return impossible(path, "is statically linked, so it has no loader to bring in sonde's hooks",
                       fmt::format("link it dynamically, or {}", kSample));
   }
-  if (!base_name(elf.interpreter()).starts_with("ld-linux-x86-64") &&
+  if (!base_name(elf.interpreter()).starts_with(port::kGlibcLoaderPrefix) &&
       !base_name(elf.interpreter()).starts_with("ld-lsb")) {
     return impossible(path, fmt::format("is loaded by {}, and sonde's hooks need glibc", elf.interpreter()),
                       kSample);

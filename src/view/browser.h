@@ -1,7 +1,7 @@
 // Samples on a terminal, with their call chains to fold and unfold.
 #pragma once
 
-#include "view/sample_table_text.h"
+#include "view/text/sample_table_text.h"
 
 namespace sonde {
 

@@ -3,10 +3,10 @@
 
 #include <memory>
 
-#include "base/sink.h"
-#include "model/charts.h"
-#include "model/profile.h"
-#include "model/row.h"
+#include "base/files/sink.h"
+#include "model/profile/profile.h"
+#include "model/rows/charts.h"
+#include "model/rows/row.h"
 
 namespace sonde {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "view/figure_text.h"
-#include "view/remarks.h"
-#include "view/time_text.h"
+#include "view/text/figure_text.h"
+#include "view/text/remarks.h"
+#include "view/text/time_text.h"
 
 namespace sonde {
 namespace {

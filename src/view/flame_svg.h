@@ -1,8 +1,8 @@
 // A flame graph as an SVG picture with no script. Each frame's figures are its title, which a browser shows.
 #pragma once
 
-#include "base/sink.h"
-#include "model/profile.h"
+#include "base/files/sink.h"
+#include "model/profile/profile.h"
 
 namespace sonde {
 

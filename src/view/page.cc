@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/embedded_files.h"
+#include "base/files/embedded_files.h"
 #include "base/text.h"
 #include "view/page_data.h"
 

@@ -3,9 +3,9 @@
 
 #include <span>
 
-#include "base/sink.h"
-#include "model/profile.h"
-#include "model/time_chart.h"
+#include "base/files/sink.h"
+#include "model/profile/profile.h"
+#include "model/rows/time_chart.h"
 
 namespace sonde {
 

@@ -6,10 +6,10 @@
 
 #include "base/text.h"
 #include "format/json/values.h"
-#include "model/comparison.h"
-#include "model/known_figures.h"
-#include "view/remarks.h"
-#include "view/time_text.h"
+#include "model/profile/comparison.h"
+#include "model/profile/known_figures.h"
+#include "view/text/remarks.h"
+#include "view/text/time_text.h"
 
 namespace sonde {
 namespace {

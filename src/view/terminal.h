@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "base/sink.h"
+#include "base/files/sink.h"
 
 namespace sonde {
 

@@ -17,7 +17,7 @@ class Generator {
 
   Program generate() {
     // The largest drafts need scratch space of another kind.
-    builder_.limit_draft(below(4) == 0 ? 40'000 : 8 + below(200));
+    builder_.limit_event(below(4) == 0 ? 40'000 : 8 + below(200));
     // Some have more variables than the registers and the stack together can hold.
     for (size_t i = below(8) == 0 ? 90 : 2 + below(10); i > 0; --i)
       integers_.push_back(
@@ -28,7 +28,7 @@ class Generator {
     for (size_t i = below(3); i > 0; --i) routines_.push_back(builder_.define([&] { block(2, {}); }));
     block(0, {});
     block(0, {});
-    builder_.draft(1);
+    builder_.put(1);
     builder_.send(builder_.end());
     std::vector<Part> all{integers_.begin(), integers_.end()};
     all.insert(all.end(), texts_.begin(), texts_.end());
@@ -165,16 +165,16 @@ class Generator {
   void other_statement(Label failed) {
     const Int value = operand();
     switch (below(11)) {
-      case 9: return texts_.empty() ? void() : builder_.draft_short(some_text());
-      case 10: return below(4) == 0 ? builder_.discard_draft() : void();
-      case 5: return builder_.draft(value);
-      case 6: return texts_.empty() ? void() : builder_.draft(some_text());
+      case 9: return texts_.empty() ? void() : builder_.put_short(some_text());
+      case 10: return below(4) == 0 ? builder_.discard_event() : void();
+      case 5: return builder_.put(value);
+      case 6: return texts_.empty() ? void() : builder_.put(some_text());
       case 7:
       case 8: {
         const Int where = address();
         const size_t most = below(60);
-        return most % 2 == 0 ? builder_.draft_bytes(where, value, most, failed)
-                             : builder_.draft_string(where, most, failed);
+        return most % 2 == 0 ? builder_.put_bytes(where, value, most, failed)
+                             : builder_.put_string(where, most, failed);
       }
       case 0: return keep(bit_width(builder_, value));
       case 1:

@@ -3,11 +3,11 @@
 #include "format/tracedat/reader.h"
 #include "format/tracetext/reader.h"
 #include "made_up_machine.h"
-#include "model/call_nester.h"
-#include "model/graph_profile.h"
+#include "model/graph/call_nester.h"
+#include "model/graph/graph_profile.h"
 #include "target.h"
-#include "view/log_text.h"
-#include "view/profile_text.h"
+#include "view/text/log_text.h"
+#include "view/text/profile_text.h"
 
 namespace sonde::fuzz {
 namespace {

@@ -1,7 +1,7 @@
 // Probes, filters and scripts: parsed and compiled, and never attached or run.
-#include "ir/filter.h"
-#include "ir/kernel_filter.h"
-#include "ir/recorded_filter.h"
+#include "ir/filter/filter.h"
+#include "ir/filter/kernel_filter.h"
+#include "ir/filter/recorded_filter.h"
 #include "made_up_machine.h"
 #include "probe/syntax.h"
 #include "script/compile/compiler.h"
@@ -34,8 +34,8 @@ void read_filter(std::string_view input) {
     const Place place{Place::Base::in_register, signature.variables.size()};
     signature.variables.push_back({std::string{parameter.name}, parameter.type, place, true});
   }
-  const ir::CallTests tests{{{*filter}}, std::move(signature)};
-  if (is_accepted(tests.check(true))) is_accepted(tests.as_handler());
+  const ir::CallPredicates predicates{{{*filter}}, std::move(signature)};
+  if (is_accepted(predicates.check(true))) is_accepted(predicates.as_handler());
 
   ir::RecordedFilter recorded{*filter};
   const SomeFields body;

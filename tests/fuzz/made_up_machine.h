@@ -1,7 +1,7 @@
 // Inputs name files and kernels. What they name must not be opened, and must be the same on every machine.
 #pragma once
 
-#include "symbols/btf.h"
+#include "symbols/types/btf.h"
 
 namespace sonde::fuzz {
 

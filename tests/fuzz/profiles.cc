@@ -7,9 +7,9 @@
 #include "format/perftext/reader.h"
 #include "format/pprof/pprof.h"
 #include "target.h"
-#include "view/profile_text.h"
-#include "view/sample_table_text.h"
-#include "view/sample_text.h"
+#include "view/text/profile_text.h"
+#include "view/text/sample_table_text.h"
+#include "view/text/sample_text.h"
 
 namespace sonde::fuzz {
 namespace {

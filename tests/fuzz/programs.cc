@@ -1,10 +1,10 @@
 // Programs that others made: planned, unwound and named.
-#include "engine/patch/planner.h"
-#include "symbols/frame_scan_x86_64.h"
+#include "engine/patch/plan/planner.h"
+#include "symbols/elf/markers.h"
 #include "symbols/kallsyms.h"
-#include "symbols/markers.h"
 #include "symbols/symbol_table.h"
-#include "symbols/unwind_rules_x86_64.h"
+#include "symbols/unwind/frame_scan.h"
+#include "symbols/unwind/unwind_rules.h"
 #include "target.h"
 
 namespace sonde::fuzz {

@@ -2,14 +2,14 @@
 #include <unistd.h>
 
 #include "../unit/system_library.h"
-#include "capture/event_assembler.h"
-#include "capture/event_stacks.h"
+#include "capture/events/event_assembler.h"
+#include "capture/events/event_stacks.h"
 #include "engine/patch/collector.h"
 #include "format/json/events.h"
 #include "format/json/json.h"
 #include "target.h"
-#include "view/profile_text.h"
-#include "view/trace_text.h"
+#include "view/text/profile_text.h"
+#include "view/text/trace_text.h"
 
 namespace sonde::fuzz {
 namespace {
@@ -65,9 +65,9 @@ Trial prepare_arena() {
 }
 
 // A function with an argument of each style, in its words or in the chunk of that number; and a marker.
-std::deque<Shape> some_shapes() {
+std::deque<RecordSchema> some_shapes() {
   using Style = Field::Style;
-  Shape call{.name = "f", .probe = "user:f", .registers = 2};
+  RecordSchema call{.name = "f", .probe = "user:f", .registers = 2};
   for (uint32_t i = 0; i <= static_cast<uint32_t>(Style::structure); ++i) {
     Field field{"x", static_cast<Style>(i), 0, i % 2 == 0 ? 32U : 64U, true, {}, i, i + 16, 8, {{1, "ONE"}}};
     if (field.style == Style::structure) field.members = call.arguments;
@@ -81,7 +81,7 @@ std::deque<Shape> some_shapes() {
 
 // The input is records, each after its length. A length of zero is followed by a place in the ring and a word
 // to scribble there.
-void assemble(std::string_view input, const std::deque<Shape>& shapes) {
+void assemble(std::string_view input, const std::deque<RecordSchema>& schemas) {
   constexpr size_t kRingBytes = 16 << 10;
   const std::unique_ptr<ir::SharedRing> shared = ir::SharedRing::create(kRingBytes).take();
   for (Cursor in{as_bytes(input), "the input"}; !in.at_end();) {
@@ -106,7 +106,7 @@ void assemble(std::string_view input, const std::deque<Shape>& shapes) {
   RunningKernel kernel;
   EventStacks stacks{kernel};
   stacks.set_source(*shared);
-  EventAssembler assembler{options, {&shapes}, *sink, &stacks};
+  EventAssembler assembler{options, {&schemas}, *sink, &stacks};
   // The copy ends where the record does, so that the sanitizer sees a read past it.
   for (std::span<const int64_t> record; !(record = shared->next()).empty();)
     assembler.take(std::vector(record.begin(), record.end()));
@@ -115,7 +115,7 @@ void assemble(std::string_view input, const std::deque<Shape>& shapes) {
 }
 
 Trial prepare_records() {
-  return [shapes = some_shapes()](std::string_view input) { assemble(input, shapes); };
+  return [schemas = some_shapes()](std::string_view input) { assemble(input, schemas); };
 }
 
 const Target kArena{"arena", prepare_arena};

@@ -5,7 +5,7 @@
 
 #include "base/cursor.h"
 #include "base/fd.h"
-#include "base/sink.h"
+#include "base/files/sink.h"
 
 namespace sonde::fuzz {
 

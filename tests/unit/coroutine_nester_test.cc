@@ -1,4 +1,4 @@
-#include "model/coroutine_nester.h"
+#include "model/graph/coroutine_nester.h"
 
 #include <gmock/gmock.h>
 

@@ -5,7 +5,7 @@
 
 #include "format/csv/counts.h"
 #include "property.h"
-#include "view/count_text.h"
+#include "view/text/count_text.h"
 
 namespace sonde {
 namespace {

@@ -1,8 +1,8 @@
-#include "kernel/event_types.h"
+#include "kernel/events/event_types.h"
 
 #include <traceevent/event-parse.h>
 
-#include "kernel/record_layout.h"
+#include "kernel/events/record_layout.h"
 #include "property.h"
 
 // Null without the sanitizer.

@@ -1,4 +1,4 @@
-#include "agent/index_set.h"
+#include "agent/shared/index_set.h"
 
 #include <gtest/gtest.h>
 

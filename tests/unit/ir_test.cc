@@ -7,16 +7,16 @@
 
 #include <bit>
 
-#include "ir/call_capture.h"
-#include "ir/filter.h"
+#include "ir/filter/filter.h"
 #include "ir/library.h"
 #include "ir/machine.h"
+#include "ir/records/call_capture.h"
 #include "property.h"
 
 namespace sonde::ir {
 namespace {
 
-class IrTest : public testing::Test {
+class IrTest : public testing::Predicate {
  protected:
   // Runs what has been built, and yields the value.
   int64_t outcome(Builder& builder, Int value, std::span<const int64_t> words = {}) {
@@ -85,7 +85,7 @@ TEST_F(IrTest, LoopsCallsAndTexts) {
 
 TEST_F(IrTest, FiltersComputeAsCDoes) {
   const auto passes = [&](const char* text) {
-    return machine_.run(*CallTests{{{*parse_filter(text)}}, {}}.as_handler()).front();
+    return machine_.run(*CallPredicates{{{*parse_filter(text)}}, {}}.as_handler()).front();
   };
   EXPECT_EQ(passes("1 + 2 * 3 == 7 && -7 / 2 == -3 && -7 % 2 == -1 && 1 << 2 + 1 == 8"), 1);
   EXPECT_EQ(passes("6 & 3 == 2 && (u32)-1 > 0 && (int)0xffffffff < 0 && 2ms == 2000us && 010 == 8"), 1);
@@ -100,7 +100,7 @@ TEST(Filters, AnyTextCompilesOrSaysWhyNot) {
     std::string text;
     for (const std::string& piece : std::span{pieces}.first(pieces.size() % 7)) text += piece;
     const Result<Filter> filter = parse_filter(text);
-    const Result<void> checked = filter ? CallTests{{{*filter}}, {}}.check(true) : filter.error();
+    const Result<void> checked = filter ? CallPredicates{{{*filter}}, {}}.check(true) : filter.error();
     RC_ASSERT((checked || checked.error().message.ends_with('^')));
   });
 }
@@ -111,7 +111,7 @@ TEST(Captures, AnArgumentWhoseNameBeginsLikeTheResultsIsTakenAtTheEntry) {
   CallCapture capture{0, SiteKind::program_function, signature, {.values = false}};
   ASSERT_TRUE(static_cast<bool>(capture.show(parse_filter("retval_out").take())));
   Builder at_entry;
-  at_entry.limit_draft(capture.draft_bytes());
+  at_entry.limit_event(capture.put_bytes());
   capture.write_argument_chunks(at_entry, no_inputs());
   EXPECT_FALSE(at_entry.finish().instructions.empty());
 }

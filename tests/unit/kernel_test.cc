@@ -7,13 +7,13 @@
 
 #include "base/random.h"
 #include "kernel/cpus.h"
-#include "kernel/event_format.h"
-#include "kernel/layout_x86_64.h"
-#include "kernel/pmu.h"
+#include "kernel/events/event_format.h"
+#include "kernel/perf/pmu.h"
+#include "port/machine.h"
 #include "probe/kernel_functions.h"
 #include "probe/named/definition.h"
 #include "property.h"
-#include "symbols/calling_convention_x86_64.h"
+#include "symbols/code/calling_convention.h"
 
 namespace sonde {
 namespace {
@@ -227,8 +227,8 @@ TEST(Definitions, AnyTextParsesOrGetsACaret) {
 // In Debian's 6.12, code ends 36 MB after _text, and the first BPF program is just past 0xffffffffc0000000.
 TEST(KernelImage, HoldsNoGeneratedCodeWhereverItIsLoaded) {
   for (uint64_t start = 0xffffffff81000000; start <= 0xffffffffbcc00000; start += 2 << 20) {
-    EXPECT_GT(room_of_kernel_image(start), 0x23df724U) << std::hex << start;
-    EXPECT_LE(start + room_of_kernel_image(start), 0xffffffffc0000650) << std::hex << start;
+    EXPECT_GT(port::room_of_kernel_image(start), 0x23df724U) << std::hex << start;
+    EXPECT_LE(start + port::room_of_kernel_image(start), 0xffffffffc0000650) << std::hex << start;
   }
 }
 

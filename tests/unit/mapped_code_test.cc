@@ -1,4 +1,4 @@
-#include "target/mapped_code.h"
+#include "target/code/mapped_code.h"
 
 #include <gtest/gtest.h>
 #include <sys/sysmacros.h>

@@ -1,13 +1,13 @@
-#include "engine/patch/planner.h"
+#include "engine/patch/plan/planner.h"
 
 #include <algorithm>
 #include <array>
 #include <cstring>
 
-#include "agent/plan.h"
-#include "engine/patch/windows_x86_64.h"
+#include "agent/shared/plan.h"
+#include "engine/patch/plan/windows.h"
 #include "property.h"
-#include "symbols/instruction_x86_64.h"
+#include "symbols/code/instruction.h"
 #include "system_library.h"
 
 namespace sonde::patch {
@@ -101,7 +101,7 @@ TEST(Planner, TwoHooksNeverShareBytes) {
   size_t tried = 0;
   for (const CodeUnit& unit : code->units()) {
     const Instruction first = decode_range(code->elf(), unit.start, unit.end).at(0);
-    if (first.size >= kJumpSize || refusals({unit.start}) + refusals({first.end()}) != 0) continue;
+    if (first.size >= port::kJumpSize || refusals({unit.start}) + refusals({first.end()}) != 0) continue;
     EXPECT_EQ(refusals({unit.start, unit.start}), 1);
     EXPECT_EQ(refusals({unit.start, first.end()}), 1);
     EXPECT_EQ(refusals({first.end(), unit.start}), 1);

@@ -1,16 +1,16 @@
-#include "model/profile.h"
+#include "model/profile/profile.h"
 
 #include <bit>
 #include <cmath>
 
-#include "agent/arena.h"
-#include "base/gzip.h"
+#include "agent/shared/arena.h"
+#include "base/files/gzip.h"
 #include "format/folded/folded.h"
 #include "format/json/json.h"
 #include "format/pprof/pprof.h"
 #include "property.h"
-#include "view/profile_text.h"
-#include "view/time_text.h"
+#include "view/text/profile_text.h"
+#include "view/text/time_text.h"
 
 namespace sonde {
 namespace {

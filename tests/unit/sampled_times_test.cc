@@ -4,7 +4,7 @@
 
 #include "engine/patch/sampling/blocked_time.h"
 #include "property.h"
-#include "view/time_text.h"
+#include "view/text/time_text.h"
 
 namespace sonde::patch {
 namespace {

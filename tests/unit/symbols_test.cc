@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <random>
 
-#include "symbols/common_instructions_x86_64.h"
-#include "symbols/linkage_x86_64.h"
+#include "arch/x86_64/symbols/common_instructions.h"
+#include "symbols/code/linkage.h"
 #include "symbols/symbol_table.h"
 #include "system_library.h"
 

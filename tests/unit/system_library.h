@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include "symbols/elf_file.h"
+#include "symbols/elf/elf_file.h"
 
 // The file that the loader picks for a library's name.
 inline sonde::ElfFile open_system_library(const char* name) {

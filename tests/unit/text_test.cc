@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "base/cursor.h"
-#include "base/gzip.h"
+#include "base/files/gzip.h"
 #include "base/regex_size.h"
 #include "format/csv/csv.h"
 #include "property.h"

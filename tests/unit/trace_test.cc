@@ -1,12 +1,12 @@
 #include <gmock/gmock.h>
 #include <sys/resource.h>
 
-#include "capture/event_assembler.h"
-#include "capture/stack_follower.h"
+#include "capture/calls/stack_follower.h"
+#include "capture/events/event_assembler.h"
 #include "ir/core/record.h"
-#include "ir/record_source.h"
+#include "ir/records/record_source.h"
 #include "property.h"
-#include "view/trace_text.h"
+#include "view/text/trace_text.h"
 
 namespace sonde {
 namespace {
@@ -15,11 +15,11 @@ using namespace ir::record;
 using Record = std::vector<int64_t>;
 
 std::string text_of(const std::vector<Record>& records, const EventOptions& options = {.print = {32, 2}}) {
-  const std::deque<Shape> shapes{
+  const std::deque<RecordSchema> schemas{
       {"f", "user:f", 0, true, false, false, 1, {{.name = "x", .style = Field::Style::integer, .word = 0}}}};
   StringSink out;
   const std::unique_ptr<EventSink> sink = trace_text(out, {});
-  EventAssembler assembler{options, {&shapes}, *sink};
+  EventAssembler assembler{options, {&schemas}, *sink};
   for (const Record& record : records) assembler.take(record);
   assembler.finish(0, Event::Outcome::detached);
   EXPECT_TRUE(out.finish());

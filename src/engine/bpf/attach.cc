@@ -11,7 +11,7 @@
 #include "base/thread.h"
 #include "engine/bpf/background_close.h"
 #include "ir/builder.h"
-#include "kernel/perf_event.h"
+#include "kernel/perf/perf_event.h"
 #include "kernel/rights.h"
 
 namespace sonde::bpf {

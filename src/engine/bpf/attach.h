@@ -2,8 +2,8 @@
 #pragma once
 
 #include "engine/bpf/loaded.h"
-#include "kernel/perf_event.h"
-#include "kernel/pmu.h"
+#include "kernel/perf/perf_event.h"
+#include "kernel/perf/pmu.h"
 
 namespace sonde::bpf {
 

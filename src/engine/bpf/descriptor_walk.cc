@@ -7,7 +7,7 @@
 #include <sys/un.h>
 
 #include "ir/library.h"
-#include "ir/records.h"
+#include "ir/records/records.h"
 
 namespace sonde::bpf {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ir/builder.h"
-#include "symbols/kernel_layout.h"
+#include "symbols/types/kernel_layout.h"
 
 namespace sonde::bpf {
 

@@ -7,7 +7,7 @@
 
 #include "ir/library.h"
 #include "kernel/cpus.h"
-#include "symbols/kernel_layout.h"
+#include "symbols/types/kernel_layout.h"
 #include "target/cgroup.h"
 #include "target/process.h"
 

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "kernel/rights.h"
-#include "symbols/calling_convention_x86_64.h"
+#include "symbols/code/calling_convention.h"
 
 namespace sonde::bpf {
 

@@ -5,7 +5,7 @@
 #include <linux/capability.h>
 
 #include "base/mapping.h"
-#include "kernel/perf_event.h"
+#include "kernel/perf/perf_event.h"
 #include "kernel/rights.h"
 
 namespace sonde::bpf {

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "base/fd.h"
-#include "engine/bpf/codegen.h"
+#include "engine/bpf/codegen/codegen.h"
 
 struct ring_buffer;
 

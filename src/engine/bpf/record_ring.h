@@ -5,9 +5,9 @@
 #pragma once
 
 #include "engine/bpf/maps.h"
-#include "engine/bpf/stack_writer_x86_64.h"
+#include "engine/bpf/stacks/stack_writer.h"
 #include "ir/builder.h"
-#include "ir/record_source.h"
+#include "ir/records/record_source.h"
 
 namespace sonde::bpf {
 

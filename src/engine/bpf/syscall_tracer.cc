@@ -106,10 +106,10 @@ class Tracer : public ir::SyscallTracer, ir::SyscallPlatform {
                           const std::function<void()>& add_chunks) const {
     const auto lost_events = static_cast<int64_t>(ir::Ring::Tally::lost_events);
     const ir::Label full = builder.label();
-    builder.limit_draft(256);
+    builder.limit_event(256);
     ir::begin_record(builder, head, builder.load(builder.row(tallies), lost_events), ids,
                      builder.input(Input::time));
-    builder.draft(detail);
+    builder.put(detail);
     if (options_.names)
       ir::add_memory(builder, chunk::kThreadName, task + layout_.offset("task_struct", "comm"),
                      ir::kNameCapacity, ir::kNameCapacity);

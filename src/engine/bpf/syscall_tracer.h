@@ -1,7 +1,7 @@
 // Traces system calls from the kernel's tracepoints. The target never waits.
 #pragma once
 
-#include "ir/syscall_capture.h"
+#include "ir/records/syscall_capture.h"
 #include "kernel/running_kernel.h"
 #include "target/scope.h"
 

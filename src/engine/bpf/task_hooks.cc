@@ -16,7 +16,7 @@
 #include "ir/builder.h"
 #include "ir/rehearsal.h"
 #include "kernel/private_mount.h"
-#include "symbols/calling_convention_x86_64.h"
+#include "symbols/code/calling_convention.h"
 
 namespace sonde::bpf {
 namespace {

@@ -16,7 +16,7 @@
 
 #include "engine/bpf/gate.h"
 #include "model/losses.h"
-#include "target/code_census.h"
+#include "target/code/code_census.h"
 
 namespace sonde::bpf {
 

@@ -7,7 +7,7 @@
 
 #include <atomic>
 #include "engine/ftrace/instance.h"
-#include "model/page_recording.h"
+#include "model/events/page_recording.h"
 
 namespace sonde::ftrace {
 

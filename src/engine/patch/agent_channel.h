@@ -7,7 +7,7 @@
 #include <map>
 #include <optional>
 
-#include "agent/protocol.h"
+#include "agent/shared/protocol.h"
 #include "base/fd.h"
 
 namespace sonde::patch {

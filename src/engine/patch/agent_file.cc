@@ -7,10 +7,10 @@
 #include <atomic>
 #include <ctime>
 
-#include "agent/protocol.h"
+#include "agent/shared/protocol.h"
 #include "base/mapping.h"
 #include "base/thread.h"
-#include "symbols/elf_file.h"
+#include "symbols/elf/elf_file.h"
 
 extern "C" const char sonde_agent_image[];
 extern "C" const char sonde_agent_image_end[];

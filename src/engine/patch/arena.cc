@@ -9,7 +9,7 @@
 #include <cmath>
 
 #include "base/own_limits.h"
-#include "engine/patch/clock_x86_64.h"
+#include "engine/patch/ticks.h"
 
 namespace sonde::patch {
 

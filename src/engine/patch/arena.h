@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "agent/arena.h"
-#include "engine/patch/plan_cache.h"
-#include "ir/record_source.h"
+#include "agent/shared/arena.h"
+#include "engine/patch/plan/plan_cache.h"
+#include "ir/records/record_source.h"
 
 namespace sonde::patch {
 

@@ -13,7 +13,7 @@
 #include <span>
 #include <vector>
 
-#include "agent/protocol.h"
+#include "agent/shared/protocol.h"
 #include "target/process.h"
 
 namespace sonde::patch {

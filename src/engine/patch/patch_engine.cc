@@ -8,8 +8,9 @@
 
 #include "base/text.h"
 #include "engine/patch/inherited_sandbox.h"
-#include "symbols/debug_file.h"
-#include "symbols/runtimes.h"
+#include "port/machine.h"
+#include "symbols/elf/debug_file.h"
+#include "symbols/elf/runtimes.h"
 #include "target/namespaces.h"
 #include "target/preloading.h"
 
@@ -52,30 +53,31 @@ agent::Reply identify(const Question& question) {
 
 }  // namespace
 
-Result<std::unique_ptr<PatchEngine>> PatchEngine::create(FunctionSelector& selector, ir::TestSet& tests,
+Result<std::unique_ptr<PatchEngine>> PatchEngine::create(FunctionSelector& selector,
+                                                         ir::PredicateSet& predicates,
                                                          RecordingOptions options, Fallback* fallback) {
-  options.has_filters = !tests.is_trivial();
-  options.awaits_returns = tests.needs_return();
+  options.has_filters = !predicates.is_trivial();
+  options.awaits_returns = predicates.needs_return();
   Fd events{::epoll_create1(EPOLL_CLOEXEC)};
   if (!events) return os_error(errno, "cannot create an event queue");
   AgentChannel channel = TRY(AgentChannel::open(events.get()));
   AgentFile agent = TRY(AgentFile::create());
   std::shared_ptr<TaskQueue> queue = TRY(TaskQueue::create());
   watch_for_input(events.get(), queue->descriptor());
-  return std::unique_ptr<PatchEngine>{new PatchEngine{selector, tests, options, fallback, std::move(events),
-                                                      std::move(channel), std::move(agent),
+  return std::unique_ptr<PatchEngine>{new PatchEngine{selector, predicates, options, fallback,
+                                                      std::move(events), std::move(channel), std::move(agent),
                                                       std::move(queue)}};
 }
 
-PatchEngine::PatchEngine(FunctionSelector& selector, ir::TestSet& tests, const RecordingOptions& options,
-                         Fallback* fallback, Fd events, AgentChannel channel, AgentFile agent,
-                         std::shared_ptr<TaskQueue> queue)
+PatchEngine::PatchEngine(FunctionSelector& selector, ir::PredicateSet& predicates,
+                         const RecordingOptions& options, Fallback* fallback, Fd events, AgentChannel channel,
+                         AgentFile agent, std::shared_ptr<TaskQueue> queue)
     : options_(options),
       fallback_(fallback),
       events_(std::move(events)),
       channel_(std::move(channel)),
       agent_(std::move(agent)),
-      planning_(std::move(queue), selector, tests, options.mode,
+      planning_(std::move(queue), selector, predicates, options.mode,
                 fallback != nullptr ? fallback->kernel_probes() : KernelProbes::none) {}
 
 Result<void> PatchEngine::prepare(Launch& launch) {
@@ -245,13 +247,12 @@ void PatchEngine::fall_back(pid_t pid, const CachedPlan& cached) {
 bool PatchEngine::fall_back(const Question& exec) {
   Result<Fd> file = fallback_ != nullptr ? open_regular_file(proc_path(exec.file)) : Error{};
   Result<ElfFile> program = file ? ElfFile::open(file.take(), path_of(exec.file)) : file.error();
-  if (!program || program->machine() != EM_X86_64 || !program->is_64_bit() ||
-      (!program->interpreter().empty() && !is_go(*program)))
+  if (!program || !program->is_native() || (!program->interpreter().empty() && !is_go(*program)))
     return false;
   const std::string name{base_name(program->path())};
   // Valgrind's tools translate the code that they run, and would turn a uprobe's breakpoint into a real
   // SIGTRAP.
-  if (name.ends_with("-amd64-linux")) return false;
+  if (name.ends_with(port::kValgrindToolSuffix)) return false;
   const Result<void> probed = fallback_->probe_program(exec.sender.pid, program.take());
   if (!probed) note(probed.error().message);
   if (probed && agent::reads_clock(options_.mode))

@@ -6,10 +6,10 @@
 
 #include "engine/patch/agent_channel.h"
 #include "engine/patch/agent_file.h"
-#include "engine/patch/clock_x86_64.h"
 #include "engine/patch/collector.h"
-#include "engine/patch/plan_service.h"
+#include "engine/patch/plan/plan_service.h"
 #include "engine/patch/sampling/call_sampler.h"
+#include "engine/patch/ticks.h"
 #include "target/child.h"
 
 namespace sonde::patch {
@@ -30,7 +30,7 @@ class Fallback {
 class PatchEngine final : AgentServer {
  public:
   // The first two, and `fallback` if it is not null, must outlive the engine.
-  static Result<std::unique_ptr<PatchEngine>> create(FunctionSelector& selector, ir::TestSet& tests,
+  static Result<std::unique_ptr<PatchEngine>> create(FunctionSelector& selector, ir::PredicateSet& predicates,
                                                      RecordingOptions options, Fallback* fallback);
 
   // Adds what brings the agent in. Fails, with the reason and an alternative, if it cannot be brought in.
@@ -68,7 +68,7 @@ class PatchEngine final : AgentServer {
     uint64_t ended = 0;
   };
 
-  PatchEngine(FunctionSelector& selector, ir::TestSet& tests, const RecordingOptions& options,
+  PatchEngine(FunctionSelector& selector, ir::PredicateSet& predicates, const RecordingOptions& options,
               Fallback* fallback, Fd events, AgentChannel channel, AgentFile agent,
               std::shared_ptr<TaskQueue> queue);
 

@@ -8,7 +8,7 @@
 
 #include <map>
 
-#include "kernel/perf_event.h"
+#include "kernel/perf/perf_event.h"
 #include "model/counts.h"
 
 namespace sonde::perf {

@@ -8,7 +8,7 @@
 #include <algorithm>
 
 #include "base/mapping.h"
-#include "kernel/perf_event.h"
+#include "kernel/perf/perf_event.h"
 
 namespace sonde::perf {
 

@@ -8,8 +8,8 @@
 #include <map>
 #include "base/text.h"
 #include "engine/perf/sampler.h"
-#include "kernel/layout_x86_64.h"
-#include "target/mapped_code.h"
+#include "port/machine.h"
+#include "target/code/mapped_code.h"
 #include "target/process.h"
 
 namespace sonde::perf {
@@ -38,8 +38,8 @@ void add_kernel_code(std::string& records, std::string_view name, uint64_t start
 
 void describe_kernel(std::string& records) {
   const uint64_t start = start_of_kernel();
-  add_kernel_code(records, "[kernel.kallsyms]_text", start, start == 0 ? 0 : room_of_kernel_image(start),
-                  start);
+  add_kernel_code(records, "[kernel.kallsyms]_text", start,
+                  start == 0 ? 0 : port::room_of_kernel_image(start), start);
   const std::string modules = read_setting("/proc/modules").value_or("");
   std::map<uint64_t, std::pair<std::string_view, uint64_t>, std::greater<>> by_start;
   for (const std::string_view line : split(modules, '\n')) {

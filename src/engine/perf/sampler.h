@@ -6,8 +6,8 @@
 #include <map>
 #include <memory>
 
-#include "kernel/perf_event.h"
-#include "kernel/perf_records.h"
+#include "kernel/perf/perf_event.h"
+#include "kernel/perf/perf_records.h"
 
 namespace sonde::perf {
 

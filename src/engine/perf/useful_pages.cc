@@ -3,19 +3,20 @@
 #include <algorithm>
 #include <utility>
 
-#include "symbols/stack_copy.h"
+#include "port/machine.h"
+#include "symbols/unwind/stack_copy.h"
 
 namespace sonde::perf {
 namespace {
 
 // Frames smaller than this are copied whole, since they come and go too quickly to learn.
-constexpr uint64_t kSmallestGap = 8 * kStackPageSize;
+constexpr uint64_t kSmallestGap = 8 * port::kPageSize;
 
-uint64_t page_of(uint64_t address) { return address & -kStackPageSize; }
+uint64_t page_of(uint64_t address) { return address & -port::kPageSize; }
 
 size_t pages_in(std::span<const UsefulPages::Range> ranges) {
   size_t pages = 0;
-  for (const auto& [start, end] : ranges) pages += (end - start) / kStackPageSize;
+  for (const auto& [start, end] : ranges) pages += (end - start) / port::kPageSize;
   return pages;
 }
 
@@ -38,7 +39,7 @@ std::vector<UsefulPages::Range> UsefulPages::within_limits(std::vector<Range> ra
   if (pages_in(chosen) > most_pages_) chosen = joined(ranges, 0);
   chosen.resize(std::min(chosen.size(), kMostRanges));
   // The outermost frames are the ones to go without.
-  uint64_t room = most_pages_ * kStackPageSize;
+  uint64_t room = most_pages_ * port::kPageSize;
   for (auto& [start, end] : chosen) {
     end = start + std::min(end - start, room);
     room -= end - start;
@@ -48,7 +49,7 @@ std::vector<UsefulPages::Range> UsefulPages::within_limits(std::vector<Range> ra
 }
 
 std::optional<std::vector<UsefulPages::Range>> UsefulPages::learn(const Outcome& outcome) {
-  constexpr size_t kTolerableWaste = kSmallestGap / kStackPageSize;
+  constexpr size_t kTolerableWaste = kSmallestGap / port::kPageSize;
   const uint64_t key = outcome.stack_pointer >> kKeyShift;
   const bool is_known = stacks_.contains(key);
   if (!is_known && !outcome.wanted && outcome.copied_pages <= outcome.pages.size() + kTolerableWaste)
@@ -63,13 +64,13 @@ std::optional<std::vector<UsefulPages::Range>> UsefulPages::learn(const Outcome&
   const bool had_guesses = std::exchange(stack.has_guesses, outcome.wanted.has_value());
   if (is_known && stack.needed.size() == known_pages && had_guesses == stack.has_guesses) return std::nullopt;
 
-  const uint64_t top = outcome.top != 0 ? page_of(outcome.top) + kStackPageSize : UINT64_MAX;
-  std::vector<Range> ranges{{key << kKeyShift, page_of(outcome.stack_pointer) + kStackPageSize}};
+  const uint64_t top = outcome.top != 0 ? page_of(outcome.top) + port::kPageSize : UINT64_MAX;
+  std::vector<Range> ranges{{key << kKeyShift, page_of(outcome.stack_pointer) + port::kPageSize}};
   for (const uint64_t page : stack.needed)
-    ranges.push_back({page - kStackPageSize, page + 2 * kStackPageSize});
+    ranges.push_back({page - port::kPageSize, page + 2 * port::kPageSize});
   if (outcome.wanted) {
     // The frames beyond the one that was missed lie somewhere above it, and the outermost beneath the top.
-    const uint64_t guess = most_pages_ / 4 * kStackPageSize;
+    const uint64_t guess = most_pages_ / 4 * port::kPageSize;
     const uint64_t missed = page_of(*outcome.wanted);
     ranges.push_back({missed, missed < top ? std::min(missed + guess, top) : missed + guess});
     if (outcome.top != 0 && missed + guess < top) ranges.push_back({top - guess, top});

@@ -8,8 +8,9 @@
 #include "base/process_memory.h"
 #include "base/text.h"
 #include "engine/ptrace/descriptors.h"
-#include "symbols/calling_convention_x86_64.h"
-#include "symbols/instruction_x86_64.h"
+#include "port/machine.h"
+#include "symbols/code/calling_convention.h"
+#include "symbols/code/instruction.h"
 
 namespace sonde::ptrace {
 namespace {
@@ -59,8 +60,8 @@ int64_t last_cpu(pid_t tid) {
 
 class World {
  public:
-  World(Tracee& tracee, int64_t word, int64_t* tallies, int64_t* draft, const Handlers::Send& send)
-      : tracee_(tracee), word_(word), tallies_(tallies), draft_(draft), send_(send) {}
+  World(Tracee& tracee, int64_t word, int64_t* tallies, int64_t* event_buffer, const Handlers::Send& send)
+      : tracee_(tracee), word_(word), tallies_(tallies), event_buffer_(event_buffer), send_(send) {}
 
   int64_t input(Input input, int64_t which) const {
     struct stat status {};
@@ -87,7 +88,7 @@ class World {
 
   // Most strings are short, and the next page may cost a fault.
   bool read_text(uint64_t address, char* to, size_t capacity) const {
-    for (size_t done = 0, step = 256; done < capacity; step = 4096) {
+    for (size_t done = 0, step = 256; done < capacity; step = port::kPageSize) {
       const size_t size = read_some(address + done, to + done, std::min(step, capacity - done));
       if (size == 0 || std::memchr(to + done, 0, size) != nullptr) return size != 0;
       done += size;
@@ -104,7 +105,7 @@ class World {
     return table == 0 ? tracee_.row.data() : tallies_;
   }
   static void erase(size_t /*table*/, const int64_t* /*key*/, size_t /*words*/) {}
-  int64_t* draft() const { return draft_; }
+  int64_t* event_buffer() const { return event_buffer_; }
 
   bool emit(const int64_t* words, size_t count) const {
     const std::span record{words, count};
@@ -125,7 +126,7 @@ class World {
       if (number == syscall_argument_register(i)) return tracee_.arguments[i];
     }
     if (number == kSyscallNumberRegister) return tracee_.number;
-    if (number == kDwarfRsp) return tracee_.stack_pointer;
+    if (number == port::kStackPointer) return tracee_.stack_pointer;
     return static_cast<uint64_t>(
         ::ptrace(PTRACE_PEEKUSER, tracee_.tid, static_cast<long>(saved_register_offset(number)), nullptr));
   }
@@ -137,7 +138,7 @@ class World {
   Tracee& tracee_;
   int64_t word_;
   int64_t* tallies_;
-  int64_t* draft_;
+  int64_t* event_buffer_;
   const Handlers::Send& send_;
   std::array<char, 2048> kept_;
   uint64_t kept_at_ = 0;
@@ -152,7 +153,7 @@ Result<Handlers> Handlers::create(const ir::SyscallSelection& selection) {
   for (size_t group = 0; group < selection.groups.size(); ++group) {
     for (const bool at_end : {false, true}) {
       ir::Program program = TRY(ir::syscall_handler(selection, group, Platform{}, at_end));
-      made.draft_.resize(std::max<size_t>(made.draft_.size(), program.draft_room()));
+      made.event_buffer_.resize(std::max<size_t>(made.event_buffer_.size(), program.event_room()));
       (at_end ? made.at_end_ : made.at_start_).push_back(std::move(program));
     }
   }
@@ -160,7 +161,8 @@ Result<Handlers> Handlers::create(const ir::SyscallSelection& selection) {
 }
 
 void Handlers::run(Tracee& tracee, std::optional<int64_t> result, int64_t* tallies, const Send& send) {
-  World world{tracee, result.value_or(static_cast<int64_t>(tracee.number)), tallies, draft_.data(), send};
+  World world{tracee, result.value_or(static_cast<int64_t>(tracee.number)), tallies, event_buffer_.data(),
+              send};
   for (const ir::Program& program : result ? at_end_ : at_start_) {
     frame_.assign(program.frame.size(), 0);
     ir::interpret(program.code(), frame_.data(), world);

@@ -3,7 +3,7 @@
 
 #include <sys/user.h>
 
-#include "ir/syscall_capture.h"
+#include "ir/records/syscall_capture.h"
 
 namespace sonde::ptrace {
 
@@ -41,7 +41,7 @@ class Handlers {
   std::vector<ir::Program> at_start_;
   std::vector<ir::Program> at_end_;
   std::vector<int64_t> frame_;
-  std::vector<int64_t> draft_;
+  std::vector<int64_t> event_buffer_;
 };
 
 }  // namespace sonde::ptrace

@@ -12,16 +12,17 @@
 #include <array>
 
 #include "base/close_all.h"
-#include "engine/ptrace/seccomp_x86_64.h"
+#include "engine/ptrace/seccomp.h"
+#include "port/machine.h"
 
 namespace sonde::ptrace {
 namespace {
 
 // The calls that write, and those after which a process that is not traced may.
 constexpr uint64_t kCallsThatShow[] = {
-    SYS_write,           SYS_writev,    SYS_pwrite64,       SYS_pwritev, SYS_pwritev2, SYS_sendto,
-    SYS_sendmsg,         SYS_sendmmsg,  SYS_sendfile,       SYS_splice,  SYS_tee,      SYS_vmsplice,
-    SYS_copy_file_range, SYS_io_submit, SYS_io_uring_enter, SYS_fork,    SYS_vfork,    SYS_clone,
+    SYS_write,           SYS_writev,    SYS_pwrite64,       SYS_pwritev,     SYS_pwritev2,     SYS_sendto,
+    SYS_sendmsg,         SYS_sendmmsg,  SYS_sendfile,       SYS_splice,      SYS_tee,          SYS_vmsplice,
+    SYS_copy_file_range, SYS_io_submit, SYS_io_uring_enter, port::kForkCall, port::kVforkCall, SYS_clone,
     SYS_clone3,          SYS_kill,      SYS_exit_group};
 
 volatile sig_atomic_t is_told_to_stop = 0;

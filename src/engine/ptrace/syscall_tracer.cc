@@ -8,9 +8,9 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "engine/ptrace/seccomp_x86_64.h"
+#include "engine/ptrace/seccomp.h"
 #include "engine/ptrace/supervisor.h"
-#include "target/mapped_code.h"
+#include "target/code/mapped_code.h"
 
 namespace sonde::ptrace {
 namespace {

@@ -4,7 +4,7 @@
 // process stays for as long as the target does, however sonde ends.
 #pragma once
 
-#include "ir/syscall_capture.h"
+#include "ir/records/syscall_capture.h"
 #include "target/scope.h"
 
 namespace sonde::ptrace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/sink.h"
-#include "model/comparison.h"
+#include "base/files/sink.h"
+#include "model/profile/comparison.h"
 
 namespace sonde {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/sink.h"
+#include "base/files/sink.h"
 #include "model/counts.h"
 
 namespace sonde {

@@ -3,7 +3,7 @@
 #include <absl/strings/str_replace.h>
 
 #include "base/text.h"
-#include "model/known_figures.h"
+#include "model/profile/known_figures.h"
 
 namespace sonde {
 

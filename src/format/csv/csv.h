@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/sink.h"
-#include "model/presentation.h"
+#include "base/files/sink.h"
+#include "model/profile/presentation.h"
 
 namespace sonde {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/sink.h"
-#include "model/profile.h"
+#include "base/files/sink.h"
+#include "model/profile/profile.h"
 
 namespace sonde {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/result.h"
-#include "model/stacks.h"
+#include "model/stacks/stacks.h"
 
 namespace sonde {
 

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "base/sink.h"
-#include "model/event.h"
+#include "base/files/sink.h"
+#include "model/events/event.h"
 
 namespace sonde {
 

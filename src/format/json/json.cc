@@ -1,7 +1,7 @@
 #include "format/json/json.h"
 
 #include "format/json/values.h"
-#include "model/known_figures.h"
+#include "model/profile/known_figures.h"
 
 namespace sonde {
 namespace {

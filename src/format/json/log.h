@@ -3,9 +3,9 @@
 
 #include <memory>
 
-#include "base/sink.h"
-#include "model/event_log.h"
-#include "model/graph.h"
+#include "base/files/sink.h"
+#include "model/events/event_log.h"
+#include "model/graph/graph.h"
 
 namespace sonde {
 

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "base/sink.h"
+#include "base/files/sink.h"
 #include "model/checks.h"
 #include "model/counts.h"
 #include "model/listing.h"

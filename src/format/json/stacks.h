@@ -1,9 +1,9 @@
 // Stacks and samples as JSON. docs/formats.md gives the keys.
 #pragma once
 
-#include "base/sink.h"
-#include "model/frame_names.h"
-#include "model/sample.h"
+#include "base/files/sink.h"
+#include "model/stacks/frame_names.h"
+#include "model/stacks/sample.h"
 
 namespace sonde {
 

@@ -3,9 +3,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/sink.h"
+#include "base/files/sink.h"
 #include "model/losses.h"
-#include "model/sample.h"
+#include "model/stacks/sample.h"
 
 namespace sonde {
 

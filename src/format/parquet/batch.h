@@ -3,7 +3,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "model/row.h"
+#include "model/rows/row.h"
 
 namespace sonde::parquet_file {
 

@@ -25,7 +25,7 @@ Result<std::string> find_module() {
       "Parquet output needs sonde's Parquet module, {}, which is not installed. It is built with Apache "
       "Arrow: "
       "install your distribution's libparquet-dev, or micromamba, mamba or conda so that ./dev can get "
-      "libparquet from conda-forge; then run ./dev build again",
+      "libparquet from conda-forge; then run ./dev build parquet",
       installed.string());
 }
 

@@ -7,8 +7,8 @@
 
 #include <filesystem>
 
-#include "base/destination_path.h"
-#include "base/output_file.h"
+#include "base/files/destination_path.h"
+#include "base/files/output_file.h"
 #include "base/progress.h"
 #include "base/random.h"
 #include "format/json/json.h"

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "format/perf/layout.h"
 #include "format/tracedat/layout.h"
-#include "kernel/counters.h"
+#include "kernel/perf/counters.h"
 
 namespace sonde::perf_data {
 namespace {

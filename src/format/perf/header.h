@@ -1,8 +1,8 @@
 // What a perf.data file says of its events and its machine, in sections or, in a pipe, in records.
 #pragma once
 
-#include "kernel/event_printer.h"
-#include "kernel/perf_records.h"
+#include "kernel/events/event_printer.h"
+#include "kernel/perf/perf_records.h"
 
 namespace sonde::perf_data {
 

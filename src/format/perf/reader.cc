@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "format/perf/layout.h"
 #include "format/perf/record_stream.h"
+#include "port/machine.h"
 
 namespace sonde::perf_data {
 
@@ -27,7 +28,7 @@ const std::vector<SampledEvent>& Reader::events() {
 void Reader::prepare_names() {
   for (const auto& [path, build] : header_.builds) binaries_.expect_build(path, build);
   const std::string architecture = header_.text_of(kArchitecture);
-  can_unwind_ = architecture.empty() || architecture == "x86_64";
+  can_unwind_ = architecture.empty() || architecture == port::kUname;
   std::string build =
       header_.builds.contains("[kernel.kallsyms]") ? header_.builds.at("[kernel.kallsyms]") : "";
   for (uint32_t binary = 0; binary < binaries_.size() && build.empty(); ++binary) {

@@ -3,9 +3,9 @@
 
 #include "base/mapping.h"
 #include "format/perf/header.h"
-#include "model/sample.h"
-#include "target/kernel_names.h"
-#include "target/unwinder.h"
+#include "model/stacks/sample.h"
+#include "target/code/kernel_names.h"
+#include "target/code/unwinder.h"
 
 namespace sonde::perf_data {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "format/perf/header.h"
-#include "model/profile.h"
+#include "model/profile/profile.h"
 
 namespace sonde::perf_data {
 

@@ -6,12 +6,12 @@
 #include <unistd.h>
 #include <zstd.h>
 
-#include "base/output_file.h"
+#include "base/files/output_file.h"
 #include "base/packing.h"
 #include "format/perf/layout.h"
 #include "format/tracedat/layout.h"
 #include "format/tracedat/tables.h"
-#include "kernel/perf_records.h"
+#include "kernel/perf/perf_records.h"
 
 namespace sonde::perf_data {
 namespace {

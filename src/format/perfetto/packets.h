@@ -5,8 +5,8 @@
 
 #include <protozero/pbf_writer.hpp>
 
-#include "base/sink.h"
-#include "model/row.h"
+#include "base/files/sink.h"
+#include "model/rows/row.h"
 
 namespace sonde::perfetto {
 

@@ -3,7 +3,7 @@
 #include <absl/strings/numbers.h>
 
 #include "format/perfetto/packets.h"
-#include "model/profile.h"
+#include "model/profile/profile.h"
 
 namespace sonde::perfetto {
 namespace {

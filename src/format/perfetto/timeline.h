@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "base/sink.h"
-#include "model/row.h"
+#include "base/files/sink.h"
+#include "model/rows/row.h"
 
 namespace sonde::perfetto {
 

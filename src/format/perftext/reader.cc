@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "format/perftext/scanner.h"
-#include "model/row.h"
+#include "model/rows/row.h"
 
 namespace sonde::perf_text {
 namespace {

@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "base/mapping.h"
-#include "model/frame_names.h"
-#include "model/sample.h"
+#include "model/stacks/frame_names.h"
+#include "model/stacks/sample.h"
 
 namespace sonde::perf_text {
 

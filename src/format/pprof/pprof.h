@@ -3,8 +3,8 @@
 
 #include <variant>
 
-#include "base/sink.h"
-#include "model/stacks.h"
+#include "base/files/sink.h"
+#include "model/stacks/stacks.h"
 
 namespace sonde {
 

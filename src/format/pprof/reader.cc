@@ -3,12 +3,12 @@
 #include <protozero/pbf_message.hpp>
 #include <tuple>
 
-#include "base/gzip.h"
+#include "base/files/gzip.h"
 #include "base/text.h"
 #include "format/json/json.h"
 #include "format/pprof/pprof.h"
 #include "format/pprof/schema.h"
-#include "model/stacks.h"
+#include "model/stacks/stacks.h"
 
 namespace sonde {
 namespace {

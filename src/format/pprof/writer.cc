@@ -1,7 +1,7 @@
 #include <cmath>
 #include <protozero/pbf_builder.hpp>
 
-#include "base/gzip.h"
+#include "base/files/gzip.h"
 #include "base/text.h"
 #include "format/json/json.h"
 #include "format/pprof/pprof.h"

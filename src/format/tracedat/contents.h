@@ -8,9 +8,9 @@
 #include "base/mapping.h"
 #include "format/tracedat/compression.h"
 #include "format/tracedat/layout.h"
-#include "kernel/event_types.h"
-#include "kernel/ring_page.h"
-#include "model/event_log.h"
+#include "kernel/events/event_types.h"
+#include "kernel/events/ring_page.h"
+#include "model/events/event_log.h"
 
 namespace sonde::trace_dat {
 

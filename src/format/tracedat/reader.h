@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/fd.h"
-#include "kernel/record_decoder.h"
+#include "kernel/events/record_decoder.h"
 
 namespace sonde::trace_dat {
 

@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "base/output_file.h"
+#include "base/files/output_file.h"
 #include "base/parallel.h"
 #include "format/tracedat/tables.h"
 

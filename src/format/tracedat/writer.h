@@ -6,10 +6,10 @@
 
 #include <functional>
 #include "base/fd.h"
-#include "base/sink.h"
+#include "base/files/sink.h"
 #include "format/tracedat/compression.h"
 #include "format/tracedat/layout.h"
-#include "model/page_recording.h"
+#include "model/events/page_recording.h"
 
 namespace sonde::trace_dat {
 

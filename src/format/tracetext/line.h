@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "model/event_log.h"
+#include "model/events/event_log.h"
 
 namespace sonde::trace_text_file {
 

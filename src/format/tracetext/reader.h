@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "base/fd.h"
-#include "model/event_log.h"
+#include "model/events/event_log.h"
 
 namespace sonde::trace_text_file {
 

@@ -72,16 +72,16 @@ enum class Op : uint8_t {
   emit,  // Sends the c words of the frame from b as an event. Goes to `target` if there is no room.
 
   // These add to the draft, an event of any length, unless it has reached the handler's limit.
-  draft_word,          // a
-  draft_text,          // All the words of a
-  draft_short_text,    // The length of a, and then its bytes, padded
-  draft_discard,       // Empties the draft.
-  draft_kernel_stack,  // A size and then at most c bytes of return addresses. to = a hash of them.
-  draft_bytes,   // A size and then that many bytes from address a, padded: b, or the constant c if that is
-                 // less
-  draft_string,  // The same for at most c bytes of the text there. For both, if it cannot be read: only a
-                 // size of -1, and goes to `target`.
-  send,          // Sends the draft and empties it. Goes to `target` if there is no room.
+  put_word,          // a
+  put_text,          // All the words of a
+  put_short_text,    // The length of a, and then its bytes, padded
+  discard_event,     // Empties the draft.
+  put_kernel_stack,  // A size and then at most c bytes of return addresses. to = a hash of them.
+  put_bytes,   // A size and then that many bytes from address a, padded: b, or the constant c if that is
+               // less
+  put_string,  // The same for at most c bytes of the text there. For both, if it cannot be read: only a
+               // size of -1, and goes to `target`.
+  send,        // Sends the draft and empties it. Goes to `target` if there is no room.
 };
 
 enum class Condition : uint8_t {

@@ -13,7 +13,7 @@ struct Code {
   const Instruction* instructions;
   uint32_t size;
   const int64_t* constants;
-  uint32_t draft_limit = 0;  // In words.
+  uint32_t event_limit = 0;  // In words.
 };
 
 namespace detail {
@@ -42,9 +42,9 @@ inline int64_t compare_texts(const char* a, const char* b) {
 
 // Yields the size, or -1.
 template <typename World>
-int64_t draft_memory(const Instruction& now, uint64_t address, uint64_t size, char* to, World& world) {
+int64_t put_memory(const Instruction& now, uint64_t address, uint64_t size, char* to, World& world) {
   const auto most = static_cast<uint64_t>(now.c.value);
-  if (now.op == Op::draft_bytes) {
+  if (now.op == Op::put_bytes) {
     size = lesser(size, most);
     if (size != 0 && !world.read(address, to, size)) return -1;
   } else {
@@ -76,7 +76,7 @@ void interpret(const Code& code, int64_t* frame, World& world) {
   const auto text = [&](const Operand& operand) {
     return reinterpret_cast<const char*>(frame + operand.value);
   };
-  uint64_t drafted = 0;
+  uint64_t event_words = 0;
   for (uint32_t next = 0; next < code.size;) {
     const Instruction& now = code.instructions[next++];
     int64_t& to = frame[now.to];
@@ -175,37 +175,39 @@ void interpret(const Code& code, int64_t* frame, World& world) {
         copy_text(reinterpret_cast<char*>(&word()), now.c.capacity, text(now.c), now.c.capacity);
         break;
       case Op::emit: go_if(!world.emit(frame + b, now.c.value)); break;
-      case Op::draft_word:
-        if (drafted < code.draft_limit) world.draft()[drafted++] = a;
+      case Op::put_word:
+        if (event_words < code.event_limit) world.event_buffer()[event_words++] = a;
         break;
-      case Op::draft_kernel_stack:
+      case Op::put_kernel_stack:
         to = 0;
-        if (drafted < code.draft_limit) world.draft()[drafted++] = 0;
+        if (event_words < code.event_limit) world.event_buffer()[event_words++] = 0;
         break;
-      case Op::draft_text:
-        if (drafted >= code.draft_limit) break;
-        for (int i = 0; i < now.a.capacity / 8; ++i) world.draft()[drafted++] = frame[now.a.value + i];
+      case Op::put_text:
+        if (event_words >= code.event_limit) break;
+        for (int i = 0; i < now.a.capacity / 8; ++i)
+          world.event_buffer()[event_words++] = frame[now.a.value + i];
         break;
-      case Op::draft_short_text: {
-        if (drafted >= code.draft_limit) break;
+      case Op::put_short_text: {
+        if (event_words >= code.event_limit) break;
         const uint64_t length = detail::length_of(text(now.a));
-        world.draft()[drafted++] = static_cast<int64_t>(length);
-        for (uint64_t i = 0; i * 8 < length; ++i) world.draft()[drafted++] = frame[now.a.value + i];
+        world.event_buffer()[event_words++] = static_cast<int64_t>(length);
+        for (uint64_t i = 0; i * 8 < length; ++i)
+          world.event_buffer()[event_words++] = frame[now.a.value + i];
         break;
       }
-      case Op::draft_discard: drafted = 0; break;
-      case Op::draft_bytes:
-      case Op::draft_string: {
-        if (drafted >= code.draft_limit) break;
-        int64_t* const size = world.draft() + drafted;
-        *size = detail::draft_memory(now, a, b, reinterpret_cast<char*>(size + 1), world);
-        drafted += 1 + (*size + 7) / 8;
+      case Op::discard_event: event_words = 0; break;
+      case Op::put_bytes:
+      case Op::put_string: {
+        if (event_words >= code.event_limit) break;
+        int64_t* const size = world.event_buffer() + event_words;
+        *size = detail::put_memory(now, a, b, reinterpret_cast<char*>(size + 1), world);
+        event_words += 1 + (*size + 7) / 8;
         go_if(*size < 0);
         break;
       }
       case Op::send:
-        go_if(!world.emit(world.draft(), drafted));
-        drafted = 0;
+        go_if(!world.emit(world.event_buffer(), event_words));
+        event_words = 0;
         break;
       default: to = compute(now.op, a, b);
     }

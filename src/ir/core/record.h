@@ -69,7 +69,7 @@ struct alignas(32) StackCount {
 };
 constexpr uint64_t kStackCounts = 1 << 19;
 
-// A system call of the agent's has this in r15, exclusive-ored with the stack pointer.
+// A system call of the agent's has this in port::kAgentMarkRegister, exclusive-ored with the stack pointer.
 constexpr int32_t kAgentMark = 0x50d4e5a7;
 
 }  // namespace sonde::ir::record

@@ -13,7 +13,7 @@ class Ring {
   static constexpr size_t kHeaderWords = 512;
 
   // What the writers count for the reader.
-  enum class Tally : size_t { lost_events, lost_ends, waits, unreadable_tests, foreign_calls };
+  enum class Tally : size_t { lost_events, lost_ends, waits, unreadable_filters, foreign_calls };
   static constexpr uint32_t kTallyKinds = 5;
 
   constexpr Ring() = default;

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "kernel/events/raw_record.h"
 #include "kernel/print/tables.h"
-#include "kernel/raw_record.h"
 
 namespace sonde::print {
 

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "probe/named/fetch.h"
 #include "probe/program_points.h"
-#include "symbols/runtimes.h"
+#include "symbols/elf/runtimes.h"
 
 namespace sonde::named {
 namespace {

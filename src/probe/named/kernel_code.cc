@@ -4,8 +4,8 @@
 #include "kernel/rights.h"
 #include "probe/kernel_functions.h"
 #include "probe/named/code.h"
-#include "symbols/calling_convention_x86_64.h"
-#include "symbols/debug_file.h"
+#include "symbols/code/calling_convention.h"
+#include "symbols/elf/debug_file.h"
 
 namespace sonde::named {
 namespace {

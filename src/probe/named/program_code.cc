@@ -4,8 +4,8 @@
 #include "probe/named/code.h"
 #include "probe/program_points.h"
 #include "probe/signatures.h"
-#include "symbols/debug_file.h"
-#include "symbols/instruction_x86_64.h"
+#include "symbols/code/instruction.h"
+#include "symbols/elf/debug_file.h"
 
 namespace sonde::named {
 namespace {

@@ -2,8 +2,9 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "port/machine.h"
 #include "script/compile/elaborator.h"
-#include "symbols/debug_file.h"
+#include "symbols/elf/debug_file.h"
 
 namespace sonde::script {
 namespace {
@@ -36,7 +37,7 @@ Result<Node> base_of(const Place& place, Location at) {
   }
   if (place.number >= kFirstWordRegister)
     return context_node(at, Context::word, static_cast<int64_t>(place.number - kFirstWordRegister));
-  if (place.number >= kFirstVectorRegister && place.number != kSyscallNumberRegister)
+  if (place.number >= port::kFirstVectorRegister && place.number != kSyscallNumberRegister)
     return error_at(at, "this is in a vector register, which the kernel's probes cannot read");
   return context_node(at, Context::machine_register, number);
 }

@@ -53,7 +53,7 @@ class Lowering {
     // The log is sent under the lock, so that sonde finishes handlers in the order in which they held it.
     if (has_log) builder_.when(work_ & kHasWork, [&] { attachment_.send(work_); });
     release_lock();
-    if (has_log) builder_.discard_draft();
+    if (has_log) builder_.discard_event();
   }
 
   // It logs nothing and reports no failure, since sonde does all of this again on the copies.
@@ -140,34 +140,32 @@ class Lowering {
     size_t room = 64;
     for (const Node* node : handler_.nodes) {
       room += node->is_logged ? 32 + node->longest : 0;
-      if (node->kind == Kind::loop && node->in_kernel && node->in_sonde) builder_.limit_draft(kRoomWithLoops);
+      if (node->kind == Kind::loop && node->in_kernel && node->in_sonde) builder_.limit_event(kRoomWithLoops);
     }
-    builder_.limit_draft(room);
-    builder_.draft(attachment_.site << log::kSiteShift | int64_t{index_} << log::kHandlerShift |
-                   generation_ << log::kGenerationShift);
+    builder_.limit_event(room);
+    builder_.put(attachment_.site << log::kSiteShift | int64_t{index_} << log::kHandlerShift |
+                 generation_ << log::kGenerationShift);
     if (!log::has_origin(handler_)) return;
-    builder_.draft(attachment_.ids());
-    builder_.draft(builder_.input(ir::Input::time));
+    builder_.put(attachment_.ids());
+    builder_.put(builder_.input(ir::Input::time));
   }
 
-  void log_entry(const Node& node, int64_t entry) {
-    builder_.draft(int64_t{node.id} << log::kIdShift | entry);
-  }
+  void log_entry(const Node& node, int64_t entry) { builder_.put(int64_t{node.id} << log::kIdShift | entry); }
 
   void log_value(const Node& node, const Part& value) {
     constexpr uint16_t kLongestWhole = 64;
     if (!node.is_used) return log_entry(node, log::kDone);
     if (!node.is_text()) {
       log_entry(node, log::kNumber);
-      return builder_.draft(number_of(value));
+      return builder_.put(number_of(value));
     }
     const Text text = text_of(value);
     log_entry(node, text.capacity <= kLongestWhole ? log::kWords + text.capacity / 8 : log::kText);
-    text.capacity <= kLongestWhole ? builder_.draft(text) : builder_.draft_short(text);
+    text.capacity <= kLongestWhole ? builder_.put(text) : builder_.put_short(text);
   }
 
   void log_failure(Int unit, Int node, Int address) {
-    for (const Int word : {unit << log::kIdShift | log::kFailure, node, address}) builder_.draft(word);
+    for (const Int word : {unit << log::kIdShift | log::kFailure, node, address}) builder_.put(word);
     ask_for_sonde();
   }
 

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "kernel/cpus.h"
+#include "port/machine.h"
 
 namespace sonde::script {
 namespace {
@@ -195,7 +196,7 @@ Result<void> Probes::load_syscalls(std::span<const Use> uses, bool at_return) {
       const Int site = is_single ? 0 : builder.table_word(share.sites, number);
       is_single ? builder.branch(number, Condition::not_equal, handler.site().number, past)
                 : builder.branch(site, Condition::less, 0, past);
-      for (const int64_t fork : {SYS_fork, SYS_vfork, SYS_clone, SYS_clone3}) {
+      for (const int64_t fork : {port::kForkCall, port::kVforkCall, long{SYS_clone}, long{SYS_clone3}}) {
         if (at_return && handler.site().skips_new_tasks && share.sites[static_cast<size_t>(fork)] >= 0)
           builder.branch((number ^ fork) | builder.input(Input::word, 1), Condition::equal, 0, past);
       }

@@ -2,10 +2,11 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "engine/bpf/call_handlers.h"
+#include "engine/bpf/calls/call_handlers.h"
 #include "engine/bpf/kernel_probing.h"
+#include "port/machine.h"
 #include "script/kernel/probes.h"
-#include "symbols/instruction_x86_64.h"
+#include "symbols/code/instruction.h"
 
 namespace sonde::script {
 
@@ -18,7 +19,7 @@ struct Probes::ProgramGroup {
   struct Manner {
     std::vector<uint32_t> entering, leaving;
     bool is_come_round_to = false;  // A jump leads here, and is no new call.
-    bool comes_round = false;
+    bool loops_to_entry = false;
     bool has_result = false;
     bool is_tail_jump = false;
     uint8_t condition = ProbePoint::kAlways;
@@ -36,7 +37,8 @@ struct Probes::ProgramGroup {
     writer.check_task();
     const Int place = addresses.size() == 1 ? 0 : builder.input(Input::site);
     writer.load_bias = [&] {
-      return builder.input(Input::machine_register, kDwarfRip) - builder.table_word(addresses, place);
+      return builder.input(Input::machine_register, port::kProgramCounter) -
+             builder.table_word(addresses, place);
     };
     const auto task = [&] { return std::array<ir::Part, 1>{builder.input(Input::task)}; };
     const ir::Label entered = builder.label();
@@ -50,9 +52,10 @@ struct Probes::ProgramGroup {
     for (const Share& share : entering) writer.add(share, place);
     builder.place(entered);
     if (manner.condition != ProbePoint::kAlways)
-      builder.branch(bpf::is_taken(builder.input(Input::machine_register, kFlagsRegister), manner.condition),
-                     Condition::equal, 0, builder.end());
-    if (manner.comes_round) builder.insert(probes.coming_round_, task(), builder.end());
+      builder.branch(
+          bpf::is_taken(builder.input(Input::machine_register, port::kFlagsRegister), manner.condition),
+          Condition::equal, 0, builder.end());
+    if (manner.loops_to_entry) builder.insert(probes.coming_round_, task(), builder.end());
     if (manner.is_tail_jump) {
       const ir::Row control = builder.row(probes.tables_.control);
       builder.increase(control, kTailJumps, builder.load(control, kRunning));
@@ -69,7 +72,7 @@ Result<void> Probes::load_programs(std::span<const Use> uses) {
   for (const Use use : uses) {
     const Site& site = site_of(use);
     by_object[{site.object, site.only_in}].push_back(use);
-    any_comes_round |= std::ranges::any_of(site.points.points, &ProbePoint::comes_round);
+    any_comes_round |= std::ranges::any_of(site.points.points, &ProbePoint::loops_to_entry);
   }
   if (any_comes_round)
     coming_round_ = TRY(maps_.add(
@@ -89,7 +92,7 @@ Result<void> Probes::load_object(const Object& object, pid_t only_in, std::span<
   };
   std::set<int64_t> looping;
   for (const Use use : uses) {
-    if (std::ranges::any_of(site_of(use).points.points, &ProbePoint::comes_round))
+    if (std::ranges::any_of(site_of(use).points.points, &ProbePoint::loops_to_entry))
       looping.insert(site_of(use).number);
   }
   std::map<uint64_t, Place> places;
@@ -97,14 +100,14 @@ Result<void> Probes::load_object(const Object& object, pid_t only_in, std::span<
     const Site& site = site_of(use);
     const bool at_return = program_.handlers[use.handler].at_return;
     for (const ProbePoint& point : site.points.points) {
-      if (at_return ? !point.leaves : !point.enters && !point.comes_round) continue;
+      if (at_return ? !point.leaves : !point.enters && !point.loops_to_entry) continue;
       auto& [entering, leaving, manner, semaphore, is_plain_return] = places[point.address];
       is_plain_return |= point.is_plain_return;
       semaphore |= site.semaphore;
       if (at_return || point.enters) (at_return ? leaving : entering).push_back(use);
-      if (at_return || point.comes_round) manner.condition = point.condition;
+      if (at_return || point.loops_to_entry) manner.condition = point.condition;
       manner.is_come_round_to |= !at_return && point.enters && looping.contains(site.number);
-      manner.comes_round |= !at_return && point.comes_round;
+      manner.loops_to_entry |= !at_return && point.loops_to_entry;
       manner.has_result |= at_return && point.has_result;
       // Every program has that stub of the C runtime's, however it was built.
       manner.is_tail_jump |= at_return && !point.has_result && site.function != "frame_dummy";

@@ -1,7 +1,7 @@
 // What surrounds the handlers in a program: whose events they see, and what is sent with their logs.
 #include <unistd.h>
 
-#include "ir/syscall_fetches.h"
+#include "ir/records/syscall_fetches.h"
 #include "script/kernel/probes.h"
 #include "syscall/decoder.h"
 
@@ -66,11 +66,11 @@ void Probes::Writer::add_arguments(const Handler& handler) {
     }
     plans[static_cast<size_t>(site.number)] = first << 8 | (fetches.size() - first);
   }
-  builder.widen_draft(fetches.draft_bytes());
-  builder.draft(log::kArgumentsChunk);
-  builder.draft(int64_t{kArgumentWords * 8});
+  builder.widen_event(fetches.put_bytes());
+  builder.put(log::kArgumentsChunk);
+  builder.put(int64_t{kArgumentWords * 8});
   for (size_t i = 0; i < kArgumentWords; ++i)
-    builder.draft(builder.input(Input::machine_register, static_cast<int64_t>(syscall_argument_register(i))));
+    builder.put(builder.input(Input::machine_register, static_cast<int64_t>(syscall_argument_register(i))));
   const Int plan = builder.table_word(plans, builder.input(Input::word, 1));
   const size_t start = builder.size();
   fetches.write(builder, plan >> 8, plan & 0xff, 0, [](Int) {});
@@ -83,12 +83,12 @@ void Probes::Writer::send(const Handler& handler, Int captures) {
   const auto when_wanted = [&](Capture capture, const std::function<void()>& body) {
     if ((handler.captures & capture) != 0) builder.when(captures & int64_t{capture}, body);
   };
-  if (handler.captures != 0) builder.draft(log::kEnd);
+  if (handler.captures != 0) builder.put(log::kEnd);
   when_wanted(kArguments, [&] { add_arguments(handler); });
   when_wanted(kKernelStack, [&] {
-    builder.widen_draft((ir::record::kMostKernelFrames + 2) * 8);
-    builder.draft(log::kKernelStackChunk);
-    builder.draft_kernel_stack(ir::record::kMostKernelFrames);
+    builder.widen_event((ir::record::kMostKernelFrames + 2) * 8);
+    builder.put(log::kKernelStackChunk);
+    builder.put_kernel_stack(ir::record::kMostKernelFrames);
   });
   when_wanted(kProgramStack, [&] {
     probes.ring_->stack_tables()->write_and_send(builder, ir::SiteKind::marker, 0, 0, full);

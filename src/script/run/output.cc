@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/output_file.h"
+#include "base/files/output_file.h"
 
 namespace sonde::script {
 namespace {

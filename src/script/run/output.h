@@ -1,7 +1,7 @@
 // Where a script prints.
 #pragma once
 
-#include "base/sink.h"
+#include "base/files/sink.h"
 #include "script/compile/tree.h"
 
 namespace sonde::script {

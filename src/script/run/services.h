@@ -5,7 +5,7 @@
 
 #include <random>
 
-#include "model/snapshot.h"
+#include "model/events/snapshot.h"
 #include "script/run/output.h"
 #include "symbols/binaries.h"
 

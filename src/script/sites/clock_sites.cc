@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "kernel/perf_event.h"
+#include "kernel/perf/perf_event.h"
 #include "script/sites/site.h"
 
 namespace sonde::script {

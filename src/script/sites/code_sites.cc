@@ -4,8 +4,8 @@
 #include "base/text.h"
 #include "probe/function_selector.h"
 #include "script/sites/site.h"
-#include "symbols/debug_file.h"
-#include "target/code_census.h"
+#include "symbols/elf/debug_file.h"
+#include "target/code/code_census.h"
 
 namespace sonde::script {
 namespace {
@@ -271,7 +271,7 @@ class CodeSites {
       site.on_return = on_return;
       site.points = found;
       site.needs_entry =
-          on_return && (is_running_ || std::ranges::any_of(found.points, &ProbePoint::comes_round));
+          on_return && (is_running_ || std::ranges::any_of(found.points, &ProbePoint::loops_to_entry));
       std::erase_if(site.points.points, [&](const ProbePoint& point) { return point.unit != entry; });
       site.signature = [&object = object_, entry] {
         return signature_at_entry(object.code(), object.debug_info(), *entry,

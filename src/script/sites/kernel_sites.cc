@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "kernel/perf_event.h"
+#include "kernel/perf/perf_event.h"
 #include "kernel/rights.h"
 #include "probe/events.h"
 #include "probe/kernel_functions.h"

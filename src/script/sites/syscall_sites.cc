@@ -175,7 +175,7 @@ Result<Found> find_syscall_sites(const Point& point, Surroundings& world) {
     Site& site = found.sites.emplace_back(Site{Site::Kind::syscall});
     site.point = fmt::format("{}{}{}", *family, is_any ? "" : "." + names.back(), on_return ? ".return" : "");
     site.name = call.name;
-    site.function = fmt::format("__x64_sys_{}", kernel_name(call));
+    site.function = kernel_function(call);
     site.number = call.number;
     site.on_return = on_return;
     site.skips_new_tasks = !is_any;

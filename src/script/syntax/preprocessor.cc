@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "kernel/running_kernel.h"
+#include "port/machine.h"
 
 namespace sonde::script {
 namespace {
@@ -54,7 +55,7 @@ Result<std::string> text_of(const Token& token) {
   if (token.is("kernel_vr")) return release;
   if (token.is("kernel_v")) return release.substr(0, release.find_first_of("-+"));
   if (token.is("systemtap_v")) return std::string{kLanguageVersion};
-  if (token.is("arch")) return std::string{"x86_64"};
+  if (token.is("arch")) return std::string{port::kUname};
   if (token.is("runtime")) return std::string{"kernel"};
   if (token.is("systemtap_privilege")) return std::string{"stapdev"};
   if (token.is("guru_mode")) return std::string{"0"};

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "base/embedded_files.h"
 #include "base/fd.h"
+#include "base/files/embedded_files.h"
 #include "script/syntax/parser.h"
 
 extern "C" const char sonde_script_library[];

@@ -8,9 +8,9 @@
 #include <filesystem>
 #include <map>
 
-#include "symbols/debug_file.h"
 #include "symbols/dwarf/locations.h"
 #include "symbols/dwarf/types.h"
+#include "symbols/elf/debug_file.h"
 #include "symbols/names.h"
 
 namespace sonde {

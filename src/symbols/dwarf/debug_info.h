@@ -5,8 +5,8 @@
 #include <memory>
 #include <set>
 
-#include "symbols/object_code.h"
-#include "symbols/value.h"
+#include "symbols/code/object_code.h"
+#include "symbols/types/value.h"
 
 namespace sonde {
 

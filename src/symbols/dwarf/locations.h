@@ -1,7 +1,7 @@
 #pragma once
 
 #include "symbols/dwarf/entries.h"
-#include "symbols/value.h"
+#include "symbols/types/value.h"
 
 namespace sonde::dwarf {
 

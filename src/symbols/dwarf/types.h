@@ -1,7 +1,7 @@
 #pragma once
 
 #include "symbols/dwarf/entries.h"
-#include "symbols/type.h"
+#include "symbols/types/type.h"
 
 namespace sonde::dwarf {
 

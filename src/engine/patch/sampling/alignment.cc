@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "agent/offsets_x86_64.h"
 #include "engine/patch/sampling/sampled_times.h"
+#include "port/agent_offsets.h"
 
 namespace sonde::patch {
 namespace {

@@ -10,14 +10,14 @@
 #include <set>
 #include <thread>
 
-#include "engine/patch/clock_x86_64.h"
 #include "engine/patch/sampling/ancestors.h"
 #include "engine/patch/sampling/blocked_time.h"
 #include "engine/patch/sampling/interrupt_pacing.h"
-#include "engine/patch/sampling/interrupter_x86_64.h"
+#include "engine/patch/sampling/interrupter.h"
 #include "engine/patch/sampling/perf_ticks.h"
 #include "engine/patch/sampling/task_folder.h"
-#include "model/profile.h"
+#include "engine/patch/ticks.h"
+#include "model/profile/profile.h"
 
 namespace sonde::patch {
 

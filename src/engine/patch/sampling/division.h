@@ -6,7 +6,7 @@
 #pragma once
 
 #include "engine/patch/sampling/samples.h"
-#include "model/profile.h"
+#include "model/profile/profile.h"
 
 namespace sonde::patch {
 

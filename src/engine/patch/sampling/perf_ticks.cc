@@ -6,8 +6,8 @@
 #include <bit>
 #include <chrono>
 
-#include "engine/patch/clock_x86_64.h"
 #include "engine/patch/sampling/stack_memory.h"
+#include "engine/patch/ticks.h"
 #include "kernel/cpus.h"
 
 namespace sonde::patch {
@@ -24,7 +24,7 @@ perf::SampledCounter clock_counter(uint64_t period_ns) {
   counter.attributes.sample_period = period_ns;
   counter.attributes.sample_type =
       PERF_SAMPLE_IP | PERF_SAMPLE_PERIOD | PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-  counter.attributes.sample_regs_user = kUnwindingRegisters;
+  counter.attributes.sample_regs_user = unwind::kUnwindingRegisters;
   counter.attributes.sample_stack_user = kCopiedStackSize;
   counter.may_leave_out_kernel = true;
   return counter;

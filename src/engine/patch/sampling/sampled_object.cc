@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "symbols/elf_pages.h"
+#include "symbols/elf/elf_pages.h"
 
 namespace sonde::patch {
 namespace {

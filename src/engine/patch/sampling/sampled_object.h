@@ -7,9 +7,9 @@
 #include <memory>
 
 #include "base/mapping.h"
-#include "engine/patch/code_map.h"
-#include "engine/patch/plan_cache.h"
-#include "symbols/unwind_rules_x86_64.h"
+#include "engine/patch/plan/code_map.h"
+#include "engine/patch/plan/plan_cache.h"
+#include "symbols/unwind/unwind_rules.h"
 
 namespace sonde::patch {
 

@@ -6,7 +6,7 @@
 #include <chrono>
 #include <cstdint>
 
-#include "model/call_tree.h"
+#include "model/profile/call_tree.h"
 
 namespace sonde::patch {
 

@@ -9,10 +9,10 @@ namespace sonde::patch {
 namespace {
 
 using unwind::Kind;
+using unwind::kWithoutFrame;
 
 constexpr FunctionId kUnhooked = 0;
 constexpr uint64_t kWordSize = sizeof(uint64_t);
-constexpr unwind::Rule kWithoutFrame{kWordSize, 0, 0, Kind::by_rsp};
 // No register of a thread can hold this and be used to unwind by.
 constexpr uint64_t kUnknownRegister = 1;
 
@@ -24,7 +24,7 @@ class StackWalker {
         tid_(thread.tid),
         state_(thread.registers),
         memory_(thread.tid, thread.registers.sp, thread.stack) {
-    if (thread.is_blocked) state_.bp = state_.bx = kUnknownRegister;
+    if (thread.is_blocked) state_.fp = state_.base = kUnknownRegister;
   }
 
   WalkedStack walk(size_t most_functions) {
@@ -100,7 +100,7 @@ class StackWalker {
     for (uint64_t at = start, word = 0; at < start + kFarthest && memory_.read(at + kWordSize, word);
          at += kWordSize) {
       if (!is_return_address(word)) continue;
-      state_.bp = at;
+      state_.fp = at;
       return;
     }
   }
@@ -143,7 +143,7 @@ class StackWalker {
                           memory_.read(state_.sp, top) && is_return_address(top))
       site.place.rule = kWithoutFrame;
     const Kind kind = site.place.rule.kind;
-    if (state_.bp == kUnknownRegister && (kind == Kind::by_rbp || kind == Kind::unknown))
+    if (state_.fp == kUnknownRegister && (kind == Kind::by_frame_pointer || kind == Kind::unknown))
       find_frame_pointer(site);
     const unwind::Outcome outcome =
         unwind::step(site.place.rule, state_,

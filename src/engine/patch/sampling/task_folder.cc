@@ -10,6 +10,7 @@
 
 #include "base/process_memory.h"
 #include "base/text.h"
+#include "port/machine.h"
 
 namespace sonde::patch {
 
@@ -107,14 +108,14 @@ bool TaskFolder::awaits_child(Task task, const BlockedCall& call) const {
   switch (call.number) {
     case SYS_wait4:
     case SYS_waitid:
-    case SYS_vfork:
+    case port::kVforkCall:
     case SYS_clone:
     case SYS_clone3:
     case SYS_rt_sigsuspend: return true;
     case SYS_read: return is_pipe(task, call.arguments[0]);
-    case SYS_poll:
+    case port::kPollCall:
     case SYS_ppoll: return polls_only_pipes(task, call);
-    case SYS_select:
+    case port::kSelectCall:
     case SYS_pselect6: return selects_only_pipes(task, call);
     default: return false;
   }

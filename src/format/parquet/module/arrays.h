@@ -6,7 +6,7 @@
 #include <span>
 
 #include "format/parquet/wire.h"
-#include "model/column.h"
+#include "model/rows/column.h"
 
 namespace sonde::parquet_module {
 

@@ -1,0 +1,46 @@
+// Keeps a thread's frames in step with its stack, and charges time to them.
+#pragma once
+
+#include "agent/calls/thread.h"
+
+namespace sonde::agent {
+
+// One event on the slow path. Charges the time since the previous event, and keeps its own duration,
+// page faults included, out of the profile.
+class Event {
+ public:
+  // `began` is the time-stamp counter as the hook began, if it was read.
+  Event(Thread& thread, int64_t cost, uint64_t began = 0);
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  ~Event();
+
+ private:
+  Thread& thread_;
+};
+
+// Opens a frame without counting a call. Null if there is no room.
+Frame* open_frame(Thread& thread, uint32_t function, uintptr_t slot);
+
+// Ends the calls of the frames above `frame`.
+void close_frames_above(Thread& thread, Frame* frame, const Registers* returning = nullptr);
+
+// Ends the calls that cannot be in progress when the stack pointer is just above `slot`.
+void close_frames_from(Thread& thread, uintptr_t slot);
+
+// The same at a function's entry, for the calls that an exception or a jump has skipped.
+void close_skipped_frames(Thread& thread, const Registers& registers);
+
+// The same for a jump, which may also abandon a hook that a signal handler interrupted.
+void jump_to(Thread& thread, uintptr_t stack_pointer);
+
+// Gives the frames in progress nodes under the thread's new record.
+void reopen_frames(Thread& thread);
+
+// Ends the calls in progress in a record whose thread is leaving it, and keeps the frames.
+void settle_frames(Thread& thread, uint64_t end);
+
+// If a hooked function tail-called this one, ends that call and puts back the real return address.
+void restore_return_address(Registers& registers);
+
+}  // namespace sonde::agent

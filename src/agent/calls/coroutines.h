@@ -1,0 +1,20 @@
+// Follows a thread from one stack to another.
+//
+// Each coroutine has its own calls in progress, which take no time while it is switched away. When a thread
+// leaves a stack, its frames are parked under the stack pointer that it leaves. They are put back, on
+// whichever thread, when a switch arrives at that stack pointer.
+#pragma once
+
+#include "agent/calls/thread.h"
+
+namespace sonde::agent {
+
+bool open_parked_frames();
+
+// The stack pointers are those that the switch saves and loads. The new stack may be a fresh one.
+void switch_stacks(Thread& thread, uintptr_t from, uintptr_t to);
+
+// A longjmp or the like is a switch only if it arrives where frames were parked. False if it does not.
+bool switch_if_parked(Thread& thread, uintptr_t from, uintptr_t to);
+
+}  // namespace sonde::agent

@@ -1,0 +1,35 @@
+// The routines of the port's hooks.S, and the handlers that they call.
+#pragma once
+
+#include "agent/system/system.h"
+#include "ir/core/record.h"
+#include "port/agent_offsets.h"
+
+namespace sonde::agent {
+extern "C" {
+
+void sonde_enter();
+void sonde_enter_without_clock();
+void sonde_leave();
+void sonde_leave_without_clock();
+void sonde_note();
+void sonde_first_count();
+void sonde_service();
+void sonde_return();
+void sonde_calibration_hooked();
+void sonde_finish_transfer();
+long sonde_system_call(long number, const long* arguments);
+void sonde_after_system_call();
+
+void sonde_on_enter(Registers& registers);
+void sonde_on_leave(Registers& registers);
+void sonde_on_note(Registers& registers);
+void sonde_on_first_count(Registers& registers);
+void sonde_on_service(Registers& registers);
+}
+
+static_assert(SYSTEM_CALL_MARK == ir::record::kAgentMark);
+
+inline uintptr_t address_of(void (*routine)()) { return reinterpret_cast<uintptr_t>(routine); }
+
+}  // namespace sonde::agent

@@ -1,0 +1,22 @@
+// Thunks: how a hooked call comes back to the agent before it returns.
+//
+// Each distinct return address gets a thunk of its own, for good. The thunk calls the function, runs
+// the leave routine and returns to that address. No state belongs to a single call, so a call may
+// return never (longjmp), twice (setjmp), on another thread or from a copied stack (coroutines), and
+// it still goes to the right place.
+#pragma once
+
+#include "agent/calls/thunk_area.h"
+
+namespace sonde::agent {
+
+// Call it once the thunk area is open.
+bool open_return_sites();
+
+// Where the thunk that contains `address` returns to.
+uintptr_t real_return_address(uintptr_t address);
+
+// The thunk for a return address. Zero, with the loss counted, if the call must be left alone.
+uintptr_t thunk_for(uintptr_t return_address);
+
+}  // namespace sonde::agent

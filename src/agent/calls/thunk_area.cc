@@ -1,0 +1,92 @@
+#include "agent/calls/thunk_area.h"
+
+#include "agent/calls/hooks.h"
+
+extern "C" const char sonde_thunk_template[];
+extern "C" const char __ehdr_start[];  // NOLINT: the linker's name for the agent's load address.
+
+namespace sonde::agent {
+namespace {
+
+constexpr size_t kAreaSize = size_t{2} * THUNK_AREA_SIZE;
+constexpr size_t kBlockSize = THUNK_TEMPLATE_SIZE;
+constexpr uint32_t kBlocks = THUNK_AREA_SIZE / kBlockSize;
+constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+
+bool is_vacated;
+std::atomic<uint32_t> blocks_begun;
+std::atomic<uint32_t> blocks_mapped;
+
+// The gap beneath such a page is a setting of the kernel's, so this asks for a page there to see.
+bool place_guards(uintptr_t area) {
+  constexpr size_t kGuardGap = 1 << 20;
+  for (uintptr_t end = area + kGuardGap; end <= area + kAreaSize; end += kGuardGap) {
+    if (!map_memory(end - kPageSize, kPageSize, PROT_NONE, kAnonymous | MAP_GROWSDOWN | MAP_FIXED))
+      return false;
+  }
+  char* page = map_memory(area, kPageSize, PROT_NONE, kAnonymous);
+  if (page != nullptr) sys(SYS_munmap, page, kPageSize);
+  return address_of(page) != area;
+}
+
+void vacate_area() {
+  const uintptr_t area = address_of(sonde_thunks);
+  if (sys(SYS_munmap, area, kAreaSize) != 0) return;
+  is_vacated = place_guards(area);
+  if (!is_vacated) map_memory(area, kAreaSize, PROT_NONE, kAnonymous | MAP_FIXED);
+}
+
+// A program can still map something here by insisting on the address. A block's last page may be a guard.
+bool claim(uintptr_t block) {
+  return !is_vacated ||
+         map_memory(block, kBlockSize - kPageSize, PROT_NONE, kAnonymous | MAP_FIXED_NOREPLACE) != nullptr;
+}
+
+// Without a file, the code is a second mapping of the first block's.
+bool map_block(uint32_t block, int agent_file) {
+  const uintptr_t code = address_of(sonde_thunks) + block * kBlockSize;
+  const uintptr_t sites = code + THUNK_AREA_SIZE;
+  if (!claim(code) || !claim(sites) ||
+      !map_memory(sites, kBlockSize, PROT_READ | PROT_WRITE, kAnonymous | MAP_FIXED))
+    return false;
+  site_of_thunk((block + 1) * kThunksPerBlock - 1).leave = address_of(
+      reads_clock(process.mode) && !process.watches_returns ? sonde_leave : sonde_leave_without_clock);
+  if (agent_file < 0)
+    return sys(SYS_mremap, sonde_thunks, 0, kBlockSize, MREMAP_MAYMOVE | MREMAP_FIXED, code) > 0;
+  // The linker gives the agent's code equal addresses and file offsets.
+  const size_t in_file = address_of(sonde_thunk_template) - address_of(__ehdr_start);
+  return map_memory(code, kBlockSize, PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED, agent_file, in_file) !=
+         nullptr;
+}
+
+// One thread at a time maps the next block. After a failure it stays begun, and there are no more.
+bool map_blocks(uint32_t count, int agent_file) {
+  for (uint32_t block = blocks_mapped.load(); block < count; ++block) {
+    uint32_t begun = block;
+    if (block == kBlocks || !blocks_begun.compare_exchange_strong(begun, block + 1)) return false;
+    const bool is_within_share = block == 0 || 2 * kBlockSize * (block + 1) <= share_of_limit();
+    if (!is_within_share || !map_block(block, agent_file)) return false;
+    blocks_mapped = block + 1;
+  }
+  return true;
+}
+
+}  // namespace
+
+bool open_thunk_area(int agent_file) {
+  vacate_area();
+  if (process.mode == Mode::count) return true;
+  map_blocks(present_permissions().may_grow ? 1 : kBlocks, agent_file);
+  return blocks_mapped != 0;
+}
+
+bool map_thunks(uint32_t number) {
+  if (blocks_mapped == 0) return false;
+  // Being early spares other threads from finding a block half mapped when they need it.
+  map_blocks((number + kThunksPerBlock / 4) / kThunksPerBlock + 1, -1);
+  return number < mapped_thunks();
+}
+
+uint32_t mapped_thunks() { return blocks_mapped.load() * kThunksPerBlock; }
+
+}  // namespace sonde::agent

@@ -1,0 +1,134 @@
+// A plan: all that the agent needs to hook one object, wherever the object is loaded.
+//
+// The agent maps the whole file within reach of a 32-bit jump from the object, applies the fixups,
+// makes it executable and copies each patch over the object's code.
+#pragma once
+
+#include <cstdint>
+
+namespace sonde::agent {
+
+// The agent's routines that stubs jump to. port/agent.h says how a stub passes the operand.
+enum class Routine : uint32_t {
+  enter,        // Operand: a function. Counts the call and follows it to its return.
+  note,         // Operand: a function. Counts the call and leaves its return address alone.
+  first_count,  // Operand: a function. Makes this thread's counter for it, and counts.
+  service,      // Operand: a Service.
+  kinds
+};
+
+constexpr uint32_t kCountersOffset = 8192;  // From the thread pointer to one counter pointer a function.
+
+// Library functions and single instructions that the agent watches for its own ends.
+enum class Service : uint32_t {
+  none,
+  objects_changed,  // The loader's debugger breakpoint.
+  find_object,      // Unwinders ask it for the table that covers an address.
+  true_caller,      // Acts on behalf of whoever its return address says.
+  execve,
+  execveat,
+  fexecve,
+  raw_syscall,
+  prctl,
+  ptrace,
+  fork,
+  clone,
+  process_exit,
+  thread_exit,
+  catch_exception,
+  long_jump,
+  swap_context,
+  set_context,
+  signal_stack,
+  unshare,
+  setns,
+  // The stub of an instruction steps over the red zone, and calls a routine of its own that enters the agent.
+  before_system_call,         // It is prctl or seccomp.
+  before_32_bit_system_call,  // It is made with "int 0x80", which 64-bit code may use too.
+  after_stack_switch,  // The stack pointer was saved and then loaded. sonde_left_stack has the old one.
+  after_stack_load,    // The same, but it was not saved, so the old stack may be done with.
+};
+
+enum class FixupKind : uint32_t {
+  to_object,       // int32: a distance from the plan to the object, written as if both were at zero.
+  object_address,  // uint64: an address in the object.
+  function,        // uint32: a function's number within the object.
+  counter,         // uint32: the offset of such a function's counter pointer.
+  routine,         // int32: a Routine, to be replaced by the distance to it.
+  thread_pointer,  // int32: the place of the thread pointer, relative to fs.
+  has_counted,     // int32: the place of sonde_has_counted, likewise,
+  left_stack,      // and of sonde_left_stack.
+};
+
+struct Fixup {
+  uint32_t offset;
+  FixupKind kind;
+};
+
+// Replaces `size` bytes of the object; the last four of `code` are a distance to `stub`, unless that is zero.
+struct Patch {
+  uint64_t address;
+  uint32_t stub;
+  uint8_t size;
+  uint8_t code[7];
+  uint8_t original[7];  // What must be there beforehand.
+};
+
+struct AddressRange {
+  uint64_t start;
+  uint64_t end;
+};
+
+struct PlanTable {
+  uint32_t offset;
+  uint32_t count;
+};
+
+constexpr uint32_t kSavedValues = 4;
+constexpr uint32_t kLargestFrame = 256;  // Words, which a handler takes from the program's stack.
+constexpr uint32_t kEventBufferWords = 4096;
+constexpr uint32_t kStackWords = 1040;  // More, for a stack.
+
+// A function's filters, as ir::CallTests::as_handler() writes them. Its instructions follow it.
+struct alignas(8) Handler {
+  uint32_t instructions;  // None if every call passes.
+  uint32_t constants;     // From here.
+  uint32_t frame_words;
+  uint32_t event_limit;
+  uint32_t recorder;  // From here to the Handler that sends a trace's records, or zero.
+  // Where stacks are counted, that one yields the call's weight.
+  uint32_t schema;
+  bool needs_return;
+  bool counts_apart;
+  bool only_beneath;  // A call is recorded only if its caller was.
+};
+
+struct FunctionHandler {
+  uint32_t function;  // Within the object.
+  uint32_t offset;
+};
+
+// The header is followed by a jump through each of its `routines`.
+constexpr uint32_t kFarJumpSize = 6;
+
+struct PlanHeader {
+  uint64_t routines[static_cast<uint32_t>(Routine::kinds)];  // Filled in by the agent.
+  AddressRange image;                                        // All of the object's segments.
+  uint64_t dynamic;  // Its dynamic section, by which the agent checks that the file is the one loaded.
+  uint32_t function_count;
+  uint32_t locks_memory;   // It imports mlockall().
+  uint32_t unwind_index;   // An .eh_frame_hdr for the stubs.
+  uint32_t resident_size;  // Fixups and patches come after this page boundary, and are dropped once used.
+  PlanTable native_code;   // Sorted AddressRanges. Only calls from here may have their return redirected.
+  PlanTable segments;      // AddressRanges that patches fall in.
+  PlanTable fixups;
+  PlanTable patches;
+  PlanTable handlers;      // FunctionHandlers.
+  PlanTable unwind_rules;  // unwind::Rows, if stacks are taken,
+  uint32_t binary;         // and the number that sonde knows the object by.
+  // For sonde's sampler, and not for the agent. See engine/patch/code_map.h.
+  PlanTable function_ranges;
+  PlanTable stub_positions;
+};
+
+}  // namespace sonde::agent

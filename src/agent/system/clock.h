@@ -1,0 +1,38 @@
+// The agent's clocks.
+//
+// Calls are timed in ticks, which are normally the time-stamp counter's. The kernel may have found that
+// counter unreliable, and a program can make the instruction that reads it fault. Ticks are then worked out
+// from the kernel's own clock, and every hook takes its slow path.
+#pragma once
+
+#include <cstdint>
+
+#include "agent/system/system.h"
+
+namespace sonde::agent {
+
+// Whether the hooks may read the time-stamp counter.
+extern "C" uint32_t sonde_uses_counter;
+
+// Call it once the arena is mapped. `vdso` is where the kernel's code for the clock lies.
+void start_clock(uintptr_t vdso);
+
+// The program is about to make the time-stamp counter fault.
+void give_up_counter();
+
+// CLOCK_MONOTONIC as sonde reads it, whichever time namespace the process is in.
+int64_t monotonic_ns();
+
+// Whether the only clock that is left advances in steps of milliseconds.
+bool is_clock_coarse();
+
+uint64_t ticks_by_kernel();
+inline uint64_t read_clock() {
+  return sonde_uses_counter != 0 ? port::read_cycle_counter() : ticks_by_kernel();
+}
+
+// Waits for a moment. It spins in a sandbox that forbids sleeping.
+constexpr int kNapsPerSecond = 10'000;
+void nap();
+
+}  // namespace sonde::agent

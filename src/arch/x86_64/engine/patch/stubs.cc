@@ -1,0 +1,373 @@
+#include "engine/patch/plan/stubs.h"
+
+#include <absl/container/flat_hash_map.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "arch/x86_64/engine/patch/stub_unwind.h"
+#include "port/agent.h"
+#include "port/machine.h"
+#include "symbols/elf/elf_pages.h"
+
+namespace sonde::patch {
+namespace {
+
+using agent::FixupKind;
+using agent::Routine;
+using agent::Service;
+
+constexpr uint8_t kSavedRax = -agent::kSavedRaxDepth & 0xff;
+constexpr uint8_t kJump = 0xe9;
+constexpr uint8_t kCall = 0xe8;
+constexpr uint8_t kTrap = 0xcc;
+constexpr size_t kStubAlignment = 16;
+constexpr size_t kCacheLineSize = 64;
+constexpr uint8_t kSlotBranchSize = 6;
+constexpr uint8_t kCallInPlaceSize = 4;
+
+class StubWriter {
+ public:
+  StubWriter(PlanImage& image, const ElfFile& elf, const Windows& windows, agent::Mode mode)
+      : image_(image), elf_(elf), windows_(windows), mode_(mode) {}
+
+  Stubs write(const CodeScan& scan, const std::vector<Hook>& hooks) {
+    positions_.reserve(hooks.size() * 8);
+    patches_.reserve(hooks.size() * 2);
+    put_far_jumps();
+    for (const auto& [from, branch] : windows_.redirected) copies_[branch.to] = 0;
+    for (const Hook& hook : hooks) {
+      if (hook.slot != 0) put_slot_stub(hook);
+    }
+    for (int written = 0; const auto& [start, window] : windows_.by_start) {
+      put_window(window);
+      if (++written % kHooksPerRelease == 0) release_pages(elf_);
+    }
+    for (const Detour& detour : detours_) put_detour(detour);
+    for (const auto& [offset, target] : forward_) image_.overwrite(offset, copies_.at(target) - (offset + 4));
+
+    for (const auto& [from, branch] : windows_.redirected) {
+      if (windows_.containing(from) == nullptr) add_patch(from + branch.size - 4, {}, copies_.at(branch.to));
+    }
+    for (const Branch& branch : scan.slot_branches()) {
+      const auto stub = slot_stubs_.find(branch.to);
+      if (stub == slot_stubs_.end() || branch.size != kSlotBranchSize ||
+          windows_.containing(branch.from) != nullptr)
+        continue;
+      // The prefix means nothing to a direct branch, and keeps its return address where it was.
+      add_patch(branch.from, {0x67, branch.flow == Flow::indirect_call ? kCall : kJump}, stub->second);
+    }
+    const uint32_t end = image_.size();
+    const uint32_t unwind_index = put_stub_unwind_table(image_, positions_, end);
+    positions_.push_back({0, end, 0, StubPart::hook});
+    return {std::move(patches_), std::move(positions_), unwind_index};
+  }
+
+ private:
+  // The way of a call whose thread has no counter for the function.
+  struct Detour {
+    const Hook* hook;
+    uint64_t original;
+    uint32_t branch_end;  // Of the jump that leads here.
+    uint32_t resume;
+  };
+
+  void stand_in_for(uint64_t original, StubPart part, uint8_t pushed = 0) {
+    if (!positions_.empty() && positions_.back().offset == image_.size()) positions_.pop_back();
+    positions_.push_back({original, image_.size(), pushed, part});
+  }
+
+  // With a stub, the code is followed by the distance to it.
+  void add_patch(uint64_t address, std::initializer_list<uint8_t> code, uint32_t stub = 0) {
+    agent::Patch patch{address, stub, static_cast<uint8_t>(code.size() + (stub != 0 ? sizeof(int32_t) : 0))};
+    std::ranges::copy(code, patch.code);
+    std::ranges::copy(elf_.bytes_at(address).first(patch.size), patch.original);
+    patches_.push_back(patch);
+  }
+
+  void put_object_distance(uint64_t address) {
+    image_.put_fixed_up(static_cast<uint32_t>(address - (image_.size() + 4)), FixupKind::to_object);
+  }
+
+  void put_save_rax() { image_.put_bytes({0x48, 0x89, 0x44, 0x24, kSavedRax}); }  // mov [rsp - 24], rax
+
+  // Needs rax saved. The routine comes back to `resume`, or to what is written next.
+  void put_routine_jump(Routine routine, uint32_t operand, std::optional<uint32_t> resume = {}) {
+    image_.put_bytes({0xc7, 0x44, 0x24, -agent::kOperandDepth & 0xff});  // mov dword [rsp - 8], operand
+    if (routine != Routine::service) image_.fix_up(image_.size(), FixupKind::function);
+    image_.put(operand);
+    image_.put_bytes({0x48, 0x8d, 0x05});  // lea rax, [resume]
+    image_.put_distance(resume.value_or(image_.size() + sizeof(int32_t) + port::kJumpSize));
+    image_.put(kJump);
+    image_.put_fixed_up(static_cast<uint32_t>(routine), FixupKind::routine);
+  }
+
+  // For an object that is out of a direct jump's reach of the agent.
+  void put_far_jumps() {
+    stand_in_for(0, StubPart::hook);
+    for (uint32_t routine = 0; routine < static_cast<uint32_t>(Routine::kinds); ++routine) {
+      image_.put_bytes({0xff, 0x25});  // jmp [routine]
+      image_.put_distance(routine * uint32_t{sizeof(uint64_t)});
+    }
+  }
+
+  // Counts in line, if the thread has a counter for the function. The other way is kept out of line, so that
+  // most stubs fit one line of the cache.
+  void put_counter(const Hook& hook, uint64_t original) {
+    stand_in_for(original, StubPart::counter);
+    put_save_rax();
+    image_.put_bytes({0x64, 0x48, 0x8b, 0x04, 0x25});  // mov rax, fs:[thread]
+    image_.put_fixed_up(uint32_t{0}, FixupKind::thread_pointer);
+    image_.put_bytes({0x48, 0x8b, 0x80});  // mov rax, [rax + counter]
+    image_.put_fixed_up(agent::kCountersOffset + hook.function * uint32_t{sizeof(uint64_t*)},
+                        FixupKind::counter);
+    image_.put_bytes({0x48, 0x85, 0xc0, 0x0f, 0x84, 0, 0, 0, 0});  // test rax, rax; jz detour
+    const uint32_t branch_end = image_.size();
+    image_.put_bytes({0x48, 0xff, 0x00});  // inc qword [rax]
+    if (mode_ == agent::Mode::throttled) {
+      // A counter's alignment keeps the low half of its address from being zero.
+      image_.put_bytes({0x64, 0x89, 0x04, 0x25});  // mov fs:[has_counted], eax
+      image_.put_fixed_up(uint32_t{0}, FixupKind::has_counted);
+    }
+    image_.put_bytes({0x48, 0x8b, 0x44, 0x24, kSavedRax});  // mov rax, [rsp - 24]
+    detours_.push_back({&hook, original, branch_end, image_.size()});
+  }
+
+  void put_detour(const Detour& detour) {
+    stand_in_for(detour.original, StubPart::hook);
+    image_.overwrite(detour.branch_end - sizeof(int32_t), image_.size() - detour.branch_end);
+    put_routine_jump(routine_for(*detour.hook), detour.hook->function, detour.resume);
+  }
+
+  bool has_counter(const Hook* hook) const {
+    if (hook == nullptr || hook->treatment == Treatment::none || hook->keep_flags) return false;
+    return mode_ == agent::Mode::count || (mode_ == agent::Mode::throttled && hook->may_throttle);
+  }
+
+  Routine routine_for(const Hook& hook) const {
+    if (mode_ == agent::Mode::count) return Routine::first_count;
+    return hook.treatment == Treatment::follow ? Routine::enter : Routine::note;
+  }
+
+  // Begins a stub, and returns where it is entered.
+  uint32_t put_hook(const Hook* hook, uint64_t original) {
+    image_.align(has_counter(hook) ? kCacheLineSize : kStubAlignment, kTrap);
+    const uint32_t entry = image_.size();
+    if (has_counter(hook)) {
+      put_counter(*hook, original);
+    } else if (hook != nullptr && hook->treatment != Treatment::none) {
+      stand_in_for(original, StubPart::hook);
+      put_save_rax();
+      put_routine_jump(routine_for(*hook), hook->function);
+    }
+    if (hook != nullptr && hook->service != agent::Service::none) {
+      stand_in_for(original, StubPart::hook);
+      put_save_rax();
+      put_routine_jump(Routine::service, static_cast<uint32_t>(hook->service));
+    }
+    return entry;
+  }
+
+  void put_slot_stub(const Hook& hook) {
+    slot_stubs_[hook.slot] = put_hook(&hook, 0);
+    image_.put_bytes({0xff, 0x25});  // jmp [slot]
+    put_object_distance(hook.slot);
+  }
+
+  void put_window(const Window& window) {
+    add_patch(window.start(), {kJump}, put_hook(window.hook, window.start()));
+    for (const Instruction& instruction : window.moved) {
+      if (const auto copy = copies_.find(instruction.address); copy != copies_.end())
+        copy->second = image_.size();
+      put_hooks_before(instruction.address);
+      stand_in_for(instruction.address, StubPart::program);
+      if (can_call_in_place(window, instruction)) return put_call_in_place(instruction);
+      put_watched(instruction);
+    }
+    const Instruction& last = window.moved.back();
+    if (!last.falls_through() || last.is_call()) return;
+    if (windows_.containing(window.end()) == nullptr) put_hooks_before(window.end());
+    stand_in_for(window.end(), StubPart::program);
+    if (const std::optional<Instruction> exit = exit_after(window)) return put_moved(*exit);
+    image_.put(kJump);
+    put_object_distance(window.end());
+  }
+
+  Service watch_at(uint64_t address) const {
+    const auto found = windows_.watched.find(address);
+    return found != windows_.watched.end() ? found->second : Service::none;
+  }
+
+  void put_hooks_before(uint64_t address) {
+    const auto [first, last] = windows_.inlined.equal_range(address);
+    for (const auto& [place, hook] : std::ranges::subrange(first, last))
+      put_routine_call(routine_for(*hook), hook->function, address);
+    const Service service = watch_at(address);
+    if (service == Service::before_system_call) put_system_call_watch(address);
+    if (service == Service::before_32_bit_system_call)
+      put_routine_call(Routine::service, static_cast<uint32_t>(service), address);
+  }
+
+  void put_watched(const Instruction& instruction) {
+    const Service service = watch_at(instruction.address);
+    const bool loads_stack = service == Service::after_stack_switch || service == Service::after_stack_load;
+    if (loads_stack) {
+      image_.put_bytes({0x64, 0x48, 0x89, 0x24, 0x25});  // mov fs:[left_stack], rsp
+      image_.put_fixed_up(uint32_t{0}, FixupKind::left_stack);
+    }
+    put_moved(instruction);
+    if (loads_stack) put_routine_call(Routine::service, static_cast<uint32_t>(service), instruction.end());
+  }
+
+  // Other calls pass without a touch of the stack or the flags, since a thread that is ending may have
+  // unmapped its stack. The call itself is about to overwrite rcx.
+  void put_system_call_watch(uint64_t original) {
+    stand_in_for(original, StubPart::counter);
+    image_.put_bytes({0x8d, 0x88});  // lea ecx, [rax - number]
+    image_.put(int32_t{-SYS_prctl});
+    image_.put_bytes({0xe3, 10, 0x8d, 0x88});  // jrcxz watch; lea ecx, [rax - number]
+    image_.put(int32_t{-SYS_seccomp});
+    image_.put_bytes({0xe3, 2, 0xeb, 0});  // jrcxz watch; jmp past
+    const uint32_t watch = image_.size();
+    put_routine_call(Routine::service, static_cast<uint32_t>(Service::before_system_call), original);
+    image_.overwrite(watch - 1, static_cast<uint8_t>(image_.size() - watch));
+  }
+
+  // In the middle of a function the red zone is in use, and the agent expects a return address.
+  void put_routine_call(Routine routine, uint32_t operand, uint64_t original) {
+    constexpr uint8_t kToEntry = 10;
+    constexpr uint8_t kReturnAddress = sizeof(uint64_t);
+    stand_in_for(original, StubPart::hook);
+    image_.put_bytes({0x48, 0x8d, 0x64, 0x24, -port::kRedZone & 0xff});  // lea rsp, [rsp - 128]
+    stand_in_for(original, StubPart::hook, port::kRedZone);
+    image_.put_bytes({kCall, kToEntry, 0, 0, 0});
+    image_.put_bytes({0x48, 0x8d, 0xa4, 0x24, port::kRedZone, 0, 0, 0});  // lea rsp, [rsp + 128]
+    stand_in_for(original, StubPart::hook);
+    image_.put_bytes({0xeb, 0});  // jmp past
+    const uint32_t entry = image_.size();
+    stand_in_for(original, StubPart::hook, port::kRedZone + kReturnAddress);
+    put_save_rax();
+    put_routine_jump(routine, operand);
+    image_.put(uint8_t{0xc3});  // ret
+    image_.overwrite(entry - 1, static_cast<uint8_t>(image_.size() - entry));
+  }
+
+  // Where all that is left to do is a return or a jump, a copy of it saves the jump back. Nothing more is
+  // copied, since the kernel knows a restartable sequence, and other tracers a marker, by its address.
+  std::optional<Instruction> exit_after(const Window& window) const {
+    const CodeUnit* unit = window.hook != nullptr ? window.hook->unit : nullptr;
+    if (unit == nullptr || window.end() >= unit->end) return std::nullopt;
+    const std::vector<Instruction> next =
+        decode_range(elf_, window.end(), std::min(unit->end, window.end() + port::kJumpSize));
+    if (next.empty() || next.front().role == Role::unmovable ||
+        windows_.overlapping(window.end(), next.front().end()) != nullptr)
+      return std::nullopt;
+    const bool is_exit = next.front().flow == Flow::return_ || next.front().flow == Flow::jump;
+    return is_exit ? std::optional{next.front()} : std::nullopt;
+  }
+
+  bool can_call_in_place(const Window& window, const Instruction& call) const {
+    return call.flow == Flow::call && call.end() >= window.start() + port::kJumpSize + kCallInPlaceSize &&
+           !windows_.redirected.contains(call.address);
+  }
+
+  // The processor predicts a return only to the end of a real call, so each return from a moved call costs a
+  // misprediction. Where the jump to the stub leaves room, a shorter call is put at the end of the old one.
+  void put_call_in_place(const Instruction& call) {
+    constexpr uint32_t kCodeAfterPush = 10;
+    const uint64_t address = call.end() - kCallInPlaceSize;
+    add_patch(address, {0xff, 0x54, 0x24, 0xf8});  // call [rsp - 8]
+    stand_in_for(call.address, StubPart::counter);
+    image_.put_bytes({0xff, 0x35});  // push [target]
+    image_.put(kCodeAfterPush);
+    stand_in_for(call.address, StubPart::counter, 8);
+    image_.put_bytes({0x48, 0x8d, 0x64, 0x24, 8});  // lea rsp, [rsp + 8]
+    stand_in_for(call.address, StubPart::counter);
+    image_.put(kJump);
+    put_object_distance(address);
+    image_.put_fixed_up(call.target, FixupKind::object_address);
+  }
+
+  void put_moved(const Instruction& instruction) {
+    if (instruction.is_call()) return put_moved_call(instruction);
+    if (instruction.flow == Flow::conditional_jump) {
+      image_.put_bytes({0x0f, static_cast<uint8_t>(0x80 | instruction.condition)});
+      return put_branch_distance(instruction);
+    }
+    if (instruction.flow == Flow::jump || instruction.flow == Flow::indirect_jump)
+      return put_as_jump(instruction);
+    put_copy(instruction);
+  }
+
+  // The callee must see the return address that it always did, for unwinding and for its own use. A
+  // real call comes first, or every return above it would be mispredicted.
+  void put_moved_call(const Instruction& call) {
+    image_.put_bytes({kCall, 8, 0, 0, 0});  // call past the return address
+    image_.put_fixed_up(call.end(), FixupKind::object_address);
+    const uint32_t return_address = image_.size() - 8;
+    stand_in_for(call.address, StubPart::counter, 8);
+    image_.put_bytes({0x48, 0x8d, 0x64, 0x24, 8});  // lea rsp, [rsp + 8]
+    stand_in_for(call.address, StubPart::counter);
+    image_.put_bytes({0xff, 0x35});  // push [return address]
+    image_.put_distance(return_address);
+    stand_in_for(call.address, StubPart::counter, 8);
+    put_as_jump(call);
+  }
+
+  void put_as_jump(const Instruction& branch) {
+    if (branch.is_direct_branch()) {
+      image_.put(kJump);
+      return put_branch_distance(branch);
+    }
+    const auto stub =
+        branch.base == Base::rip ? slot_stubs_.find(branch.memory_address()) : slot_stubs_.end();
+    if (stub != slot_stubs_.end()) {
+      image_.put(kJump);
+      return image_.put_distance(stub->second);
+    }
+    const uint32_t start = image_.size();
+    put_copy(branch);
+    constexpr uint8_t kOperationBits = 0x38;
+    constexpr uint8_t kJumpOperation = 0x20;
+    const uint8_t modrm = elf_.bytes_at(branch.address)[branch.modrm_offset];
+    image_.overwrite(start + branch.modrm_offset,
+                     static_cast<uint8_t>((modrm & ~kOperationBits) | kJumpOperation));
+  }
+
+  void put_branch_distance(const Instruction& branch) {
+    const auto redirected = windows_.redirected.find(branch.address);
+    if (redirected == windows_.redirected.end()) return put_object_distance(branch.target);
+    forward_.emplace_back(image_.size(), redirected->second.to);
+    image_.put(uint32_t{0});
+  }
+
+  void put_copy(const Instruction& instruction) {
+    const uint32_t start = image_.size();
+    image_.put_bytes(elf_.bytes_at(instruction.address).first(instruction.size));
+    if (instruction.base != Base::rip) return;
+    const uint32_t field = start + instruction.displacement_offset;
+    image_.overwrite(field, static_cast<uint32_t>(instruction.memory_address() - image_.size()));
+    image_.fix_up(field, FixupKind::to_object);
+  }
+
+  PlanImage& image_;
+  const ElfFile& elf_;
+  const Windows& windows_;
+  agent::Mode mode_;
+  std::vector<agent::Patch> patches_;
+  std::vector<StubPosition> positions_;
+  std::vector<Detour> detours_;
+  absl::flat_hash_map<uint64_t, uint32_t> copies_;      // Where the targets of redirected branches went.
+  absl::flat_hash_map<uint64_t, uint32_t> slot_stubs_;  // By slot.
+  std::vector<std::pair<uint32_t, uint64_t>> forward_;  // Distances to fill in once all copies are placed.
+};
+
+}  // namespace
+
+Stubs put_stubs(PlanImage& image, const ElfFile& elf, const CodeScan& scan, const std::vector<Hook>& hooks,
+                const Windows& windows, agent::Mode mode) {
+  return StubWriter{image, elf, windows, mode}.write(scan, hooks);
+}
+
+}  // namespace sonde::patch

@@ -1,0 +1,267 @@
+#include "engine/patch/plan/windows.h"
+
+#include <algorithm>
+
+#include "engine/patch/plan/unit_scan.h"
+#include "port/machine.h"
+#include "symbols/elf/elf_pages.h"
+
+namespace sonde::patch {
+namespace {
+
+constexpr size_t kSearchDistance = 4;  // Instructions on either side of one that is to be covered.
+
+bool is_padding(const Instruction& instruction) {
+  return instruction.role == Role::no_op || (instruction.flow == Flow::trap && instruction.size == 1);
+}
+
+// A moved call pushes its old return address and then jumps, by which time rsp has changed.
+bool can_move(const Instruction& instruction) {
+  return instruction.role != Role::unmovable &&
+         !(instruction.flow == Flow::indirect_call && instruction.base == Base::rsp);
+}
+
+class WindowChooser {
+ public:
+  WindowChooser(const ObjectCode& code, const CodeScan& scan) : code_(code), scan_(scan) {}
+
+  Windows choose(std::vector<Hook>& hooks, std::span<const WatchedInstruction> watched) {
+    for (Hook& hook : hooks) {
+      if (!hook.ifunc.empty()) ifuncs_[hook.unit] = hook.ifunc;
+      if (hook.refusal.empty() && hook.address != 0 && !hook.is_inlined) hook.refusal = open_entry(hook);
+      if ((&hook - hooks.data()) % kHooksPerRelease == kHooksPerRelease - 1) release_pages(code_.elf());
+    }
+    // A window that is given up may have held another hook's short branch, so go round again.
+    for (bool settled = false; !settled;) {
+      settled = true;
+      windows_.redirected.clear();
+      for (Hook& hook : hooks) {
+        if (!hook.refusal.empty() || hook.unit == nullptr) continue;
+        const auto window = windows_.by_start.lower_bound(hook.address);
+        hook.refusal = redirect_branches(window->second);
+        if (hook.refusal.empty()) continue;
+        windows_.by_start.erase(window);
+        settled = false;
+      }
+    }
+    for (Hook& hook : hooks) {
+      if (!hook.is_inlined) continue;
+      if (cover(hook.address) || lead_up_to(hook.address)) {
+        windows_.inlined.emplace(hook.address, &hook);
+      } else {
+        hook.refusal = "there is no room for a jump";
+      }
+    }
+    for (const WatchedInstruction& each : watched) {
+      const bool is_watched_before = each.service == agent::Service::before_system_call ||
+                                     each.service == agent::Service::before_32_bit_system_call;
+      const bool stays = is_watched_before && lead_up_to(each.address);
+      if (stays || cover(each.address)) windows_.watched.emplace(each.address, each.service);
+    }
+    return std::move(windows_);
+  }
+
+ private:
+  // The unit's end, or beyond it the start of the next: padding there is ours to use.
+  uint64_t limit_of(const CodeUnit& unit) const {
+    const uint32_t next = code_.index_of(unit) + 1;
+    return std::min(unit.end + kEntryReach,
+                    next < code_.units().size() ? code_.units()[next].start : UINT64_MAX);
+  }
+
+  std::string_view open_entry(const Hook& hook) {
+    const CodeUnit* unit = hook.unit;
+    const uint64_t reach = hook.address + kEntryReach;
+    const std::vector<Instruction> code =
+        decode_range(code_.elf(), hook.address, unit ? std::min(reach, limit_of(*unit)) : reach);
+    Window window{{}, &hook};
+    std::string_view refusal;
+    // endbr64 stays where indirect calls expect it, unless there is no room after it.
+    for (size_t first = !code.empty() && code.front().role == Role::landing_mark ? 2 : 1; first-- > 0;) {
+      window.moved.clear();
+      refusal = fill(window, std::span{code}.subspan(first));
+      if (refusal.empty()) break;
+    }
+    // A symbol may name an entry of the linkage table, which is also hooked as an import.
+    if (refusal.empty() && windows_.overlapping(hook.address, window.end()) != nullptr)
+      refusal = "its first bytes are another hook's";
+    if (refusal.empty() && unit != nullptr) refusal = check_references(window);
+    window.moved.shrink_to_fit();
+    if (refusal.empty())
+      windows_.by_start.emplace_hint(windows_.by_start.end(), window.start(), std::move(window));
+    return refusal;
+  }
+
+  std::string_view fill(Window& window, std::span<const Instruction> code) const {
+    constexpr std::string_view kTooShort = "it is shorter than a jump, with no padding after it";
+    const CodeUnit* unit = window.hook->unit;
+    bool reachable = true;
+    for (const Instruction& instruction : code) {
+      if (!window.moved.empty() && window.moved.back().is_call())
+        return "a call in its first bytes would return into the patch";
+      if (unit != nullptr && instruction.address >= unit->end && !is_padding(instruction)) return kTooShort;
+      if (!can_move(instruction)) return "one of its first instructions cannot be moved";
+      if (!reachable && !is_padding(instruction)) {
+        // What follows a jump or return is data, or is reached in some way that must be known.
+        if (unit == nullptr || scan_.branches_into(instruction.address, instruction.address + 1).empty() ||
+            scan_.facts(*unit).jumps_indirectly) {
+          return "its first bytes hold data, or code that an indirect jump may reach";
+        }
+        reachable = true;
+      }
+      reachable &= instruction.falls_through();
+      window.moved.push_back(instruction);
+      if (window.end() - window.start() >= port::kJumpSize) return {};
+    }
+    return kTooShort;
+  }
+
+  static bool starts_instruction(const Window& window, uint64_t address) {
+    return std::ranges::count(window.moved, address, &Instruction::address) > 0;
+  }
+
+  std::string_view check_references(const Window& window) const {
+    const CodeUnit& unit = *window.hook->unit;
+    const bool has_switch = scan_.facts(unit).jumps_indirectly;
+    for (const Reference& reference : scan_.references_into(unit.start, window.end())) {
+      if (reference.to <= window.start()) {
+        if (reference.kind == Reference::Kind::jump_table && has_switch)
+          return "a jump table leads back to its entry";
+      } else if (starts_instruction(window, reference.to) && reference.to < unit.end &&
+                 (has_switch || reference.kind != Reference::Kind::possible)) {
+        return "a jump table or a pointer leads into its first bytes";
+      }
+    }
+    return {};
+  }
+
+  bool continues_call(const Branch& branch, const Hook& hook) const {
+    const CodeUnit& unit = *hook.unit;
+    if (branch.flow == Flow::call && unit.piece != Piece::part && hook.ifunc.empty()) return false;
+    const CodeUnit* source = code_.unit_at(branch.from);
+    // One implementation of an IFUNC may hand the hard cases to another.
+    const auto sibling = ifuncs_.find(source);
+    if (source != &unit && sibling != ifuncs_.end() && sibling->second == hook.ifunc) return true;
+    if (source == nullptr || source->family != unit.family) return false;
+    if (unit.piece == Piece::part && source->piece == Piece::whole) return true;
+    return branch.flow != Flow::call && (source == &unit || source->piece == Piece::cold);
+  }
+
+  std::string_view redirect_branches(const Window& window) {
+    const CodeUnit& unit = *window.hook->unit;
+    for (Branch branch : scan_.branches_into(unit.start, window.end())) {
+      const bool to_entry = branch.to <= window.start();
+      if (to_entry && !continues_call(branch, *window.hook)) continue;
+      branch.to = std::max(branch.to, window.start());
+      if (!starts_instruction(window, branch.to))
+        return "a jump leads into the middle of one of its first instructions";
+      if (branch.short_form && !cover(branch.from)) {
+        if (!to_entry) return "a short jump that cannot be redirected leads into its first bytes";
+        return "a short jump that cannot be redirected reaches its entry, and would count as a call";
+      }
+      windows_.redirected.emplace(branch.from, branch);
+    }
+    return {};
+  }
+
+  // The unit's instructions. There are none unless every way into them is known.
+  std::vector<Instruction> open_unit(const CodeUnit& unit) {
+    std::optional<std::vector<uint64_t>> cases = all_switch_cases(code_, unit);
+    if (!cases || scan_.facts(unit).undecodable) return {};
+    cases_ = *std::move(cases);
+    return decode_range(code_.elf(), unit.start, limit_of(unit));
+  }
+
+  static size_t index_in(std::span<const Instruction> code, uint64_t address) {
+    return static_cast<size_t>(std::ranges::find(code, address, &Instruction::address) - code.begin());
+  }
+
+  // Makes every way to an instruction pass through a window that ends at it. A system call is best left where
+  // it is, since seccomp filters and signal handlers can know it by its address.
+  bool lead_up_to(uint64_t address) {
+    const CodeUnit& unit = *code_.unit_at(address);
+    const std::vector<Instruction> code = open_unit(unit);
+    const size_t at = index_in(code, address);
+    if (at == 0 || at == code.size() || code[at - 1].flow != Flow::next ||
+        is_entered(address, address + 1, code))
+      return false;
+    if (windows_.containing(address - 1) != nullptr) return true;
+    for (size_t before = 1; before <= std::min(at, kSearchDistance); ++before) {
+      if (try_window(unit, code, std::span{code}.subspan(at - before, before))) return true;
+    }
+    return false;
+  }
+
+  // Gets an instruction into some window. A short branch can then be given a longer reach.
+  bool cover(uint64_t address) {
+    if (windows_.containing(address) != nullptr) return true;
+    const CodeUnit& unit = *code_.unit_at(address);
+    const std::vector<Instruction> code = open_unit(unit);
+    const size_t at = index_in(code, address);
+    if (at == code.size()) return false;
+    for (size_t before = 0; before <= std::min(at, kSearchDistance); ++before) {
+      for (size_t after = 0; after <= std::min(code.size() - at - 1, kSearchDistance); ++after) {
+        if (try_window(unit, code, std::span{code}.subspan(at - before, before + 1 + after))) return true;
+      }
+    }
+    return false;
+  }
+
+  bool is_entered(uint64_t start, uint64_t end, std::span<const Instruction> code) const {
+    const auto aims_there = [&](const Instruction& instruction) {
+      return instruction.is_direct_branch() && instruction.target >= start && instruction.target < end;
+    };
+    const auto is_there = [&](uint64_t address) { return address >= start && address < end; };
+    return std::ranges::any_of(cases_, is_there) || std::ranges::any_of(code, aims_there) ||
+           !scan_.branches_into(start, end).empty() || !scan_.references_into(start, end).empty();
+  }
+
+  bool try_window(const CodeUnit& unit, std::span<const Instruction> code, std::span<const Instruction> run) {
+    bool reachable = true;
+    for (const Instruction& instruction : run) {
+      const bool spare = !reachable || instruction.address >= unit.end;
+      // A call that ends the window returns to the instruction after it.
+      if (!can_move(instruction) || (instruction.is_call() && &instruction != &run.back()) ||
+          instruction.role == Role::landing_mark || (spare && !is_padding(instruction)) ||
+          windows_.overlapping(instruction.address, instruction.end()) != nullptr) {
+        return false;
+      }
+      reachable &= instruction.falls_through();
+    }
+    const uint64_t start = run.front().address;
+    if (is_entered(start + 1, run.back().end(), code)) return false;
+    // Straight after another window, the run needs no jump of its own.
+    const Window* previous = windows_.containing(start - 1);
+    if (previous != nullptr && start != unit.start && previous->moved.back().falls_through() &&
+        !previous->moved.back().is_call() && !is_entered(start, start + 1, code)) {
+      std::vector<Instruction>& moved = windows_.by_start.at(previous->start()).moved;
+      moved.insert(moved.end(), run.begin(), run.end());
+      return true;
+    }
+    if (run.back().end() - start < port::kJumpSize) return false;
+    windows_.by_start.emplace(start, Window{{run.begin(), run.end()}, nullptr});
+    return true;
+  }
+
+  const ObjectCode& code_;
+  const CodeScan& scan_;
+  std::map<const CodeUnit*, std::string_view> ifuncs_;
+  std::vector<uint64_t> cases_;  // Of the unit that was opened last.
+  Windows windows_;
+};
+
+}  // namespace
+
+const Window* Windows::overlapping(uint64_t start, uint64_t end) const {
+  const auto after = by_start.lower_bound(end);
+  if (after == by_start.begin()) return nullptr;
+  const Window& last = std::prev(after)->second;
+  return last.end() > start ? &last : nullptr;
+}
+
+Windows choose_windows(const ObjectCode& code, const CodeScan& scan, std::vector<Hook>& hooks,
+                       std::span<const WatchedInstruction> watched) {
+  return WindowChooser{code, scan}.choose(hooks, watched);
+}
+
+}  // namespace sonde::patch

@@ -1,0 +1,124 @@
+// What the agent needs from the processor and from glibc's layouts on x86-64.
+#pragma once
+
+#include <sys/ucontext.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "port/unwind.h"
+
+namespace sonde::agent {
+
+// A stub enters one of the agent's routines with the program's rax saved at [rsp - kSavedRaxDepth], a 32-bit
+// operand at [rsp - kOperandDepth], and rax at the code to go on with.
+constexpr int kSavedRaxDepth = 24;
+constexpr int kOperandDepth = 8;
+
+struct Transferred {
+  long result;
+  bool was_cut_short;
+};
+
+// A system call that sonde may cut short. It then clears r11, where the kernel leaves the flags.
+inline Transferred sys_transfer(long number, const long* words) {
+  register long r10 asm("r10") = words[3];
+  register long r8 asm("r8") = words[4];
+  register long r9 asm("r9") = words[5];
+  long flags = 0;
+  asm volatile("syscall; mov %%r11, %1"
+               : "+a"(number), "=r"(flags)
+               : "D"(words[0]), "S"(words[1]), "d"(words[2]), "r"(r10), "r"(r8), "r"(r9)
+               : "rcx", "r11", "cc", "memory");
+  return {number, flags == 0};
+}
+
+// Tells the processor that this thread is spinning.
+inline void pause() { asm volatile("pause"); }
+
+// One instruction, so that a signal handler cannot come between its load and its store.
+inline void increment(uint64_t& counter) { asm volatile("incq %0" : "+m"(counter)); }
+
+// glibc's thread control block, which it puts at the top of each stack that it allocates.
+inline uintptr_t thread_control_block() {
+  uintptr_t block = 0;
+  asm("mov %%fs:0, %0" : "=r"(block));
+  return block;
+}
+
+// The thread's id, as glibc keeps it in that block.
+inline int32_t id_in_control_block() {
+  int32_t id = 0;
+  asm volatile("mov %%fs:0x2d0, %0" : "=r"(id));
+  return id;
+}
+
+// rdsspq is a no-op unless this thread has a hardware shadow stack.
+inline bool has_shadow_stack() {
+  uint64_t pointer = 0;
+  asm volatile("rdsspq %0" : "+r"(pointer));
+  return pointer != 0;
+}
+
+// The stack pointer that longjmp will restore. glibc stores it mangled with the pointer guard.
+inline uintptr_t jump_buffer_stack(const uintptr_t* buffer) {
+  uintptr_t guard = 0;
+  asm("mov %%fs:0x30, %0" : "=r"(guard));
+  return (buffer[6] >> 17 | buffer[6] << 47) ^ guard;
+}
+
+// The stack pointer that setcontext will restore.
+inline uintptr_t context_stack(const ucontext_t* context) { return context->uc_mcontext.gregs[REG_RSP]; }
+
+// The low word of xmm0 to xmm7. Nothing in the agent changes them.
+inline uint64_t vector_register(int64_t number) {
+  uint64_t words[8];
+  asm volatile(".irp n, 0, 1, 2, 3, 4, 5, 6, 7; movq %%xmm\\n, 8 * \\n(%1); .endr"
+               : "=m"(words)
+               : "r"(words));
+  return words[number];
+}
+
+// The program's registers at a function's entry or return, as hooks.S saves them for C++ code.
+// Changes take effect when the hook resumes.
+struct Registers {
+  uint64_t ticks;   // For sonde_enter and sonde_leave: the time-stamp counter as they began, or zero.
+  uintptr_t thunk;  // At an entry: if set, the thunk that is to call `resume`.
+  uintptr_t arguments[6];
+  uintptr_t r10;
+  uintptr_t r11;
+  uintptr_t flags;
+  uintptr_t result;          // rax.
+  uintptr_t resume;          // At an entry: the code to go on with,
+  uint32_t operand;          // and the stub's operand.
+  uintptr_t return_address;  // The real slot on the program's stack.
+
+  uintptr_t slot() const { return reinterpret_cast<uintptr_t>(&return_address); }
+  const uintptr_t* words() const { return reinterpret_cast<const uintptr_t*>(this); }
+  // The way into a handler pushes these two beneath the rest.
+  uintptr_t rbp() const { return words()[-1]; }
+  uintptr_t rbx() const { return words()[-2]; }
+
+  // At an entry, where the function's caller is.
+  unwind::State caller() const { return {return_address - 1, slot() + sizeof(uintptr_t), rbp(), rbx()}; }
+
+  // Just before a system call instruction, the call's number. A 32-bit call has its arguments in ebx, ecx and
+  // edx.
+  uint32_t system_call_number() const { return static_cast<uint32_t>(result); }
+  uintptr_t argument_of_32_bit_call(size_t position) const {
+    return static_cast<uint32_t>(position == 0 ? rbx() : arguments[4 - position]);
+  }
+
+  // By DWARF's numbers: rax, rdx, rcx, rsi, rdi, rsp, r8 to r11, and xmm0 to xmm7.
+  static constexpr int64_t kXmm0 = 17;
+  static constexpr bool has(int64_t number) {
+    return (number < 12 && number != 3 && number != 6) || (number >= kXmm0 && number < kXmm0 + 8);
+  }
+  uintptr_t by_dwarf_number(int64_t number) const {
+    constexpr uint8_t kWords[12] = {11, 4, 5, 0, 3, 2, 0, 0, 6, 7, 8, 9};
+    if (number >= kXmm0) return vector_register(number - kXmm0);
+    return number == 7 ? slot() : words()[kWords[number]];
+  }
+};
+
+}  // namespace sonde::agent

@@ -1,0 +1,74 @@
+// The facts about x86-64 that the rest of sonde relies on. This header is freestanding, for the agent.
+#pragma once
+
+#include <elf.h>
+#include <linux/audit.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace sonde::port {
+
+// What the machine is called in messages, by uname, in ELF headers and in seccomp filters.
+constexpr std::string_view kName = "x86-64";
+constexpr std::string_view kUname = "x86_64";
+constexpr uint16_t kElfMachine = EM_X86_64;
+constexpr uint32_t kAuditArchitecture = AUDIT_ARCH_X86_64;
+
+// How other software marks its files for this machine.
+constexpr std::string_view kGlibcLoaderPrefix = "ld-linux-x86-64";
+constexpr uint32_t kLoaderCacheFlags = 0x0303;  // In /etc/ld.so.cache.
+constexpr std::string_view kValgrindToolSuffix = "-amd64-linux";
+
+constexpr size_t kPageSize = 4096;
+// A function may keep this many bytes beneath the stack pointer.
+constexpr int kRedZone = 128;
+// A hook overwrites this many bytes with a jump.
+constexpr uint64_t kJumpSize = 5;
+
+// Registers go by DWARF's numbers throughout sonde.
+constexpr uint32_t kResultRegister = 0;
+constexpr uint32_t kBaseRegister = 3;  // Some realigned frames are based on rbx.
+constexpr uint32_t kFramePointer = 6;
+constexpr uint32_t kStackPointer = 7;
+constexpr uint32_t kGoroutineRegister = 14;
+constexpr uint32_t kAgentMarkRegister = 15;  // The agent marks its own system calls in it.
+constexpr uint32_t kProgramCounter = 16;
+constexpr uint32_t kFirstVectorRegister = 17;
+constexpr uint32_t kFlagsRegister = 49;
+
+// The kernel's function for a system call has this before the call's name.
+constexpr std::string_view kSyscallFunctionPrefix = "__x64_sys_";
+
+// Newer machines lack these system calls. Their ports give each a negative number of its own.
+constexpr long kForkCall = SYS_fork;
+constexpr long kVforkCall = SYS_vfork;
+constexpr long kPollCall = SYS_poll;
+constexpr long kSelectCall = SYS_select;
+
+// The numbers of two system calls in the 32-bit interface, which 64-bit code can use too.
+constexpr uint32_t k32BitPrctl = 172;
+constexpr uint32_t k32BitSeccomp = 354;
+
+// The counter that hooks read the time from, and the kernel's name for it as a clock source.
+inline uint64_t read_cycle_counter() {
+  uint32_t low = 0;
+  uint32_t high = 0;
+  asm volatile("rdtsc" : "=a"(low), "=d"(high) : : "memory");
+  return uint64_t{high} << 32 | low;
+}
+constexpr std::string_view kCycleCounterSource = "tsc";
+
+// How many bytes from `start` can belong to the kernel's image, and not to a module or to generated code.
+constexpr uint64_t room_of_kernel_image(uint64_t start) {
+  constexpr uint64_t kLongestImage = 256 << 20;
+  // A randomised image may end just below the modules. They begin lower only if the image is always at the
+  // bottom.
+  constexpr uint64_t kModules = 0xffff'ffff'c000'0000;
+  return std::min(kLongestImage, start < kModules ? kModules - start : ~start);
+}
+
+}  // namespace sonde::port

@@ -1,0 +1,158 @@
+#include "symbols/code/calling_convention.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/text.h"
+#include "port/machine.h"
+#include "symbols/code/instruction.h"
+
+namespace sonde {
+namespace {
+
+using Registers = std::array<uint64_t, kArgumentWords>;
+constexpr Registers kArgumentRegisters = {5, 4, 1, 2, 8, 9};
+constexpr Registers kGoArgumentRegisters = {0, 3, 2, 5, 4, 8};
+constexpr Registers kSyscallRegisters = {5, 4, 1, 10, 8, 9};
+constexpr size_t kVectorRegisters = 8;
+constexpr uint64_t kWord = 8;
+
+constexpr std::array<std::string_view, 17> kRegisterNames = {"ax",  "dx",  "cx",  "bx",  "si",  "di",
+                                                             "bp",  "sp",  "r8",  "r9",  "r10", "r11",
+                                                             "r12", "r13", "r14", "r15", "ip"};
+
+// Also true of a type that is too deep or too large to search.
+bool has_floating_part(const Type& type, int depth, int& steps) {
+  constexpr int kMostSteps = 10'000;
+  const TypeFacts facts = type.underlying().facts();
+  if (facts.kind == TypeKind::floating || depth > 8 || ++steps > kMostSteps) return true;
+  if (facts.kind == TypeKind::array) return has_floating_part(facts.target, depth + 1, steps);
+  return facts.is_aggregate() && std::ranges::any_of(named_fields(type), [&](const Member& field) {
+           return has_floating_part(field.type, depth + 1, steps);
+         });
+}
+
+// "eax", "r9d" and "sil" are all parts of a register.
+std::optional<uint64_t> register_called(std::string_view name) {
+  for (uint64_t number = 0; number + 1 < kRegisterNames.size(); ++number) {
+    const std::string base{kRegisterNames[number]};
+    const std::array<std::string, 4> parts =
+        base.starts_with('r') ? std::array{base, base + "d", base + "w", base + "b"}
+                              : std::array{"r" + base, "e" + base, base,
+                                           (base.ends_with('x') ? base.substr(0, 1) : base) + "l"};
+    if (std::ranges::count(parts, name) > 0) return number;
+  }
+  return std::nullopt;
+}
+
+std::optional<int64_t> signed_number(std::string_view text) {
+  const std::optional<uint64_t> magnitude =
+      text.empty() ? 0 : parse_number(text.substr(text.starts_with('-')), 0);
+  if (!magnitude) return std::nullopt;
+  return static_cast<int64_t>(text.starts_with('-') ? -*magnitude : *magnitude);
+}
+
+std::optional<Place> place_of_operand(std::string_view operand) {
+  if (operand.starts_with('$')) {
+    const std::optional<int64_t> constant = signed_number(operand.substr(1));
+    return constant ? std::optional{Place{Place::Base::constant, static_cast<uint64_t>(*constant)}}
+                    : std::nullopt;
+  }
+  const size_t percent = operand.find('%');
+  if (percent == std::string_view::npos) return std::nullopt;
+  const std::optional<uint64_t> number =
+      register_called(operand.substr(percent + 1, operand.find(')') - percent - 1));
+  const std::optional<int64_t> offset = signed_number(operand.substr(0, percent == 0 ? 0 : percent - 1));
+  if (!number || !offset) return std::nullopt;
+  return Place{Place::Base::in_register, *number,
+               percent == 0 ? std::vector<int64_t>{} : std::vector{*offset}};
+}
+
+}  // namespace
+
+void add_argument_words(std::vector<Variable>& variables, Language language) {
+  const Registers& registers = language == Language::go ? kGoArgumentRegisters : kArgumentRegisters;
+  for (size_t i = 0; i < registers.size(); ++i) {
+    const auto there = std::ranges::find_if(variables, [&](const Variable& variable) {
+      return variable.is_parameter && variable.place && variable.place->base == Place::Base::in_register &&
+             variable.place->number == registers[i] && variable.place->loads.empty() &&
+             !variable.type.underlying().facts().is_aggregate();
+    });
+    const Type type = there != variables.end() ? there->type : integer_type();
+    variables.push_back({fmt::format("arg{}", i + 1), type, Place{Place::Base::in_register, registers[i]}});
+  }
+}
+
+bool is_argument_word(std::string_view name) { return name.size() == 4 && name >= "arg1" && name <= "arg6"; }
+
+std::optional<size_t> argument_position(uint64_t number) {
+  const auto* found = std::ranges::find(kArgumentRegisters, number);
+  return found != kArgumentRegisters.end() ? std::optional<size_t>{found - kArgumentRegisters.begin()}
+                                           : std::nullopt;
+}
+
+uint64_t argument_register(size_t position) { return kArgumentRegisters.at(position); }
+uint64_t syscall_argument_register(size_t position) { return kSyscallRegisters.at(position); }
+
+std::vector<Variable> parameters_at_entry(const Type& prototype, Language language) {
+  const TypeFacts result = prototype.facts().target.underlying().facts();
+  // A result of more than two words is written where a hidden first argument points.
+  size_t next_register = result.is_aggregate() && result.size > 2 * kWord ? 1 : 0;
+  bool known = language == Language::c || !result.is_aggregate() || next_register == 1;
+  size_t next_vector = 0;
+  uint64_t next_slot = kWord;  // Above the return address.
+  std::vector<Variable> parameters;
+  for (const Member& parameter : prototype.members()) {
+    const TypeFacts facts = parameter.type.underlying().facts();
+    const uint64_t words = (facts.size + kWord - 1) / kWord;
+    const bool floating = facts.kind == TypeKind::floating;
+    int steps = 0;
+    known &= floating
+                 ? words == 1
+                 : !facts.is_aggregate() || (language == Language::c &&
+                                             (words > 2 || !has_floating_part(parameter.type, 0, steps)));
+    Result<Place> place = error("is empty");
+    if (!known) {
+      place = error(
+          "comes with a structure by value, whose passing DWARF does not describe; arg1 to arg6 are the "
+          "registers");
+    } else if (floating && next_vector < kVectorRegisters) {
+      place = Place{Place::Base::in_register, port::kFirstVectorRegister + next_vector++};
+    } else if (floating || words > 2 || next_register + words > kArgumentRegisters.size()) {
+      place = Place{Place::Base::in_register, port::kStackPointer, {static_cast<int64_t>(next_slot)}};
+      next_slot += words * kWord;
+    } else if (words > 0) {
+      Place first{Place::Base::in_register, kArgumentRegisters[next_register]};
+      if (words == 2)
+        first.pieces = {{kWord, first},
+                        {kWord, Place{Place::Base::in_register, kArgumentRegisters[next_register + 1]}}};
+      place = first;
+      next_register += words;
+    }
+    parameters.push_back({std::string{parameter.name}, parameter.type, place, true});
+  }
+  return parameters;
+}
+
+std::string_view register_name(uint64_t number) {
+  return number < kRegisterNames.size() ? kRegisterNames[number] : "";
+}
+
+int saved_register_offset(uint64_t number) {
+  constexpr std::array<int, 17> kOffsets = {80, 96, 88, 40, 104, 112, 32, 152, 72,
+                                            64, 56, 48, 24, 16,  8,   0,  128};
+  constexpr int kFlagsOffset = 144;
+  constexpr int kSyscallNumberOffset = 120;
+  if (number == kSyscallNumberRegister) return kSyscallNumberOffset;
+  return number == port::kFlagsRegister ? kFlagsOffset : kOffsets.at(number);
+}
+
+Variable marker_argument(std::string name, std::string_view operand) {
+  const size_t at = operand.find('@');
+  const int64_t size = at == std::string_view::npos ? 8 : signed_number(operand.substr(0, at)).value_or(0);
+  const std::optional<Place> place = size != 0 ? place_of_operand(operand.substr(at + 1)) : std::nullopt;
+  if (!place) return {std::move(name), integer_type(), error("is at {}, which sonde cannot read", operand)};
+  return {std::move(name), integer_type(static_cast<uint64_t>(std::abs(size)), size < 0), *place};
+}
+
+}  // namespace sonde

@@ -1,0 +1,55 @@
+// What `sonde probe` does, reported in perf probe's words.
+#pragma once
+
+#include <functional>
+
+#include "base/files/sink.h"
+#include "engine/ftrace/named_probes.h"
+
+namespace sonde {
+
+struct ProbeSettings {
+  std::optional<std::string>
+      program;                  // The object of definitions that name none. Otherwise it is the kernel.
+  std::optional<pid_t> target;  // Whose view of the files to take.
+  named::KernelFiles kernel_files;
+  std::optional<std::string> source_folder;
+  named::Inlines inlines = named::Inlines::probe;
+  uint64_t most_sites = 1024;
+  bool force = false;
+  bool dry_run = false;
+};
+
+class ProbeEditor {
+ public:
+  ProbeEditor(const ProbeSettings& settings, Sink& out, std::function<void(const std::string&)> warn)
+      : settings_(settings), out_(out), warn_(std::move(warn)) {}
+
+  // The events must not outlive the editor, whose descriptors some of them name.
+  Result<std::vector<named::Event>> plan(const std::vector<named::Definition>& definitions);
+  // Adds all, or none; of a wildcard's, all that the kernel takes.
+  Result<void> add(std::vector<named::Event> events);
+  Result<void> show_definitions(const std::vector<named::Event>& events);
+
+  // A pattern is [GROUP:]EVENT, or several between commas.
+  Result<void> remove(const std::string& patterns);
+  Result<void> list(const std::string& patterns);
+
+  Result<void> show_functions(const std::string& pattern);
+  Result<void> show_lines(const std::string& range);
+
+ private:
+  Result<named::Code*> code_for(const Probe& probe);
+  Result<void> settle_names(std::vector<named::Event>& events);
+  void show_added(const std::vector<named::Event>& events);
+
+  const ProbeSettings& settings_;
+  Sink& out_;
+  std::function<void(const std::string&)> warn_;
+  RunningKernel kernel_;
+  Lazy<FileView> view_;
+  std::map<std::optional<std::string>, std::unique_ptr<named::Code>>
+      codes_;  // By object; the kernel has none.
+};
+
+}  // namespace sonde

@@ -1,0 +1,399 @@
+#include "capture/script/script_run.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/files/output_file.h"
+#include "capture/calls/address_book.h"
+#include "capture/calls/stack_follower.h"
+#include "kernel/cpus.h"
+#include "script/run/evaluator.h"
+
+namespace sonde {
+namespace {
+
+using namespace script;
+using namespace std::chrono_literals;
+using Kind = Site::Kind;
+
+int64_t nanoseconds_of(auto time) { return std::chrono::nanoseconds{time.time_since_epoch()}.count(); }
+
+bool has_kernel_side(const Program& program) {
+  return std::ranges::any_of(program.handlers,
+                             [](const Handler& handler) { return handler.site().runs_in_kernel(); });
+}
+
+class FollowedCode final : public ProcessCode {
+ public:
+  explicit FollowedCode(RunningKernel& kernel) : follower(kernel) {
+    follower.observe([this](Bytes record) { keep_mapping(record); });
+  }
+
+  std::vector<uint64_t> stack_in(const Occasion& event) override {
+    const TakenStack* stack = follower.read(*source, event.record, event.chunks, nullptr);
+    if (stack == nullptr) return {};
+    const AddressSpace& space = follower.tasks().space_of(stack->pid);
+    for (const uint64_t address : stack->program) book_.add_frame(address, space.place_of(address));
+    return stack->program;
+  }
+
+  // Within an event, an address is its process's, unless it comes from another's stack.
+  CodePlace place_of(const Occasion& occasion, uint64_t address) override {
+    if (occasion.record.empty()) return book_.find(address);
+    follower.catch_up(static_cast<uint64_t>(occasion.record[ir::record::kTime]));
+    const auto process = static_cast<pid_t>(occasion.record[ir::record::kIds] >> 32);
+    const CodePlace place = follower.tasks().space_of(process).place_of(address);
+    return place.binary != 0 ? place : book_.find_frame(address).value_or(place);
+  }
+
+  Binaries& binaries() override { return follower.binaries(); }
+
+  StackFollower follower;
+  ir::RecordSource* source = nullptr;
+  pid_t target = 0;
+
+ private:
+  void keep_mapping(Bytes bytes) {
+    Cursor in{bytes, "a record"};
+    PerfRecord record = next_record(in);
+    if (record.type != PERF_RECORD_MMAP2 || record.in_kernel()) return;
+    const auto pid = record.body.take(8).read<int32_t>();
+    const auto start = record.body.read<uint64_t>();
+    const auto size = record.body.read<uint64_t>();
+    const CodePlace place = follower.tasks().space_of(pid).place_of(start);
+    book_.add_mapping({start, start + size, place.address - start, place.binary}, pid == target);
+  }
+
+  AddressBook book_;
+};
+
+class Runner {
+ public:
+  Runner(const Program& program, Surroundings& world, ScriptRequest& request, StopSignals& signals,
+         Output& output)
+      : program_(program), world_(world), request_(request), signals_(signals), output_(output) {}
+
+  Result<ScriptRun> run() {
+    if (has_kernel_side(program_)) {
+      probes_ = TRY(
+          Probes::create(program_, world_, {request_.only_target, request_.ring_bytes, &code_.binaries()}));
+      TRY(probes_->load(true));
+      code_.source = probes_->ring();
+    }
+    Globals globals{program_, probes_.get()};
+    Evaluator evaluator{program_, globals, services_, constants_};
+    globals_ = &globals;
+    evaluator_ = &evaluator;
+    services_.prepare_child = [&] { signals_.restore_for_command(); };
+    const Scope scope = world_.target.scope();
+    request_.launch.before_exec = [&](pid_t command) { return begin(scope, command); };
+    RunLoop loop{signals_};
+    if (probes_) {
+      loop.ask_about_survivors([this] { return probes_->has_running_targets(); });
+    } else if (scope.takes_descendants) {
+      loop.ask_perf_about_survivors();
+    }
+    Result<std::optional<Child>> command = loop.begin(request_.launch, scope);
+    if (!command && !has_begun_) return command.error();
+    if (command) outcome_.command = command.take();
+    if (!command && !is_over_) fail({command.error().message});
+    if (!is_over_) watch(loop);
+    TRY(finish());
+    loop.add_notes(outcome_.shortfalls);
+    return std::move(outcome_);
+  }
+
+ private:
+  using Records = std::vector<std::vector<int64_t>>;
+
+  struct Timer {
+    const Handler* handler;
+    uint32_t site;
+    Clock::time_point due;
+  };
+
+  Result<void> begin(Scope scope, pid_t command) {
+    constants_ = {command != 0 ? command : world_.target.pid,
+                  nanoseconds_of(std::chrono::system_clock::now()) - nanoseconds_of(Clock::now()),
+                  probes_ ? probes_->pid_level() : 0};
+    code_.target = static_cast<pid_t>(constants_.target);
+    if (std::ranges::any_of(program_.handlers, log::has_origin) && probes_) {
+      if (!request_.only_target) scope = {{}, {}, TRY(online_cpus())};
+      TRY(code_.follower.follow(scope, command));
+      code_.follower.start();
+    }
+    has_begun_ = true;
+    run_all(Kind::begin);
+    run_all(Kind::existing_process);
+    // The command is not started, and the error is not told.
+    if (is_over_) return Error{};
+    if (probes_) {
+      probes_->control(kTarget) = constants_.target;
+      probes_->control(kEpoch) = constants_.epoch;
+      probes_->control(kPidLevel) = constants_.pid_level;
+      if (code_.target != 0) TRY(probes_->set_target(code_.target));
+      probes_->start();
+      is_armed_ = true;
+    }
+    output_.flush();
+    request_.when_ready();
+    return {};
+  }
+
+  void fail(const Failure& failure) {
+    is_over_ = outcome_.has_failed = true;
+    if (probes_) probes_->stop();
+    output_.flush();
+    request_.tell("ERROR: " + (failure.at.source != nullptr
+                                   ? describe_error_at(failure.at, failure.message).message
+                                   : failure.message));
+  }
+
+  void run_one(const Handler& handler, uint32_t site) {
+    if (!is_armed_) return evaluate(handler, site, Globals::Moment::at_rest);
+    if (handler.kernel_part == kNone && !handler.begins_generation)
+      return evaluate(handler, site, Globals::Moment::meanwhile);
+    const Result<bool> is_fixed = globals_->fix_moment(handler);
+    if (!is_fixed) return fail({is_fixed.error().message, handler.at});
+    if (!*is_fixed) return;
+    const Records later = handler.divides_records ? drain_former_generation() : Records{};
+    evaluate(handler, site, Globals::Moment::timers_own);
+    for (const std::vector<int64_t>& record : later) finish_event(record);
+  }
+
+  void finish_event(std::span<const int64_t> record) {
+    const Handler& handler = program_.handlers[record[0] >> log::kHandlerShift & 0xffff];
+    if (!drops_records_)
+      evaluate(handler, static_cast<uint32_t>(record[0] >> log::kSiteShift), Globals::Moment::meanwhile,
+               record);
+  }
+
+  // Its handlers have all ended, but their records lie among those of the present generation, which it
+  // yields.
+  Records drain_former_generation() {
+    bpf::RecordRing& ring = *probes_->ring();
+    const int64_t present = probes_->control(kGeneration);
+    Records later;
+    for (const uint64_t end = ring.reserved(); ring.consumed() < end;) {
+      const std::span<const int64_t> record = ring.next();
+      if (record.empty()) continue;  // A handler is in the middle of writing it.
+      if ((record[0] >> log::kGenerationShift & 1) == present) {
+        later.emplace_back(record.begin(), record.end());
+      } else {
+        finish_event(record);
+      }
+    }
+    return later;
+  }
+
+  void evaluate(const Handler& handler, uint32_t site, Globals::Moment moment,
+                std::span<const int64_t> record = {}) {
+    globals_->begin(moment);
+    const Evaluator::Outcome outcome = evaluator_->run(handler, site, record);
+    // A process that was there at the start may have ended since.
+    const Site& where = (*handler.sites)[site];
+    if (outcome.failure && where.kind == Kind::existing_process &&
+        !watch_process(static_cast<pid_t>(where.number)))
+      return;
+    if (outcome.failure) fail(*outcome.failure);
+    if (outcome.exit == Evaluator::Exit::none && !outcome.failure) return;
+    is_over_ = true;
+    if (probes_) probes_->stop();
+    // The kernel could not know to stop, so what it has sent since should never have happened.
+    drops_records_ |= outcome.exit == Evaluator::Exit::by_sonde || outcome.failure;
+  }
+
+  // exit() spares the other begin probes and those at the end. An error spares only the latter.
+  void run_all(Kind kind) {
+    std::vector<std::pair<const Handler*, uint32_t>> all;
+    for (const Handler& handler : program_.handlers) {
+      for (uint32_t site = 0; handler.site().kind == kind && site < handler.sites->size(); ++site)
+        all.emplace_back(&handler, site);
+    }
+    std::ranges::stable_sort(all, {}, [](const auto& one) { return (*one.first->sites)[one.second].number; });
+    const bool had_failed = outcome_.has_failed;
+    for (const auto& [handler, site] : all) {
+      if (outcome_.has_failed == had_failed && (!is_over_ || kind <= Kind::error || kind == Kind::metrics))
+        run_one(*handler, site);
+    }
+  }
+
+  bool has_sites(Kind kind) const {
+    return std::ranges::any_of(program_.handlers,
+                               [&](const Handler& handler) { return handler.site().kind == kind; });
+  }
+
+  // Yields whether there were any. It stops in time for timers and Ctrl-C, however fast they come.
+  bool drain(size_t most_words) {
+    bpf::RecordRing* ring = probes_ ? probes_->ring() : nullptr;
+    const int64_t start = nanoseconds_of(Clock::now());
+    size_t taken = 0;
+    for (std::span<const int64_t> record;
+         ring != nullptr && taken < most_words && !(record = ring->next()).empty();
+         taken += record.size() + 1)
+      finish_event(record);
+    is_behind_ = taken >= most_words;
+    if (!is_behind_) code_.follower.catch_up(static_cast<uint64_t>(start));
+    return taken != 0;
+  }
+  size_t ring_words() const { return request_.ring_bytes / 8; }
+
+  Clock::duration period_of(const Site& site) {
+    return std::chrono::nanoseconds{std::uniform_int_distribution<int64_t>{
+        site.number - site.spread, site.number + site.spread}(services_.random)};
+  }
+
+  // A tick that is missed altogether is not made up for.
+  Clock::time_point run_timers() {
+    Clock::time_point next = Clock::time_point::max();
+    std::ranges::stable_sort(timers_, {}, &Timer::due);
+    for (Timer& timer : timers_) {
+      const Site& site = (*timer.handler->sites)[timer.site];
+      if (!is_over_ && timer.due <= std::min(Clock::now(), deadline_)) {
+        drain(ring_words());
+        if (!has_kernel_stopped()) run_one(*timer.handler, timer.site);
+        timer.due += period_of(site);
+        const std::chrono::nanoseconds period{site.number};
+        timer.due += std::max(Clock::now() - timer.due, Clock::duration{}) / period * period;
+      }
+      next = std::min(next, timer.due);
+    }
+    return next;
+  }
+
+  bool has_kernel_stopped() { return is_over_ |= probes_ && probes_->control(kRunning) == 0; }
+
+  void read_input() {
+    std::array<char, 4096> bytes{};
+    const ssize_t size = ::read(input_.get(), bytes.data(), bytes.size());
+    // The loop goes on watching the descriptor, which must then never be readable.
+    if (size <= 0) ::dup3(signals_.descriptor(), input_.get(), O_CLOEXEC);
+    for (const char c : std::span{bytes}.first(static_cast<size_t>(std::max<ssize_t>(size, 0)))) {
+      services_.input = c;
+      run_all(Kind::input_character);
+      if (line_.size() + 1 < static_cast<size_t>(program_.limits.text_size)) line_ += c;
+      if (c != '\n') continue;
+      services_.input = std::exchange(line_, {});
+      run_all(Kind::input_line);
+    }
+  }
+
+  void write_metrics() {
+    constexpr unsigned kReadable = 0644;
+    if (request_.metrics.empty() || outcome_.has_failed) return;
+    drain(ring_words());
+    services_.metrics.clear();
+    run_all(Kind::metrics);
+    const Result<void> written = [&]() -> Result<void> {
+      const std::unique_ptr<Sink> file = TRY(create_output_file(request_.metrics, kReadable));
+      file->write(services_.metrics);
+      return file->finish();
+    }();
+    if (!written) fail({written.error().message});
+  }
+
+  // To be woken by the kernel would cost the target an interrupt for each event.
+  void watch(RunLoop& loop) {
+    const Clock::time_point start = Clock::now();
+    if (request_.duration) deadline_ = time_after(start, *request_.duration);
+    for (const Handler& handler : program_.handlers) {
+      for (uint32_t site = 0; handler.site().kind == Kind::timer && site < handler.sites->size(); ++site)
+        timers_.push_back({&handler, site, start + period_of((*handler.sites)[site])});
+    }
+    if (has_sites(Kind::input_line) || has_sites(Kind::input_character)) {
+      input_ = Fd{::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)};
+      loop.serve(input_.get(), [&] { read_input(); });
+    }
+    if (bpf::UprobePlacement* placement = probes_ ? probes_->placement() : nullptr)
+      loop.serve(placement->descriptor(), [placement] { placement->serve(); });
+    for (Clock::time_point metrics_due = start;;) {
+      const bool was_busy = drain(ring_words() / 16);
+      const Clock::time_point next_timer = run_timers();
+      if (!request_.metrics.empty() && !is_over_ && Clock::now() >= metrics_due) {
+        write_metrics();
+        metrics_due = Clock::now() + 1s;
+      }
+      output_.flush();
+      if (has_kernel_stopped() || output_.failed() || Clock::now() >= deadline_) return;
+      const Clock::duration rest = is_behind_ ? 0ms : was_busy ? 2ms : probes_ ? 10ms : 1000ms;
+      const RunLoop::Woken why = loop.wait(std::min({next_timer, deadline_, Clock::now() + rest}));
+      outcome_.has_target_ended = why == RunLoop::Woken::target_ended;
+      if (why != RunLoop::Woken::deadline) return;
+    }
+  }
+
+  Result<void> finish() {
+    if (is_armed_) {
+      probes_->stop();
+      TRY(probes_->maps().wait_for_handlers());
+      drain(SIZE_MAX);
+      TRY(globals_->gather_last());
+      is_armed_ = false;
+      if (probes_->control(kFailures) != 0 && !outcome_.has_failed && !drops_records_) {
+        const Handler& handler = program_.handlers[static_cast<size_t>(probes_->control(kFailedHandler))];
+        fail(failure_of(*handler.nodes[static_cast<size_t>(probes_->control(kFailedNode))],
+                        probes_->control(kFailedAddress), program_));
+      }
+      if (bpf::UprobePlacement* placement = probes_->placement()) {
+        placement->stop_attaching();
+        placement->serve();
+      }
+      outcome_.shortfalls = probes_->shortfalls();
+    }
+    is_over_ = true;
+    write_metrics();
+    run_all(outcome_.has_failed ? Kind::error : Kind::end);
+    TRY(output_.finish());
+    RunFacts facts;
+    code_.follower.add_shortfalls(facts);
+    for (const auto& [loss, count] : facts.losses.counts())
+      outcome_.shortfalls.push_back(describe_loss(loss, count));
+    // What system() has started gets a moment, so that its output does not come after the prompt.
+    const Clock::time_point enough = Clock::now() + 1s;
+    for (const pid_t child : services_.children) {
+      while (::waitpid(child, nullptr, WNOHANG) == 0 && Clock::now() < enough) ::usleep(1000);
+    }
+    return {};
+  }
+
+  const Program& program_;
+  Surroundings& world_;
+  ScriptRequest& request_;
+  StopSignals& signals_;
+  Output& output_;
+  FollowedCode code_{world_.kernel};
+  Services services_{program_.limits, output_, code_, request_.tell};
+  Constants constants_;
+  std::unique_ptr<Probes> probes_;
+  Globals* globals_ = nullptr;
+  Evaluator* evaluator_ = nullptr;
+  std::vector<Timer> timers_;
+  Clock::time_point deadline_ = Clock::time_point::max();
+  Fd input_;
+  std::string line_;
+  bool has_begun_ = false;
+  bool is_armed_ = false;
+  bool is_over_ = false;
+  bool drops_records_ = false;
+  bool is_behind_ = false;
+  ScriptRun outcome_;
+};
+
+}  // namespace
+
+Result<void> verify_script(const Program& program, Surroundings& world) {
+  if (!has_kernel_side(program)) return {};
+  Binaries binaries;
+  return TRY(Probes::create(program, world, {false, static_cast<size_t>(::getpagesize()), &binaries}))
+      ->load(false);
+}
+
+Result<ScriptRun> run_script(const Program& program, Surroundings& world, ScriptRequest request,
+                             StopSignals& signals) {
+  const std::unique_ptr<Output> output = TRY(Output::open(request.output, program));
+  return Runner{program, world, request, signals, *output}.run();
+}
+
+}  // namespace sonde

@@ -1,0 +1,27 @@
+// The options of `sonde run`, which are stap's.
+#pragma once
+
+#include "cli/options/scope_options.h"
+#include "script/compile/compiler.h"
+
+namespace sonde {
+
+struct ScriptOptions {
+  std::optional<std::string> text, command, output, metrics, verbosities, listed, listed_with_variables;
+  std::optional<uint64_t> pid, last_pass, megabytes;
+  std::optional<double> duration;
+  std::vector<std::string> globals, limits, folders, modules;
+  UserOption user;
+  size_t verbosity = 0;
+  bool only_target = false, descendants = false, hides_warnings = false, all_symbols = false;
+
+  void add_to(Options& options);
+
+  Result<script::Settings> settings() const;
+  // By pass, from 1.
+  Result<std::array<size_t, 6>> verbosity_by_pass() const;
+  // -c's words. A shell runs it if it has operators.
+  Result<std::vector<std::string>> command_words() const;
+};
+
+}  // namespace sonde

@@ -1,0 +1,11 @@
+// `sonde report --diff OLD NEW`.
+#pragma once
+
+#include "cli/report/report_log.h"
+
+namespace sonde {
+
+// Yields the exit status.
+int report_difference(const std::vector<std::string>& files, const LogReport& report, bool normalize);
+
+}  // namespace sonde

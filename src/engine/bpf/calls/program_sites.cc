@@ -1,0 +1,161 @@
+#include "engine/bpf/calls/program_sites.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace sonde::bpf {
+
+const DebugInfo* ProgramSites::debug_info() {
+  if (!debug_info_) debug_info_ = DebugInfo::read(*code_, root_);
+  return debug_info_->get();
+}
+
+Result<std::vector<uint32_t>> ProgramSites::add_functions(std::span<const SelectedUnit> selected,
+                                                          const IsPatched& is_patched) {
+  std::vector<uint32_t> taken;
+  // The planner of hooks leaves only functions that it has seen called.
+  for (std::vector<const SelectedUnit*>& pieces : group_functions(*code_, selected, is_patched != nullptr)) {
+    // The whole function's probes follow a call into its tail, which then cannot have probes of its own.
+    if (!std::ranges::all_of(pieces, &SelectedUnit::is_counted_at_heads))
+      std::erase_if(pieces, [](const SelectedUnit* piece) { return piece->is_counted_at_heads; });
+    if (!TRY(add_function(pieces, is_patched))) continue;
+    for (const SelectedUnit* piece : pieces) taken.push_back(piece->unit);
+  }
+  for (const SelectedUnit& choice : selected) TRY(add_inlined_copies(choice));
+  return taken;
+}
+
+Result<void> ProgramSites::add_inlined_copies(const SelectedUnit& choice) {
+  if (choice.inlined_entries.empty()) return {};
+  Function function{function_name(choice.symbol),
+                    label_,
+                    std::string{split_clone_suffix(choice.symbol).origin},
+                    code_->elf().path(),
+                    code_->units()[choice.unit].start,
+                    engine_.options().times ? "it is inlined" : ""};
+  function.piece = Function::Piece::inlined_heads;
+  const ir::PredicateSet::Fitted fitted = engine_.predicates().fit(
+      choice.probes, [] { return Signature{}; }, false, {ir::SiteKind::program_function, function.name, {}});
+  for (const uint64_t entry : choice.inlined_entries) {
+    if (!can_probe_at(*code_, entry)) {
+      engine_.skip(function, fmt::format("the kernel cannot probe its inlined copy at {:#x}", entry));
+    } else if (const std::optional<uint32_t> counter = engine_.add_subject(function, fitted)) {
+      TRY(add_site(fitted.predicates, {false, false}, *counter, {entry, 1, nullptr, true}));
+    }
+  }
+  return {};
+}
+
+Result<bool> ProgramSites::add_function(std::span<const SelectedUnit* const> pieces,
+                                        const IsPatched& is_patched) {
+  const SelectedUnit& first = *pieces.front();
+  std::vector<const CodeUnit*> entries;
+  for (const SelectedUnit* piece : pieces) entries.push_back(&code_->units()[piece->unit]);
+  const std::string name =
+      first.symbol.empty() ? unit_name({label_}, *entries.front()) : function_name(first.symbol);
+  const bool wants_exits = !is_patched && (engine_.options().paths || engine_.options().traces() ||
+                                           engine_.predicates().needs_return(first.probes));
+  FunctionPoints found = find_points(*code_, entries, wants_exits);
+  if (is_patched)
+    found.untimed_reason = "it cannot be hooked, so a kernel probe counts it, at a microsecond or so a call";
+  Function function{name,
+                    label_,
+                    std::string{split_clone_suffix(first.symbol).origin},
+                    code_->elf().path(),
+                    entries.front()->start,
+                    engine_.options().times ? found.untimed_reason : ""};
+  if (first.is_counted_at_heads) function.piece = Function::Piece::tail;
+  if (is_patched &&
+      (!found.refusal.empty() || std::ranges::any_of(found.points, [&](const ProbePoint& point) {
+        return is_patched(point.address, point.address + point.size);
+      })))
+    return false;
+  if (!found.refusal.empty()) {
+    engine_.skip(function, found.refusal);
+    return false;
+  }
+
+  // Each clone has parameters of its own, and a test must fit them all.
+  const bool can_return = found.untimed_reason.empty();
+  std::map<const CodeUnit*, ir::PredicateSet::Fitted> fitted;
+  for (const CodeUnit* entry : entries) {
+    const auto signature = [&] {
+      return signature_at_entry(*code_, debug_info(), *entry, *entry_address(*code_, *entry));
+    };
+    fitted.emplace(entry, engine_.predicates().fit(first.probes, signature, can_return,
+                                                   {ir::SiteKind::program_function, name,
+                                                    fmt::format("user:{}:", short_name(label_))}));
+    if (fitted.at(entry).probes.empty() || fitted.at(entry).probes != fitted.at(entries.front()).probes)
+      return false;
+  }
+  const std::optional<uint32_t> counter =
+      engine_.add_subject(std::move(function), fitted.at(entries.front()));
+  for (size_t i = 0; counter && i < found.points.size(); ++i)
+    TRY(add_site(fitted.at(found.points[i].unit).predicates, {wants_exits && can_return, found.on_goroutine},
+                 *counter, found.points[i]));
+  return counter.has_value();
+}
+
+Result<void> ProgramSites::add_markers(std::span<const std::pair<Marker, uint32_t>> markers_and_probes) {
+  std::map<std::string, std::map<uint64_t, std::pair<Marker, std::vector<uint32_t>>>> by_name;
+  for (const auto& [marker, probe] : markers_and_probes) {
+    auto& place = by_name[fmt::format("{}:{}", marker.provider, marker.name)][marker.address];
+    place.first = marker;
+    place.second.push_back(probe);
+  }
+  for (const auto& [name, places] : by_name) {
+    Function function{name,
+                      label_,
+                      name,
+                      code_->elf().path(),
+                      places.begin()->first,
+                      engine_.options().times ? "it is a marker, which has no duration" : ""};
+    function.spelling = fmt::format("usdt:{}:{}", short_name(label_), name);
+    std::map<std::vector<uint32_t>, std::optional<uint32_t>> counters;
+    for (const auto& [address, place] : places) {
+      const Marker& marker = place.first;
+      const ir::PredicateSet::Fitted fitted =
+          engine_.predicates().fit(place.second, [&] { return signature_of(marker); }, false,
+                                   {ir::SiteKind::marker, name, fmt::format("usdt:{}:", short_name(label_))});
+      if (fitted.probes.empty()) continue;
+      if (!counters.contains(fitted.probes)) counters[fitted.probes] = engine_.add_subject(function, fitted);
+      if (const std::optional<uint32_t> counter = counters[fitted.probes])
+        TRY(add_site(fitted.predicates, {false, false}, *counter, {address, 1, nullptr, true},
+                     marker.semaphore));
+    }
+  }
+  return {};
+}
+
+Result<void> ProgramSites::add_site(const ir::CallPredicates& predicates, CallHandlers::ProgramKind kind,
+                                    uint32_t counter, const ProbePoint& point, uint64_t semaphore) {
+  if (!engine_.handlers().follows(predicates)) kind = {false, false};
+  const std::string key =
+      fmt::format("{}{}{}", kind.is_followed, kind.on_goroutine, TRY(fingerprint_of(predicates)));
+  const ElfFile& elf = code_->elf();
+  kinds_.try_emplace(key, Kind{predicates, kind})
+      .first->second.sites.push_back({elf.file_offset_of(point.address).value_or(0),
+                                      semaphore != 0 ? elf.file_offset_of(semaphore).value_or(0) : 0,
+                                      CallHandlers::site_number(counter, predicates, point),
+                                      point.is_plain_return});
+  return {};
+}
+
+Result<std::vector<UprobeBatch>> ProgramSites::load() {
+  Attachments& attachments = engine_.attachments();
+  const auto withdraw = [&engine = engine_](const ProgramSite& site, int code) {
+    engine.withdraw(static_cast<uint32_t>(site.number),
+                    describe_os_error(code, "the kernel refuses one of its instructions").message);
+  };
+  std::vector<UprobeBatch> batches;
+  for (const auto& [key, kind] : kinds_) {
+    const Loaded* handler = TRY(engine_.load(
+        TRY(engine_.handlers().for_program(kind.predicates, kind.program_kind)),
+        attachments.hook_for_programs(), {}, attachments.returns_for(kind.sites, engine_.kernel())));
+    batches.push_back({handler, kind.sites, withdraw});
+  }
+  return batches;
+}
+
+}  // namespace sonde::bpf

@@ -1,0 +1,36 @@
+#include "engine/bpf/codegen/liveness.h"
+
+#include <utility>
+
+namespace sonde::bpf {
+
+Liveness::Liveness(const ir::Program& program) : live_(program.instructions.size() + 1) {
+  const std::vector<ir::Instruction>& code = program.instructions;
+  const auto size = static_cast<uint32_t>(code.size());
+  std::set<uint32_t> borders{0, size};
+  for (uint32_t at = 0; at < size; ++at) {
+    if (ir::may_go_to_target(code[at].op)) borders.insert({at + 1, code[at].target});
+  }
+  const std::vector<uint32_t> starts(borders.begin(), borders.end());
+
+  // Only loops lead backwards, so one pass for each level of nesting settles it.
+  for (bool changed = true; std::exchange(changed, false);) {
+    for (size_t block = starts.size() - 1; block-- > 0;) {
+      const uint32_t end = starts[block + 1];
+      const ir::Instruction& last = code[end - 1];
+      std::set<uint32_t> live = ir::may_fall_through(last.op) ? live_[end] : std::set<uint32_t>{};
+      if (ir::may_go_to_target(last.op) || last.op == ir::Op::end_loop) {
+        const std::set<uint32_t>& there = live_[last.op == ir::Op::end_loop ? last.target + 1 : last.target];
+        live.insert(there.begin(), there.end());
+      }
+      for (uint32_t at = end; at-- > starts[block];) {
+        if (ir::sets_variable(code[at].op)) live.erase(code[at].to);
+        ir::for_each_use(code[at], program, [&](uint32_t variable) { live.insert(variable); });
+      }
+      changed |= live != live_[starts[block]];
+      live_[starts[block]] = std::move(live);
+    }
+  }
+}
+
+}  // namespace sonde::bpf

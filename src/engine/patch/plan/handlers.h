@@ -1,0 +1,33 @@
+// The handlers of one object's functions, for the agent's interpreter.
+#pragma once
+
+#include <map>
+
+#include "engine/patch/plan/plan_image.h"
+#include "ir/filter/filter.h"
+
+namespace sonde::patch {
+
+class Handlers {
+ public:
+  // Yields its number. Tests that come to the same code share one.
+  Result<size_t> add(const ir::CallPredicates& predicates, bool counts_apart, bool counts_stacks);
+
+  // Yields each one's offset.
+  std::vector<uint32_t> put(PlanImage& image) const;
+
+ private:
+  struct Entry {
+    ir::Program filter;
+    std::optional<ir::Program> recorder;
+    bool needs_return;
+    bool counts_apart;
+    uint32_t schema = 0;
+    bool only_beneath = false;
+  };
+
+  std::vector<Entry> handlers_;
+  std::map<std::string, size_t> numbers_;
+};
+
+}  // namespace sonde::patch

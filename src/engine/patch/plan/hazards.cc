@@ -1,0 +1,176 @@
+#include "engine/patch/plan/hazards.h"
+
+#include <algorithm>
+#include <array>
+
+#include "symbols/elf/runtimes.h"
+
+namespace sonde::patch {
+namespace {
+
+using agent::Service;
+
+constexpr std::string_view kReturnsTwice = "it returns twice";
+constexpr std::string_view kReadsReturnAddress = "it reads its own return address";
+constexpr std::string_view kSwitchesStack = "it switches stacks";
+constexpr std::string_view kHasNoCaller = "it has no caller to return to";
+
+struct Known {
+  std::string_view symbol;
+  std::string_view reason;
+};
+
+// An import has no code to read, and some of these hide what they do behind a call or a pointer.
+constexpr std::array kUntimed = {
+    Known{"setjmp", kReturnsTwice},
+    Known{"_setjmp", kReturnsTwice},
+    Known{"__sigsetjmp", kReturnsTwice},
+    Known{"getcontext", kReturnsTwice},
+    Known{"vfork", kReturnsTwice},
+    Known{"clone", kSwitchesStack},
+    Known{"__clone3", kSwitchesStack},
+    Known{"swapcontext", kSwitchesStack},
+    Known{"setcontext", kSwitchesStack},
+    Known{"__start_context", kSwitchesStack},
+    Known{"dlopen", kReadsReturnAddress},
+    Known{"dlmopen", kReadsReturnAddress},
+    Known{"dlsym", kReadsReturnAddress},
+    Known{"dlvsym", kReadsReturnAddress},
+    Known{"dl_iterate_phdr", kReadsReturnAddress},
+    Known{"backtrace", kReadsReturnAddress},
+    Known{"mcount", kReadsReturnAddress},
+    Known{"_mcount", kReadsReturnAddress},
+    Known{"__fentry__", kReadsReturnAddress},
+    Known{"_Unwind_RaiseException", kReadsReturnAddress},
+    Known{"_Unwind_Resume", kReadsReturnAddress},
+    Known{"_Unwind_Resume_or_Rethrow", kReadsReturnAddress},
+    Known{"_Unwind_ForcedUnwind", kReadsReturnAddress},
+    Known{"_Unwind_Backtrace", kReadsReturnAddress},
+};
+
+struct Watched {
+  std::string_view symbol;
+  Service service;
+  bool only_with_frames;
+};
+
+constexpr std::array kWatched = {
+    Watched{"_dl_debug_state", Service::objects_changed, false},
+    Watched{"_dl_find_object", Service::find_object, false},
+    Watched{"execve", Service::execve, false},
+    Watched{"execveat", Service::execveat, false},
+    Watched{"fexecve", Service::fexecve, false},
+    Watched{"syscall", Service::raw_syscall, false},
+    Watched{"prctl", Service::prctl, false},
+    Watched{"ptrace", Service::ptrace, true},
+    Watched{"fork", Service::fork, true},
+    Watched{"_Fork", Service::fork, true},
+    Watched{"clone", Service::clone, false},
+    Watched{"unshare", Service::unshare, false},
+    Watched{"setns", Service::setns, false},
+    Watched{"_exit", Service::process_exit, false},
+    Watched{"pthread_exit", Service::thread_exit, false},
+    Watched{"__call_tls_dtors", Service::thread_exit, false},
+    Watched{"dlopen", Service::true_caller, true},
+    Watched{"dlmopen", Service::true_caller, true},
+    Watched{"dlsym", Service::true_caller, true},
+    Watched{"dlvsym", Service::true_caller, true},
+    Watched{"dl_iterate_phdr", Service::true_caller, true},
+    Watched{"__cxa_begin_catch", Service::catch_exception, true},
+    Watched{"longjmp", Service::long_jump, true},
+    Watched{"__longjmp_chk", Service::long_jump, true},
+    Watched{"swapcontext", Service::swap_context, true},
+    Watched{"setcontext", Service::set_context, true},
+    Watched{"sigaltstack", Service::signal_stack, true},
+};
+
+bool is_known_function(const CodeUnit& unit, const CodeScan& scan) {
+  if (std::ranges::count(scan.branches_into(unit.start, unit.start + 1), Flow::call, &Branch::flow) > 0)
+    return true;
+  const std::span<const Reference> references = scan.references_into(unit.start, unit.start + 1);
+  return !references.empty() &&
+         std::ranges::count(references, Reference::Kind::jump_table, &Reference::kind) == 0;
+}
+
+}  // namespace
+
+bool is_fragment(const CodeUnit& unit, const UnitFacts& facts) {
+  return unit.symbols.empty() && !facts.entry_frame;
+}
+
+std::string object_refusal(const ObjectCode& code) {
+  const ElfFile& elf = code.elf();
+  if (const std::string_view runtime = managed_runtime(code); !runtime.empty()) {
+    return fmt::format("it holds {} code, whose runtime walks its own stacks", runtime);
+  }
+  if (elf.dynamic_value(DT_TEXTREL) || (elf.dynamic_value(DT_FLAGS).value_or(0) & DF_TEXTREL) != 0) {
+    return "the loader rewrites its code (text relocations)";
+  }
+  for (const Segment& segment : elf.segments()) {
+    if (segment.executable() && segment.flags != (PF_R | PF_X)) return "its code is writable or unreadable";
+  }
+  for (const Symbol& symbol : code.symbols()) {
+    if (symbol.name == "BORINGSSL_bcm_text_hash") return "it verifies a checksum of its own code";
+  }
+  return {};
+}
+
+std::string_view entry_refusal(const CodeUnit& unit, const CodeScan& scan) {
+  const UnitFacts& facts = scan.facts(unit);
+  if (unit.start == 0) return "its symbol has no address";
+  if (!unit.resolves.empty())
+    return "its IFUNC selects code outside the object, such as the kernel's vDSO, or by a table";
+  for (const std::string_view symbol : unit.symbols) {
+    if (is_managed_function(symbol)) return "it belongs to a runtime that walks its own stacks";
+    if (symbol.find("SafeFetch") != std::string_view::npos || symbol.starts_with("__syscall_cancel_arch")) {
+      return "a signal handler recognises it by address";
+    }
+  }
+  if (unit.frame != nullptr && unit.frame->signal_frame) return "it is the return path of signal handlers";
+  if (facts.undecodable) return "it holds bytes that are not instructions";
+  if (!facts.entry_frame) return "its unwind table shows that it is not entered by a call";
+  if (unit.symbols.empty() && !is_known_function(unit, scan)) {
+    return "nothing calls it or takes its address, so it may be a block of another function";
+  }
+  return {};
+}
+
+std::string_view untimed_reason(std::string_view symbol) {
+  const auto* known = std::ranges::find(kUntimed, symbol, &Known::symbol);
+  return known != kUntimed.end() ? known->reason : "";
+}
+
+std::string_view untimed_reason(const CodeUnit& unit, const UnitFacts& facts) {
+  for (const std::string_view symbol : unit.symbols) {
+    if (const std::string_view reason = untimed_reason(symbol); !reason.empty()) return reason;
+  }
+  if (facts.outermost) return kHasNoCaller;
+  if (facts.switches_stack) return kSwitchesStack;
+  return facts.reads_return_address ? kReadsReturnAddress : "";
+}
+
+std::string_view known_untimed_reason(std::string_view text) {
+  for (const std::string_view reason :
+       {kReturnsTwice, kReadsReturnAddress, kSwitchesStack, kHasNoCaller, kIsInlined}) {
+    if (reason == text) return reason;
+  }
+  return {};
+}
+
+bool offers_services(std::string_view soname) {
+  constexpr std::array<std::string_view, 6> kLibraries = {"libc.so.",       "ld-linux-",     "libdl.so.",
+                                                          "libpthread.so.", "libstdc++.so.", "libc++abi.so."};
+  return std::ranges::any_of(kLibraries, [&](std::string_view prefix) { return soname.starts_with(prefix); });
+}
+
+Service service_of(std::string_view soname, std::string_view symbol, agent::Mode mode) {
+  const auto* watched = std::ranges::find(kWatched, symbol, &Watched::symbol);
+  if (watched == kWatched.end() || (watched->only_with_frames && mode == agent::Mode::count))
+    return Service::none;
+  // The loader's private copies of C library functions run before threads have their storage.
+  const bool in_loader = soname.starts_with("ld-linux-");
+  const bool loaders_own = watched->service == Service::objects_changed;
+  return in_loader == loaders_own ? watched->service : Service::none;
+}
+
+}  // namespace sonde::patch

@@ -1,0 +1,34 @@
+// Which functions may be hooked, and how far.
+#pragma once
+
+#include <string_view>
+
+#include "agent/shared/arena.h"
+#include "agent/shared/plan.h"
+#include "engine/patch/plan/code_scan.h"
+
+namespace sonde::patch {
+
+// Why an inlined copy is only counted.
+constexpr std::string_view kIsInlined = "it is inlined";
+
+// Code without a name that begins with a frame already made: a block of some function.
+bool is_fragment(const CodeUnit& unit, const UnitFacts& facts);
+
+// Why no function of the object can be hooked; empty if they can.
+std::string object_refusal(const ObjectCode& code);
+
+// Why the unit's entry must be left alone; empty if it need not be.
+std::string_view entry_refusal(const CodeUnit& unit, const CodeScan& scan);
+
+// Why calls may be counted but not followed to their return; empty if they may be.
+std::string_view untimed_reason(std::string_view symbol);
+std::string_view untimed_reason(const CodeUnit& unit, const UnitFacts& facts);
+// The one of those reasons that has this text, which lasts as long as sonde does. Empty if there is none.
+std::string_view known_untimed_reason(std::string_view text);
+
+// What the agent wants from this function of this library, whether or not it is selected.
+agent::Service service_of(std::string_view soname, std::string_view symbol, agent::Mode mode);
+bool offers_services(std::string_view soname);
+
+}  // namespace sonde::patch

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string_view>
+
+#include "agent/shared/plan.h"
+#include "symbols/code/object_code.h"
+
+namespace sonde::patch {
+
+enum class Treatment {
+  none,    // Hooked only for a service.
+  follow,  // Counted, and followed to its return.
+  note,    // Counted, with its return address left alone.
+};
+
+// One place whose calls go through the agent.
+struct Hook {
+  uint64_t address = 0;
+  const CodeUnit* unit = nullptr;  // Null for an import.
+  uint64_t slot = 0;               // Of an import that is called through its slot, with no address.
+  bool is_inlined = false;         // Its address is within some other function, and it has no unit.
+  Treatment treatment = Treatment::none;
+  uint32_t function = 0;
+  agent::Service service = agent::Service::none;
+  std::string_view ifunc;  // The IFUNC that the unit implements, if it is hooked under that name.
+  bool keep_flags = false;
+  bool may_throttle = false;
+  std::string_view refusal;  // Why it cannot be hooked after all.
+};
+
+}  // namespace sonde::patch

@@ -1,0 +1,53 @@
+// Makes each plan on a thread of its own, so that no process waits for another's, and Ctrl-C for none.
+#pragma once
+
+#include <tuple>
+
+#include "base/task_queue.h"
+#include "engine/patch/plan/plan_cache.h"
+
+namespace sonde::patch {
+
+class PlanService {
+ public:
+  // The references must outlive it.
+  PlanService(std::shared_ptr<TaskQueue> queue, FunctionSelector& selector, ir::PredicateSet& predicates,
+              agent::Mode mode, KernelProbes kernel_probes)
+      : queue_(std::move(queue)),
+        selector_(selector),
+        predicates_(predicates),
+        mode_(mode),
+        kernel_probes_(kernel_probes) {}
+
+  // Call serve() when this is readable.
+  const Fd& descriptor() const { return queue_->descriptor(); }
+  void serve() { queue_->run_tasks(); }
+
+  // `done` is called at once if the plan is at hand, and otherwise by serve(). The other arguments are as in
+  // a PlanRequest.
+  using Done = std::function<void(const Result<const CachedPlan*>&)>;
+  void request(Fd object, const std::string& spelled, bool is_executable, const std::string& root, Done done);
+
+  const PlanCache& cache() const { return cache_; }
+
+ private:
+  // By file and not by build ID, which a stripped copy shares with its original.
+  using Key = std::tuple<uint64_t, uint64_t, int64_t, int64_t, int64_t, bool>;
+
+  struct Entry {
+    const CachedPlan* plan = nullptr;
+    std::vector<Done> waiting;
+  };
+
+  void finish(const Key& key, Result<CachedPlan> made);
+
+  std::shared_ptr<TaskQueue> queue_;
+  FunctionSelector& selector_;
+  ir::PredicateSet& predicates_;
+  agent::Mode mode_;
+  KernelProbes kernel_probes_;
+  PlanCache cache_;
+  std::map<Key, Entry> entries_;
+};
+
+}  // namespace sonde::patch

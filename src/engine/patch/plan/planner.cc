@@ -1,0 +1,491 @@
+#include "engine/patch/plan/planner.h"
+
+#include <absl/container/flat_hash_set.h>
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "engine/patch/plan/handlers.h"
+#include "engine/patch/plan/hazards.h"
+#include "engine/patch/plan/stubs.h"
+#include "port/machine.h"
+#include "probe/signatures.h"
+#include "symbols/binaries.h"
+#include "symbols/code/linkage.h"
+#include "symbols/elf/elf_pages.h"
+#include "symbols/elf/runtimes.h"
+
+namespace sonde::patch {
+namespace {
+
+using agent::AddressRange;
+
+// In order.
+std::vector<AddressRange> without_overlaps(std::vector<AddressRange> ranges) {
+  std::ranges::sort(ranges, {}, &AddressRange::start);
+  std::vector<AddressRange> apart;
+  for (const AddressRange& range : ranges) {
+    if (apart.empty() || range.start > apart.back().end) apart.push_back(range);
+    apart.back().end = std::max(apart.back().end, range.end);
+  }
+  return apart;
+}
+
+// Where compiled code lies, as opposed to a runtime's generated code that was linked in as a blob.
+std::vector<AddressRange> native_code(const ObjectCode& code) {
+  constexpr uint64_t kLargestGap = 1024;  // Alignment, and start-up code with neither symbol nor table.
+  std::vector<AddressRange> ranges;
+  uint64_t covered = 0;
+  bool joinable = false;
+  for (const CodeUnit& unit : code.units()) {
+    const bool managed = std::ranges::any_of(unit.symbols, is_managed_function);
+    if (!managed) {
+      covered += unit.end - unit.start;
+      if (!joinable || unit.start > ranges.back().end + 4 * kLargestGap) {
+        ranges.push_back({ranges.empty() ? unit.start - std::min(unit.start, kLargestGap) : unit.start, 0});
+      }
+      ranges.back().end = unit.end;
+    }
+    joinable = !managed;
+  }
+  if (joinable) ranges.back().end += kLargestGap;
+  // These are pieced together by the linker, and have neither a size nor a table. OpenSSL makes a call there.
+  for (const char* name : {".init", ".fini"}) {
+    if (const Section* section = code.elf().section(name))
+      ranges.push_back({section->address, section->address + section->bytes.size()});
+  }
+  ranges = without_overlaps(std::move(ranges));
+  // A stripped object that was built without unwind tables leaves nothing to go by.
+  const Section* text = code.elf().section(".text");
+  if (code.stripped() && text != nullptr && covered < text->bytes.size() / 2) return {{0, UINT64_MAX}};
+  return ranges;
+}
+
+class Planner {
+ public:
+  Planner(const ObjectCode& code, const ObjectNames& names, const PlanRequest& request)
+      : code_(code), names_(names), request_(request), selector_(request.selector), mode_(request.mode) {
+    plan_.label = names.label;
+    plan_.path = code.elf().path();
+    const std::vector<std::string_view> sonames = code.elf().dynamic_strings(DT_SONAME);
+    if (!sonames.empty()) soname_ = sonames.front();
+  }
+
+  ObjectPlan plan() {
+    release_memory();
+    std::vector<SelectedUnit> selected = selector_.select(names_, code_);
+    std::string refusal = object_refusal(code_);
+    if (is_loader(soname_)) refusal = "it is the loader, which runs before threads have their storage";
+    if (!refusal.empty() && !selected.empty()) {
+      plan_.refusal = refusal;
+      for (const SelectedUnit& choice : std::exchange(selected, {})) {
+        if (!managed_runtime(code_).empty()) leave_to_kernel(choice);
+        skip(code_.units()[choice.unit], choice.symbol, refusal);
+      }
+    }
+    const std::map<uint32_t, agent::Service> services = find_services();
+    std::vector<uint32_t> wanted;
+    wanted.reserve(selected.size() + services.size());
+    for (const SelectedUnit& choice : selected) wanted.push_back(choice.unit);
+    for (const auto& [unit, service] : services) {
+      if (!std::ranges::binary_search(selected, unit, {}, &SelectedUnit::unit)) wanted.push_back(unit);
+    }
+    std::vector<WatchedInstruction> watched;
+    if (refusal.empty() && !offers_services(soname_)) watched = find_watched_instructions(code_, mode_);
+    std::vector<uint32_t> watched_units;
+    watched_units.reserve(watched.size());
+    for (const WatchedInstruction& each : watched) watched_units.push_back(each.unit);
+    for (const SelectedUnit& choice : selected) {
+      for (const uint64_t entry : choice.inlined_entries)
+        watched_units.push_back(code_.index_of(*code_.unit_at(entry)));
+    }
+    auto owned_scan = std::make_unique<const CodeScan>(code_, wanted, watched_units);
+    const CodeScan& scan = *owned_scan;
+    release_memory();
+
+    const auto add_hooks = [&](ir::PredicateSet* predicates) {
+      predicates_ = predicates;
+      hooks_.reserve(wanted.size());
+      candidates_.reserve(selected.size());
+      for (const SelectedUnit& choice : selected) {
+        add_function(choice, scan);
+        add_inlined_copies(choice);
+      }
+      for (const auto& [unit, service] : services) add_service(code_.units()[unit], service, scan);
+      if (request_.is_executable && code_.stripped() && refusal.empty()) add_imports(scan);
+      if (predicates != nullptr) number_binary();
+      predicates_ = nullptr;
+    };
+    if (request_.with_predicates) {
+      request_.with_predicates([&](ir::PredicateSet& predicates) { add_hooks(&predicates); });
+    } else {
+      add_hooks(nullptr);
+    }
+    std::vector<bool> hookable(code_.units().size());
+    for (const Hook& hook : hooks_) {
+      if (hook.refusal.empty() && hook.unit != nullptr) hookable[code_.index_of(*hook.unit)] = true;
+    }
+    release_memory();
+    Windows windows = choose_windows(code_, scan, hooks_, watched);
+    release_memory();
+    number_functions(selected, hookable);
+    mark_overloads();
+    release_memory();
+    plan_.findings = selector_.findings();
+    plan_.image = build_image(std::move(owned_scan), std::move(windows));
+    return std::move(plan_);
+  }
+
+ private:
+  // Between the stages, since a large object's would add up to a gigabyte.
+  void release_memory() const {
+    constexpr size_t kLargeObject = 16 << 20;
+    if (code_.elf().contents().size() < kLargeObject) return;
+    release_pages(code_.elf());
+    ::malloc_trim(0);
+  }
+
+  bool may_probe_in_kernel(const SelectedUnit& choice) const {
+    if (request_.kernel_probes != KernelProbes::sparing) return request_.kernel_probes == KernelProbes::all;
+    return !plan_.refusal.empty() || selector_.names_outright(choice.probes);
+  }
+
+  // Just before it is skipped.
+  void leave_to_kernel(const SelectedUnit& choice) {
+    if (!may_probe_in_kernel(choice)) return;
+    plan_.unpatched.push_back({code_.units()[choice.unit].start, std::string{choice.symbol}, choice.probes,
+                               static_cast<uint32_t>(plan_.skipped.size())});
+  }
+
+  // For a run that takes stacks.
+  void number_binary() {
+    Binaries* binaries = predicates_->record_options().binaries;
+    if (binaries == nullptr) return;
+    Result<ElfFile> copy = reopen(code_.elf());
+    binary_ = copy ? binaries->add(copy.take()) : 0;
+  }
+
+  // Keeps those of the function's probes whose tests fit it. False if none does.
+  bool fit_predicates(PlannedFunction& function, const std::function<Signature()>& signature) {
+    if (predicates_ == nullptr) return true;
+    const std::string name = function.symbol.empty() ? fmt::format("{}+{:#x}", names_.label, function.address)
+                                                     : function_name(function.symbol);
+    const ir::PredicateSet::Fitted fitted = predicates_->fit(
+        function.probes, signature, function.untimed_reason.empty(),
+        {ir::SiteKind::program_function, name,
+         fmt::format("user:{}:", short_name(function.library.empty() ? names_.label : function.library))});
+    function.probes = fitted.probes;
+    if (fitted.predicates.is_trivial() && fitted.predicates.capture() == nullptr)
+      return !fitted.probes.empty();
+    const Result<size_t> handler =
+        handlers_.add(fitted.predicates, predicates_->counts_apart(fitted.predicates),
+                      predicates_->record_options().counts_stacks);
+    if (!handler) plan_.skipped.push_back({name, names_.label, handler.error().message});
+    if (handler) function.handler = *handler;
+    return static_cast<bool>(handler);
+  }
+
+  void skip(const CodeUnit& unit, std::string_view symbol, std::string_view reason) {
+    // A clone keeps its suffix here: the function's other pieces may well be hooked.
+    const std::string_view own =
+        unit.symbols.empty() || code_.index_of(unit) == unit.family ? symbol : unit.symbols.front();
+    const std::string_view origin = split_clone_suffix(own).origin;
+    const std::string name = own.empty()
+                                 ? unit_name(names_, unit)
+                                 : demangle(origin, Parameters::omit).append(own.substr(origin.size()));
+    plan_.skipped.push_back({name, names_.label, std::string{reason}});
+  }
+
+  std::map<uint32_t, agent::Service> find_services() const {
+    std::map<uint32_t, agent::Service> services;
+    if (!offers_services(soname_)) return services;
+    for (const Symbol& symbol : code_.symbols()) {
+      const agent::Service service = symbol.type == STT_FUNC && symbol.binding != STB_LOCAL
+                                         ? service_of(soname_, symbol.name, mode_)
+                                         : agent::Service::none;
+      const CodeUnit* unit = service != agent::Service::none ? code_.unit_at(symbol.address) : nullptr;
+      if (unit != nullptr) services[code_.index_of(*unit)] = service;
+    }
+    return services;
+  }
+
+  // Until number_functions(), a hook's function is an index into candidates_.
+  void add_hook(Hook hook, PlannedFunction function) {
+    hook.treatment = function.untimed_reason.empty() ? Treatment::follow : Treatment::note;
+    hook.may_throttle = hook.treatment == Treatment::follow && !function.handler &&
+                        !selector_.names_outright(function.probes);
+    hook.function = static_cast<uint32_t>(candidates_.size());
+    hooks_.push_back(hook);
+    candidates_.push_back(std::move(function));
+  }
+
+  void add_function(const SelectedUnit& choice, const CodeScan& scan) {
+    const CodeUnit& unit = code_.units()[choice.unit];
+    const UnitFacts& facts = scan.facts(unit);
+    if (is_fragment(unit, facts)) return;
+    Hook hook;
+    hook.address = unit.start;
+    hook.unit = &unit;
+    hook.keep_flags = facts.reads_flags_at_entry;
+    if (!is_own_name(code_, unit, choice.symbol)) hook.ifunc = choice.symbol;
+    hook.refusal = entry_refusal(unit, scan);
+    PlannedFunction function{
+        std::string{choice.symbol}, unit.start, {}, untimed_reason(unit, facts), choice.probes};
+    if (choice.is_counted_at_heads) function.piece = Function::Piece::tail;
+    const auto signature = [&] {
+      if (!debug_info_) debug_info_ = DebugInfo::read(code_, request_.root);
+      return signature_at_entry(code_, debug_info_->get(), unit, unit.start);
+    };
+    if (fit_predicates(function, signature)) add_hook(hook, std::move(function));
+  }
+
+  void add_inlined_copies(const SelectedUnit& choice) {
+    for (const uint64_t entry : choice.inlined_entries) {
+      Hook hook;
+      hook.address = entry;
+      hook.is_inlined = true;
+      add_hook(hook, {std::string{split_clone_suffix(choice.symbol).origin},
+                      code_.units()[choice.unit].start,
+                      {},
+                      kIsInlined,
+                      choice.probes,
+                      Function::Piece::inlined_heads});
+    }
+  }
+
+  void add_service(const CodeUnit& unit, agent::Service service, const CodeScan& scan) {
+    auto hook = std::ranges::find(hooks_, &unit, &Hook::unit);
+    if (hook == hooks_.end()) {
+      hook = hooks_.emplace(hook);
+      hook->address = unit.start;
+      hook->unit = &unit;
+      hook->refusal = entry_refusal(unit, scan);
+    }
+    hook->service = service;
+  }
+
+  void add_imports(const CodeScan& scan) {
+    absl::flat_hash_map<uint64_t, uint64_t> entries;
+    for (const LinkageEntry& entry : linkage_entries(code_.elf())) entries[entry.slot] = entry.address;
+    absl::flat_hash_set<uint64_t> called_directly;
+    for (const Branch& branch : scan.slot_branches()) called_directly.insert(branch.to);
+    for (const Import& import : code_.elf().imports()) {
+      const auto entry = entries.find(import.slot);
+      const bool direct = called_directly.contains(import.slot);
+      // Start-up is no call that the program makes, and would head every path.
+      if ((entry == entries.end() && !direct) || import.name == "__libc_start_main") continue;
+      const std::vector<uint32_t> probes = selector_.select_import(names_, import);
+      if (probes.empty()) continue;
+      PlannedFunction function{std::string{import.name}, 0, std::string{import.library},
+                               untimed_reason(import.name), probes};
+      if (!fit_predicates(function, [&] {
+            return untyped_signature(
+                fmt::format("only the call is hooked, unless the probe names {}", import.library));
+          }))
+        continue;
+      Hook hook;
+      hook.slot = direct ? import.slot : 0;
+      if (direct) add_hook(hook, function);
+      if (entry == entries.end()) continue;
+      // Where the slot has a stub, the linkage entry's jump is moved only to reach it.
+      hook.slot = 0;
+      hook.address = entry->second;
+      direct ? hooks_.push_back(hook) : add_hook(hook, function);
+    }
+  }
+
+  // Gives one number to each family of clones, and to each IFUNC's implementations.
+  void number_functions(std::span<const SelectedUnit> selected, const std::vector<bool>& hookable) {
+    // A clone whose parameters lie elsewhere needs a handler, and so a number, of its own.
+    absl::flat_hash_map<std::tuple<uint32_t, std::optional<size_t>, Function::Piece>, uint32_t> by_family;
+    absl::flat_hash_map<std::pair<std::string_view, std::optional<size_t>>, uint32_t> by_alias;
+    by_family.reserve(hooks_.size());
+    std::vector<uint32_t> chosen;
+    for (Hook& hook : hooks_) {
+      if (!hook.refusal.empty() && hook.service != agent::Service::none)
+        plan_.unwatched = hook.unit->symbols.front();
+      if (hook.treatment == Treatment::none) continue;
+      const PlannedFunction& candidate = candidates_[hook.function];
+      if (!hook.refusal.empty()) {
+        if (hook.is_inlined) selector_.miss_inlined_copy(candidate.symbol);
+        if (hook.unit == nullptr) continue;
+        // A probe on one piece would count again the calls that pass through another.
+        const bool is_alone = hook.ifunc.empty() && hook.unit->piece == Piece::whole;
+        if (hookable[code_.index_of(*hook.unit)] && is_alone)
+          leave_to_kernel(
+              *std::ranges::lower_bound(selected, code_.index_of(*hook.unit), {}, &SelectedUnit::unit));
+        skip(*hook.unit, candidate.symbol, hook.refusal);
+        continue;
+      }
+      const uint32_t own = hook.function;
+      const auto next = static_cast<uint32_t>(chosen.size());
+      hook.function =
+          hook.unit != nullptr && hook.ifunc.empty()
+              ? by_family.try_emplace({hook.unit->family, candidate.handler, candidate.piece}, next)
+                    .first->second
+              : by_alias.try_emplace({candidate.symbol, candidate.handler}, next).first->second;
+      if (hook.function == next) chosen.push_back(own);
+    }
+    plan_.functions.reserve(chosen.size());
+    for (const uint32_t candidate : chosen) {
+      std::string& symbol = plan_.functions.emplace_back(std::move(candidates_[candidate])).symbol;
+      symbol.resize(split_clone_suffix(symbol).origin.size());
+    }
+    candidates_ = std::vector<PlannedFunction>{};
+  }
+
+  // Functions outside the plan count too.
+  void mark_overloads() {
+    const auto is_decorated = [](const PlannedFunction& function) {
+      return is_mangled(function.symbol) || demangle(function.symbol, Parameters::omit) != function.symbol;
+    };
+    if (std::ranges::none_of(plan_.functions, is_decorated)) return;
+    std::vector<bool> planned(code_.units().size());
+    for (const Hook& hook : hooks_) {
+      if (hook.unit != nullptr && hook.treatment != Treatment::none && hook.refusal.empty())
+        planned[hook.unit->family] = true;
+    }
+    std::vector<std::string_view> symbols;
+    for (const PlannedFunction& function : plan_.functions) symbols.emplace_back(function.symbol);
+    for (const CodeUnit& unit : code_.units()) {
+      if (!planned[unit.family] && unit.family == code_.index_of(unit) && !unit.symbols.empty())
+        symbols.push_back(unit.symbols.front());
+    }
+    const Overloads overloads{symbols};
+    for (size_t i = 0; i < plan_.functions.size(); ++i)
+      plan_.functions[i].is_overloaded = overloads.has_at(i);
+  }
+
+  // By unit: whether a kernel probe on the unpatched functions would have to look at it.
+  std::vector<bool> units_left_to_kernel() const {
+    std::vector<bool> families(code_.units().size());
+    for (const UnpatchedFunction& function : plan_.unpatched) {
+      if (const CodeUnit* unit = code_.unit_at(function.address)) families[unit->family] = true;
+    }
+    std::vector<const CodeUnit*> pending;
+    for (const CodeUnit& unit : code_.units()) {
+      if (families[unit.family]) pending.push_back(&unit);
+    }
+    std::vector<bool> chosen(code_.units().size());
+    while (!pending.empty()) {
+      const CodeUnit& unit = *pending.back();
+      pending.pop_back();
+      if (chosen[code_.index_of(unit)]) continue;
+      chosen[code_.index_of(unit)] = true;
+      for (const Instruction& instruction : decode_range(code_.elf(), unit.start, unit.end)) {
+        const CodeUnit* target = instruction.is_direct_branch() && !instruction.is_call()
+                                     ? code_.unit_at(instruction.target)
+                                     : nullptr;
+        if (target != nullptr && target != &unit && target->symbols.empty()) pending.push_back(target);
+      }
+    }
+    return chosen;
+  }
+
+  void describe_unpatched(const Stubs& stubs, const Windows& windows) {
+    if (plan_.unpatched.empty()) return;
+    const std::vector<bool> chosen = units_left_to_kernel();
+    for (const CodeUnit& unit : code_.units()) {
+      if (chosen[code_.index_of(unit)]) plan_.unpatched_code.push_back({unit.start, unit.end});
+    }
+    const auto add = [&](uint64_t start, uint64_t end) {
+      const auto next = std::ranges::upper_bound(plan_.unpatched_code, start, {}, &ObjectCode::Extent::end);
+      if (next != plan_.unpatched_code.end() && next->start < end) plan_.patched.push_back({start, end});
+    };
+    for (const agent::Patch& patch : stubs.patches) add(patch.address, patch.address + patch.size);
+    for (const auto& [start, window] : windows.by_start) add(start, window.end());
+  }
+
+  // A sample cannot tell whether a call passed its filter.
+  std::vector<const Hook*> hooks_to_sample() const {
+    std::vector<const Hook*> hooks;
+    for (const Hook& hook : hooks_) {
+      if (!hook.refusal.empty()) continue;
+      if (switches_context(hook) ||
+          (hook.treatment == Treatment::follow && !plan_.functions[hook.function].handler))
+        hooks.push_back(&hook);
+    }
+    return hooks;
+  }
+
+  // It frees its inputs as soon as it can, since memory peaks here.
+  std::string build_image(std::unique_ptr<const CodeScan> scan, Windows windows) {
+    const ElfFile& elf = code_.elf();
+    PlanImage image;
+    // Room that is not used takes no memory, and growing would take twice what is.
+    image.reserve(hooks_.size());
+    agent::PlanHeader header{};
+    Stubs stubs = put_stubs(image, elf, *scan, hooks_, windows, mode_);
+    describe_unpatched(stubs, std::exchange(windows, {}));
+    std::vector<FunctionRange> ranges;
+    if (agent::reads_clock(mode_)) ranges = map_functions(code_, *scan, hooks_to_sample());
+    scan.reset();
+    hooks_ = std::vector<Hook>{};
+    release_memory();
+    header.function_count = static_cast<uint32_t>(plan_.functions.size());
+    header.locks_memory = std::ranges::count(elf.imports(), "mlockall", &Import::name) > 0;
+    header.unwind_index = stubs.unwind_index;
+    header.dynamic = elf.program_header(PT_DYNAMIC).value_or(Segment{}).address;
+    header.image.start = UINT64_MAX;
+    std::vector<AddressRange> patched;
+    for (const Segment& segment : elf.segments()) {
+      const AddressRange range{segment.address, segment.address + segment.size};
+      header.image = {std::min(header.image.start, range.start), std::max(header.image.end, range.end)};
+      const auto holds = [&](const agent::Patch& patch) {
+        return patch.address >= range.start && patch.address < range.end;
+      };
+      if (std::ranges::any_of(stubs.patches, holds)) patched.push_back(range);
+    }
+    header.native_code =
+        image.put_table(managed_runtime(code_).empty() ? native_code(code_) : std::vector<AddressRange>{});
+    header.segments = image.put_table(patched);
+    if (binary_) {
+      header.binary = *binary_;
+      header.unwind_rules = image.put_table(UnwindRules{elf}.table());
+    }
+    const std::vector<uint32_t> offsets = handlers_.put(image);
+    image.align(port::kPageSize);
+    header.resident_size = image.size();
+    std::vector<agent::FunctionHandler> handlers;
+    for (uint32_t i = 0; i < plan_.functions.size(); ++i) {
+      if (const std::optional<size_t> handler = plan_.functions[i].handler)
+        handlers.push_back({i, offsets[*handler]});
+    }
+    header.handlers = image.put_table(handlers);
+    if (agent::reads_clock(mode_)) {
+      header.function_ranges = image.put_table(ranges);
+      header.stub_positions = image.put_table(std::exchange(stubs.positions, {}));
+    }
+    header.fixups = image.put_table(image.fixups());
+    header.patches = image.put_table(stubs.patches);
+    image.overwrite(0, header);
+    return image.take();
+  }
+
+  const ObjectCode& code_;
+  const ObjectNames& names_;
+  const PlanRequest& request_;
+  FunctionSelector selector_;
+  agent::Mode mode_;
+  ir::PredicateSet* predicates_ = nullptr;  // Only while they are lent.
+  std::optional<uint32_t> binary_;
+  std::optional<std::unique_ptr<DebugInfo>> debug_info_;
+  Handlers handlers_;
+  std::string_view soname_;
+  std::vector<Hook> hooks_;
+  std::vector<PlannedFunction> candidates_;
+  ObjectPlan plan_;
+};
+
+}  // namespace
+
+bool ObjectPlan::is_patched(uint64_t start, uint64_t end) const {
+  return std::ranges::any_of(
+      patched, [&](const AddressRange& range) { return range.start < end && start < range.end; });
+}
+
+ObjectPlan plan_object(const ObjectCode& code, const ObjectNames& names, const PlanRequest& request) {
+  return Planner{code, names, request}.plan();
+}
+
+}  // namespace sonde::patch

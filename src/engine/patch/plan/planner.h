@@ -1,0 +1,76 @@
+// Turns an object and a selection of functions into a plan for the agent.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "agent/shared/arena.h"
+#include "agent/shared/plan.h"
+#include "ir/records/predicate_set.h"
+#include "model/profile/profile.h"
+#include "probe/function_selector.h"
+
+namespace sonde::patch {
+
+struct PlannedFunction {
+  std::string symbol;  // Empty if it has none.
+  uint64_t address = 0;
+  std::string library;              // For an import: the object that defines it.
+  std::string_view untimed_reason;  // One of hazards.h's.
+  std::vector<uint32_t> probes;
+  Function::Piece piece = Function::Piece::whole;
+  bool is_overloaded = false;     // Another function of the object differs from it only by its parameters.
+  std::optional<size_t> handler;  // While it is being planned.
+};
+
+// A skipped function that is left to a kernel probe.
+struct UnpatchedFunction {
+  uint64_t address = 0;
+  std::string symbol;
+  std::vector<uint32_t> probes;
+  uint32_t skip = 0;  // Its place among the skipped functions.
+};
+
+struct ObjectPlan {
+  std::string label;
+  std::string path;
+  std::string image;  // See agent/plan.h.
+  std::vector<PlannedFunction> functions;
+  std::vector<SkippedFunction> skipped;
+  std::string refusal;    // Why none of its selected functions is hooked, if so.
+  std::string unwatched;  // A function that the agent needs to watch and cannot.
+  std::vector<UnpatchedFunction> unpatched;
+  std::vector<ObjectCode::Extent> unpatched_code;  // Their units, and the blocks that those jump to.
+  std::vector<agent::AddressRange> patched;        // Within that code.
+  SelectorFindings findings;
+
+  bool is_patched(uint64_t start, uint64_t end) const;
+};
+
+// Calls `use` with the run's filters and records, on the thread that owns them, and waits for it.
+using WithPredicates = std::function<void(const std::function<void(ir::PredicateSet&)>& use)>;
+
+// Which of the functions that cannot be hooked are left to a kernel probe, and not just skipped.
+enum class KernelProbes : uint8_t {
+  none,
+  // A uprobe's microseconds would be in its callers' times, and what is too small to hook is often hot. So a
+  // profile probes only the functions that are named outright, and those of an object that has no hooks.
+  sparing,
+  all,
+};
+
+struct PlanRequest {
+  std::string spelled;  // The path that the object was loaded by.
+  bool is_executable = false;
+  std::string root;  // As for find_debug_file.
+  FunctionSelector selector;
+  agent::Mode mode = agent::Mode::timed;
+  KernelProbes kernel_probes = KernelProbes::none;
+  WithPredicates with_predicates;  // Not set if every call passes and none is recorded.
+  bool may_be_stored = false;      // In the user's cache.
+};
+
+ObjectPlan plan_object(const ObjectCode& code, const ObjectNames& names, const PlanRequest& request);
+
+}  // namespace sonde::patch

@@ -1,0 +1,102 @@
+#include "ir/records/predicate_set.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace sonde::ir {
+
+PredicateSet::PredicateSet(std::vector<Predicate> predicates, bool apart,
+                           std::optional<RecordOptions> tracing)
+    : predicates_(std::move(predicates)), misfits_(predicates_.size()), apart_(apart), tracing_(tracing) {
+  for (size_t i = 0; i < predicates_.size(); ++i) misfits_[i].shows.resize(predicates_[i].shows.size());
+}
+
+bool PredicateSet::needs_return() const { return std::ranges::any_of(predicates_, &Predicate::needs_return); }
+
+bool PredicateSet::needs_return(std::span<const uint32_t> probes) const {
+  return std::ranges::any_of(probes, [&](uint32_t probe) { return predicates_[probe].needs_return(); });
+}
+
+bool PredicateSet::is_trivial() const { return std::ranges::all_of(predicates_, &Predicate::is_trivial); }
+
+void PredicateSet::Misfits::add(std::string_view function, const Result<void>& outcome) {
+  ever_fitted |= static_cast<bool>(outcome);
+  if (outcome) return;
+  functions.emplace(function);
+  if (!first) first = error("{}: {}", function, outcome.error().message);
+}
+
+PredicateSet::Fitted PredicateSet::fit(std::span<const uint32_t> probes,
+                                       const std::function<Signature()>& signature, bool can_return,
+                                       const Site& site) {
+  const bool needs_types =
+      site.kind == SiteKind::tracepoint || (tracing_ && tracing_->values && site.kind != SiteKind::syscall) ||
+      std::ranges::any_of(probes, [&](uint32_t probe) {
+        const Predicate& predicate = predicates_[probe];
+        return (predicate.filter && predicate.filter->needs_signature()) || !predicate.shows.empty();
+      });
+  const Signature known = needs_types ? signature() : Signature{};
+  std::vector<uint32_t> fitting;
+  std::vector<Predicate> predicates;
+  for (const uint32_t probe : probes) {
+    std::optional<Filter>& filter = predicates.emplace_back(predicates_[probe]).filter;
+    if (filter && site.kind == SiteKind::tracepoint)
+      filter = filter->for_event(site.name, [&](std::string_view name) {
+        return std::ranges::count(known.variables, name, &Variable::name) > 0;
+      });
+    const Result<void> checked = CallPredicates{predicates, known}.check(can_return);
+    misfits_[probe].add(site.name, checked);
+    checked ? fitting.push_back(probe) : predicates.pop_back();
+  }
+  auto capture = tracing_ && !fitting.empty() ? plan_capture(fitting, known, site, *tracing_) : nullptr;
+  return {std::move(fitting), {std::move(predicates), known, std::move(capture)}};
+}
+
+std::shared_ptr<const CallCapture> PredicateSet::plan_capture(std::span<const uint32_t> probes,
+                                                              const Signature& signature, const Site& site,
+                                                              const RecordOptions& options) {
+  auto capture = std::make_shared<CallCapture>(schemas_.size(), site.kind, signature, options);
+  for (const uint32_t probe : probes) {
+    for (size_t i = 0; i < predicates_[probe].shows.size(); ++i)
+      misfits_[probe].shows[i].add(site.name, capture->show(predicates_[probe].shows[i]));
+  }
+  if (!signature.why_no_names.empty() && options.values && site.kind != SiteKind::syscall &&
+      !predicates_[probes.front()].only_beneath)
+    untyped_.add(site.name, Error{signature.why_no_names});
+  RecordSchema& schema = schemas_.emplace_back(capture->schema());
+  schema.predicate = probes.front();
+  schema.name = printable(site.name);
+  schema.probe = printable(site.prefix) + schema.name;
+  return capture;
+}
+
+std::optional<Error> PredicateSet::failure(uint32_t probe) const {
+  for (const Misfits& show : misfits_[probe].shows) {
+    if (!show.ever_fitted && show.first) return show.first;
+  }
+  return fits_nothing(probe) ? misfits_[probe].first : std::nullopt;
+}
+
+std::vector<std::string> PredicateSet::notes() const {
+  std::vector<std::string> notes;
+  const auto note = [&](const Misfits& misfits, std::string_view what) {
+    if (!misfits.first) return;
+    const std::string& why = misfits.first->message;
+    notes.push_back(fmt::format("{} {}, such as {}",
+                                counted(misfits.functions.size(), "function is", "functions are"), what,
+                                why.substr(0, why.find('\n'))));
+  };
+  for (const Misfits& misfits : misfits_) {
+    if (misfits.ever_fitted) note(misfits, "left out, which a filter or %return does not fit");
+    for (const Misfits& show : misfits.shows) {
+      if (show.ever_fitted)
+        note(show, record_options().weighs ? "without weight, since --weight does not fit"
+                                           : "shown without a --show value that does not fit");
+    }
+  }
+  note(untyped_, "shown with six registers for arguments");
+  return notes;
+}
+
+}  // namespace sonde::ir

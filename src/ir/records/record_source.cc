@@ -1,0 +1,81 @@
+#include "ir/records/record_source.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cerrno>
+
+#include "base/mapping.h"
+#include "base/own_limits.h"
+#include "ir/core/record.h"
+
+namespace sonde::ir {
+
+Result<std::unique_ptr<SharedRing>> SharedRing::create(size_t bytes, bool counts_stacks) {
+  auto made = std::make_unique<SharedRing>();
+  made->counts_stacks_ = counts_stacks;
+  bytes = std::min(bytes, largest_buffer());
+  const size_t size = Ring::kHeaderWords * 8 + bytes +
+                      (counts_stacks ? record::kStackCounts * sizeof(record::StackCount) : 0);
+  made->file_ = Fd{::memfd_create("sonde-events", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+  const int file = made->file_.get();
+  if (file < 0 || ::ftruncate(file, static_cast<off_t>(size)) != 0 ||
+      ::fcntl(file, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) != 0)
+    return os_error(errno, "cannot create {} KiB of shared memory{}", size >> 10,
+                    errno == EFBIG ? " under this `ulimit -f`" : "");
+  made->mapping_ = map_shared(file, Ring::kHeaderWords * 8 + bytes);
+  void* start = made->mapping_.get();
+  if (start == nullptr) return os_error(errno, "cannot map the ring of events");
+  made->bytes_ = bytes;
+  made->ring_ = {static_cast<uint64_t*>(start), bytes / 8};
+  made->copy_ = std::make_unique_for_overwrite<int64_t[]>(bytes / 8);
+  return made;
+}
+
+std::span<const int64_t> SharedRing::next() {
+  using namespace std::chrono_literals;
+  ptrdiff_t length = ring_.read(copy_.get(), bytes_ / 8);
+  if (length < 0 && ring_.is_unfinished()) {
+    const auto now = std::chrono::steady_clock::now();
+    if (!stuck_since_) stuck_since_ = now;
+    if (!closed_ && now - *stuck_since_ < 250ms) return {};
+    // The writer may have finished since.
+    if ((length = ring_.read(copy_.get(), bytes_ / 8)) < 0) {
+      ring_.skip_unfinished();
+      ++ring_.tally(Ring::Tally::lost_events);
+      length = ring_.read(copy_.get(), bytes_ / 8);
+    }
+  }
+  stuck_since_.reset();
+  return {copy_.get(), static_cast<size_t>(std::max<ptrdiff_t>(length, 0))};
+}
+
+// Reading the file, and not the mapping, spares the pages that nothing has touched.
+void SharedRing::for_each_count(const CountVisitor& visit) const {
+  std::vector<record::StackCount> block(4096);
+  const size_t size = block.size() * sizeof block[0];
+  for (size_t first = 0; counts_stacks_ && first < record::kStackCounts; first += block.size()) {
+    if (::pread(file_.get(), block.data(), size,
+                static_cast<off_t>(Ring::kHeaderWords * 8 + bytes_ + first * sizeof block[0])) < 0)
+      return;
+    for (const record::StackCount& count : block) {
+      if (count.hash != 0) visit(count.hash, count.calls, count.weight);
+    }
+  }
+}
+
+Losses SharedRing::losses() const {
+  return losses_of([&](Ring::Tally which) { return ring_.tally(which).load(); });
+}
+
+Losses losses_of(const std::function<uint64_t(Ring::Tally)>& tally) {
+  Losses losses;
+  losses.add(Loss::lost_events, tally(Ring::Tally::lost_events));
+  losses.add(Loss::lost_ends, tally(Ring::Tally::lost_ends));
+  losses.add(Loss::waits_for_output, tally(Ring::Tally::waits));
+  losses.add(Loss::unreadable_values, tally(Ring::Tally::unreadable_filters));
+  losses.add(Loss::foreign_syscalls, tally(Ring::Tally::foreign_calls));
+  return losses;
+}
+
+}  // namespace sonde::ir

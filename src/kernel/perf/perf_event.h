@@ -1,0 +1,38 @@
+// perf_event_open, and perf's modifiers.
+#pragma once
+
+#include <linux/perf_event.h>
+#include <sys/types.h>
+
+#include <cerrno>
+
+#include "base/fd.h"
+#include "kernel/perf/counters.h"
+
+namespace sonde {
+
+// Whom an event follows: a thread on any CPU, everything on one CPU, or a cgroup on one CPU.
+struct PerfTarget {
+  pid_t thread = -1;
+  int cpu = -1;
+  int cgroup = -1;  // A descriptor of its folder.
+};
+
+// Disabled, and otherwise plain.
+perf_event_attr attributes_for(uint32_t type, uint64_t config);
+perf_event_attr attributes_for(const Counter& counter);
+
+// Letters such as the "u" of cycles:u. Refuses those that only sampling has a use for.
+Result<void> apply_counting_modifiers(std::string_view letters, perf_event_attr& attributes);
+
+// An error holds the bare errno.
+Result<Fd> open_perf_event(const perf_event_attr& attributes, const PerfTarget& target, int group = -1);
+
+inline bool is_denial(int code) { return code == EACCES || code == EPERM; }
+// Whether perf_event_open meant that this machine has no such counter.
+bool means_not_supported(int code);
+
+// Whether this process can count its own user code with it.
+bool can_count(const Counter& counter);
+
+}  // namespace sonde

@@ -1,0 +1,154 @@
+// Events, calls, samples and counts in one typed form, for the outputs that other programs analyse.
+#pragma once
+
+#include <bit>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/text_buffer.h"
+#include "model/graph/coroutine.h"
+#include "model/rows/column.h"
+
+namespace sonde {
+
+struct RunFacts;
+
+struct Cell {
+  enum class Kind : uint8_t { null, number, text, list };
+
+  uint64_t value = 0;  // A number's bits, or where a text begins.
+  uint32_t size = 0;   // A text's bytes, or how many cells after a list's own are its items.
+  Kind kind = Kind::null;
+
+  const Cell* next() const { return this + 1 + (kind == Kind::list ? size : 0); }
+};
+
+// A value for each column in turn. Texts are bytes as they were traced.
+class Cells {
+ public:
+  void clear() {
+    cells_.clear();
+    texts_.cut();
+  }
+
+  void add_null() { cells_.emplace_back(); }
+  template <typename Integer>
+  void add_number(Integer number) {
+    cells_.push_back({static_cast<uint64_t>(number), 0, Cell::Kind::number});
+  }
+  void add_real(double number) { add_number(std::bit_cast<uint64_t>(number)); }
+  void add_text(std::string_view text) {
+    cells_.push_back({texts_.size(), static_cast<uint32_t>(text.size()), Cell::Kind::text});
+    texts_.put(text);
+  }
+  void add_text_or_null(std::string_view text) { text.empty() ? add_null() : add_text(text); }
+  template <typename Integer>
+  void add_number_or_null(const std::optional<Integer>& number) {
+    number ? add_number(*number) : add_null();
+  }
+
+  // What is added between these two are a list's items. close_list() alone makes a list of a null
+  // cell, or lengthens a list, with all the cells that follow it.
+  size_t open_list() {
+    cells_.push_back({0, 0, Cell::Kind::list});
+    return cells_.size() - 1;
+  }
+  void close_list(size_t list) {
+    cells_[list] = {0, static_cast<uint32_t>(cells_.size() - list - 1), Cell::Kind::list};
+  }
+
+  size_t size() const { return cells_.size(); }
+  const Cell* first() const { return cells_.data(); }
+  const Cell& of_column(size_t column) const {
+    const Cell* cell = first();
+    while (column-- > 0) cell = cell->next();
+    return *cell;
+  }
+  std::string_view text_of(const Cell& cell) const {
+    return cell.kind == Cell::Kind::text ? std::string_view{texts_.text().data() + cell.value, cell.size}
+                                         : "";
+  }
+  size_t bytes() const { return cells_.size() * sizeof(uint64_t) + texts_.size(); }
+
+ private:
+  std::vector<Cell> cells_;
+  TextBuffer texts_;
+};
+
+struct RowType {
+  // Which of a row's members mean anything.
+  struct Has {
+    bool time = false;
+    bool duration = false;
+    bool cpu = false;
+    bool pid = false;
+    bool task = false;  // Its tid and comm.
+
+    bool operator==(const Has&) const = default;
+  };
+  enum class Kind { other, tracepoint, gap };
+
+  std::string name;  // As a probe is spelled.
+  Kind kind = Kind::other;
+  Has has;
+  std::vector<Column> columns;
+  size_t fields = 0;  // So many of the first columns were named by whatever was traced.
+
+  // A tracepoint's name without its subsystem.
+  std::string_view short_name() const {
+    return std::string_view{name}.substr(kind == Kind::tracepoint ? name.find(':') + 1 : 0);
+  }
+  bool operator==(const RowType&) const = default;
+};
+
+struct Row {
+  // A timeline takes a graph's calls in two parts, which keeps their nesting even where times are equal.
+  enum class Part { whole, start, end };
+
+  const RowType* type = nullptr;  // It lasts until the last row is added, and may be gone by finish().
+  const Cells* cells = nullptr;
+  std::optional<int64_t> time_ns;
+  std::optional<int64_t> duration_ns;
+  int32_t cpu = 0;
+  std::optional<int32_t> pid;
+  int32_t tid = 0;
+  std::string_view comm;
+  std::string_view label;  // What a timeline calls it, if not by its type.
+  Part part = Part::whole;
+  Coroutine coroutine;          // A timeline gives it a track of its own, within the process `pid`.
+  std::optional<double> level;  // Of the counter that `label` names, over the duration.
+};
+
+// The first failure sticks, as in a Sink.
+class RowSink {
+ public:
+  RowSink() = default;
+  RowSink(const RowSink&) = delete;
+  RowSink& operator=(const RowSink&) = delete;
+  virtual ~RowSink() = default;
+
+  virtual bool is_timeline() const { return false; }
+  virtual void add(const Row& row) = 0;
+  virtual bool failed() const = 0;
+  // Completes the output. It may add notes of its own, which the caller passes on.
+  virtual Result<void> finish(RunFacts& run) = 0;
+};
+
+// A recorded event whose format gives its fields types.
+class TypedFields {
+ public:
+  // The last two are only of a function's entry and exit.
+  enum class View { event, arguments, result };
+
+  virtual std::vector<Column> columns(View view) const = 0;
+  virtual void fill(View view, Cells& cells) const = 0;
+
+ protected:
+  ~TypedFields() = default;
+};
+
+// Where events were lost.
+const RowType& gap_type();
+
+}  // namespace sonde

@@ -1,0 +1,25 @@
+// The indirections that linkers add: IFUNCs and the procedure linkage table.
+#pragma once
+
+#include <absl/container/flat_hash_map.h>
+
+#include <string_view>
+#include <vector>
+
+#include "symbols/code/object_code.h"
+
+namespace sonde {
+
+// By unit index: the IFUNC symbols whose resolvers can select that unit. A resolver picks one for the
+// machine at hand, so hooking them all counts exactly the calls of that one.
+absl::flat_hash_map<uint32_t, std::vector<std::string_view>> ifunc_implementations(const ObjectCode& code);
+
+// The jump through an import's slot that calls of that import go by.
+struct LinkageEntry {
+  uint64_t address;
+  uint64_t slot;
+};
+
+std::vector<LinkageEntry> linkage_entries(const ElfFile& elf);
+
+}  // namespace sonde

@@ -1,0 +1,18 @@
+// Control over how an ELF file is mapped.
+#pragma once
+
+#include "symbols/elf/elf_file.h"
+
+namespace sonde {
+
+// The same file, with a descriptor and mappings of its own.
+inline Result<ElfFile> reopen(const Fd& file, const std::string& path) {
+  return ElfFile::open(Fd{::fcntl(file.get(), F_DUPFD_CLOEXEC, 0)}, path);
+}
+inline Result<ElfFile> reopen(const ElfFile& elf) { return reopen(elf.descriptor(), elf.path()); }
+
+// Takes the pages of the file that have been read out of sonde's memory. They come back if they are read
+// again.
+void release_pages(const ElfFile& elf);
+
+}  // namespace sonde

@@ -1,0 +1,28 @@
+// Where things lie in the running kernel's structures.
+#pragma once
+
+#include "symbols/types/btf.h"
+
+namespace sonde {
+
+// The first failure sticks, so that a list of questions needs one check.
+class KernelLayout {
+ public:
+  explicit KernelLayout(const Btf& types) : types_(types) {}
+
+  // `path` is a field, or several with dots between them.
+  int64_t offset(std::string_view structure, std::string_view path);
+  bool has(std::string_view structure, std::string_view name) const;
+  int64_t size(std::string_view structure);
+
+  // `purpose` completes "which sonde needs to".
+  Result<void> check(std::string_view purpose) const;
+
+ private:
+  Type named(std::string_view structure) const;
+
+  const Btf& types_;
+  std::string missing_;
+};
+
+}  // namespace sonde
