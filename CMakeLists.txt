@@ -61,7 +61,7 @@ set_source_files_properties(src/engine/patch/agent_image.S PROPERTIES
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cc)
 add_executable(sonde ${cli_sources})
-compile_by_folder(sonde)
+join_sources(sonde)
 target_link_libraries(sonde PRIVATE sonde_layers CLI11::CLI11)
 # Parsing options takes much code and little time.
 target_compile_options(sonde PRIVATE $<$<CONFIG:Release>:-Os>)

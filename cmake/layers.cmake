@@ -1,5 +1,5 @@
 # Nearly every source needs these, so they are compiled once.
-set(common_headers algorithm array chrono deque filesystem functional map memory optional set span string variant
+set(common_headers algorithm array chrono deque filesystem functional map memory optional set span string
   vector absl/container/flat_hash_map.h fmt/core.h)
 list(TRANSFORM common_headers REPLACE ".+" "$<$<COMPILE_LANGUAGE:CXX>:<\\0$<ANGLE-R>>")
 
@@ -13,7 +13,7 @@ function(add_layers)
     # That is a program of its own, which parquet.cmake builds.
     list(FILTER sources EXCLUDE REGEX /src/format/parquet/module/)
     add_library(${layer} STATIC ${sources})
-    compile_by_folder(${layer})
+    join_sources(${layer})
     target_link_libraries(${layer} PUBLIC ${beneath})
     target_compile_options(${layer} PRIVATE ${coverage_options})
     if(NOT first)

@@ -1,4 +1,4 @@
-// For a process that sonde has forked, and that must hold nobody's pipe or probe open.
+// Closes descriptors in a process that sonde has forked, so that it holds nobody's pipe or probe open.
 #pragma once
 
 #include <unistd.h>

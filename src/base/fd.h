@@ -13,8 +13,9 @@
 
 namespace sonde {
 
-// Many a file is opened on the chance that it is there. A lack of descriptors must not pass for its absence,
-// so any errno may be noted here, and the run's end tells of it.
+// Many files are optional, so a failure to open one is often ignored. Running out of descriptors would then
+// look like a missing file. Every failure's errno is noted here, so that the end of the run can report that
+// case.
 void note_if_out_of_descriptors(int code);
 bool ran_out_of_descriptors();
 
@@ -39,7 +40,7 @@ class Fd {
   int number_ = -1;
 };
 
-// Always close-on-exec.
+// The descriptor is always close-on-exec.
 Result<Fd> open_file(const std::string& path, int flags = O_RDONLY, unsigned mode = 0);
 
 // Opens a regular file for reading. Refuses, without blocking, a FIFO, device or directory.
@@ -63,10 +64,10 @@ Result<Fd> sealed_memory_file(const char* name, std::string_view bytes);
 // A small file of /proc or /sys, without the white space around it. Nothing if it cannot be read.
 std::optional<std::string> read_setting(const std::string& path);
 
-// Sorted. Empty if the folder cannot be read.
+// The names are sorted. There are none if the folder cannot be read.
 std::vector<std::string> names_in_folder(const std::string& path);
 
-// Unlike access(), it counts the capabilities of an ordinary user. Sets errno.
+// Like access(), but it also counts the capabilities that an ordinary user may have. It sets errno.
 bool may_access(const std::string& path, int how);
 
 }  // namespace sonde

@@ -10,7 +10,7 @@
 
 namespace sonde {
 
-// Memory that is shared with the kernel or another process. Null, with errno, if it cannot be had.
+// Maps memory that is shared with the kernel or another process. On failure it yields null and sets errno.
 inline std::shared_ptr<void> map_shared(int file, size_t size, int protection = PROT_READ | PROT_WRITE,
                                         size_t offset = 0) {
   void* start = ::mmap(nullptr, size, protection, MAP_SHARED, file, static_cast<off_t>(offset));

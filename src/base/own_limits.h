@@ -1,4 +1,5 @@
-// Limits on memory that were set for the command, and that sonde has inherited by standing before it.
+// In `ulimit -v N; sonde profile ./app`, the limit on memory is meant for the command, but sonde inherits it
+// first. So sonde lifts such limits from itself, and puts them back in the command's process.
 #pragma once
 
 #include <cstddef>
@@ -6,13 +7,15 @@
 
 namespace sonde {
 
-// Lifts them from sonde as far as it may, and runs `work` on a stack of the usual size. Yields its result.
+// Lifts the limits as far as the kernel allows, runs `work` on a stack of the usual size, and yields its
+// result.
 int run_beyond_limits(const std::function<int()>& work);
 
-// In a new child: puts them back.
+// Puts the limits back. A new child calls this before its exec.
 void restore_inherited_limits();
 
-// A power of two: how much sonde can spare for one buffer under the limits that it could not lift.
+// How many bytes sonde can spare for one buffer under the limits that it could not lift. It is a power of
+// two.
 size_t largest_buffer();
 
 }  // namespace sonde

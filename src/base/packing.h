@@ -6,7 +6,7 @@
 
 namespace sonde {
 
-// A string literal goes with its NUL.
+// Appends the bytes of each value. A string literal is written with its NUL.
 template <typename... Values>
 void put(std::string& out, const Values&... values) {
   (out.append(reinterpret_cast<const char*>(&values), sizeof values), ...);

@@ -6,7 +6,7 @@
 
 namespace sonde {
 
-// One at a time. It appears after a second, and only if standard error is a terminal.
+// Only one may exist at a time. The line appears after a second, and only if standard error is a terminal.
 class Progress {
  public:
   explicit Progress(std::string work);
@@ -14,9 +14,9 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();
 
-  // These do nothing while there is none.
+  // These two do nothing unless a Progress exists.
   static void reach(uint64_t done, uint64_t total);
-  // Before anything is written to the descriptor: ends it, if that might show on the terminal.
+  // Call this before writing to a descriptor. It removes the line if the output might show on the terminal.
   static void give_way(int fd);
 };
 

@@ -10,16 +10,16 @@
 
 namespace sonde {
 
-// The threads share it, since they may outlive the loop. Their tasks are then never run.
+// The threads share ownership of the queue, since they may outlive the loop. Their tasks are then never run.
 class TaskQueue {
  public:
   static Result<std::shared_ptr<TaskQueue>> create();
 
-  // Readable while there are tasks.
+  // The descriptor is readable while there are tasks.
   const Fd& descriptor() const { return signal_; }
   void run_tasks();
 
-  // For the other threads. Waits until the task has been run.
+  // Another thread calls this, and waits until the loop has run the task.
   void run_on_loop(const std::function<void()>& task);
 
  private:

@@ -12,7 +12,8 @@
 
 namespace sonde {
 
-// std::string's append is a call into the library, and a trace makes dozens for each event.
+// A trace appends dozens of pieces for each event. With std::string each would be a call into the library;
+// here it is inlined.
 class TextBuffer {
  public:
   std::string_view text() const { return {room_.data(), size_}; }
@@ -23,8 +24,11 @@ class TextBuffer {
   [[gnu::always_inline]] void put(std::string_view text) {
     char* to = room_for(text.size());
     size_ += text.size();
-    if (text.size() > 3) return void(std::memcpy(to, text.data(), text.size()));
-    for (size_t i = 0; i < 3 && i < text.size(); ++i) to[i] = text[i];
+    if (text.size() > 3) {
+      std::memcpy(to, text.data(), text.size());
+    } else {
+      for (size_t i = 0; i < 3 && i < text.size(); ++i) to[i] = text[i];
+    }
   }
   void put(char c) {
     *room_for(1) = c;
@@ -37,9 +41,11 @@ class TextBuffer {
   // `base` is 8, 10 or 16.
   template <typename Integer>
   [[gnu::always_inline]] void put_digits(Integer value, int base = 10) {
-    base == 10 ? put_in_base<10>(value) : base == 16 ? put_in_base<16>(value) : put_in_base<8>(value);
+    if (base == 10) return put_in_base<10>(value);
+    if (base == 16) return put_in_base<16>(value);
+    put_in_base<8>(value);
   }
-  // At least `width` characters.
+  // Pads the digits on the left to at least `width` characters.
   void put_digits(uint64_t value, int base, size_t width, char fill) {
     const size_t start = size_;
     put_digits(value, base);
@@ -49,13 +55,14 @@ class TextBuffer {
     put("0x");
     put_digits(value, 16);
   }
-  // As printable() would have it.
+  // Escapes the bytes as printable() does.
   void put_printable(std::string_view bytes) {
     uint8_t highest = 0;
     for (const char c : bytes) highest = std::max(highest, static_cast<uint8_t>(c - ' '));
-    highest <= '~' - ' ' ? put(bytes) : put(printable(bytes));
+    if (highest <= '~' - ' ') return put(bytes);
+    put(printable(bytes));
   }
-  // The same, but for line feeds and tabs.
+  // Does the same, but leaves line feeds and tabs as they are.
   void put_printable_lines(std::string_view bytes) {
     for (size_t end; (end = bytes.find_first_of("\n\t")) != std::string_view::npos;
          bytes.remove_prefix(end + 1)) {

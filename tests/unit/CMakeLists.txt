@@ -6,5 +6,5 @@ endif()
 
 file(GLOB test_sources CONFIGURE_DEPENDS *.cc)
 add_executable(unit_tests ${test_sources})
-compile_by_folder(unit_tests)
+join_sources(unit_tests)
 target_link_libraries(unit_tests PRIVATE sonde_layers GTest::gtest GTest::gmock GTest::gtest_main rapidcheck)

@@ -16,7 +16,7 @@
 namespace sonde::ir {
 namespace {
 
-class IrTest : public testing::Predicate {
+class IrTest : public testing::Test {
  protected:
   // Runs what has been built, and yields the value.
   int64_t outcome(Builder& builder, Int value, std::span<const int64_t> words = {}) {

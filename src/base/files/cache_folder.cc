@@ -14,10 +14,10 @@ namespace {
 constexpr unsigned kPrivateFolder = 0700;
 constexpr unsigned kPrivateFile = 0600;
 
-// A file is this, its key, and then its contents.
+// A cache file holds this header, then its key, and then its contents.
 struct EntryHeader {
   uint64_t key_size;
-  uint64_t checksum;  // Of the contents.
+  uint64_t checksum;  // It covers the contents.
 };
 
 uint64_t checksum_of(std::string_view bytes, uint64_t so_far = 0) {

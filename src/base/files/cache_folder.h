@@ -13,8 +13,8 @@ namespace sonde {
 
 class CacheFolder {
  public:
-  // Nothing if the user has no folder of their own for it. When its files pass `most_bytes`, those that were
-  // used longest ago are removed.
+  // Yields nothing if the user has no cache folder of their own. When the files pass `most_bytes`, those that
+  // were used longest ago are removed.
   static std::optional<CacheFolder> open(const char* name, uint64_t most_bytes);
 
   struct Entry {

@@ -14,7 +14,7 @@ struct DestinationPath {
   // Fails for a file that someone else may have put there, to read it or to have another overwritten.
   Result<Fd> open(int flags, unsigned mode = 0) const;
 
-  std::string path;  // As it was given.
+  std::string path;  // The path as the user gave it.
   Fd folder;
   std::string name;
   bool is_descriptor = false;  // It is in /proc, as /dev/stdout is, and cannot be replaced.

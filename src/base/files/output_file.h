@@ -20,7 +20,7 @@ Result<std::unique_ptr<Sink>> create_stream_file(const std::string& path, unsign
 
 // A recording, for its owner alone to write and read. An older file becomes PATH.old.
 Result<Fd> create_recording_file(const std::string& path);
-// For writing. Like the others, it refuses what another user has planted.
+// Opens it for writing. Like the functions above, it refuses what another user has planted.
 Result<Fd> open_pipe_or_device(const std::string& path);
 
 // Writes to a descriptor that stays open, such as standard output.

@@ -43,7 +43,7 @@ class Sink {
   }
 
  protected:
-  virtual Result<void> begin() { return {}; }  // At the first flush, even of nothing.
+  virtual Result<void> begin() { return {}; }  // The first flush calls this, even with no bytes.
   virtual Result<void> emit(std::string_view block) = 0;
   virtual Result<void> complete() { return {}; }
 
