@@ -10,13 +10,13 @@ bool open_arena(int file, uint32_t size);
 // Makes the cells before this offset reachable, with the buckets of their children.
 bool map_cells(uint32_t end, Need need = Need::essential);
 
-// Makes the buckets reachable of the functions whose numbers are below this.
+// Maps the buckets that functions with numbers below this can lead to.
 bool map_buckets_for(uint32_t functions);
 
-// Null if it cannot be mapped.
+// Returns the bucket, or null if it cannot be mapped.
 uint32_t* find_bucket(uint32_t index);
 
-// For a sandbox in which they cannot grow.
+// Extends both in advance, for a sandbox in which they cannot grow.
 void reserve_cells_and_buckets();
 
 }  // namespace sonde::agent

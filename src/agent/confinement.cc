@@ -12,12 +12,11 @@
 namespace sonde::agent {
 namespace {
 
-// Counting must go on in the sandbox, so whatever memory it will not let the agent have later is taken now.
 void enter_sandbox(const sock_fprog& filter) {
   const Permissions before = present_permissions();
   const Permissions after = permissions_under(filter);
   refuse_interrupts();
-  own_ids();  // It remembers the process's, which a vfork child may have been the last to ask for.
+  own_ids();  // Caches the process id, in case a vfork child was the last to set it.
   foresee_limit(after.likely_limit);
   if (before.may_map && !after.may_map) make_spare_threads();
   if (before.may_grow && !after.may_grow) {
@@ -42,7 +41,7 @@ struct NarrowFilter {
   uint32_t filter;
 };
 
-// libseccomp passes arguments that must fail, to learn what the kernel has.
+// The arguments are checked because libseccomp passes bad ones on purpose, to learn what the kernel has.
 template <typename Layout>
 void enter_filter_mode(uintptr_t address) {
   const auto* given = pointer_to<const Layout>(address);

@@ -23,7 +23,7 @@ size_t length_of(const char* text) {
   return length;
 }
 
-// It is kept with the thread, because a vfork child's stack is small and its mappings outlive it.
+// The space is kept with the thread, because a vfork child's stack is small and its mappings outlive it.
 char* scratch_of_size(size_t size) {
   Thread* thread = own_thread();
   if (thread == nullptr) return nullptr;
@@ -33,7 +33,7 @@ char* scratch_of_size(size_t size) {
   return scratch.reach(size) ? scratch.start() : nullptr;
 }
 
-// With mixed ids the loader runs in secure mode, and preloads nothing by its path.
+// If real and effective ids differ, the loader runs in secure mode and preloads nothing by its path.
 bool may_preload(const char* path) {
   const long user = sys(SYS_getuid);
   const long group = sys(SYS_getgid);
@@ -41,7 +41,8 @@ bool may_preload(const char* path) {
          File{sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC)};
 }
 
-// The environment of protocol.h, or null where the loader would fail to open the agent, and say so.
+// Returns the environment with the two variables of protocol.h added, or null if the agent cannot be passed
+// on. The loader would print an error about an agent that it cannot open.
 char** extend_environment(char* const* environment, int agent_file, const char* first) {
   constexpr size_t kOwnText = 256;  // The most that the agent adds to either variable.
   char path[32];
@@ -52,7 +53,7 @@ char** extend_environment(char* const* environment, int agent_file, const char* 
   const char* own_preload = "";
   for (; environment != nullptr && environment[count] != nullptr; ++count) {
     if (const char* value = after_prefix(environment[count], kPreloadVariable)) own_preload = value;
-    // Another sonde is launching this program, and two agents cannot share one.
+    // Another sonde is launching this program, and a program cannot have two agents.
     if (count == kMaxVariables || after_prefix(environment[count], kAgentVariable) != nullptr) return nullptr;
   }
   const size_t pointers_size = (count + 3) * sizeof(char*);

@@ -39,8 +39,8 @@ char* map_near(AddressRange image, const File& file, size_t size) {
   return nullptr;
 }
 
-// Directly if it can: the processor predicts only so many indirect jumps.
-void aim_at_routine(const PlanHeader& plan, char* place) {
+// Jumps directly if the routine is within reach, because the processor predicts only so many indirect jumps.
+void link_routine_jump(const PlanHeader& plan, char* place) {
   const auto routine = static_cast<uint8_t>(*place);
   const uintptr_t next = address_of(place + sizeof(uint32_t));
   const uintptr_t direct = plan.routines[routine] - next;
@@ -68,7 +68,7 @@ void apply_fixups(char* start, uintptr_t base, uint32_t first_function) {
       case FixupKind::object_address: add_to<uint64_t>(place, base); break;
       case FixupKind::function: add_to<uint32_t>(place, first_function); break;
       case FixupKind::counter: add_to<uint32_t>(place, first_function * sizeof(uint64_t*)); break;
-      case FixupKind::routine: aim_at_routine(plan, place); break;
+      case FixupKind::routine: link_routine_jump(plan, place); break;
       case FixupKind::thread_pointer: add_to<uint32_t>(place, thread_pointer); break;
       case FixupKind::has_counted: add_to<uint32_t>(place, has_counted); break;
       case FixupKind::left_stack: add_to<uint32_t>(place, left_stack); break;
@@ -142,7 +142,7 @@ Installation install_plan(const link_map& object, const File& file, const Reply&
   const auto& plan = *reinterpret_cast<const PlanHeader*>(start);
   apply_fixups(start, base, reply.value);
   const bool as_planned = code_is_as_planned(plan, base);
-  // Another copy of the object may be using these handlers from now on, whether or not this one is patched.
+  // Another copy of the object may use these handlers from now on, so the plan stays even if patching fails.
   const bool in_use = as_planned && sys(SYS_mprotect, start, plan.resident_size, PROT_READ | PROT_EXEC) == 0;
   if (in_use) add_handlers(plan, reply.value);
   const bool patched = in_use && apply_patches(plan, base);

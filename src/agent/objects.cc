@@ -18,8 +18,8 @@ namespace {
 
 constexpr size_t kMaxObjects = 8192;
 
-// Other threads search these without a lock. They follow `plan` only for an address inside the object
-// or its stubs, which cannot be unloaded while it is in use.
+// A loaded object. Other threads search these without a lock. They follow `plan` only for an address inside
+// the object or its stubs, which cannot be unloaded while it is in use.
 struct Object {
   const link_map* map;  // Null in a free entry.
   const void* dynamic;
@@ -90,7 +90,7 @@ void forget_unloaded() {
   }
 }
 
-void tell_sampler(uintptr_t base, const PlanHeader* plan, const Reply& reply) {
+void publish_loaded_object(uintptr_t base, const PlanHeader* plan, const Reply& reply) {
   const uint32_t index = std::atomic_ref{process.header().objects_loaded}.fetch_add(1);
   LoadedObject* entry = process.annex.objects.find(index % ArenaAnnex::kObjects);
   if (entry == nullptr) return;
@@ -115,13 +115,13 @@ void hook_object(Connection& sonde, const link_map& map) {
   object->image = {map.l_addr + installed.plan->image.start, map.l_addr + installed.plan->image.end};
   object->plan_size = installed.plan->resident_size;
   object->plan.store(installed.plan);
-  tell_sampler(map.l_addr, installed.plan, reply);
+  publish_loaded_object(map.l_addr, installed.plan, reply);
 }
 
 void hook_new_objects(Connection& sonde) {
   for_each_loaded([&](link_map& map) {
     if (map.l_addr == address_of(__ehdr_start)) {
-      // A debugger would open the path that it was loaded by, /proc/self/..., as a descriptor of its own.
+      // A debugger would resolve the agent's /proc/self/... path against its own descriptors.
       map.l_name = process.agent_path;
     } else if ((vdso_base == 0 || map.l_addr != vdso_base) && find_object(map) == nullptr) {
       hook_object(sonde, map);
@@ -147,7 +147,7 @@ const Namespace* find_first_namespace(const Elf64_auxv_t* auxiliary) {
   return reinterpret_cast<const Namespace*>(&_r_debug);
 }
 
-// The range comes first: the entry may pass to another object between the two reads.
+// The range is read before the plan, because the entry may pass to another object between the two reads.
 const PlanHeader* plan_if_inside(const Object& object, uintptr_t address) {
   const bool inside = address >= object.image.start && address < object.image.end;
   std::atomic_thread_fence(std::memory_order_acquire);
@@ -198,7 +198,11 @@ bool is_native_code(uintptr_t address) {
     while (low < high) {
       const AddressRange* middle = low + (high - low) / 2;
       if (offset >= middle->start && offset <= middle->end) return true;
-      offset < middle->start ? high = middle : low = middle + 1;
+      if (offset < middle->start) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
     }
   }
   return false;
@@ -213,7 +217,11 @@ CodeFacts find_code(uintptr_t address) {
     const unwind::Row* low = first;
     for (const unwind::Row* high = past; low < high;) {
       const unwind::Row* middle = low + (high - low) / 2;
-      middle->address <= offset ? low = middle + 1 : high = middle;
+      if (middle->address <= offset) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
     }
     return {low != first ? low[-1].rule : unwind::Rule{},
             uint64_t{plan->binary} << ir::record::kBinaryShift | offset};

@@ -24,7 +24,7 @@ bool is_native_code(uintptr_t address);
 
 struct CodeFacts {
   unwind::Rule rule;
-  uint64_t place = 0;  // As a record has it. Zero outside the loaded objects.
+  uint64_t place = 0;  // The object's number and the offset, as in a record. Zero outside the objects.
 };
 CodeFacts find_code(uintptr_t address);
 
@@ -37,7 +37,7 @@ struct FoundObject {
   uintptr_t unwind_index;
 };
 
-// Answers _dl_find_object for an address among the stubs, which belong to no object that it knows.
+// Answers _dl_find_object for an address among the stubs, which the loader does not know of.
 bool find_stubs(uintptr_t address, FoundObject& found);
 
 }  // namespace sonde::agent

@@ -12,11 +12,11 @@
 
 namespace sonde::agent {
 
-// The cells that the hooks may follow an offset to. A fork may have added others, which have to be mapped
-// first.
+// The hooks mask each offset with this, which keeps it within the cells that this process has mapped. A fork
+// may have added more cells, which map_cells() must map first.
 extern "C" std::atomic<uint32_t> sonde_cell_mask;
 
-// The parts of the ArenaAnnex, but for the buckets.
+// The parts of the ArenaAnnex, except the buckets.
 struct AnnexTables {
   Table<uint32_t> records;
   Table<uint64_t> free_records;
@@ -41,7 +41,7 @@ struct Process {
   Table<const Handler*> handlers;  // By function.
   Credentials credentials;
   char agent_path[64];
-  int64_t clock_offset_ns;  // Of its time namespace.
+  int64_t clock_offset_ns;  // How far its time namespace is ahead of sonde's.
 
   ArenaHeader& header() const { return *reinterpret_cast<ArenaHeader*>(arena); }
 
@@ -64,8 +64,8 @@ inline void count_loss(AgentLoss loss) {
   std::atomic_ref{process.header().losses[static_cast<size_t>(loss)]}.fetch_add(1, std::memory_order_relaxed);
 }
 
-// The kernel answers a bad pointer with EFAULT, where the agent would crash. It reads the set before it
-// checks the operation. In a sandbox there may be no telling.
+// Tests a pointer without the risk of a crash. rt_sigprocmask reads its argument before it checks the
+// operation, so a call with a bad operation fails with EFAULT just if the pointer is bad.
 enum class Readable { yes, no, unknown };
 inline Readable test_pointer(const void* pointer) {
   constexpr int kNoSuchOperation = -1;
@@ -74,10 +74,10 @@ inline Readable test_pointer(const void* pointer) {
   return result == -EFAULT ? Readable::no : Readable::yes;
 }
 
-// For a pointer that the program is passing to the kernel, and which is most likely good.
+// Gives the benefit of the doubt, so use it for pointers that are most likely good.
 inline bool is_readable(const void* pointer) { return test_pointer(pointer) != Readable::no; }
 
 // Keeps stores in the order in which a signal handler on this thread must see them.
-inline void in_order() { std::atomic_signal_fence(std::memory_order_seq_cst); }
+inline void signal_fence() { std::atomic_signal_fence(std::memory_order_seq_cst); }
 
 }  // namespace sonde::agent

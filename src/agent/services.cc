@@ -16,7 +16,7 @@
 namespace sonde::agent {
 namespace {
 
-// Runs action(thread) as an event of a thread that has frames.
+// Runs action(thread) within an Event, if the calling thread has frames.
 template <typename Action>
 void with_frames(Action action) {
   Thread* thread = process.mode != Mode::count && existing_thread() != nullptr ? recording_thread() : nullptr;
@@ -33,7 +33,7 @@ void exec(int directory, uintptr_t path, uintptr_t arguments, uintptr_t environm
 void on_prctl(const uintptr_t* arguments) {
   const auto option = static_cast<int>(arguments[0]);
   before_prctl(arguments);
-  // Only root can read the stack of such a process.
+  // Only root can read the stack of a process that is not dumpable, so sonde could not sample it.
   if (option == PR_SET_DUMPABLE && arguments[1] == 0 && sys(SYS_geteuid) != 0) stop_throttling();
   if (option == PR_SET_NAME) note_thread_name(arguments[1]);
 }
@@ -48,7 +48,7 @@ void on_clone3(const clone_args* arguments) {
   note_fork();
 }
 
-// Without a type, the descriptor may be of any namespace.
+// If setns() is given no type, its descriptor may be of any namespace.
 void on_setns(const uintptr_t* arguments) {
   note_namespaces(static_cast<int>(arguments[1]) != 0 ? arguments[1] : CLONE_NEWPID);
 }
@@ -80,7 +80,7 @@ void on_signal_stack(const stack_t* stack) {
       (stack->ss_flags & SS_DISABLE) != 0 ? AddressRange{} : AddressRange{start, start + stack->ss_size};
 }
 
-// Waiting for a plan is no part of the program's time.
+// The Event keeps the wait for plans out of the program's time.
 void on_objects_changed() {
   bool done = false;
   with_frames([&](Thread&) {
@@ -145,8 +145,8 @@ void sonde_on_service(Registers& registers) {
     case Service::after_stack_switch: return on_switch(sonde_left_stack, caller_stack + port::kRedZone);
     case Service::after_stack_load: return on_jump(sonde_left_stack, caller_stack + port::kRedZone);
     case Service::before_system_call:
-      return registers.system_call_number() == SYS_prctl ? before_prctl(arguments)
-                                                         : before_seccomp(arguments);
+      if (registers.system_call_number() == SYS_prctl) return before_prctl(arguments);
+      return before_seccomp(arguments);
     case Service::before_32_bit_system_call: return before_32_bit_system_call(registers);
     case Service::signal_stack: return on_signal_stack(pointer_to<const stack_t>(arguments[0]));
   }

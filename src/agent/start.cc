@@ -99,7 +99,8 @@ void start(char** arguments) {
   if (has_joined) hook_loader(sonde, auxiliary);
 }
 
-// glibc passes a constructor the arguments of main. It has work left only if the loader could not be hooked.
+// The agent's constructor, to which glibc passes the arguments of main. It has work left only if the loader
+// could not be hooked.
 void construct(int /*count*/, char** arguments) {
   if (!has_started) start(arguments);
   if (has_joined) hook_changed_objects();

@@ -77,7 +77,7 @@ class Transfer {
     });
   }
 
-  // Its address and its control data went with the first bytes.
+  // The message's address and control data were transferred with its first bytes.
   void move_message() {
     const msghdr& whole = *pointer_to<const msghdr>(words_[1]);
     msghdr rest{nullptr, 0, &piece_, 1, nullptr, 0, 0};

@@ -11,7 +11,7 @@ constexpr int64_t kCalls = 64;
 constexpr int kFirstRounds = 6;
 constexpr int64_t kSmoothing = 4;
 
-// The latest of any thread, for a new one to start from.
+// The latest costs that any thread measured, for a new thread to start from.
 HookCosts latest;
 
 __attribute__((noinline)) int64_t time_calls(void (*function)(), int64_t times) {
@@ -30,7 +30,7 @@ HookCosts measure_once(Thread& thread, const Node& caller, const Node& callee) {
   time_calls(sonde_calibration_hooked, 2);
   const HookCosts before{callee.self, caller.self};
   time_calls(sonde_calibration_hooked, kCalls);
-  in_order();
+  signal_fence();
   return {thread.entry_cost * kCalls + callee.self - before.entry,
           thread.exit_cost * kCalls + caller.self - before.exit - unhooked};
 }
@@ -58,6 +58,7 @@ void adopt(Thread& thread, HookCosts costs) {
   thread.exit_cost = (costs.exit + kCalls / 2) / kCalls;
 }
 
+// Measures under a temporary frame, and then puts the thread's clock and state back as they were.
 void calibrate(Thread& thread, uintptr_t slot) {
   ThreadRecord& record = *thread.record;
   const uint32_t root = process.offset_of(&record.calibration_root);
@@ -66,22 +67,22 @@ void calibrate(Thread& thread, uintptr_t slot) {
   // The calls go through the real hooks and the thread's real state, so a signal handler that arrives
   // meanwhile is counted as ever. A frame of their own keeps them apart from the program's.
   const int64_t last_cost = thread.last_cost;
-  // They would push the program's intervals out of a short log.
+  // The calibration's calls are not logged, since they would push the program's intervals out of a short log.
   const uint32_t log_mask = thread.log_mask;
   thread.log_mask = 0;
   process.at<Totals>(process.at<Node>(callee).totals).calls_to_review = INT32_MAX;
   const uint32_t current = record.current;
   Frame* frame = thread.top_frame() + 1;
   thread.set_top(frame);
-  in_order();
+  signal_fence();
   *frame = {0, record.clock, root, process.at<Node>(callee).totals & process.cell_mask()};
-  in_order();
+  signal_fence();
   frame->slot = slot - sizeof(uintptr_t);
   const int64_t own_before = record.calibration_root.self + process.at<Node>(callee).self;
   latest = measure(thread, record.calibration_root, process.at<Node>(callee));
   record.clock -= record.calibration_root.self + process.at<Node>(callee).self - own_before;
   frame->slot = 0;
-  in_order();
+  signal_fence();
   thread.set_top(frame - 1);
   record.current = current;
   thread.last_cost = last_cost;

@@ -12,7 +12,7 @@ namespace sonde::agent {
 namespace {
 
 // The innermost frame that no interrupted hook is opening or closing.
-Frame* settled_top(Thread& thread) {
+Frame* top_complete_frame(Thread& thread) {
   if (thread.top == 0) return thread.root_frame();  // A signal handler has forked since the hook began.
   Frame* frame = thread.top_frame();
   while (frame->slot == 0) --frame;
@@ -34,8 +34,8 @@ void charge(Thread& thread, uint64_t now, int64_t cost) {
   const int64_t spent = static_cast<int64_t>(now - record.last) - thread.last_cost;
   thread.last_cost = cost;
   record.last = now;
-  in_order();
-  const uint32_t node = settled_top(thread)->node;
+  signal_fence();
+  const uint32_t node = top_complete_frame(thread)->node;
   process.at<Node>(node).self += spent;
   record.clock += spent;
   if (thread.log_mask != 0) log_interval(thread, node, now);
@@ -44,7 +44,7 @@ void charge(Thread& thread, uint64_t now, int64_t cost) {
 void end_call(Thread& thread, Frame& frame, const Registers* returning) {
   auto& totals = process.at<Totals>(frame.totals);
   int64_t duration = thread.record->clock - frame.start;
-  const bool counts = !process.watches_returns || judge_end(thread, frame, duration, returning);
+  const bool counts = !process.watches_returns || filter_end(thread, frame, duration, returning);
   if (frame.announced) announce_end(thread, frame, returning, counts);
   if (!counts) duration = 0;
   if (duration > totals.longest) totals.longest = duration;
@@ -77,9 +77,9 @@ Frame* push_frame(Thread& thread, uint32_t node, uintptr_t slot) {
   if (thread.top == 0) return nullptr;
   Frame* frame = thread.top_frame() + 1;
   thread.set_top(frame);
-  in_order();
+  signal_fence();
   start_call(thread, *frame, node);
-  in_order();
+  signal_fence();
   frame->slot = slot;
   return frame;
 }
@@ -95,13 +95,13 @@ void count_untimed(Thread& thread, uint32_t node) {
 uint32_t count_call(Thread& thread, const Registers& registers, Verdict& verdict) {
   close_skipped_frames(thread, registers);
   const Handler* handler = handler_of(registers.operand);
-  if (handler != nullptr) verdict = judge_entry(*handler, registers);
+  if (handler != nullptr) verdict = filter_entry(*handler, registers);
   if (verdict.passed != 0 && handler != nullptr && !handler->counts_apart) verdict.pending = 0;
   if (verdict.passed == 0 && verdict.pending == 0) return 0;
   // A loop of tail calls reuses its last frame.
-  Frame* top = settled_top(thread);
+  Frame* top = top_complete_frame(thread);
   if ((top - (MAX_TAIL_CALLS - 1))->slot == registers.slot()) close_frames_above(thread, top - 1);
-  const uint32_t node = place_call(thread, settled_top(thread), registers.operand);
+  const uint32_t node = place_call(thread, top_complete_frame(thread), registers.operand);
   if (node == 0) {
     count_loss(AgentLoss::arena_full);
     return 0;
@@ -131,7 +131,8 @@ Event::~Event() {
 }
 
 Frame* open_frame(Thread& thread, uint32_t function, uintptr_t slot) {
-  const uint32_t node = has_room_for_frame(thread) ? place_call(thread, settled_top(thread), function) : 0;
+  const uint32_t node =
+      has_room_for_frame(thread) ? place_call(thread, top_complete_frame(thread), function) : 0;
   return node == 0 ? nullptr : push_frame(thread, node, slot);
 }
 
@@ -140,11 +141,11 @@ void close_frames_above(Thread& thread, Frame* frame, const Registers* returning
     const bool settled = top->slot != 0;
     const bool returns = returning != nullptr && top->slot == returning->slot();
     top->slot = 0;
-    in_order();
+    signal_fence();
     if (settled) {
       end_call(thread, *top, returns ? returning : nullptr);
     } else if (top->totals != 0) {
-      // A jump left the hook that was changing this frame, perhaps with its count half made.
+      // A jump abandoned the hook that was changing this frame, so the function's active calls are recounted.
       uint32_t active = 0;
       for (const Frame* below = top - 1; below > thread.root_frame(); --below) {
         active += below->slot != 0 && below->totals == top->totals;
@@ -152,7 +153,7 @@ void close_frames_above(Thread& thread, Frame* frame, const Registers* returning
       process.at<Totals>(top->totals).active = active;
     }
     top->pending = top->uncounted = top->inherited = top->announced = false;
-    in_order();
+    signal_fence();
     thread.set_top(top - 1);
   }
   thread.record->current = frame->node;
@@ -161,7 +162,7 @@ void close_frames_above(Thread& thread, Frame* frame, const Registers* returning
 void close_frames_from(Thread& thread, uintptr_t slot) {
   const int64_t limit = height(thread, slot);
   Frame* lowest = nullptr;
-  for (Frame* frame = settled_top(thread); frame > thread.root_frame(); --frame) {
+  for (Frame* frame = top_complete_frame(thread); frame > thread.root_frame(); --frame) {
     if (frame->slot == 0) continue;
     if (height(thread, frame->slot) > limit) break;
     lowest = frame;
@@ -176,7 +177,7 @@ void close_skipped_frames(Thread& thread, const Registers& registers) {
 
 void jump_to(Thread& thread, uintptr_t stack_pointer) {
   close_frames_from(thread, stack_pointer - sizeof(uintptr_t));
-  close_frames_above(thread, settled_top(thread));
+  close_frames_above(thread, top_complete_frame(thread));
   thread.calibrating = false;
   thread.event_buffers_in_use = 0;
 }
@@ -195,11 +196,11 @@ void reopen_frames(Thread& thread) {
   thread.set_top(frame);
 }
 
-void settle_frames(Thread& thread, uint64_t end) {
+void end_calls_in_record(Thread& thread, uint64_t end) {
   charge(thread, end, 0);
   Frame* top = thread.top_frame();
   thread.top = 0;
-  in_order();
+  signal_fence();
   for (Frame* frame = top; frame > thread.root_frame(); --frame) {
     if (frame->slot != 0) end_call(thread, *frame, nullptr);
   }
@@ -241,7 +242,7 @@ void sonde_on_leave(Registers& registers) {
   Thread* thread = recording_thread();
   if (thread == nullptr) return;
   const Event event{*thread, thread->exit_cost, registers.ticks};
-  Frame* frame = settled_top(*thread);
+  Frame* frame = top_complete_frame(*thread);
   while (frame > thread->root_frame() && frame->slot != registers.slot()) --frame;
   if (frame == thread->root_frame()) return count_loss(AgentLoss::missed_return);
   while (frame->slot == registers.slot()) --frame;
@@ -264,7 +265,7 @@ void sonde_on_note(Registers& registers) {
 // A function with a filter never gets a counter of its own in the thread, and so comes here every time.
 void sonde_on_first_count(Registers& registers) {
   const Handler* handler = handler_of(registers.operand);
-  const uint32_t passed = handler != nullptr ? judge_entry(*handler, registers).passed : 1;
+  const uint32_t passed = handler != nullptr ? filter_entry(*handler, registers).passed : 1;
   Thread* thread = passed != 0 ? recording_thread() : nullptr;
   if (thread == nullptr) return;
   if (process.counts_stacks && handler != nullptr) return count_stack(*thread, *handler, registers);

@@ -6,7 +6,7 @@
 namespace sonde::agent {
 namespace {
 
-// The same sum as in the port's hooks.S. Siblings never collide, and a small tree touches few pages.
+// The hash is the same as FIND_NODE's in hooks.S. Siblings never collide, and a small tree touches few pages.
 uint32_t* bucket_for(uint32_t parent, uint32_t function) {
   return find_bucket((parent / sizeof(Node) * 3 + function) % kBucketCount);
 }
@@ -24,7 +24,7 @@ uint32_t find(uint32_t parent, uint32_t function) {
   return 0;
 }
 
-// Aligned to its size, so that no cell straddles a cache line or a chunk.
+// A cell is aligned to its size, so that none straddles a cache line or a chunk.
 uint32_t allocate(uint32_t& next_cell, uint32_t size) {
   const std::atomic_ref cursor{next_cell};
   for (uint32_t seen = cursor.load();;) {
@@ -35,7 +35,7 @@ uint32_t allocate(uint32_t& next_cell, uint32_t size) {
   }
 }
 
-// A signal handler may add the same key meanwhile; sonde adds such twins together.
+// Links a cell into its bucket. A signal handler may add the same key meanwhile; sonde adds the two together.
 uint32_t publish(uint32_t cell, uint32_t parent, uint32_t function, uint32_t totals) {
   uint32_t* head = bucket_for(parent, function);
   if (cell == 0 || head == nullptr) return 0;
@@ -50,7 +50,7 @@ uint32_t publish(uint32_t cell, uint32_t parent, uint32_t function, uint32_t tot
   return cell;
 }
 
-// Paths can be folded, so they leave a fifth of the cells for the counts, which cannot.
+// Paths can be folded and counts cannot, so paths leave a fifth of the cells free.
 bool has_room_for_paths() {
   const uint32_t used = end_of_chunks();
   return used + used / 4 <= process.arena_size && map_cells(used + used / 4, Need::optional);

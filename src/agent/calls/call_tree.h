@@ -5,7 +5,7 @@
 
 namespace sonde::agent {
 
-// Where the chunks end that any process has taken.
+// The offset at which the chunks that any process has taken end.
 uint32_t end_of_chunks();
 
 // Each returns an offset in the arena, or zero if there is no room.
@@ -16,7 +16,7 @@ uint32_t take_chunk();
 // The function's Totals.
 uint32_t totals_for(ThreadRecord& record, uint32_t function);
 
-// The child of a node, unless the tree has reached its limit.
+// The child of a node, which is added if need be, unless the tree has reached its limit.
 uint32_t child_of(ThreadRecord& record, uint32_t parent, uint32_t function);
 
 // The node that counts one kind of a function's calls, such as kUntimedFunction.

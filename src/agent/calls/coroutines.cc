@@ -11,12 +11,12 @@ namespace {
 constexpr size_t kMostStacks = 1 << 22;
 constexpr size_t kMostFrames = 1 << 22;
 
-// A stack's frames are a list, the outermost first. The unused entries are another. Entry zero ends a list.
+// A parked stack's frames form a linked list, the outermost first. Index zero ends a list.
 struct ParkedFrame {
   uint32_t next;
   uint32_t function;
-  Frame frame;      // Its `start` is how long it had run.
-  Awaited awaited;  // Its `self_before` is its own self time.
+  Frame frame;      // Its `start` holds how long the call had run.
+  Awaited awaited;  // Its `self_before` holds the call's self time so far.
 };
 
 struct ParkedStack {
@@ -24,13 +24,13 @@ struct ParkedStack {
   uint32_t frames;
   uint32_t coroutine;
 };
-constexpr uintptr_t kBusy = 1;
+constexpr uintptr_t kBusy = 1;  // As a `stack_pointer`: some thread has claimed the entry.
 
 constinit Table<ParkedStack> stacks;
 constinit Table<ParkedFrame> frames;
 std::atomic<uint32_t> frames_made;
 std::atomic<uint32_t> coroutines_seen;
-// The upper half counts changes, so that a list which has changed and changed back is not taken for the same.
+// The head of the free list. The upper half counts changes, against the ABA problem.
 std::atomic<uint64_t> unused_frames;
 
 uint64_t with_first(uint64_t list, uint32_t first) { return ((list >> 32) + 1) << 32 | first; }
@@ -74,7 +74,7 @@ ParkedStack* claim_near(uintptr_t stack_pointer) {
 }
 
 // Copies the frame, and leaves it so that closing it adds its time so far and reports no end.
-void set_aside(Thread& thread, Frame& frame, ParkedFrame& parked) {
+void save_frame(Thread& thread, Frame& frame, ParkedFrame& parked) {
   const Node& node = process.at<Node>(frame.node);
   parked = {0, node.function, frame, {}};
   parked.frame.start = thread.record->clock - frame.start;
@@ -99,7 +99,7 @@ void park(Thread& thread, uintptr_t stack_pointer) {
       if (frame->slot == 0) continue;
       const uint32_t index = take_frame();
       if (index == 0) break;
-      set_aside(thread, *frame, frames[index]);
+      save_frame(thread, *frame, frames[index]);
       *link = index;
       link = &frames[index].next;
     }
@@ -109,8 +109,8 @@ void park(Thread& thread, uintptr_t stack_pointer) {
   close_frames_above(thread, thread.root_frame());
 }
 
-// The call goes on from where it was, so that the longest call spans all of its turns.
-void take_up(Thread& thread, Frame& frame, const ParkedFrame& parked) {
+// Backdates the frame's start, so that the longest call spans all of a coroutine's turns.
+void restore_frame(Thread& thread, Frame& frame, const ParkedFrame& parked) {
   const int64_t elapsed = parked.frame.start;
   frame.start -= elapsed;
   frame.pending = parked.frame.pending;
@@ -134,7 +134,7 @@ void resume(Thread& thread, ParkedStack& stack) {
     const ParkedFrame& parked = frames[index];
     Frame* frame = open_frame(thread, parked.function, parked.frame.slot);
     if (frame == nullptr) break;
-    take_up(thread, *frame, parked);
+    restore_frame(thread, *frame, parked);
   }
   release_frames(stack.frames);
   stack.stack_pointer = 0;

@@ -1,8 +1,9 @@
 // Follows a thread from one stack to another.
 //
-// Each coroutine has its own calls in progress, which take no time while it is switched away. When a thread
-// leaves a stack, its frames are parked under the stack pointer that it leaves. They are put back, on
-// whichever thread, when a switch arrives at that stack pointer.
+// A coroutine switch leaves calls in progress on the old stack. They must take no time while it is switched
+// away, and may be resumed by another thread. So when a thread leaves a stack, its frames are closed, and
+// copies are parked in a table under the stack pointer that it leaves. They are opened again, on whichever
+// thread, when a switch arrives at that stack pointer.
 #pragma once
 
 #include "agent/calls/thread.h"

@@ -4,8 +4,8 @@
 
 namespace sonde::agent {
 
-// The hooks find a return address's thunk in this table of offsets. It uses open addressing, and neighbours
-// in the program stay neighbours here. The mask is for bytes.
+// The hooks find a return address's thunk in this hash table of offsets. It uses open addressing, and
+// neighbours in the program stay neighbours here. The mask yields an offset in bytes.
 extern "C" {
 uint32_t* sonde_site_index;
 std::atomic<uint32_t> sonde_site_mask;
@@ -39,7 +39,7 @@ bool claim_thunk(uint32_t number, uintptr_t return_address) {
 // The processes that share an arena number their thunks together, so that sonde needs only one table to
 // unwind them all. The hints keep each fork from taking new numbers for the same addresses.
 uint32_t make_thunk(uintptr_t return_address) {
-  constexpr int kAttempts = 2;  // One may meet a shared jump.
+  constexpr int kAttempts = 2;  // The first number may be that of a block's shared jump.
   AnnexTables& annex = process.annex;
   uint32_t& hint = annex.thunk_hints[return_address % annex.thunk_hints.size() / sizeof(uint32_t)];
   const uint32_t hinted = std::atomic_ref{hint}.load() % kMaxThunks;
@@ -58,7 +58,8 @@ uint32_t make_thunk(uintptr_t return_address) {
   return 0;
 }
 
-// A thread that misses an entry while this moves it makes a second thunk for the address, which does no harm.
+// Rebuilds the index at twice the size. A thread that misses an entry meanwhile makes a second thunk for the
+// address, which does no harm.
 void double_index() {
   uint32_t mask = sonde_site_mask.load();
   const size_t size = 2 * (mask + sizeof(uint32_t));
@@ -113,7 +114,7 @@ uintptr_t thunk_for(uintptr_t return_address) {
       if (std::atomic_ref{*entry}.compare_exchange_strong(offset, made)) offset = made;
     }
     if (site_of_thunk(offset / kThunkSize).return_address != return_address) continue;
-    // The hooks look no further than this, and would come here at each call.
+    // The fast path probes no further than this, so each call from here would take the slow path.
     if (probes >= FAST_SITE_PROBES) double_index();
     return address_of(sonde_thunks) + offset;
   }

@@ -1,9 +1,9 @@
 // Thunks: how a hooked call comes back to the agent before it returns.
 //
-// Each distinct return address gets a thunk of its own, for good. The thunk calls the function, runs
-// the leave routine and returns to that address. No state belongs to a single call, so a call may
-// return never (longjmp), twice (setjmp), on another thread or from a copied stack (coroutines), and
-// it still goes to the right place.
+// To see a return, a hook must replace the return address. It cannot keep the real one with the call, because
+// a call may return never (longjmp), twice (setjmp), on another thread or from a copied stack (coroutines).
+// So each distinct return address gets one permanent thunk, which calls the function, runs the leave routine
+// and returns to that address. No state belongs to a single call, so none can go stale.
 #pragma once
 
 #include "agent/calls/thunk_area.h"

@@ -22,7 +22,7 @@ namespace {
 // What each growing part of a thread's state takes before a sandbox.
 constexpr Reserve kThreadReserve{.size = 512 << 10, .sharers = 8};
 
-// It stands for a Thread and its counters. It is all zeros, and cannot be written.
+// What sonde_thread points at in a thread without state: read-only zeros, as long as a Thread with counters.
 constinit GrowingMap no_thread;
 std::atomic<uint32_t> counted_functions;
 
@@ -44,7 +44,7 @@ size_t counter_map_size(uint32_t functions) { return kPageSize + functions * siz
 
 uint32_t records_used() { return smaller(process.header().records_used, kMaxThreadRecords); }
 
-// Null if it has not been given its place yet, or cannot be mapped.
+// Null if the record has no offset yet, or cannot be mapped.
 ThreadRecord* find_record(uint32_t index) {
   const uint32_t* offset = process.annex.records.find(index);
   if (offset == nullptr || !map_cells(end_of_chunks())) return nullptr;
@@ -73,7 +73,7 @@ void leave_record(Thread& thread, uint64_t end) {
   if (process.mode == Mode::count) {
     thread.top = 0;
   } else {
-    settle_frames(thread, end);
+    end_calls_in_record(thread, end);
   }
   if (process.mode == Mode::count || thread.log_mask != 0) clear_counters(thread);
   record.elapsed += static_cast<int64_t>(record.last - record.first);
@@ -83,7 +83,7 @@ void leave_record(Thread& thread, uint64_t end) {
   IndexSet{&process.annex.free_records[0]}.add(thread.record_index);
 }
 
-// sonde marks a record before it looks whether the thread may be traced.
+// sonde sets `interrupted` before it checks whether it may trace the thread, so no sample can slip past.
 void await_end_of_sample(ThreadRecord& record) {
   for (int naps = 0; naps < kNapsPerSecond && std::atomic_ref{record.interrupted}.load() != 0; ++naps) nap();
 }
@@ -103,7 +103,7 @@ Thread* reuse_thread() {
 }
 
 bool open_parts(Thread& thread) {
-  constexpr size_t kFirstFrames = 32 << 10;  // The hooks take it that there is room for kMaxTreeDepth.
+  constexpr size_t kFirstFrames = 32 << 10;  // The fast path assumes room for kMaxTreeDepth frames.
   constexpr size_t kFirstEventBuffer = 64 << 10;
   const uintptr_t start = address_of(&thread);
   const size_t counters = std::bit_ceil(counter_map_size(counted_functions.load()));
@@ -150,7 +150,7 @@ Thread* new_thread() {
   return thread->counter_map.reach(counter_map_size(counted_functions.load())) ? thread : nullptr;
 }
 
-// Yields its number, or IndexSet::kNone.
+// Takes a free record or makes one. Returns its number, or IndexSet::kNone.
 uint32_t take_record() {
   // Once every record is taken, threads share them even if they were to be kept apart.
   const uint32_t count = records_used();
@@ -169,6 +169,7 @@ uint32_t take_record() {
   return index;
 }
 
+// Gives a record to a thread that has none: a new thread, or the only thread of a forked child.
 bool join_record(Thread& thread) {
   const Ids own = own_ids(thread.own_ids);
   const Ids ids = outer_ids(own);
@@ -199,7 +200,7 @@ bool join_record(Thread& thread) {
 
 }  // namespace
 
-// It is the only variable in the image from which each thread's storage starts out.
+// This is the only variable in the agent's TLS image, which open_threads() overwrites for threads to come.
 __thread Thread* sonde_thread __attribute__((section(".tdata")));
 __thread uint32_t sonde_has_counted;
 __thread uintptr_t sonde_left_stack;
@@ -262,7 +263,8 @@ Thread* own_thread() {
   Thread* thread = reuse_thread();
   if (thread == nullptr) thread = new_thread();
   if (thread == nullptr) return nullptr;
-  // The first thread's control block lies below its stack, which no other stack lies above.
+  // glibc puts a thread's control block at the top of its stack. The first thread's lies elsewhere, below its
+  // stack, and no other stack lies above that one.
   const uintptr_t block = thread_control_block();
   thread->stack_top = block > address_of(__builtin_frame_address(0)) ? block : ~uintptr_t{0};
   thread->control_block = block;
@@ -272,7 +274,7 @@ Thread* own_thread() {
   thread->readable_stack = 0;
   thread->event_buffers_in_use = 0;
   thread->forked_at = 0;
-  in_order();
+  signal_fence();
   // A signal handler may have got here first.
   if (existing_thread() == nullptr) sonde_thread = thread;
   return sonde_thread;
@@ -289,7 +291,7 @@ Thread* recording_thread() {
 void note_thread_exit() {
   Thread* thread = existing_thread();
   if (thread == nullptr) return;
-  // The ids are those of a vfork child, if that made this thread's first hooked call.
+  // The stored ids are a vfork child's, if that child made this thread's first hooked call.
   thread->own_ids = own_ids(thread->own_ids);
   if (thread->top != 0) {
     read_name(*thread->record);
@@ -347,7 +349,7 @@ void stop_throttling() {
 void note_thread_name(uintptr_t name) {
   Thread* thread = existing_thread();
   if (thread == nullptr || thread->top == 0) return;
-  // Setting it twice does no harm, and leaves a bad pointer for the kernel to refuse.
+  // Setting the name early does no harm, and lets the kernel check the pointer.
   if (sys(SYS_prctl, PR_SET_NAME, name) == 0) read_name(*thread->record);
 }
 

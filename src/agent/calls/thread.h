@@ -20,16 +20,16 @@ struct Frame {
   uint32_t node;
   uint32_t totals;
   // These are zero unless returns are watched.
-  uint32_t pending;  // The tests that await its return.
-  bool uncounted;    // Its node has not counted it yet.
-  bool inherited;    // It is only a part of a call: a forked child's, or one turn of a coroutine's.
-  bool announced;    // A trace awaits its end.
+  uint32_t pending;  // A bit for each predicate that can be decided only at the return.
+  bool uncounted;    // The call has passed no predicate yet, so its node has not counted it.
+  bool inherited;    // The frame covers only part of a call: a forked child's part, or a coroutine's turn.
+  bool announced;    // The call's start was sent to a trace, so its end must be too.
 };
 
-// Beside a frame with pending tests.
+// What a frame with pending predicates keeps for its return.
 struct Awaited {
   int64_t saved[kSavedValues];
-  int64_t self_before;  // Of its node.
+  int64_t self_before;  // Its node's self time at the entry.
 };
 
 constexpr uint32_t kEventBuffers = 8;  // One for the thread, and the rest for signal handlers within hooks.
@@ -51,7 +51,7 @@ struct HookCosts {
   int64_t exit;
 };
 
-// The counter pointers follow it, at kCountersOffset.
+// The state of one thread. The counter pointers follow it, at kCountersOffset.
 struct Thread {
   Frame no_frame;  // What a `top` of zero leads to. Its slot sends the hooks down their slow path.
   char* arena;
@@ -59,24 +59,24 @@ struct Thread {
   uint64_t deadline;   // The time-stamp counter after which the hooks take the slow path once.
   int64_t entry_cost;  // Ticks to take out at each entry and return.
   int64_t exit_cost;
-  int64_t last_cost;  // Of the latest event, still to be taken out.
+  int64_t last_cost;  // The latest event's cost, which comes out of the next interval.
   uint32_t log_mask;  // Zero until the thread throttles a function.
   Interval* log;
   Ids own_ids;
-  Ids ids;  // As sonde numbers it.
+  Ids ids;  // As sonde sees them.
   uintptr_t control_block;
-  uint32_t coroutine;  // The number of the one that it is running, or zero on its own stack.
+  uint32_t coroutine;  // The number of the running coroutine, or zero on the thread's own stack.
   uint32_t index;      // Among the threads of the process.
   uint32_t record_index;
   bool exiting;
   uintptr_t stack_top;
   AddressRange signal_stack;
   HookCosts measured_costs;
-  uint64_t forked_at;  // When it last forked: where a child's time starts, once the child notices.
+  uint64_t forked_at;  // When the thread last forked. A child's time starts there.
   bool calibrating;
   uint32_t event_buffers_in_use;
-  uint64_t readable_stack;  // Its first page and their number, in one word that a signal cannot tear.
-  GrowingMap counter_map;   // It starts at `top`.
+  uint64_t readable_stack;  // The pages known to be readable: first and count, in one untearable word.
+  GrowingMap counter_map;   // Covers `top` and the counter pointers.
   GrowingMap frame_map;
   GrowingMap awaited_map;
   GrowingMap event_buffer_map;
@@ -119,10 +119,10 @@ bool make_room_for_counters(uint32_t functions);
 // Whether the thread can have another frame.
 bool has_room_for_frame(Thread& thread);
 
-// For a sandbox that forbids new mappings: states for the threads that have made no hooked call yet.
+// Makes states in advance for threads that have none yet, for a sandbox that forbids new mappings.
 void make_spare_threads();
 
-// For a sandbox in which mappings cannot grow.
+// Extends each thread's maps in advance, for a sandbox in which they cannot grow.
 void reserve_for_threads();
 
 // The calling thread, with a record. Null if there is no room for one, or once sonde has stopped.
@@ -143,10 +143,10 @@ void note_fork();
 // The process is about to end or exec. Harmless if it goes on after all.
 void note_process_end();
 
-// From its return on, sonde traces no thread that shares the arena.
+// Stops sonde from sampling by ptrace any thread that shares the arena, and waits for samples in progress.
 void refuse_interrupts();
 
-// No more functions are throttled, and the calling thread times all of its own again.
+// Stops throttling new functions, and makes the calling thread time its throttled ones again.
 void stop_throttling();
 
 // Called when the program names the calling thread.

@@ -9,9 +9,9 @@ namespace {
 constexpr int32_t kCallsPerReview = 32;
 // A timed call costs about a hundred ticks, so a function that is longer than this is hardly disturbed.
 constexpr int64_t kShortCall = 12'000;
-// The budget allows one timed call in this long,
+// The budget is a token bucket that gains one timed call in this many ticks.
 constexpr uint64_t kTicksPerTimedCall = 100'000;
-// and this many at once, so that a short program is timed throughout.
+// The bucket holds this many calls, so that a short program is timed throughout.
 constexpr uint64_t kBurst = 100'000;
 
 // Takes one review's calls from the budget, and yields whether that is overdrawn. Threads may overwrite each
@@ -38,13 +38,14 @@ bool open_log(Thread& thread) {
   if (number >= kMaxLogs || process.annex.logs.find(log_start(number + 1) - 1, Need::optional) == nullptr)
     return false;
   thread.log = &process.annex.logs[log_start(number)];
-  // What went before belongs to no node.
+  // The time before the log began belongs to no node.
   thread.log[record.logged++ % log_length(number)] = {record.last, 0};
-  in_order();
+  signal_fence();
   thread.log_mask = log_length(number) - 1;
   return true;
 }
 
+// Whether the function's calls since its last review were short on average. It also records this review.
 bool has_been_short(const Thread& thread, const Totals& totals, Node& reviewed) {
   const int64_t total = totals.total + (totals.active != 0 ? thread.record->clock - totals.since : 0);
   const int64_t since_review = total - reviewed.self;
@@ -61,7 +62,7 @@ void review_function(Thread& thread, uint32_t function, uint32_t totals_offset) 
   const bool is_due = --totals.calls_to_review <= 0;
   if (is_due) totals.calls_to_review = calls_between_reviews();
   if (process.mode != Mode::throttled || function < kFirstFunction) return;
-  // A new thread or a forked child takes over the verdict of those before it.
+  // A new thread or a forked child throttles at once what any other has throttled.
   uint8_t* verdict = process.annex.throttled.find(function);
   if (verdict == nullptr) return;
   uint8_t& is_throttled = *verdict;
@@ -81,9 +82,9 @@ void review_function(Thread& thread, uint32_t function, uint32_t totals_offset) 
 void log_interval(Thread& thread, uint32_t node, uint64_t end) {
   ThreadRecord& record = *thread.record;
   thread.log[record.logged & thread.log_mask] = {end, node};
-  in_order();
+  signal_fence();
   ++record.logged;
-  // Another thread may be clearing up after this one.
+  // This may run on another thread, which is closing an ended thread's frames and cannot see its flag.
   if (&thread == sonde_thread && sonde_has_counted == 0) return;
   sonde_has_counted = 0;
   process.at<Node>(node).calls |= kHasCountedCalls;

@@ -14,10 +14,10 @@ namespace sonde::agent {
 // How many calls a function gets between its reviews.
 int32_t calls_between_reviews();
 
-// For a call that the slow path has counted. Call within an Event.
+// Throttles the function if it is due for review and proves too short. Call within an Event, at an entry.
 void review_function(Thread& thread, uint32_t function, uint32_t totals);
 
-// For a thread that has throttled: the time up to `end` has been charged to `node`.
+// Logs, for the sampler, that the time up to `end` was charged to `node`. The thread must have a log.
 void log_interval(Thread& thread, uint32_t node, uint64_t end);
 
 }  // namespace sonde::agent

@@ -17,7 +17,7 @@ bool is_vacated;
 std::atomic<uint32_t> blocks_begun;
 std::atomic<uint32_t> blocks_mapped;
 
-// The gap beneath such a page is a setting of the kernel's, so this asks for a page there to see.
+// The gap beneath a guard is a setting of the kernel's, so this checks it by asking for a page in the gap.
 bool place_guards(uintptr_t area) {
   constexpr size_t kGuardGap = 1 << 20;
   for (uintptr_t end = area + kGuardGap; end <= area + kAreaSize; end += kGuardGap) {
@@ -29,6 +29,7 @@ bool place_guards(uintptr_t area) {
   return address_of(page) != area;
 }
 
+// Unmaps the area, so that it counts against no limit, and leaves only guards in it.
 void vacate_area() {
   const uintptr_t area = address_of(sonde_thunks);
   if (sys(SYS_munmap, area, kAreaSize) != 0) return;
@@ -36,13 +37,13 @@ void vacate_area() {
   if (!is_vacated) map_memory(area, kAreaSize, PROT_NONE, kAnonymous | MAP_FIXED);
 }
 
-// A program can still map something here by insisting on the address. A block's last page may be a guard.
+// Fails if the program has mapped something here with MAP_FIXED. A block's last page may be a guard.
 bool claim(uintptr_t block) {
   return !is_vacated ||
          map_memory(block, kBlockSize - kPageSize, PROT_NONE, kAnonymous | MAP_FIXED_NOREPLACE) != nullptr;
 }
 
-// Without a file, the code is a second mapping of the first block's.
+// Maps a block of thunks. Without a file, its code is a second mapping of the first block's.
 bool map_block(uint32_t block, int agent_file) {
   const uintptr_t code = address_of(sonde_thunks) + block * kBlockSize;
   const uintptr_t sites = code + THUNK_AREA_SIZE;
@@ -59,7 +60,7 @@ bool map_block(uint32_t block, int agent_file) {
          nullptr;
 }
 
-// One thread at a time maps the next block. After a failure it stays begun, and there are no more.
+// One thread at a time maps the next block. After a failure `blocks_begun` stays ahead, which stops the rest.
 bool map_blocks(uint32_t count, int agent_file) {
   for (uint32_t block = blocks_mapped.load(); block < count; ++block) {
     uint32_t begun = block;
@@ -82,7 +83,7 @@ bool open_thunk_area(int agent_file) {
 
 bool map_thunks(uint32_t number) {
   if (blocks_mapped == 0) return false;
-  // Being early spares other threads from finding a block half mapped when they need it.
+  // Mapping ahead keeps other threads from finding a block half mapped when they need it.
   map_blocks((number + kThunksPerBlock / 4) / kThunksPerBlock + 1, -1);
   return number < mapped_thunks();
 }

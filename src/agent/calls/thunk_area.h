@@ -21,7 +21,7 @@ inline bool overlaps_thunk_area(uintptr_t start, size_t size) {
 
 struct ReturnSite {
   uintptr_t return_address;
-  uintptr_t leave;  // Only in the last place of a block, whose code is the jump that all of its thunks share.
+  uintptr_t leave;  // Set only in a block's last entry: the target of the jump that its thunks share.
 };
 static_assert(sizeof(ReturnSite) == THUNK_SIZE);
 
@@ -34,7 +34,7 @@ constexpr uint32_t kThunksPerBlock = THUNK_TEMPLATE_SIZE / THUNK_SIZE;
 // Call it before the program has threads. The code comes from the agent's own file.
 bool open_thunk_area(int agent_file);
 
-// Whether the thunks up to this one are mapped now.
+// Maps the thunks up to this one. False if it cannot.
 bool map_thunks(uint32_t number);
 uint32_t mapped_thunks();
 

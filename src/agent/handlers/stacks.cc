@@ -8,19 +8,19 @@
 namespace sonde::agent {
 namespace {
 
-// Threads and signal handlers share these without a lock. A torn entry fails its check.
-struct alignas(32) KnownCode {
+// A cache of find_code() that threads and signal handlers share without a lock. A torn entry fails its check.
+struct alignas(32) CachedCode {
   std::atomic<uint64_t> check;
   std::atomic<uint64_t> rule;
   std::atomic<uint64_t> place;
 };
 
-constexpr size_t kKnownCodes = 1 << 14;
-constinit Table<KnownCode> known_codes;
+constexpr size_t kCodeCacheSize = 1 << 14;
+constinit Table<CachedCode> code_cache;
 
 CodeFacts facts_at(uintptr_t address) {
   constexpr auto kRelaxed = std::memory_order_relaxed;
-  KnownCode& known = known_codes[(address ^ address >> 14) % kKnownCodes];
+  CachedCode& known = code_cache[(address ^ address >> 14) % kCodeCacheSize];
   const uint64_t rule = known.rule.load(kRelaxed);
   const uint64_t place = known.place.load(kRelaxed);
   if ((known.check.load(kRelaxed) ^ rule ^ place) == address && place != 0)
@@ -81,7 +81,7 @@ class StackMemory {
 
 bool can_test_pointers() { return !is_sandboxed() || test_pointer(&process) != Readable::unknown; }
 
-// Visits the place of each caller, and yields whether the outermost was reached.
+// Visits the place of each caller, and returns whether the outermost was reached.
 template <typename Visit>
 bool walk(Thread& thread, const Registers& registers, Visit visit) {
   StackMemory memory{thread, registers.slot()};
@@ -102,7 +102,7 @@ bool walk(Thread& thread, const Registers& registers, Visit visit) {
 }  // namespace
 
 bool open_unwind_rules() {
-  return known_codes.open(kKnownCodes) && known_codes.find(kKnownCodes - 1) != nullptr;
+  return code_cache.open(kCodeCacheSize) && code_cache.find(kCodeCacheSize - 1) != nullptr;
 }
 
 uint64_t hash_stack(Thread& thread, const Registers& registers, uint32_t schema) {
@@ -127,8 +127,8 @@ size_t put_stack(Thread& thread, const Registers& registers, int64_t* to, uint64
 }
 
 void forget_unwind_rules() {
-  for (size_t i = 0; i < kKnownCodes; ++i) {
-    if (known_codes[i].place.load() != 0) known_codes[i].place.store(0);
+  for (size_t i = 0; i < kCodeCacheSize; ++i) {
+    if (code_cache[i].place.load() != 0) code_cache[i].place.store(0);
   }
 }
 

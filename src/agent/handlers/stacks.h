@@ -8,13 +8,13 @@ namespace sonde::agent {
 // Maps the cache of unwind rules.
 bool open_unwind_rules();
 
-// Writes the stack's chunk, as ir/core/record.h lays it out, and yields its words: at most kStackWords.
+// Writes the stack's chunk, as ir/core/record.h lays it out. Returns its size, at most kStackWords words.
 size_t put_stack(Thread& thread, const Registers& registers, int64_t* to, uint64_t hash);
 
-// The same for equal stacks of one function, in any process of the run. Never zero.
+// The hash is equal for equal stacks of one function, in any process of the run. It is never zero.
 uint64_t hash_stack(Thread& thread, const Registers& registers, uint32_t schema);
 
-// After an object has been unloaded.
+// Empties the cache. Call it after an object has been unloaded.
 void forget_unwind_rules();
 
 }  // namespace sonde::agent

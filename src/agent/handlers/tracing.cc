@@ -24,8 +24,8 @@ bool write_to_ring(const int64_t* words, size_t count) {
   return ring.write(words, count, ring_map.size() / kWord);
 }
 
-// A reader that is only slower than the program is waited for. One that has stopped holds it up once.
-bool write_patiently(const int64_t* words, size_t count) {
+// Waits for room in the ring for as long as sonde keeps reading. A stopped sonde holds the program up once.
+bool write_or_wait(const int64_t* words, size_t count) {
   constexpr int kMostNaps = kNapsPerSecond * 3 / 10;
   if (write_to_ring(words, count)) return true;
   uint64_t consumed = ring.consumed();
@@ -43,7 +43,7 @@ bool write_patiently(const int64_t* words, size_t count) {
   return false;
 }
 
-// What the thread knows of itself saves a system call for each.
+// The World of a handler that records. It takes ids and the name from the Thread, which saves system calls.
 class TracingWorld : public World {
  public:
   TracingWorld(Thread& thread, const Registers* registers, const int64_t* words, int64_t* event_buffer)
@@ -59,14 +59,14 @@ class TracingWorld : public World {
 
   void read_name(char* to) const { __builtin_memcpy(to, thread_.record->name, sizeof thread_.record->name); }
   bool emit(const int64_t* words, size_t count) {
-    return write_patiently(
+    return write_or_wait(
         words, count + (entry_ != nullptr ? put_stack(thread_, *entry_, event_buffer_ + count, 0) : 0));
   }
   int64_t* event_buffer() const { return event_buffer_; }
 
  private:
   Thread& thread_;
-  const Registers* entry_;  // Set if its stack is to be added.
+  const Registers* entry_;  // Set if the call's stack is to be added to the record.
   int64_t* event_buffer_;
 };
 
@@ -82,13 +82,13 @@ bool send(Thread& thread, const Handler& handler, const Registers* registers, bo
       frame - thread.root_frame(),
       registers != nullptr ? static_cast<int64_t>(registers->result) : 0,
       thread.coroutine};
-  // A signal handler that comes between these two has given its draft back before this one is used.
+  // A signal handler that runs before this line has released the same event buffer by the time it is used.
   const uint32_t in_use = thread.event_buffers_in_use++;
-  in_order();
+  signal_fence();
   TracingWorld world{thread, registers, words, event_buffer};
   int64_t sent = 0;
   run_handler(*pointer_to<const Handler>(address_of(&handler) + handler.recorder), world, &sent, 1);
-  in_order();
+  signal_fence();
   thread.event_buffers_in_use = in_use;
   return sent != 0;
 }
@@ -99,7 +99,7 @@ bool send_stack(Thread& thread, const Handler& handler, const Registers& registe
   int64_t* words = thread.event_buffer(thread.event_buffers_in_use);
   if (words == nullptr) return false;
   const uint32_t in_use = thread.event_buffers_in_use++;
-  in_order();
+  signal_fence();
   const int64_t head[] = {record::kCall | record::kHooked | record::kUnfollowed,
                           int64_t{thread.ids.pid} << 32 | thread.ids.tid,
                           0,
@@ -110,8 +110,8 @@ bool send_stack(Thread& thread, const Handler& handler, const Registers& registe
                           weight};
   size_t count = 0;
   for (const int64_t word : head) words[count++] = word;
-  const bool sent = write_patiently(words, count + put_stack(thread, registers, words + count, hash));
-  in_order();
+  const bool sent = write_or_wait(words, count + put_stack(thread, registers, words + count, hash));
+  signal_fence();
   thread.event_buffers_in_use = in_use;
   return sent;
 }
@@ -134,16 +134,15 @@ bool start_tracing(Connection& sonde) {
 
 void announce_call(Thread& thread, const Handler& handler, const Registers& registers, Frame* frame,
                    bool is_tentative) {
-  const int64_t flags = frame == nullptr ? ir::record::kUnfollowed
-                        : is_tentative   ? ir::record::kTentative
-                                         : 0;
+  int64_t flags = is_tentative ? ir::record::kTentative : 0;
+  if (frame == nullptr) flags = ir::record::kUnfollowed;
   const bool sent =
       send(thread, handler, &registers, false, flags, frame != nullptr ? frame : thread.top_frame() + 1);
   if (!sent) ++ring.tally(Tally::lost_events);
   if (frame != nullptr) frame->announced = sent;
 }
 
-// A stack gets its place only once sonde has been sent it. In a crowded table, it is sent every time.
+// A stack enters the table only once it has been sent to sonde. If the table is full, it is sent every time.
 void count_stack(Thread& thread, const Handler& handler, const Registers& registers) {
   int64_t weight = 0;
   if (const auto& weigher = *pointer_to<const Handler>(address_of(&handler) + handler.recorder);
@@ -171,7 +170,7 @@ void count_stack(Thread& thread, const Handler& handler, const Registers& regist
 void announce_end(Thread& thread, Frame& frame, const Registers* returning, bool has_passed) {
   frame.announced = false;
   const Handler* handler = handler_of(process.at<Node>(frame.node).function);
-  // Another thread may be clearing up after this one.
+  // This may run on another thread, which is closing an ended thread's frames.
   if (handler == nullptr || &thread != sonde_thread) return;
   const int64_t flags =
       (returning == nullptr ? ir::record::kNoResult : 0) | (has_passed ? 0 : ir::record::kRejected);

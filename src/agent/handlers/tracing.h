@@ -9,14 +9,14 @@ namespace sonde::agent {
 // Maps the ring that all of a run's processes share.
 bool start_tracing(Connection& sonde);
 
-// `frame` is the one that has just been opened for the call, or null if its end will not be seen.
+// Sends a call's start. `frame` has just been opened for the call, or is null if its end will not be seen.
 void announce_call(Thread& thread, const Handler& handler, const Registers& registers, Frame* frame,
                    bool is_tentative);
 
 // Sends the call's stack if it is new, and otherwise counts it.
 void count_stack(Thread& thread, const Handler& handler, const Registers& registers);
 
-// For a frame that was announced. Without registers, the call has ended in some other way than by returning.
+// Sends the end of a call whose start was sent. `returning` is null if the call ended without returning.
 void announce_end(Thread& thread, Frame& frame, const Registers* returning, bool has_passed);
 
 }  // namespace sonde::agent

@@ -6,7 +6,7 @@
 namespace sonde::agent {
 namespace {
 
-// `words` are as ir::CallTests::as_handler() takes them.
+// `words` are as ir::CallPredicates::as_handler() takes them.
 Verdict run(const Handler& handler, const Registers* registers, const int64_t* words) {
   int64_t frame[2 + kSavedValues] = {};
   World world{registers, words};
@@ -28,10 +28,11 @@ int64_t nanoseconds(int64_t ticks) {
 
 void add_one(Thread& thread, uint32_t totals, uint32_t kind) {
   const uint32_t counter = side_counter(*thread.record, totals, kind);
-  counter != 0 ? increment(process.at<Node>(counter).calls) : count_loss(AgentLoss::arena_full);
+  if (counter == 0) return count_loss(AgentLoss::arena_full);
+  increment(process.at<Node>(counter).calls);
 }
 
-uint32_t judge_return(Thread& thread, Frame& frame, int64_t duration, const Registers* returning) {
+uint32_t filter_return(Thread& thread, Frame& frame, int64_t duration, const Registers* returning) {
   const Handler* handler = handler_of(process.at<Node>(frame.node).function);
   if (returning == nullptr || handler == nullptr) {
     count_loss(AgentLoss::unseen_return);
@@ -48,7 +49,7 @@ uint32_t judge_return(Thread& thread, Frame& frame, int64_t duration, const Regi
 
 }  // namespace
 
-Verdict judge_entry(const Handler& handler, const Registers& registers) {
+Verdict filter_entry(const Handler& handler, const Registers& registers) {
   const int64_t at_entry = 0;
   return handler.instructions != 0 ? run(handler, &registers, &at_entry) : Verdict{};
 }
@@ -66,10 +67,10 @@ void await_return(Thread& thread, Frame& frame, const Verdict& verdict) {
   frame.uncounted = verdict.passed == 0;
 }
 
-bool judge_end(Thread& thread, Frame& frame, int64_t duration, const Registers* returning) {
+bool filter_end(Thread& thread, Frame& frame, int64_t duration, const Registers* returning) {
   Node& node = process.at<Node>(frame.node);
   if (node.function == kCalibrationFunction) return true;
-  const bool passes_now = frame.pending != 0 && judge_return(thread, frame, duration, returning) != 0;
+  const bool passes_now = frame.pending != 0 && filter_return(thread, frame, duration, returning) != 0;
   const bool counts = passes_now || !frame.uncounted;
   if (passes_now && frame.uncounted) increment(node.calls);
   if (!counts && !frame.inherited) {

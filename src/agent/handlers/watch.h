@@ -5,19 +5,19 @@
 
 namespace sonde::agent {
 
-// The outcome of a function's tests at its entry.
+// The outcome of a function's predicates at its entry, with a bit for each predicate.
 struct Verdict {
   uint32_t passed = 1;
   uint32_t pending = 0;
   int64_t saved[kSavedValues];
 };
 
-// Null if every call of the function counts.
+// The function's Handler, or null if it has neither a filter nor records to send.
 inline const Handler* handler_of(uint32_t function) {
   return function < process.handlers.size() / sizeof(const Handler*) ? process.handlers[function] : nullptr;
 }
 
-Verdict judge_entry(const Handler& handler, const Registers& registers);
+Verdict filter_entry(const Handler& handler, const Registers& registers);
 
 // Where a function's probes are counted apart, adds one for each that passed.
 void count_matches(Thread& thread, const Handler& handler, uint32_t totals, uint32_t passed);
@@ -25,8 +25,8 @@ void count_matches(Thread& thread, const Handler& handler, uint32_t totals, uint
 // Keeps what a frame's return will need.
 void await_return(Thread& thread, Frame& frame, const Verdict& verdict);
 
-// As a call ends, by returning with these registers or, without them, in some other way. False if it turns
-// out not to count; its time has then gone to its caller.
-bool judge_end(Thread& thread, Frame& frame, int64_t duration, const Registers* returning);
+// Decides the pending predicates as a call ends. `returning` is null if it ended without returning. False if
+// the call turns out not to count; its time has then gone to its caller.
+bool filter_end(Thread& thread, Frame& frame, int64_t duration, const Registers* returning);
 
 }  // namespace sonde::agent

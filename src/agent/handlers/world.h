@@ -9,7 +9,7 @@
 
 namespace sonde::agent {
 
-// It has no tables and sends no events. A system call that a sandbox forbids is a failed read.
+// The interpreter's environment. It has no tables and sends no events. A forbidden system call fails a read.
 class World {
  public:
   World(const Registers* registers, const int64_t* words, long tid = 0)
@@ -64,7 +64,7 @@ class World {
     return thread != nullptr && thread->own_ids == own ? thread->ids : outer_ids(own);
   }
 
-  // Through the kernel, since another thread could unmap the memory between any check and a load.
+  // Reads through the kernel, since another thread could unmap the memory between any check and a load.
   size_t read_some(uint64_t address, void* to, size_t size) {
     const iovec local{to, size};
     const iovec remote{pointer_to<void>(address), size};
@@ -79,7 +79,7 @@ class World {
   bool denied_ = false;
 };
 
-// Copies out its first `count` variables, or as many as it has.
+// Runs the handler, and copies its first `count` variables, or as many as it has, to `outputs`.
 template <typename AnyWorld>
 void run_handler(const Handler& handler, AnyWorld& world, int64_t* outputs, uint32_t count) {
   auto* frame = static_cast<int64_t*>(__builtin_alloca(handler.frame_words * sizeof(int64_t)));

@@ -25,7 +25,7 @@ enum class Mode : uint32_t {
 
 constexpr bool reads_clock(Mode mode) { return mode == Mode::timed || mode == Mode::throttled; }
 
-// What the agent could not record.
+// Counters of what the agent could not record.
 enum class AgentLoss : uint32_t {
   arena_full,         // Calls that were not counted at all.
   stack_full,         // Calls for which the thread has no more frames: not timed.
@@ -42,29 +42,28 @@ enum class AgentLoss : uint32_t {
   kinds
 };
 
-// One path through the calls of one thread, found by the key (parent, function).
+// One path through the calls of one thread. Nodes form a chained hash table whose key is (parent, function).
 struct Node {
   uint32_t parent;    // A Node or a root; zero in a cell that is not in use.
   uint32_t function;  // Numbered by sonde for each arena.
-  uint32_t next;      // In the same bucket.
+  uint32_t next;      // The next Node in the same bucket.
   uint32_t totals;    // The Totals of this function and thread.
-  uint64_t calls;     // With kHasCountedCalls.
+  uint64_t calls;     // The top bit is kHasCountedCalls.
   int64_t self;       // Ticks. Taking out the hook's cost can leave it below zero.
 };
 
-// Set once a throttled function has been called within the node's self time, which then holds that call's
-// too.
+// Set once a throttled function has been called from the node, whose self time then includes that call's.
 constexpr uint64_t kHasCountedCalls = uint64_t{1} << 63;
 
-// One function of one thread, wherever it was called from. Its node, whose parent is the thread's
+// The sums for one function in one thread, over all of its callers. Its node, whose parent is the thread's
 // `totals_root`, takes the calls that have no place in the tree.
 struct Totals {
   Node node;
-  int64_t total;            // Of outermost calls that have ended.
-  int64_t longest;          // Of any call that has ended.
+  int64_t total;            // The time of the outermost calls that have ended.
+  int64_t longest;          // The longest call that has ended.
   int64_t since;            // When the outermost call in progress began, by the thread's clock.
   uint32_t active;          // Calls in progress.
-  int32_t calls_to_review;  // When it runs out, an entry takes the slow path to judge the function.
+  int32_t calls_to_review;  // At zero, an entry takes the slow path; see throttling.h.
 };
 
 enum class RecordState : uint32_t { unborn, in_use, exiting, free };
@@ -84,14 +83,13 @@ struct alignas(64) ThreadRecord {
   uint64_t ended;    // Time-stamp counter when the thread or its process last seemed to end.
   int64_t elapsed;   // Ticks, hooks included, of the threads that held the record before.
   RecordState state;
-  int32_t pid;  // As sonde numbers them, unless it could not be asked.
+  int32_t pid;  // The ids are those that sonde sees, unless it could not be asked.
   int32_t tid;
   char name[16];
-  uint32_t log;          // One more than the number of its log of Intervals. Zero until it throttles.
+  uint32_t log;          // One more than the number of its log of Intervals. Zero until the thread throttles.
   uint32_t logged;       // How many Intervals it has written.
   uint32_t interrupted;  // Written by sonde, while the thread is traced to be sampled.
-  // The cursor of the chunk that holds its counters. Lying together, they take few pages and lines of the
-  // cache.
+  // The next free cell for side counters, which lie together so that they take few pages and cache lines.
   uint32_t counter_cursor;
   uint32_t has_forked;
 };
@@ -108,7 +106,7 @@ struct LoadedObject {
   uint64_t base;
   uint64_t stubs;
   int32_t pid;
-  uint32_t plan;  // As sonde numbered it, from one. It is written last.
+  uint32_t plan;  // The plan's number, from one. It is written last.
 };
 
 struct ArenaHeader {
@@ -118,17 +116,17 @@ struct ArenaHeader {
   uint32_t max_nodes;
   uint32_t keep_threads_apart;
   uint32_t calibrate;
-  uint32_t watches_returns;  // Every return takes the slow path,
-  uint32_t watches_entries;  // and every entry.
+  uint32_t watches_returns;  // Every return takes the slow path.
+  uint32_t watches_entries;  // Every entry takes the slow path.
   uint32_t histograms;
   uint32_t traces;
   uint32_t takes_stacks;
   uint32_t counts_stacks;
   uint32_t samples_by_ptrace;
   uint32_t needs_ids;             // Whether sonde makes any use of the threads' ids.
-  uint32_t trusts_counter;        // Otherwise ticks are CLOCK_MONOTONIC's nanoseconds at this rate.
-  uint32_t clock_in_vdso;         // The place of clock_gettime there, or zero.
-  uint64_t nanoseconds_per_tick;  // Both are times 2^32.
+  uint32_t trusts_counter;        // If zero, ticks are computed from CLOCK_MONOTONIC.
+  uint32_t clock_in_vdso;         // The offset of clock_gettime in the vDSO, or zero.
+  uint64_t nanoseconds_per_tick;  // Both rates are multiplied by 2^32.
   uint64_t ticks_per_nanosecond;
   uint32_t stopped;  // Running threads notice within a millisecond.
   // Written by agents.
@@ -139,10 +137,10 @@ struct ArenaHeader {
   uint32_t thunks_used;
   uint32_t objects_loaded;
   uint32_t logs_used;
-  // A seccomp filter might punish a restarted system call, and a debugger must find its program untraced.
+  // Forbids sampling by ptrace: a seccomp filter may kill a restarted call, or a debugger wants to attach.
   uint32_t refuses_interrupts;
-  uint32_t unanswered_pulse;  // Where sonde's pulse stood when a process last gave up waiting for it.
-  // Addresses, which forks share.
+  uint32_t unanswered_pulse;  // The value of sonde's pulse when a process last gave up waiting.
+  // Addresses in the target, which are the same in every fork.
   uint64_t agent;
   uint64_t agent_end;
   uint64_t thunks;
@@ -163,18 +161,18 @@ constexpr uint32_t kCellsOffset = port::kPageSize;
 
 // Function numbers that stand for no function of the program.
 constexpr uint32_t kCalibrationFunction = 1;
-constexpr uint32_t kFoldedFunction = 2;   // Holds the calls beneath kMaxTreeDepth, side by side.
-constexpr uint32_t kUntimedFunction = 3;  // A child of a Totals: how many of its calls were not timed.
-// Another child of a Totals. Its calls are those that were counted once the function was throttled, and its
-// self time is the function's total at the latest review.
+constexpr uint32_t kFoldedFunction = 2;  // Holds the calls beneath kMaxTreeDepth, side by side.
+// The next two are side counters: children of a Totals that count one kind of the function's calls.
+constexpr uint32_t kUntimedFunction = 3;
+// Counts the calls made since the function was throttled. Its `self` is the total at the latest review.
 constexpr uint32_t kThrottledFunction = 4;
 constexpr uint32_t kFirstFunction = 5;
-// More children of a Totals: the calls that passed each test, and those in each bucket of durations.
+// More side counters: the calls that passed each predicate, and those in each bucket of durations.
 constexpr uint32_t kFirstMatch = kMaxFunctions;
 constexpr uint32_t kFirstBucket = kFirstMatch + 64;
 constexpr uint32_t kLastBucket = kFirstBucket + 487;
 
-// As Durations numbers them.
+// The histogram's bucket for a duration. It must agree with the model's class Durations.
 constexpr uint32_t bucket_of_duration(uint64_t nanoseconds) {
   const auto shift = static_cast<uint32_t>(nanoseconds < 16 ? 0 : 60 - __builtin_clzll(nanoseconds));
   return 8 * shift + static_cast<uint32_t>(nanoseconds >> shift);
@@ -197,7 +195,7 @@ constexpr uint32_t log_start(uint32_t number) {
                             : kLongLogs * kLongLogLength + (number - kLongLogs) * kShortLogLength;
 }
 
-// The tables that no offset leads to. Each begins a page, so that it can be mapped by itself.
+// The tables that follow the cells. Each begins a page, so that it can be mapped by itself.
 struct ArenaAnnex {
   static constexpr uint32_t kObjects = 1 << 14;
   static constexpr uint32_t kThunkHints = 1 << 18;
@@ -206,12 +204,12 @@ struct ArenaAnnex {
   alignas(port::kPageSize) uint32_t records[kMaxThreadRecords];  // The offset of each ThreadRecord, or zero.
   alignas(port::kPageSize) uint64_t free_records[kMaxThreadRecords / 64];  // An IndexSet.
   alignas(port::kPageSize) LoadedObject objects[kObjects];                 // A ring.
-  alignas(
-      port::kPageSize) uint8_t throttled[kMaxFunctions];  // Set once any thread has throttled the function.
-  alignas(port::kPageSize) uint64_t
-      return_addresses[kMaxThunks];  // A copy of each thunk's, for sonde to unwind by.
-  alignas(port::kPageSize) uint32_t
-      thunk_hints[kThunkHints];  // By a hash of the address, so that forks agree on numbers.
+  // By function: set once any thread has throttled it.
+  alignas(port::kPageSize) uint8_t throttled[kMaxFunctions];
+  // By thunk: a copy of its return address, for sonde's unwinder.
+  alignas(port::kPageSize) uint64_t return_addresses[kMaxThunks];
+  // By a hash of a return address: its thunk's number, so that forks agree on numbers.
+  alignas(port::kPageSize) uint32_t thunk_hints[kThunkHints];
   alignas(port::kPageSize) Interval logs[log_start(kMaxLogs)];
 };
 

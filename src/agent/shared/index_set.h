@@ -14,9 +14,9 @@ class IndexSet {
 
   void add(uint32_t index) const { word(index / 64).fetch_or(uint64_t{1} << index % 64); }
 
-  // Removes and yields a member that `is_wanted` accepts, or kNone. All members are below `limit`.
-  // A member is out of the set while it is judged. Otherwise another thread could take it, use it and put it
-  // back in the meantime, and the verdict would be of its earlier use.
+  // Removes and returns a member that `is_wanted` accepts, or kNone. All members are below `limit`. A member
+  // is out of the set while it is tested. Otherwise another thread could take it, use it and put it back in
+  // the meantime, and the answer would be stale.
   template <typename Predicate>
   uint32_t take(uint32_t limit, Predicate is_wanted) const {
     for (uint32_t first = 0; first < limit; first += 64) {

@@ -24,7 +24,7 @@ enum class Service : uint32_t {
   none,
   objects_changed,  // The loader's debugger breakpoint.
   find_object,      // Unwinders ask it for the table that covers an address.
-  true_caller,      // Acts on behalf of whoever its return address says.
+  true_caller,      // Looks at its return address to learn who called it, as dlopen does.
   execve,
   execveat,
   fexecve,
@@ -42,11 +42,11 @@ enum class Service : uint32_t {
   signal_stack,
   unshare,
   setns,
-  // The stub of an instruction steps over the red zone, and calls a routine of its own that enters the agent.
-  before_system_call,         // It is prctl or seccomp.
+  // The rest are single instructions. Their stubs step over the red zone before they enter the agent.
+  before_system_call,         // The call is prctl or seccomp.
   before_32_bit_system_call,  // It is made with "int 0x80", which 64-bit code may use too.
   after_stack_switch,  // The stack pointer was saved and then loaded. sonde_left_stack has the old one.
-  after_stack_load,    // The same, but it was not saved, so the old stack may be done with.
+  after_stack_load,    // The stack pointer was loaded without being saved, as in a longjmp.
 };
 
 enum class FixupKind : uint32_t {
@@ -56,8 +56,8 @@ enum class FixupKind : uint32_t {
   counter,         // uint32: the offset of such a function's counter pointer.
   routine,         // int32: a Routine, to be replaced by the distance to it.
   thread_pointer,  // int32: the place of the thread pointer, relative to fs.
-  has_counted,     // int32: the place of sonde_has_counted, likewise,
-  left_stack,      // and of sonde_left_stack.
+  has_counted,     // int32: the place of sonde_has_counted, relative to fs.
+  left_stack,      // int32: the place of sonde_left_stack, relative to fs.
 };
 
 struct Fixup {
@@ -85,21 +85,23 @@ struct PlanTable {
 };
 
 constexpr uint32_t kSavedValues = 4;
-constexpr uint32_t kLargestFrame = 256;  // Words, which a handler takes from the program's stack.
+constexpr uint32_t kLargestFrame = 256;  // In words. A handler's frame is on the program's stack.
 constexpr uint32_t kEventBufferWords = 4096;
-constexpr uint32_t kStackWords = 1040;  // More, for a stack.
+constexpr uint32_t kStackWords = 1040;  // The extra room in an event buffer for a call stack.
 
-// A function's filters, as ir::CallTests::as_handler() writes them. Its instructions follow it.
+// The header of a program in the handler language. Its instructions follow it. Offsets are from the header. A
+// function's first Handler is its filter, as ir::CallPredicates::as_handler() writes it.
 struct alignas(8) Handler {
   uint32_t instructions;  // None if every call passes.
-  uint32_t constants;     // From here.
+  uint32_t constants;     // The offset of its constants.
   uint32_t frame_words;
   uint32_t event_limit;
-  uint32_t recorder;  // From here to the Handler that sends a trace's records, or zero.
-  // Where stacks are counted, that one yields the call's weight.
+  // The offset of the Handler that sends a trace's records, or zero. Where stacks are counted, that handler
+  // computes the call's weight instead.
+  uint32_t recorder;
   uint32_t schema;
   bool needs_return;
-  bool counts_apart;
+  bool counts_apart;  // Each predicate's matches get a counter of their own.
   bool only_beneath;  // A call is recorded only if its caller was.
 };
 
@@ -116,7 +118,7 @@ struct PlanHeader {
   AddressRange image;                                        // All of the object's segments.
   uint64_t dynamic;  // Its dynamic section, by which the agent checks that the file is the one loaded.
   uint32_t function_count;
-  uint32_t locks_memory;   // It imports mlockall().
+  uint32_t locks_memory;   // The object imports mlockall().
   uint32_t unwind_index;   // An .eh_frame_hdr for the stubs.
   uint32_t resident_size;  // Fixups and patches come after this page boundary, and are dropped once used.
   PlanTable native_code;   // Sorted AddressRanges. Only calls from here may have their return redirected.
@@ -124,9 +126,9 @@ struct PlanHeader {
   PlanTable fixups;
   PlanTable patches;
   PlanTable handlers;      // FunctionHandlers.
-  PlanTable unwind_rules;  // unwind::Rows, if stacks are taken,
-  uint32_t binary;         // and the number that sonde knows the object by.
-  // For sonde's sampler, and not for the agent. See engine/patch/code_map.h.
+  PlanTable unwind_rules;  // unwind::Rows, if stacks are taken.
+  uint32_t binary;         // The object's number in the records of stacks.
+  // These are only for sonde's sampler. See engine/patch/plan/code_map.h.
   PlanTable function_ranges;
   PlanTable stub_positions;
 };

@@ -21,8 +21,8 @@ constexpr char kSocketPrefix[] = "sonde-";
 
 constexpr char filter_letter(int half_byte) { return static_cast<char>('a' + half_byte); }
 
-// A word in this section of the agent's file is sonde's pulse. It changes at least every kPulseMs while sonde
-// is able to answer, and is zero if sonde cannot keep one.
+// A word in this section of the agent's file is sonde's pulse, a heartbeat. It changes at least every
+// kPulseMs while sonde is able to answer, and is zero if sonde could not start the thread that changes it.
 constexpr char kPulseSection[] = ".sonde_pulse";
 constexpr int kPulseMs = 100;
 
@@ -37,7 +37,7 @@ enum class Ask : uint32_t {
   failed,    // The latest plan could not be installed; `value` is an InstallFault. It has no reply.
   exec,      // Carries a program that is about to run. The reply carries the agent, if it may be preloaded.
   ring,      // The reply carries a trace's ring, of `size` bytes.
-  identify,  // The thread may be in another PID or time namespace than sonde.
+  identify,  // Asks for the thread's ids and clock outside its PID and time namespaces.
 };
 
 enum class InstallFault : uint32_t { changed, no_memory, no_room, protected_code, shadow_stack, unanswered };
@@ -53,7 +53,7 @@ struct Request {
 struct Reply {
   uint32_t value;  // join: the arena's number. plan: the number of the object's first function.
   uint32_t plan;   // plan: its number in the arena.
-  uint32_t size;   // Of the file that the reply carries; zero if it carries none.
+  uint32_t size;   // The size of the file that the reply carries, or zero.
   // join, identify: sonde's numbers for the thread, and how far its CLOCK_MONOTONIC is ahead of sonde's.
   // plan: only `pid`.
   int32_t pid;

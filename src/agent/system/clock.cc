@@ -13,7 +13,7 @@ constexpr int64_t kSecond = 1'000'000'000;
 int (*vdso_clock)(clockid_t, timespec*);
 bool counter_faults;
 std::atomic<bool> is_coarse;
-// A moment by both clocks.
+// One moment by both clocks, from which ticks are computed.
 uint64_t origin_ticks;
 int64_t origin_ns;
 // The coarse clock lags behind the others, and time must not seem to go back.
@@ -50,7 +50,7 @@ void give_up_counter() {
     origin_ticks = port::read_cycle_counter();
   }
   counter_faults = true;
-  in_order();
+  signal_fence();
   sonde_uses_counter = 0;
 }
 

@@ -17,7 +17,7 @@ extern "C" uint32_t sonde_uses_counter;
 // Call it once the arena is mapped. `vdso` is where the kernel's code for the clock lies.
 void start_clock(uintptr_t vdso);
 
-// The program is about to make the time-stamp counter fault.
+// Switches to the kernel's clock. Call it before the program makes the time-stamp counter fault.
 void give_up_counter();
 
 // CLOCK_MONOTONIC as sonde reads it, whichever time namespace the process is in.
@@ -31,8 +31,8 @@ inline uint64_t read_clock() {
   return sonde_uses_counter != 0 ? port::read_cycle_counter() : ticks_by_kernel();
 }
 
-// Waits for a moment. It spins in a sandbox that forbids sleeping.
 constexpr int kNapsPerSecond = 10'000;
+// Sleeps for a moment, or spins in a sandbox that forbids sleeping.
 void nap();
 
 }  // namespace sonde::agent

@@ -26,7 +26,7 @@ static_assert(sizeof(FileMessage) == CMSG_SPACE(sizeof(int)));
 // Measures for how long sonde's pulse has stood still.
 class PulseWatch {
  public:
-  // Whether it stands where it did when this process or a fork last gave up.
+  // Whether the pulse is unchanged since this process or a fork last gave up.
   static bool has_given_up() {
     return process.arena != nullptr && sonde_pulse != 0 && process.header().unanswered_pulse == sonde_pulse;
   }
@@ -103,7 +103,7 @@ bool Connection::send(Ask what, uint32_t value, const char* name, const File& fi
 
 bool Connection::ask(Ask what, uint32_t value, const char* name, const File& file, Reply& reply,
                      File& received) {
-  // A late answer would be taken for that of the next question.
+  // After a time-out no more is asked, since a late answer would be taken for that of the next question.
   if (PulseWatch::has_given_up()) failure_ = AgentLoss::unanswered;
   if (failure_ != AgentLoss::unreachable) return false;
   if ((!socket_ && !connect()) || !send(what, value, name, file)) return false;

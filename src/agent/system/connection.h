@@ -4,7 +4,7 @@
 
 namespace sonde::agent {
 
-// Closes its descriptor.
+// Owns a file descriptor.
 class File {
  public:
   explicit File(long result = -1) : number_(static_cast<int>(result)) {}
@@ -33,7 +33,7 @@ class Connection {
   // Why the latest question failed.
   AgentLoss failure() const { return failure_; }
 
-  // It waits for no answer.
+  // Tells sonde that a plan could not be installed, and waits for no answer.
   void tell_failure(InstallFault fault, const char* name);
 
  private:

@@ -7,7 +7,7 @@
 namespace sonde::agent {
 namespace {
 
-int32_t known_pid;  // For a sandbox that forbids asking.
+int32_t known_pid;  // For a sandbox that forbids getpid.
 bool may_be_in_other_namespace;
 
 }  // namespace

@@ -14,13 +14,14 @@ struct Ids {
 
 int32_t own_tid();
 
-// As the thread itself sees them. `earlier` are those that its state had before, which a fork has changed.
+// The ids as the thread itself sees them. `earlier` are the ids last stored for this thread: where a sandbox
+// forbids getpid, a changed thread id shows that the process has forked.
 Ids own_ids(Ids earlier = {});
 
-// As sonde and the kernel's probes see them. Within a PID namespace this has to ask sonde.
+// The ids as sonde and the kernel's probes see them. Within a PID namespace this has to ask sonde.
 Ids outer_ids(Ids own);
 
-// Takes in sonde's answer to a new program.
+// Learns from sonde's reply to `join` whether the process is in another PID or time namespace.
 void learn_ids(Ids own, const Reply& reply);
 
 // The program is passing these CLONE_ flags to the kernel, for itself or for a child.

@@ -13,8 +13,8 @@ constexpr size_t kGigabyte = size_t{1} << 30;
 constexpr int kPrivate = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
 constexpr int kShared = MAP_SHARED | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
 
-std::atomic<uintptr_t> lowest_place;
-// A sandbox may forbid asking again.
+std::atomic<uintptr_t> lowest_place;  // map_apart() hands out ranges downwards from here.
+// The limit that was last read, since a sandbox may forbid reading it again.
 std::atomic<size_t> known_limit = SIZE_MAX;
 std::atomic<size_t> foreseen_limit = SIZE_MAX;
 std::atomic<bool> imports_mlockall;
@@ -28,24 +28,25 @@ long map_at(uintptr_t place, size_t size, const MapSource& source) {
   return result;
 }
 
-// Sanitizers allow mappings within half a terabyte of the libraries. The kernel puts a reservation that is
-// too large for the gap above as high as it fits, so a page at the top keeps it out of the first table's way.
+// Chooses where the tables go. Sanitizers allow mappings only within half a terabyte of the libraries. The
+// kernel puts a reservation that is too large for the gap above as high as it fits, so a page at the top of
+// the region keeps such a one out of the first table's way.
 void choose_region() {
   const uintptr_t agent = address_of(&lowest_place) & -kPageSize;
   lowest_place = agent > 1024 * kGigabyte ? agent - 256 * kGigabyte : agent + 16384 * kGigabyte;
   map_at(lowest_place, kPageSize, {PROT_NONE});
 }
 
-// mremap() checks that the old range lies in one mapping before it finds that there is no room for the new.
+// Asks for an impossible growth: mremap() fails with EFAULT unless the old range lies in one mapping.
 bool is_one_mapping(const char* start, size_t size) {
   return sys(SYS_mremap, start, size, size + 1024 * kGigabyte, 0) == -ENOMEM;
 }
 
 // A reserve cannot be given back, and the program may limit its memory only after it has entered the sandbox.
-// If the filter lets it do that, this is a limit that it might well have.
+// So if the filter allows that, reserves are sized for a limit that the program might well set.
 template <typename Allows>
 size_t likely_limit(Allows allows, bool may_map) {
-  constexpr size_t kSpareLockedMemory = 2 << 20;  // Of the usual 8 MiB.
+  constexpr size_t kSpareLockedMemory = 2 << 20;  // A part of the usual limit of 8 MiB.
   constexpr size_t kSmallAddressSpace = 32 << 20;
   const auto limit = static_cast<long>(address_of(&known_limit));
   const long locking[6] = {MCL_CURRENT | MCL_FUTURE};
@@ -102,7 +103,8 @@ char* map_apart(size_t span, size_t size, const MapSource& source) {
   if (lowest_place == 0) choose_region();
   span = whole_pages(span) + 2 * kPageSize;
   for (size_t leap = kGigabyte; leap + span < lowest_place; leap += leap / 2) {
-    const long result = map_at(lowest_place -= span, size, source);
+    const uintptr_t place = lowest_place -= span;
+    const long result = map_at(place, size, source);
     if (result != -EEXIST) return result >= 0 ? pointer_to<char>(result) : nullptr;
     // The program has reserved a vast range here.
     lowest_place -= whole_pages(leap);
@@ -131,7 +133,7 @@ void GrowingMap::close() const {
 }
 
 bool GrowingMap::grow(size_t size, Need need) {
-  if (start_ == nullptr || size > most_ || (need == Need::optional && has_had_share_)) return false;
+  if (start_ == nullptr || size > most_ || (need == Need::optional && growth_has_failed_)) return false;
   const size_t allowed = need == Need::optional ? share_of_limit() : SIZE_MAX;
   // After mlockall(), the new pages would be made resident and count against RLIMIT_MEMLOCK.
   sys(SYS_munlock, start_, most_ + kPageSize);
@@ -140,7 +142,7 @@ bool GrowingMap::grow(size_t size, Need need) {
     // If mremap() fails, another thread or an interrupted hook may have just taken the same step.
     if (next > allowed || (sys(SYS_mremap, start_, had + kPageSize, next + kPageSize, 0) < 0 &&
                            !is_one_mapping(start_, next + kPageSize))) {
-      has_had_share_ = true;
+      growth_has_failed_ = true;
       return false;
     }
     size_.compare_exchange_strong(had, next);

@@ -16,21 +16,21 @@ namespace sonde::agent {
 
 enum class Need {
   essential,  // Calls would go uncounted without it.
-  optional,   // It is refused once the table has its share of the program's memory limit.
+  optional,   // Growth is refused once the table has its share of the program's memory limit.
 };
 
 // The most that one table may take for optional needs.
 size_t share_of_limit();
-// From now on, shares are no larger than they would be under this limit.
+// Makes share_of_limit() assume, from now on, a memory limit no higher than this.
 void foresee_limit(size_t limit);
-// The program has code that may call mlockall().
+// Notes that the program has code that may call mlockall().
 void foresee_locking();
 
 // Whether the filters so far, or one that is to come, let the agent make new mappings and extend old ones.
 struct Permissions {
   bool may_map;
   bool may_grow;
-  size_t likely_limit;  // On the program's memory, later on. It is SIZE_MAX if tables may grow.
+  size_t likely_limit;  // The memory limit that the program may set later. SIZE_MAX if tables may grow.
 };
 Permissions permissions_under(const sock_fprog& filter);
 Permissions present_permissions();
@@ -44,13 +44,13 @@ struct MapSource {
 // Maps `size` bytes at the start of an unused range of `span` bytes. Null on failure.
 char* map_apart(size_t span, size_t size, const MapSource& source = {});
 
-// What a mapping takes beforehand, if a sandbox will keep it from growing.
+// How far a mapping is extended in advance, when a sandbox is about to keep it from growing.
 struct Reserve {
   size_t size = 0;
-  size_t sharers = 1;  // So many mappings of its kind have one share of a limit between them.
+  size_t sharers = 1;  // This many mappings of its kind divide one share_of_limit() between them.
 };
 
-// In bytes. `first` is a power of two, and no less than a page.
+// A GrowingMap's sizes, in bytes. `first` is a power of two, and no less than a page.
 struct MapSizes {
   size_t first;
   size_t most;
@@ -61,21 +61,21 @@ struct MapSizes {
 // than size() is mapped, so that an entry may hang over the end.
 class GrowingMap {
  public:
-  // Where `place` is not given, it finds one.
+  // Maps the first part at `place`, or by map_apart() if that is zero.
   bool open(MapSizes sizes, const MapSource& source = {}, uintptr_t place = 0);
 
-  // For one that was never put to use.
+  // Unmaps a map that was never put to use.
   void close() const;
 
   char* start() const { return start_; }
   size_t size() const { return size_.load(); }
 
-  // Whether it now has at least this size.
+  // Grows the map to at least this size. False if it cannot.
   bool reach(size_t size, Need need = Need::essential) { return size <= size_.load() || grow(size, need); }
 
   void take_reserve();
 
-  // Calls visit(map) for each one that has found its own place. Those are the process's, and not a thread's.
+  // Calls visit(map) for each map that was opened without a `place`, which leaves out the parts of threads.
   template <typename Visit>
   static void for_each_placed(Visit visit) {
     for (GrowingMap* map = latest_placed_; map != nullptr; map = map->previous_placed_) visit(*map);
@@ -90,7 +90,7 @@ class GrowingMap {
   std::atomic<size_t> size_ = 0;
   size_t most_ = 0;
   Reserve reserve_;
-  bool has_had_share_ = false;
+  bool growth_has_failed_ = false;
   GrowingMap* previous_placed_ = nullptr;
 };
 
@@ -102,10 +102,10 @@ class Table : public GrowingMap {
     return GrowingMap::open({kPageSize, most_entries * sizeof(Entry)}, source);
   }
 
-  // For an entry that is known to be mapped.
+  // The entry must be mapped already.
   Entry& operator[](size_t index) const { return reinterpret_cast<Entry*>(start())[index]; }
 
-  // Null if the table cannot be made that long.
+  // Grows the table to hold the entry. Null if it cannot.
   Entry* find(size_t index, Need need = Need::essential) {
     return reach((index + 1) * sizeof(Entry), need) ? &(*this)[index] : nullptr;
   }

@@ -95,9 +95,10 @@ class FilterMachine {
   uint32_t memory_[BPF_MEMWORDS] = {};
 };
 
-// Whether `test` holds for every filter. One that is still being copied, or did not fit, seems to be empty.
-template <typename Test>
-bool all_filters(Test test) {
+// Whether `test` holds for every filter. A filter that is still being copied, or did not fit, is passed as an
+// empty one, which allows nothing.
+template <typename Predicate>
+bool all_filters(Predicate test) {
   const uint32_t used = instructions_used.load();
   for (uint32_t start = 0; start < used;) {
     const uint32_t length = start < kMostInstructions ? std::atomic_ref{instructions[start].k}.load() : 0;

@@ -24,7 +24,7 @@ bool may_call(long number, Args... args) {
   return filters_allow(number, words);
 }
 
-// The same for one filter, which need not have been added.
+// Whether one filter allows the call. The filter need not have been added.
 bool filter_allows(const sock_fprog& filter, long number, const long* arguments);
 
 // Call it before the kernel is given the filter.

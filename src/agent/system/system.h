@@ -25,7 +25,7 @@ long as_word(T value) {
   }
 }
 
-// What a call yields that a seccomp filter of the program's does not allow. It is no errno of the kernel's.
+// The result of a call that one of the program's seccomp filters forbids. No errno has this value.
 constexpr long kForbidden = -4000;
 
 // Returns the result, or the negated errno. See sandbox.h.

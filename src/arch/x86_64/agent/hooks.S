@@ -1,11 +1,11 @@
 // The code that runs at each hooked entry and return.
 //
-// sonde_enter and sonde_leave handle the usual case: a known return address, a path already in the
-// tree, and frames in step with the stack. They change no frame until they know that it is that case;
-// otherwise call_stack.cc does the job. Stores are what they wait for most, so they make do with five
-// registers. Both leave every register and flag as they found it,
-// because -fipa-ra callers and hand-written assembly keep values in any of them. They save into the
-// red zone, which is free at an entry or return and which signal handlers skip.
+// sonde_enter and sonde_leave are the fast paths, for the usual case: a known return address, a path already
+// in the tree, and frames in step with the stack. They change no frame until they know that it is that case;
+// otherwise call_stack.cc does the job. Stores limit their speed, so they save and use only five registers.
+// Both leave every register and flag as they found it, because -fipa-ra callers and hand-written assembly
+// keep values in any of them. They save into the red zone, which is free at an entry or return and which
+// signal handlers skip.
 #include "port/agent_offsets.h"
 
     .intel_syntax noprefix
@@ -25,7 +25,7 @@
     .size \name, . - \name
 .endm
 
-// Below the return address, in the order of struct Registers.
+// Where values are saved: below the return address, in the order of struct Registers.
 #define OPERAND [rsp - 8]
 #define RESUME [rsp - 16]
 #define RAX [rsp - 24]
@@ -98,7 +98,7 @@
     mov eax, 0  // A time before every other, which forces the slow path.
     mov edx, 0
     mov ecx, [rip + sonde_uses_counter]
-    jrcxz 8f  // It leaves the flags alone.
+    jrcxz 8f  // Unlike test, jrcxz leaves the flags alone.
     rdtsc
 8:  mov rcx, [rip + sonde_thread@gottpoff]
     mov rcx, fs:[rcx]
@@ -138,7 +138,7 @@
     mov [rdx + RECORD_CLOCK], rax
 .endm
 
-// What log_interval() does, within CHARGE.
+// The out-of-line part of CHARGE, which does what log_interval() does.
 .macro LOG_INTERVAL name
 .Llog_\name:
     mov edx, [rdx + RECORD_LOGGED]
@@ -159,8 +159,9 @@
     jmp .Llogged_\name
 .endm
 
-// edx = the node for the top frame's node and this function, and rsi = the arena. The rest of a bucket's
-// chain is searched out of line, since taken branches push the program's own out of the predictor.
+// Finds the child of the top frame's node for this function. Leaves edx = its offset, and rsi = the arena.
+// The rest of a bucket's chain is searched out of line, since taken branches evict the program's own from the
+// predictor.
 .macro FIND_NODE name
     cmp dword ptr [rcx + THREAD_TOP], THREAD_DEEPEST_FAST_FRAME
     jae .Lenter_slowly_once_charged
@@ -253,7 +254,8 @@ FUNCTION sonde_enter
     RESTORE_SCRATCH
     GO_TO_THUNK
 
-    // The top frame has this slot, and its thunk is still in it. That thunk will end both calls.
+    // In a tail call the top frame has this slot, and its thunk is still in it. That thunk will end both
+    // calls.
 .Ltail_call:
     jne .Lenter_slowly
     mov rdx, [rsp]
@@ -433,7 +435,7 @@ FUNCTION sonde_finish_transfer
     ret 128
 END sonde_finish_transfer
 
-// What calibration times: a function hooked as a plan would hook it, and its unhooked twin.
+// What calibration times: an empty function, hooked as a plan would hook it. sonde_return is the bare one.
 FUNCTION sonde_calibration_hooked
     jmp 1f
     .p2align 6
@@ -493,6 +495,7 @@ sonde_pulse:
 #define DWARF_RSP 7
 #define DWARF_RIP 16
 
+    // The unwind table of the whole thunk area: one CIE and one FDE, written by hand.
     .section .eh_frame, "a", @unwind
 .Lcie:
     .long .Lcie_end - 1f

@@ -20,7 +20,8 @@ struct Transferred {
   bool was_cut_short;
 };
 
-// A system call that sonde may cut short. It then clears r11, where the kernel leaves the flags.
+// Makes a system call that sonde's sampler may cut short. sonde signals that by clearing r11, where the
+// kernel leaves the flags.
 inline Transferred sys_transfer(long number, const long* words) {
   register long r10 asm("r10") = words[3];
   register long r8 asm("r8") = words[4];
@@ -36,7 +37,7 @@ inline Transferred sys_transfer(long number, const long* words) {
 // Tells the processor that this thread is spinning.
 inline void pause() { asm volatile("pause"); }
 
-// One instruction, so that a signal handler cannot come between its load and its store.
+// Increments in one instruction, so that a signal handler cannot come between the load and the store.
 inline void increment(uint64_t& counter) { asm volatile("incq %0" : "+m"(counter)); }
 
 // glibc's thread control block, which it puts at the top of each stack that it allocates.
@@ -89,17 +90,17 @@ struct Registers {
   uintptr_t r11;
   uintptr_t flags;
   uintptr_t result;          // rax.
-  uintptr_t resume;          // At an entry: the code to go on with,
-  uint32_t operand;          // and the stub's operand.
+  uintptr_t resume;          // At an entry: the code to go on with.
+  uint32_t operand;          // At an entry: the stub's operand.
   uintptr_t return_address;  // The real slot on the program's stack.
 
   uintptr_t slot() const { return reinterpret_cast<uintptr_t>(&return_address); }
   const uintptr_t* words() const { return reinterpret_cast<const uintptr_t*>(this); }
-  // The way into a handler pushes these two beneath the rest.
+  // CALL_HANDLER in hooks.S pushes these two beneath the rest.
   uintptr_t rbp() const { return words()[-1]; }
   uintptr_t rbx() const { return words()[-2]; }
 
-  // At an entry, where the function's caller is.
+  // At an entry: the state from which to unwind the function's caller.
   unwind::State caller() const { return {return_address - 1, slot() + sizeof(uintptr_t), rbp(), rbx()}; }
 
   // Just before a system call instruction, the call's number. A 32-bit call has its arguments in ebx, ecx and
@@ -109,7 +110,8 @@ struct Registers {
     return static_cast<uint32_t>(position == 0 ? rbx() : arguments[4 - position]);
   }
 
-  // By DWARF's numbers: rax, rdx, rcx, rsi, rdi, rsp, r8 to r11, and xmm0 to xmm7.
+  // Whether the hooks can read the register of this DWARF number: rax, rdx, rcx, rsi, rdi, rsp, r8 to r11, or
+  // xmm0 to xmm7.
   static constexpr int64_t kXmm0 = 17;
   static constexpr bool has(int64_t number) {
     return (number < 12 && number != 3 && number != 6) || (number >= kXmm0 && number < kXmm0 + 8);

@@ -63,7 +63,8 @@ struct Instruction {
   bool falls_through() const { return flow == Flow::next || flow == Flow::conditional_jump || is_call(); }
   // The fixed address that the memory operand names, or zero.
   uint64_t memory_address() const {
-    return base == Base::rip ? end() + displacement : base == Base::absolute ? displacement : 0;
+    if (base == Base::rip) return end() + displacement;
+    return base == Base::absolute ? displacement : 0;
   }
 };
 

@@ -5,11 +5,11 @@
 
 namespace sonde::unwind {
 
-// How to find the frame's address, which is the stack pointer from before its call.
+// How to find the frame's address (DWARF's CFA), which is the stack pointer from before its call.
 enum class Kind : uint8_t {
-  unknown,        // There is no table, so the frame pointer is tried.
-  frame_pointer,  // The same, in Go, which ends the chain with zero and may lead to another stack by it.
-  callers_frame_pointer,  // The same again, in a function that has no frame. The step passes over its caller.
+  unknown,                // There is no table, so the frame pointer is tried.
+  frame_pointer,          // Go's frame pointer. Zero ends the chain, which may lead to another stack.
+  callers_frame_pointer,  // The same in a function without a frame, so the step passes over its caller.
   outermost,
   by_stack_pointer,
   by_frame_pointer,
@@ -29,7 +29,7 @@ struct Rule {
 // The rule for code that has not yet made a frame.
 constexpr Rule kWithoutFrame{8, 0, 0, Kind::by_stack_pointer};
 
-// From `address` up to the next row's.
+// A rule that holds from `address` up to the next row's address.
 struct Row {
   uint32_t address;
   Rule rule;
@@ -57,7 +57,7 @@ constexpr uint64_t kUnwindingRegisters = 1 << 1 | 1 << 6 | 1 << 7 | 1 << 8;
 constexpr uint64_t kGeneralRegisters = 0x1ff | 0xff << 16;
 
 constexpr uint32_t kMostFrames = 1024;
-// Within a ucontext_t.
+// Offsets within a ucontext_t.
 constexpr uint64_t kSignalRbp = 120;
 constexpr uint64_t kSignalRbx = 128;
 constexpr uint64_t kSignalRsp = 160;
@@ -65,7 +65,7 @@ constexpr uint64_t kSignalRip = 168;
 
 enum class Outcome { stepped, ended, stuck };
 
-// read(address, word) is false for memory that it may not read.
+// Moves `state` to the caller's frame. read(address, word) must be false for memory that cannot be read.
 template <typename Read>
 Outcome step(Rule rule, State& state, Read read) {
   uint64_t frame = static_cast<uint64_t>(int64_t{rule.offset});
@@ -100,7 +100,8 @@ Outcome step(Rule rule, State& state, Read read) {
   if (!restore(rule.rbp, state.fp) || !restore(rule.rbx, state.base)) return Outcome::stuck;
   state.sp = frame;
   state.pc = back - 1;
-  return back != 0 ? Outcome::stepped : rule.kind == Kind::unknown ? Outcome::stuck : Outcome::ended;
+  if (back != 0) return Outcome::stepped;
+  return rule.kind == Kind::unknown ? Outcome::stuck : Outcome::ended;
 }
 
 }  // namespace sonde::unwind
