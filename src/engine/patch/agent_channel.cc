@@ -15,7 +15,7 @@ namespace {
 constexpr size_t kAddressSize = sizeof(agent::Credentials::address);
 constexpr size_t kTokenSize = sizeof(agent::Credentials::token);
 // Anyone can connect, and must not use up sonde's descriptors by staying silent.
-constexpr size_t kMostStrangers = 512;
+constexpr size_t kMostUnauthenticated = 512;
 
 // A message with room for one descriptor.
 struct Envelope {
@@ -64,14 +64,14 @@ Result<AgentChannel> AgentChannel::open(int events) {
 
 void AgentChannel::accept() {
   Fd connection{::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)};
-  // Out of descriptors, refusing everyone lets the target go on; leaving it queued would hang it.
+  // When sonde is out of descriptors, closing the listener lets the target go on. Left queued, it would hang.
   if (!connection && (errno == EMFILE || errno == ENFILE)) listener_.reset();
   if (!connection || !watch_for_input(events_, connection)) return;
-  const int descriptor = strangers_.emplace_back(connection.get());
+  const int descriptor = unauthenticated_.emplace_back(connection.get());
   connections_[descriptor] = {std::move(connection), connections_made_++};
-  if (strangers_.size() <= kMostStrangers) return;
-  connections_.erase(strangers_.front());
-  strangers_.pop_front();
+  if (unauthenticated_.size() <= kMostUnauthenticated) return;
+  connections_.erase(unauthenticated_.front());
+  unauthenticated_.pop_front();
 }
 
 bool AgentChannel::serve(int descriptor, AgentServer& server) {
@@ -80,7 +80,7 @@ bool AgentChannel::serve(int descriptor, AgentServer& server) {
     return true;
   }
   if (!connections_.contains(descriptor)) return false;
-  std::erase(strangers_, descriptor);
+  std::erase(unauthenticated_, descriptor);
   Connection& connection = connections_.at(descriptor);
   if (exchange(connection, server)) return true;
   if (connection.held) server.end_hold(*connection.held);
@@ -117,7 +117,10 @@ bool AgentChannel::exchange(Connection& connection, AgentServer& server) const {
     return false;
   }
 
-  if (!connection.held) server.begin_hold(connection.held.emplace(question.sender.pid));
+  if (!connection.held) {
+    connection.held = question.sender.pid;
+    server.begin_hold(question.sender.pid);
+  }
   if (const std::optional<Answer> answer = server.answer(question)) send_answer(socket, *answer);
   return true;
 }
@@ -131,7 +134,7 @@ void AgentChannel::reply(uint64_t number, const Answer& answer) const {
 void AgentChannel::close() {
   listener_.reset();
   connections_.clear();
-  strangers_.clear();
+  unauthenticated_.clear();
 }
 
 }  // namespace sonde::patch

@@ -1,4 +1,4 @@
-// sonde's end of the socket in agent/protocol.h.
+// sonde's end of the socket in agent/shared/protocol.h.
 #pragma once
 
 #include <sys/socket.h>
@@ -30,9 +30,9 @@ struct Answer {
 // What the channel hands its questions to.
 class AgentServer {
  public:
-  // Yields nothing if there is to be no answer, or it is to be given later, by AgentChannel::reply().
+  // Returns nothing if there is to be no answer, or it is to be given later, by AgentChannel::reply().
   virtual std::optional<Answer> answer(Question& question) = 0;
-  // A process waits for sonde from its first question on a connection until it closes that.
+  // A hold is the time that a process waits for sonde: from its first question until it disconnects.
   virtual void begin_hold(pid_t pid) = 0;
   virtual void end_hold(pid_t pid) = 0;
 
@@ -51,7 +51,7 @@ class AgentChannel {
   // Serves a descriptor that has become readable; false if it is none of the channel's.
   bool serve(int descriptor, AgentServer& server);
 
-  // Nothing happens if the process has gone.
+  // Sends an answer that was put off. Nothing happens if the process has gone.
   void reply(uint64_t connection, const Answer& answer) const;
 
   // From here on, agents find sonde gone and carry on alone.
@@ -60,7 +60,7 @@ class AgentChannel {
  private:
   struct Connection {
     Fd socket;
-    uint64_t number;  // Unlike a descriptor's, it is never used again.
+    uint64_t number;  // Unlike a descriptor, a number is never used again.
     std::optional<pid_t> held;
   };
 
@@ -73,7 +73,7 @@ class AgentChannel {
   std::string credentials_;
   std::map<int, Connection> connections_;
   uint64_t connections_made_ = 0;
-  std::deque<int> strangers_;  // The connections that have not yet given the token, the oldest first.
+  std::deque<int> unauthenticated_;  // The connections that have not yet given the token, the oldest first.
 };
 
 // Adds a descriptor to an epoll set, to be reported by its number when it is readable.

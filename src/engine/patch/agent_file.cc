@@ -63,18 +63,19 @@ Result<AgentFile> AgentFile::create() {
 
 void AgentFile::start_pulse() {
   const std::atomic_ref pulse{*pulse_};
-  beating_ = start_thread([pulse, stopped = stop_.get_future().share(), output = OutputWatch{}]() mutable {
-    do {
-      if (!output.has_been_stuck_since_last_look()) ++pulse;
-    } while (stopped.wait_for(std::chrono::milliseconds{agent::kPulseMs}) == std::future_status::timeout);
-  });
-  if (beating_.joinable()) ++pulse;
+  pulse_thread_ =
+      start_thread([pulse, stopped = stop_.get_future().share(), output = OutputWatch{}]() mutable {
+        do {
+          if (!output.has_been_stuck_since_last_look()) ++pulse;
+        } while (stopped.wait_for(std::chrono::milliseconds{agent::kPulseMs}) == std::future_status::timeout);
+      });
+  if (pulse_thread_.joinable()) ++pulse;
 }
 
 AgentFile::~AgentFile() {
-  if (!beating_.joinable()) return;
+  if (!pulse_thread_.joinable()) return;
   stop_.set_value();
-  beating_.join();
+  pulse_thread_.join();
 }
 
 }  // namespace sonde::patch

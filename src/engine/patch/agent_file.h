@@ -33,7 +33,7 @@ class AgentFile {
   std::shared_ptr<void> mapping_;
   uint32_t* pulse_ = nullptr;
   std::promise<void> stop_;
-  std::thread beating_;
+  std::thread pulse_thread_;
 };
 
 }  // namespace sonde::patch

@@ -19,9 +19,9 @@ struct RecordingOptions {
   bool calibrate = true;
   uint32_t max_nodes = kDefaultMaxNodes;
   bool histograms = false;
-  const ir::SharedRing* ring = nullptr;  // Of a trace.
+  const ir::SharedRing* ring = nullptr;  // The ring of a trace, or null.
   bool takes_stacks = false;
-  bool samples = false;  // As Mode::throttled needs, or to correct the times of Mode::timed.
+  bool samples = false;  // Mode::throttled needs samples, and Mode::timed is corrected by them.
   // The engine sets these.
   bool has_filters = false;
   bool awaits_returns = false;
@@ -45,7 +45,7 @@ class Arena {
   std::optional<Admitted> admit(const CachedPlan& plan);
   const std::vector<Admitted>& plans() const { return admitted_; }
 
-  // By this arena's numbers, from agent::kFirstFunction: the number among all plans.
+  // Maps this arena's function numbers, less agent::kFirstFunction, to the numbers among all plans.
   const std::vector<uint32_t>& functions() const { return functions_; }
 
   // Writes a word of the header or of a record.

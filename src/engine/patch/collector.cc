@@ -26,7 +26,7 @@ constexpr std::array kAgentLosses = {
 };
 static_assert(kAgentLosses.size() == static_cast<size_t>(agent::AgentLoss::kinds));
 
-// Months of ticks. Sums of values below this cannot overflow in any arena's lifetime of use.
+// The bound is months of ticks, and low enough that adding two such values cannot overflow.
 bool plausible(int64_t ticks) { return ticks > -(int64_t{1} << 55) && ticks < int64_t{1} << 55; }
 
 void add_ticks(int64_t& sum, int64_t ticks) {
@@ -35,6 +35,8 @@ void add_ticks(int64_t& sum, int64_t ticks) {
 
 }  // namespace
 
+// Adds one arena to the profile. A node is always allocated after its parent, so one pass over the cells in
+// order finds each parent already placed.
 class ArenaReader {
  public:
   ArenaReader(Collector& collector, const Arena& arena, Bytes bytes)
@@ -59,7 +61,7 @@ class ArenaReader {
       if (!places_[cell].is_record && read_cell(cell)) ++cell;
     }
     for (const Node& counter : side_counters_) read_side_counter(counter);
-    // Nothing has yet told whether a call that never ended made counted calls.
+    // Only the next timed event marks a node as mixed, so a call that never ended is judged by its samples.
     for (const auto& [key, weight] : samples.weights) {
       const uint32_t thread = place_of(key.node).thread;
       if (thread != kNowhere && threads_[thread].is_throttling && key.node == threads_[thread].current &&
@@ -69,7 +71,7 @@ class ArenaReader {
     for (const Thread& thread : threads_) charge_running_call(thread);
     read_mixed_times();
     read_samples(samples);
-    // Chance does not leave this many ticks without a sample.
+    // A thread with this much mixed time and no sample was not just unlucky.
     constexpr int64_t kLongUnsampled = 1'000'000'000;
     losses().add(Loss::unsampled_threads, std::ranges::count_if(threads_, [](const Thread& thread) {
                    return thread.mixed_time > kLongUnsampled && !thread.has_samples;
@@ -80,14 +82,14 @@ class ArenaReader {
   struct Thread {
     uint32_t index;     // In the profile.
     uint32_t current;   // The node that was running at the end.
-    int64_t remainder;  // From the last event to the end.
+    int64_t remainder;  // The ticks from the last event to the end.
     int64_t end_clock;
-    bool is_throttling;  // It was, at the end.
+    bool is_throttling;  // The thread was throttling when it ended.
     int64_t mixed_time = 0;
     bool has_samples = false;
   };
 
-  // What became of a cell.
+  // Where a cell went in the profile.
   struct Place {
     uint32_t thread = kNowhere;  // In threads_.
     NodeId node = CallTree::kRoot;
@@ -171,7 +173,7 @@ class ArenaReader {
     if (parent.thread == kNowhere || !function || !plausible(node.self) || !admit_calls(node.calls)) {
       losses().add(Loss::damaged_records);
     } else if (is_totals) {
-      // The node that was judged, which a running target may have changed since.
+      // Use the node that was checked above, since a running target may have changed it since.
       auto totals = copy_of<Totals>(offset);
       totals.node = node;
       read_totals(totals, parent.thread, *function, places_[cell]);
@@ -198,20 +200,20 @@ class ArenaReader {
     } else if (node.function >= agent::kFirstBucket) {
       totals.durations.add(node.function - agent::kFirstBucket, node.calls);
     } else {
-      const size_t test = node.function - agent::kFirstMatch;
-      totals.matches.resize(std::max(totals.matches.size(), test + 1));
-      totals.matches[test] += node.calls;
+      const size_t predicate = node.function - agent::kFirstMatch;
+      totals.matches.resize(std::max(totals.matches.size(), predicate + 1));
+      totals.matches[predicate] += node.calls;
     }
   }
 
-  // All counts together get more than a machine makes in years, so that no sum of forged ones can overflow.
+  // Caps the sum of all counts, far above any real one, so that forged counts cannot overflow.
   bool admit_calls(uint64_t calls) {
     if (calls > collector_.calls_left_) return false;
     collector_.calls_left_ -= calls;
     return true;
   }
 
-  // All self times together get decades, so that no sum over a forged tree can overflow.
+  // Caps the sum of all self times at about a decade, so that forged times cannot overflow.
   void add_self(CallTree::Node& node, int64_t ticks) {
     if (std::abs(ticks) > collector_.ticks_left_) return losses().add(Loss::damaged_records);
     collector_.ticks_left_ -= std::abs(ticks);
@@ -262,7 +264,7 @@ class ArenaReader {
     }
   }
 
-  // Gives a stack the profile's numbers. `known` has those that have been given already.
+  // Copies a stack to a tree with the profile's function numbers. `known` maps the nodes already copied.
   NodeId add_stack(const CallTree& from, NodeId stack, CallTree& to,
                    absl::flat_hash_map<NodeId, NodeId>& known) {
     std::vector<NodeId> unknown;
@@ -286,7 +288,8 @@ class ArenaReader {
       ThreadSamples& to = samples_of(place.thread);
       const NodeId stack =
           add_stack(samples.stacks, key.stack, to.stacks, known_stacks[threads_[place.thread].index]);
-      (mixed_.contains(key.node) ? to.of_mixed : to.of_timed)[{place.node, stack, key.activity}].add(weight);
+      auto& weights = mixed_.contains(key.node) ? to.of_mixed : to.of_timed;
+      weights[{place.node, stack, key.activity}].add(weight);
     }
   }
 

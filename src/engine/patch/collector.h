@@ -32,8 +32,8 @@ class Collector {
   RecordingOptions options_;
   Profile profile_;                            // Its times are in ticks until finish().
   std::map<uint32_t, ThreadSamples> samples_;  // By the profile's thread.
-  std::vector<FunctionId> ids_;                // By number among all plans.
-  std::vector<uint32_t> planned_;              // The reverse.
+  std::vector<FunctionId> ids_;                // By a function's number among all plans.
+  std::vector<uint32_t> planned_;              // The inverse of `ids_`.
   std::map<std::tuple<int32_t, int32_t, std::string>, uint32_t> thread_indices_;
   int64_t ticks_left_ = int64_t{1} << 60;
   uint64_t calls_left_ = uint64_t{1} << 60;

@@ -84,7 +84,7 @@ Result<void> PatchEngine::prepare(Launch& launch) {
   const Preloading preloading = TRY(judge_preloading(launch));
   if (preloading.verdict == Verdict::impossible) return Error{printable(preloading.remark)};
   note(preloading.remark);
-  TRY(Arena::create(options_));  // A limit on file size is better found now.
+  TRY(Arena::create(options_));  // Finds a limit on file size before the command starts.
   const char* own_preload = std::getenv("LD_PRELOAD");
   launch.extra_environment = {
       fmt::format("{}{}:{}:{}{}", agent::kPreloadVariable, preloading.must_be_first,
@@ -243,7 +243,7 @@ void PatchEngine::fall_back(pid_t pid, const CachedPlan& cached) {
   }
 }
 
-// Only a program that no process could hook is sure never to meet a patch.
+// Kernel probes get only static and Go programs. No process can hook those, so no probe can meet a patch.
 bool PatchEngine::fall_back(const Question& exec) {
   Result<Fd> file = fallback_ != nullptr ? open_regular_file(proc_path(exec.file)) : Error{};
   Result<ElfFile> program = file ? ElfFile::open(file.take(), path_of(exec.file)) : file.error();
@@ -337,7 +337,7 @@ Profile PatchEngine::finish() {
   }
   if (in_use > 0) {
     std::this_thread::sleep_for(std::chrono::milliseconds{3});
-    // Of children that outlive the command, the run's loop tells.
+    // Children that outlive the command are reported by the run's loop, and not here.
     if ((options_.ring == nullptr || options_.ring->counts_stacks()) && !has_ended(watch_process(command_)))
       note(fmt::format("{} still running; calls are counted and timed up to this moment",
                        counted(in_use, "program was", "programs were")));
@@ -372,7 +372,7 @@ std::vector<const ObjectPlan*> PatchEngine::plans_that_matter() const {
   for (const auto& [image, plans] : plans_by_image_) {
     if (std::ranges::any_of(plans, has_root)) beside_roots.insert(plans.begin(), plans.end());
   }
-  // If no root was hooked, any of them may tell why.
+  // If no root was hooked, every plan matters, since any of them may tell why.
   std::vector<const ObjectPlan*> plans;
   for (const CachedPlan& cached : plans_.plans()) {
     if (beside_roots.empty() || beside_roots.contains(&cached.plan)) plans.push_back(&cached.plan);
@@ -393,7 +393,7 @@ void PatchEngine::describe_plans(Profile& profile) const {
       if (taken == taken_skips_.end() || !taken->second.contains(i)) run.skipped.push_back(plan->skipped[i]);
     }
   }
-  // Stripped objects, those with the most time or calls under an address first.
+  // List the stripped objects, beginning with those whose unnamed functions have the most time or calls.
   std::vector<const Function*> stripped;
   for (const FunctionRow& row : sorted_rows(profile, combined_totals(profile), SortKey::self)) {
     if (row.function->symbol.empty() && paths_that_matter.contains(row.function->path) &&

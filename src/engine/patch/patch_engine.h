@@ -14,13 +14,13 @@
 
 namespace sonde::patch {
 
-// Another engine, for what cannot be hooked. The process waits meanwhile.
+// Another engine, which probes what cannot be hooked. The target's process waits during each call.
 class Fallback {
  public:
   virtual KernelProbes kernel_probes() const = 0;
-  // Yields the addresses of the plan's unpatched functions that it has taken.
+  // Probes the plan's unpatched functions, and returns the addresses of those that it has taken.
   virtual Result<std::vector<uint64_t>> probe_functions(pid_t pid, const CachedPlan& plan) = 0;
-  // For a program that the process is about to run.
+  // Probes a whole program, which the process is about to run.
   virtual Result<void> probe_program(pid_t pid, ElfFile program) = 0;
 
  protected:
@@ -29,14 +29,14 @@ class Fallback {
 
 class PatchEngine final : AgentServer {
  public:
-  // The first two, and `fallback` if it is not null, must outlive the engine.
+  // `selector`, `predicates` and any `fallback` must outlive the engine.
   static Result<std::unique_ptr<PatchEngine>> create(FunctionSelector& selector, ir::PredicateSet& predicates,
                                                      RecordingOptions options, Fallback* fallback);
 
-  // Adds what brings the agent in. Fails, with the reason and an alternative, if it cannot be brought in.
+  // Sets up the launch to preload the agent. If that cannot work, the error gives an alternative.
   Result<void> prepare(Launch& launch);
 
-  // For the command, as it waits to run.
+  // Call it once the command has been forked, and before it runs.
   void attach(pid_t command);
 
   // The command's processes wait for sonde whenever they load code: call serve() when this is readable.
@@ -49,7 +49,7 @@ class PatchEngine final : AgentServer {
   // Whether any function that the selector's probe of this number matched could be hooked.
   bool has_hooked(uint32_t probe) const;
 
-  // For a graph, whose other probes count only beneath these. A program that has none of them, such as a
+  // Names a graph's root probes; the others count only beneath these. A program that has no root, such as a
   // wrapper, adds nothing to the graph, so the result says nothing about its functions either.
   void set_roots(std::set<uint32_t> probes) { roots_ = std::move(probes); }
 
@@ -63,7 +63,7 @@ class PatchEngine final : AgentServer {
   // One executed program and its forks.
   struct Image {
     Arena arena;
-    pid_t pid;  // Of its first process.
+    pid_t pid;  // Its first process.
     Fd watch;
     uint64_t ended = 0;
   };
@@ -99,14 +99,14 @@ class PatchEngine final : AgentServer {
   TickRate tick_rate_;
   PlanService planning_;
   const PlanCache& plans_ = planning_.cache();
-  std::map<const ObjectPlan*, std::set<size_t>> taken_skips_;  // By the fallback.
+  std::map<const ObjectPlan*, std::set<size_t>> taken_skips_;  // The skips that the fallback probes.
   Collector collector_{options_};
   std::map<uint32_t, Image> images_;
   uint32_t images_made_ = 0;
   pid_t command_ = 0;
-  std::map<pid_t, Fd> between_programs_;  // These have begun an exec, and have not joined since.
+  std::map<pid_t, Fd> between_programs_;  // Processes that have begun an exec and not joined since.
   std::set<uint32_t> roots_;
-  std::map<uint32_t, std::set<const ObjectPlan*>> plans_by_image_;  // It is kept only if there are roots.
+  std::map<uint32_t, std::set<const ObjectPlan*>> plans_by_image_;  // Kept only if there are roots.
   std::set<std::string> noted_;
   std::unique_ptr<CallSampler> sampler_;
 };

@@ -1,4 +1,4 @@
-// The ticks in which the hooks measure time, and their rate. See agent/clock.h.
+// The ticks in which the hooks measure time, and their rate. See agent/system/clock.h.
 #pragma once
 
 #include <dlfcn.h>
@@ -22,14 +22,13 @@ inline bool kernel_trusts_counter() {
          (" " + *sources + " ").find(fmt::format(" {} ", port::kCycleCounterSource)) != std::string::npos;
 }
 
-// It is decided once, since ticks of both kinds cannot be compared.
+// The kind of tick is decided once, since ticks of the two kinds cannot be compared.
 inline bool ticks_are_counters() {
   static const bool is_trusted = kernel_trusts_counter();
   return is_trusted;
 }
 
-// Ticks that come from the kernel's clock are about as long as the counter's, so that the same thresholds
-// serve.
+// This makes ticks from the kernel's clock about as long as the counter's, so the same thresholds serve.
 constexpr uint64_t kKernelTicksPerNanosecond = 3;
 
 inline uint64_t read_ticks() {
@@ -37,7 +36,7 @@ inline uint64_t read_ticks() {
   return static_cast<uint64_t>(KernelClock::now_ns()) * kKernelTicksPerNanosecond;
 }
 
-// Every process has the same vDSO. Zero if there is none.
+// The offset of clock_gettime in the vDSO, which is the same in every process. Zero if there is none.
 inline uint32_t clock_place_in_vdso() {
   void* vdso = ::dlopen("linux-vdso.so.1", RTLD_LAZY | RTLD_NOLOAD);
   const void* function = vdso != nullptr ? ::dlsym(vdso, "__vdso_clock_gettime") : nullptr;
@@ -46,7 +45,7 @@ inline uint32_t clock_place_in_vdso() {
              : 0;
 }
 
-// Measures the rate against the system's clock over the time that it lives.
+// Measures the length of a tick against the kernel's clock, over the life of this object.
 class TickRate {
  public:
   double nanoseconds_per_tick() const {
@@ -63,7 +62,7 @@ class TickRate {
     uint64_t ticks;
   };
 
-  // The tightest of a few tries, in case one is interrupted.
+  // Reads both clocks at one moment. It keeps the tightest of a few tries, in case one is interrupted.
   static Reading read() {
     Reading best{};
     uint64_t narrowest = UINT64_MAX;

@@ -2,10 +2,25 @@
 
 #include <algorithm>
 
+#include "symbols/elf/runtimes.h"
+
 namespace sonde::patch {
 namespace {
 
-// Calls arrive at the entry's landing mark, if it has one, and the hook is on the jump after that.
+using agent::AddressRange;
+
+// Returns the ranges sorted and merged.
+std::vector<AddressRange> without_overlaps(std::vector<AddressRange> ranges) {
+  std::ranges::sort(ranges, {}, &AddressRange::start);
+  std::vector<AddressRange> apart;
+  for (const AddressRange& range : ranges) {
+    if (apart.empty() || range.start > apart.back().end) apart.push_back(range);
+    apart.back().end = std::max(apart.back().end, range.end);
+  }
+  return apart;
+}
+
+// A linkage entry may begin with a landing mark (endbr64), and then the hook is on the jump after that.
 FunctionRange import_range(const ElfFile& elf, const Hook& hook) {
   constexpr uint64_t kLandingMarkSize = 4;
   constexpr uint32_t kSlotJumpSize = 6;
@@ -30,6 +45,35 @@ uint32_t owner_of_block(const ObjectCode& code, const CodeScan& scan, const Code
 }
 
 }  // namespace
+
+std::vector<AddressRange> native_code(const ObjectCode& code) {
+  constexpr uint64_t kLargestGap = 1024;  // Alignment, and start-up code with neither symbol nor table.
+  std::vector<AddressRange> ranges;
+  uint64_t covered = 0;
+  bool joinable = false;
+  for (const CodeUnit& unit : code.units()) {
+    const bool managed = std::ranges::any_of(unit.symbols, is_managed_function);
+    if (!managed) {
+      covered += unit.end - unit.start;
+      if (!joinable || unit.start > ranges.back().end + 4 * kLargestGap) {
+        ranges.push_back({ranges.empty() ? unit.start - std::min(unit.start, kLargestGap) : unit.start, 0});
+      }
+      ranges.back().end = unit.end;
+    }
+    joinable = !managed;
+  }
+  if (joinable) ranges.back().end += kLargestGap;
+  // These are pieced together by the linker, and have neither a size nor a table. OpenSSL makes a call there.
+  for (const char* name : {".init", ".fini"}) {
+    if (const Section* section = code.elf().section(name))
+      ranges.push_back({section->address, section->address + section->bytes.size()});
+  }
+  ranges = without_overlaps(std::move(ranges));
+  // A stripped object that was built without unwind tables leaves nothing to go by.
+  const Section* text = code.elf().section(".text");
+  if (code.stripped() && text != nullptr && covered < text->bytes.size() / 2) return {{0, UINT64_MAX}};
+  return ranges;
+}
 
 std::vector<FunctionRange> map_functions(const ObjectCode& code, const CodeScan& scan,
                                          std::span<const Hook* const> hooks) {

@@ -1,4 +1,4 @@
-// The tables of a plan that tell the sampler which function or stub an address is in.
+// The tables of a plan that say what code lies at an address, for the sampler and the agent.
 #pragma once
 
 #include <vector>
@@ -10,9 +10,9 @@ namespace sonde::patch {
 
 // What a stub's instructions are there for.
 enum class StubPart : uint8_t {
-  program,  // They were moved from the function.
-  counter,  // They count the call, or lead back to the function.
-  hook,     // They lead to the agent, whose cost calibration takes out.
+  program,  // Instructions that were moved from the function.
+  counter,  // Instructions that count the call, or lead back to the function.
+  hook,     // Instructions that lead to the agent. Calibration takes out their cost.
 };
 
 // From `offset` in the plan, the stub stands in for the object's instruction at `original`, with
@@ -34,16 +34,18 @@ struct FunctionRange {
 };
 
 constexpr uint32_t kNoFunction = UINT32_MAX;
-// In place of a function: code that runs on one stack while its time is already another's.
+// Stands in place of a function for swapcontext and setcontext, whose time is already the next coroutine's.
 constexpr uint32_t kSwitchOfContext = UINT32_MAX - 1;
 
 inline bool switches_context(const Hook& hook) {
   return hook.service == agent::Service::swap_context || hook.service == agent::Service::set_context;
 }
 
-// By address, for those hooks and the ones that may be throttled or timed. Their functions must have been
-// numbered.
+// The ranges of these hooks' functions, in order of address. The functions must have been numbered.
 std::vector<FunctionRange> map_functions(const ObjectCode& code, const CodeScan& scan,
                                          std::span<const Hook* const> hooks);
+
+// Where compiled code lies, as opposed to a runtime's generated code that was linked in as a blob.
+std::vector<agent::AddressRange> native_code(const ObjectCode& code);
 
 }  // namespace sonde::patch

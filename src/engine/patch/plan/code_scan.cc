@@ -28,7 +28,7 @@ void append(std::vector<Item>& to, const std::vector<Item>& from) {
   to.insert(to.end(), from.begin(), from.end());
 }
 
-// Most branches are calls of whole functions, and one call of each says all that the others would.
+// Drops all calls of a whole function but the first. They are most of the branches, and add no information.
 class RepeatedCalls {
  public:
   explicit RepeatedCalls(const ObjectCode& code) : is_called_(code.units().size()) {
@@ -180,7 +180,8 @@ void CodeScan::add_data_references() {
   }
 }
 
-// A jump hands the return address on, to a cold block or to a tail-called function.
+// A jump hands the return address on, to a cold block or a tail-called function, so the code that jumps
+// inherits its target's hazards.
 void CodeScan::spread_along_jumps() {
   for (bool UnitFacts::*fact : {&UnitFacts::reads_return_address, &UnitFacts::switches_stack}) {
     std::vector<const CodeUnit*> pending;

@@ -18,7 +18,7 @@ struct UnitFacts {
   bool undecodable = false;
   bool entry_frame = false;  // Its first instruction has only a return address on the stack.
   bool outermost = false;    // It has no caller.
-  // By itself, or by jumping to code that does:
+  // The next two also hold if the unit jumps to code that does so.
   bool reads_return_address = false;
   bool switches_stack = false;
   bool jumps_indirectly = false;
@@ -53,8 +53,8 @@ class CodeScan {
 
   const UnitFacts& facts(const CodeUnit& unit) const { return facts_[code_.index_of(unit)]; }
 
-  // Those with targets in [start, end). Branches within one unit are kept only near its entry, and of the
-  // calls of a whole function, only a few.
+  // The branches or references with targets in [start, end). A branch within one unit is kept only near its
+  // entry, and repeated calls of a whole function are dropped.
   std::span<const Branch> branches_into(uint64_t start, uint64_t end) const;
   std::span<const Reference> references_into(uint64_t start, uint64_t end) const;
 

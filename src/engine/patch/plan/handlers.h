@@ -10,10 +10,10 @@ namespace sonde::patch {
 
 class Handlers {
  public:
-  // Yields its number. Tests that come to the same code share one.
+  // Returns the handler's number. Predicates that compile to the same code share one.
   Result<size_t> add(const ir::CallPredicates& predicates, bool counts_apart, bool counts_stacks);
 
-  // Yields each one's offset.
+  // Writes the handlers to the plan, and returns each one's offset.
   std::vector<uint32_t> put(PlanImage& image) const;
 
  private:

@@ -20,7 +20,7 @@ struct Known {
   std::string_view reason;
 };
 
-// An import has no code to read, and some of these hide what they do behind a call or a pointer.
+// These are known by name, because an import has no code to scan, and some hide what they do behind a call.
 constexpr std::array kUntimed = {
     Known{"setjmp", kReturnsTwice},
     Known{"_setjmp", kReturnsTwice},

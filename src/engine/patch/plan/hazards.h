@@ -1,4 +1,9 @@
-// Which functions may be hooked, and how far.
+// Which functions may be hooked, and which of those may be timed.
+//
+// Patching an entry is safe only if the code really is a function that calls arrive at, and nothing knows its
+// instructions by their addresses. Timing also replaces the return address with a thunk's, which breaks code
+// that reads that address or switches stacks. The first kind of hazard gets a function skipped, and the
+// second leaves it counted but not timed. Both are found from the scan of the code and from lists of names.
 #pragma once
 
 #include <string_view>
@@ -12,7 +17,7 @@ namespace sonde::patch {
 // Why an inlined copy is only counted.
 constexpr std::string_view kIsInlined = "it is inlined";
 
-// Code without a name that begins with a frame already made: a block of some function.
+// Whether the unit has no name and begins with a frame already made, and so is a block of some function.
 bool is_fragment(const CodeUnit& unit, const UnitFacts& facts);
 
 // Why no function of the object can be hooked; empty if they can.
@@ -24,7 +29,7 @@ std::string_view entry_refusal(const CodeUnit& unit, const CodeScan& scan);
 // Why calls may be counted but not followed to their return; empty if they may be.
 std::string_view untimed_reason(std::string_view symbol);
 std::string_view untimed_reason(const CodeUnit& unit, const UnitFacts& facts);
-// The one of those reasons that has this text, which lasts as long as sonde does. Empty if there is none.
+// Interns a reason that was read from a stored plan. Empty if the text is none of the reasons above.
 std::string_view known_untimed_reason(std::string_view text);
 
 // What the agent wants from this function of this library, whether or not it is selected.

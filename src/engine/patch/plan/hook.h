@@ -17,13 +17,13 @@ enum class Treatment {
 struct Hook {
   uint64_t address = 0;
   const CodeUnit* unit = nullptr;  // Null for an import.
-  uint64_t slot = 0;               // Of an import that is called through its slot, with no address.
+  uint64_t slot = 0;               // For an import called through its GOT slot. `address` is then zero.
   bool is_inlined = false;         // Its address is within some other function, and it has no unit.
   Treatment treatment = Treatment::none;
   uint32_t function = 0;
   agent::Service service = agent::Service::none;
-  std::string_view ifunc;  // The IFUNC that the unit implements, if it is hooked under that name.
-  bool keep_flags = false;
+  std::string_view ifunc;   // The IFUNC that the unit implements, if it is hooked under that name.
+  bool keep_flags = false;  // The function reads the flags on entry, so its stub must not count in line.
   bool may_throttle = false;
   std::string_view refusal;  // Why it cannot be hooked after all.
 };

@@ -25,7 +25,7 @@ Result<CachedPlan> make_plan(Fd object, const PlanRequest& request);
 
 class PlanCache {
  public:
-  // Numbers its functions.
+  // Gives the plan's functions their numbers among all plans.
   const CachedPlan& add(CachedPlan plan);
 
   // In the order of their functions' numbers.

@@ -37,7 +37,7 @@ class PlanImage {
   }
   void fix_up(uint32_t offset, agent::FixupKind kind) { fixups_.push_back({offset, kind}); }
 
-  // The 32-bit distance from the end of that value to a place in the plan.
+  // Writes a 32-bit displacement to `target` in the plan, relative to the displacement's own end.
   void put_distance(uint32_t target) { put(target - (size() + uint32_t{sizeof target})); }
 
   template <typename Value>

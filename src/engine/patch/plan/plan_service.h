@@ -1,4 +1,4 @@
-// Makes each plan on a thread of its own, so that no process waits for another's, and Ctrl-C for none.
+// Makes each plan on a thread of its own, so that a slow plan holds up neither other processes nor Ctrl-C.
 #pragma once
 
 #include <tuple>
@@ -31,7 +31,7 @@ class PlanService {
   const PlanCache& cache() const { return cache_; }
 
  private:
-  // By file and not by build ID, which a stripped copy shares with its original.
+  // A file's identity, and not its build ID, which a stripped copy shares with its original.
   using Key = std::tuple<uint64_t, uint64_t, int64_t, int64_t, int64_t, bool>;
 
   struct Entry {

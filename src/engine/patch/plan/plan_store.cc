@@ -13,7 +13,7 @@ namespace {
 constexpr uint64_t kMostStoredBytes = uint64_t{1} << 30;
 constexpr size_t kSmallestStoredObject = 64 << 10;  // A smaller one is planned as quickly as it is found.
 
-// Nothing for a file that has changed so lately that it could change again within the same tick of its clock.
+// Returns nothing for a file so recently changed that it could change again without a new timestamp.
 std::optional<std::string> identity_of(const ElfFile& file) {
   struct stat status {};
   if (::fstat(file.descriptor().get(), &status) != 0 || std::abs(std::time(nullptr) - status.st_ctime) < 2)
@@ -114,7 +114,7 @@ void transfer_plan(Archive& archive, Plan& plan) {
 
 std::optional<PlanStore> PlanStore::open(const ElfFile& object, const std::optional<ElfFile>& debug,
                                          const PlanRequest& request) {
-  // Handlers belong to their run.
+  // A plan with handlers is not stored, because they belong to one run.
   if (!request.may_be_stored || request.with_predicates || object.contents().size() < kSmallestStoredObject)
     return std::nullopt;
   std::optional<CacheFolder> folder = CacheFolder::open("plans", kMostStoredBytes);
@@ -147,7 +147,7 @@ std::optional<PlanStore::Stored> PlanStore::load() const {
 
 void PlanStore::store(const ObjectPlan& plan, std::string_view image) const {
   PlanWriter writer;
-  // Room that is not used takes no memory, and growing would take twice what is.
+  // Reserved room takes no memory until it is used, whereas growing would double the peak.
   writer.bytes.reserve(image.size());
   transfer_plan(writer, plan);
   folder_.store(key_, {writer.bytes, image});

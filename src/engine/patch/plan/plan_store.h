@@ -9,7 +9,7 @@ namespace sonde::patch {
 // The place of one object's plan. Its key holds all that the plan depends on, sonde's own build included.
 class PlanStore {
  public:
-  // Nothing for a plan that is not to be kept.
+  // Returns nothing if the plan is not to be stored.
   static std::optional<PlanStore> open(const ElfFile& object, const std::optional<ElfFile>& debug,
                                        const PlanRequest& request);
 

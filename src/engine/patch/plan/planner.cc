@@ -20,47 +20,8 @@ namespace {
 
 using agent::AddressRange;
 
-// In order.
-std::vector<AddressRange> without_overlaps(std::vector<AddressRange> ranges) {
-  std::ranges::sort(ranges, {}, &AddressRange::start);
-  std::vector<AddressRange> apart;
-  for (const AddressRange& range : ranges) {
-    if (apart.empty() || range.start > apart.back().end) apart.push_back(range);
-    apart.back().end = std::max(apart.back().end, range.end);
-  }
-  return apart;
-}
-
-// Where compiled code lies, as opposed to a runtime's generated code that was linked in as a blob.
-std::vector<AddressRange> native_code(const ObjectCode& code) {
-  constexpr uint64_t kLargestGap = 1024;  // Alignment, and start-up code with neither symbol nor table.
-  std::vector<AddressRange> ranges;
-  uint64_t covered = 0;
-  bool joinable = false;
-  for (const CodeUnit& unit : code.units()) {
-    const bool managed = std::ranges::any_of(unit.symbols, is_managed_function);
-    if (!managed) {
-      covered += unit.end - unit.start;
-      if (!joinable || unit.start > ranges.back().end + 4 * kLargestGap) {
-        ranges.push_back({ranges.empty() ? unit.start - std::min(unit.start, kLargestGap) : unit.start, 0});
-      }
-      ranges.back().end = unit.end;
-    }
-    joinable = !managed;
-  }
-  if (joinable) ranges.back().end += kLargestGap;
-  // These are pieced together by the linker, and have neither a size nor a table. OpenSSL makes a call there.
-  for (const char* name : {".init", ".fini"}) {
-    if (const Section* section = code.elf().section(name))
-      ranges.push_back({section->address, section->address + section->bytes.size()});
-  }
-  ranges = without_overlaps(std::move(ranges));
-  // A stripped object that was built without unwind tables leaves nothing to go by.
-  const Section* text = code.elf().section(".text");
-  if (code.stripped() && text != nullptr && covered < text->bytes.size() / 2) return {{0, UINT64_MAX}};
-  return ranges;
-}
-
+// The stages are: select the functions, scan the code, make a Hook for each, choose the windows, number the
+// functions whose hooks survive, and write the image.
 class Planner {
  public:
   Planner(const ObjectCode& code, const ObjectNames& names, const PlanRequest& request)
@@ -137,7 +98,7 @@ class Planner {
   }
 
  private:
-  // Between the stages, since a large object's would add up to a gigabyte.
+  // Called between the stages, whose leftovers would add up to a gigabyte for a large object.
   void release_memory() const {
     constexpr size_t kLargeObject = 16 << 20;
     if (code_.elf().contents().size() < kLargeObject) return;
@@ -150,14 +111,14 @@ class Planner {
     return !plan_.refusal.empty() || selector_.names_outright(choice.probes);
   }
 
-  // Just before it is skipped.
+  // Call it just before skip(), whose index it records.
   void leave_to_kernel(const SelectedUnit& choice) {
     if (!may_probe_in_kernel(choice)) return;
     plan_.unpatched.push_back({code_.units()[choice.unit].start, std::string{choice.symbol}, choice.probes,
                                static_cast<uint32_t>(plan_.skipped.size())});
   }
 
-  // For a run that takes stacks.
+  // Gives the object the number by which records of stacks name it, if the run takes stacks.
   void number_binary() {
     Binaries* binaries = predicates_->record_options().binaries;
     if (binaries == nullptr) return;
@@ -165,7 +126,7 @@ class Planner {
     binary_ = copy ? binaries->add(copy.take()) : 0;
   }
 
-  // Keeps those of the function's probes whose tests fit it. False if none does.
+  // Keeps the function's probes whose predicates fit its signature, and adds its handler. False if none fits.
   bool fit_predicates(PlannedFunction& function, const std::function<Signature()>& signature) {
     if (predicates_ == nullptr) return true;
     const std::string name = function.symbol.empty() ? fmt::format("{}+{:#x}", names_.label, function.address)
@@ -272,7 +233,7 @@ class Planner {
     for (const Import& import : code_.elf().imports()) {
       const auto entry = entries.find(import.slot);
       const bool direct = called_directly.contains(import.slot);
-      // Start-up is no call that the program makes, and would head every path.
+      // __libc_start_main is no call of the program's own, and would head every path.
       if ((entry == entries.end() && !direct) || import.name == "__libc_start_main") continue;
       const std::vector<uint32_t> probes = selector_.select_import(names_, import);
       if (probes.empty()) continue;
@@ -290,7 +251,11 @@ class Planner {
       // Where the slot has a stub, the linkage entry's jump is moved only to reach it.
       hook.slot = 0;
       hook.address = entry->second;
-      direct ? hooks_.push_back(hook) : add_hook(hook, function);
+      if (direct) {
+        hooks_.push_back(hook);
+      } else {
+        add_hook(hook, function);
+      }
     }
   }
 
@@ -334,7 +299,7 @@ class Planner {
     candidates_ = std::vector<PlannedFunction>{};
   }
 
-  // Functions outside the plan count too.
+  // A function is overloaded even if its namesake is not hooked.
   void mark_overloads() {
     const auto is_decorated = [](const PlannedFunction& function) {
       return is_mangled(function.symbol) || demangle(function.symbol, Parameters::omit) != function.symbol;
@@ -396,7 +361,7 @@ class Planner {
     for (const auto& [start, window] : windows.by_start) add(start, window.end());
   }
 
-  // A sample cannot tell whether a call passed its filter.
+  // Functions with filters are left out, because a sample cannot tell whether a call passed.
   std::vector<const Hook*> hooks_to_sample() const {
     std::vector<const Hook*> hooks;
     for (const Hook& hook : hooks_) {
@@ -408,11 +373,11 @@ class Planner {
     return hooks;
   }
 
-  // It frees its inputs as soon as it can, since memory peaks here.
+  // The inputs are freed as early as possible, since memory peaks here.
   std::string build_image(std::unique_ptr<const CodeScan> scan, Windows windows) {
     const ElfFile& elf = code_.elf();
     PlanImage image;
-    // Room that is not used takes no memory, and growing would take twice what is.
+    // Reserved room takes no memory until it is used, whereas growing would double the peak.
     image.reserve(hooks_.size());
     agent::PlanHeader header{};
     Stubs stubs = put_stubs(image, elf, *scan, hooks_, windows, mode_);
@@ -467,7 +432,7 @@ class Planner {
   const PlanRequest& request_;
   FunctionSelector selector_;
   agent::Mode mode_;
-  ir::PredicateSet* predicates_ = nullptr;  // Only while they are lent.
+  ir::PredicateSet* predicates_ = nullptr;  // Set only within with_predicates.
   std::optional<uint32_t> binary_;
   std::optional<std::unique_ptr<DebugInfo>> debug_info_;
   Handlers handlers_;

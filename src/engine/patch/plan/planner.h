@@ -17,11 +17,11 @@ struct PlannedFunction {
   std::string symbol;  // Empty if it has none.
   uint64_t address = 0;
   std::string library;              // For an import: the object that defines it.
-  std::string_view untimed_reason;  // One of hazards.h's.
+  std::string_view untimed_reason;  // One of the reasons in hazards.h, or empty.
   std::vector<uint32_t> probes;
   Function::Piece piece = Function::Piece::whole;
   bool is_overloaded = false;     // Another function of the object differs from it only by its parameters.
-  std::optional<size_t> handler;  // While it is being planned.
+  std::optional<size_t> handler;  // Its number among the Handlers. Valid only during planning.
 };
 
 // A skipped function that is left to a kernel probe.
@@ -35,14 +35,14 @@ struct UnpatchedFunction {
 struct ObjectPlan {
   std::string label;
   std::string path;
-  std::string image;  // See agent/plan.h.
+  std::string image;  // See agent/shared/plan.h.
   std::vector<PlannedFunction> functions;
   std::vector<SkippedFunction> skipped;
   std::string refusal;    // Why none of its selected functions is hooked, if so.
   std::string unwatched;  // A function that the agent needs to watch and cannot.
   std::vector<UnpatchedFunction> unpatched;
   std::vector<ObjectCode::Extent> unpatched_code;  // Their units, and the blocks that those jump to.
-  std::vector<agent::AddressRange> patched;        // Within that code.
+  std::vector<agent::AddressRange> patched;        // The bytes of that code which patches overwrite.
   SelectorFindings findings;
 
   bool is_patched(uint64_t start, uint64_t end) const;
@@ -68,7 +68,7 @@ struct PlanRequest {
   agent::Mode mode = agent::Mode::timed;
   KernelProbes kernel_probes = KernelProbes::none;
   WithPredicates with_predicates;  // Not set if every call passes and none is recorded.
-  bool may_be_stored = false;      // In the user's cache.
+  bool may_be_stored = false;      // The plan may be kept in the user's cache.
 };
 
 ObjectPlan plan_object(const ObjectCode& code, const ObjectNames& names, const PlanRequest& request);

@@ -1,4 +1,8 @@
 // Writes the stubs that patched code jumps to, and the patches that lead to them.
+//
+// Each window (windows.h) gets a stub, which counts the call or enters the agent, runs the window's
+// instructions, and jumps back. Those instructions must behave as they did at their old address, so relative
+// operands are adjusted, and a moved call pushes its original return address.
 #pragma once
 
 #include "agent/shared/arena.h"

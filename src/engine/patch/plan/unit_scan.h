@@ -16,8 +16,7 @@ struct Findings {
 UnitFacts scan_unit(const ObjectCode& code, const CodeUnit& unit, std::span<const Pointer> pointers,
                     Findings& findings);
 
-// Every case of the unit's switches that its tables lead to. Nothing unless a table is found for each
-// indirect jump.
+// The targets of all the unit's jump tables. Nothing unless a table is found for each indirect jump.
 std::optional<std::vector<uint64_t>> all_switch_cases(const ObjectCode& code, const CodeUnit& unit);
 
 // Calls found(from, to) for every byte sequence that would be a 32-bit jump or call if an instruction

@@ -19,7 +19,7 @@ struct WatchedInstruction {
   agent::Service service;
 };
 
-// By address. Stack switches matter only in a mode that keeps frames.
+// In order of address. Stack switches are watched only in a mode that keeps frames.
 std::vector<WatchedInstruction> find_watched_instructions(const ObjectCode& code, agent::Mode mode);
 
 }  // namespace sonde::patch

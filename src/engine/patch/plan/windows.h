@@ -1,4 +1,9 @@
 // Chooses the instructions that move to stubs, to make room for the jumps that lead there.
+//
+// A jump is longer than many instructions, so it overwrites a run of whole ones: a window. Any other way into
+// those bytes would land inside the jump. So a direct branch into a window is redirected to the moved copy,
+// and a hook is refused if a pointer or a jump table leads there. A short branch cannot reach a stub, so it
+// is first moved into a window of its own, where it can be made long.
 #pragma once
 
 #include <map>
@@ -10,14 +15,13 @@
 
 namespace sonde::patch {
 
-// A pass over a large object's functions lets go of the pages that it has read this often.
+// A pass over a large object releases the file's pages after every this many hooks.
 constexpr int kHooksPerRelease = 1024;
 
 // Whole instructions that a jump overwrites and a stub runs instead.
 struct Window {
   std::vector<Instruction> moved;
-  const Hook* hook =
-      nullptr;  // Null for one that exists to redirect a short branch, or to watch an instruction.
+  const Hook* hook = nullptr;  // Null if the window is not at a function's entry.
 
   uint64_t start() const { return moved.front().address; }
   uint64_t end() const { return moved.back().end(); }
@@ -30,7 +34,7 @@ struct Windows {
   std::map<uint64_t, Branch> redirected;
   // By their address: instructions that lie in a window, or for a system call perhaps just after one.
   std::map<uint64_t, agent::Service> watched;
-  // The same for the hooks of inlined copies, which come before their instruction.
+  // By address: the hooks of inlined copies, which run just before their instruction.
   std::multimap<uint64_t, const Hook*> inlined;
 
   const Window* overlapping(uint64_t start, uint64_t end) const;

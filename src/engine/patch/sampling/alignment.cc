@@ -8,7 +8,6 @@
 namespace sonde::patch {
 namespace {
 
-// It works from the innermost frame outwards.
 class Aligner {
  public:
   Aligner(const CallTree& timed, NodeId node) : timed_(timed), next_(node) {}
@@ -21,7 +20,7 @@ class Aligner {
       const FunctionId frame = stacks[stack].function;
       is_whole = frame != frame::kTruncated && take(frame);
     }
-    // Where the stack gives out, the counted calls beyond the last timed one have no known place.
+    // If the stack is cut short, the counted calls outside the last matched call have no known place.
     if (!has_matched_) place_pending();
     if (is_whole && has_matched_) {
       skip_to(CallTree::kRoot);
@@ -34,7 +33,7 @@ class Aligner {
   }
 
  private:
-  // False if the path has nothing more to match the stack with.
+  // Takes the next frame outwards. False if the path has nothing more to match the stack with.
   bool take(FunctionId frame) {
     const FunctionId function = frame & ~frame::kBehindThunk;
     if (frame == function && frame != frame::kThunk) {
@@ -56,7 +55,7 @@ class Aligner {
     return true;
   }
 
-  // Timed calls that have jumped to the one matched last may lie in between.
+  // Finds the function's node on the path, passing over timed calls that tail-called the one matched last.
   NodeId find(FunctionId function) const {
     NodeId node = next_;
     for (int tries = has_matched_ ? MAX_TAIL_CALLS : 1; tries > 0 && node != CallTree::kRoot; --tries) {

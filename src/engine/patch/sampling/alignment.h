@@ -1,7 +1,9 @@
-// Lays a sampled stack beside the path of timed calls that it was taken in.
+// Merges a sampled stack with the path of timed calls that it was taken in, to get the whole call path.
 //
-// The path lacks the counted calls. The stack has those, but lacks a timed function that has jumped to
-// another, and may lack its outer part. The thunks on the stack show where the two meet.
+// Neither is complete. The path lacks the counted calls. The stack has those, but lacks a timed function that
+// has tail-called another, and may lack its outer part. A timed call returns through a thunk, so each thunk
+// on the stack marks a frame that is also on the path. The two are matched at those frames, from the
+// innermost outwards, and the counted calls are placed between them.
 #pragma once
 
 #include <vector>
@@ -18,9 +20,8 @@ struct Alignment {
     bool operator==(const Step&) const = default;
   };
 
-  NodeId start =
-      CallTree::kRoot;      // The timed call that the steps lead on from. The root if the stack is whole.
-  std::vector<Step> steps;  // The outermost first, as far as the innermost timed call.
+  NodeId start = CallTree::kRoot;   // The timed call that the steps follow. The root if the stack is whole.
+  std::vector<Step> steps;          // The outermost first, as far as the innermost timed call.
   std::vector<FunctionId> counted;  // The calls beneath that one.
 };
 

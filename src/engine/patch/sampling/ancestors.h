@@ -1,4 +1,4 @@
-// The processes that lie above some others, such as a shell above the program that it has started.
+// The ancestors of a set of processes, such as the shell that has started a program.
 #pragma once
 
 #include <set>
@@ -10,7 +10,7 @@ namespace sonde::patch {
 
 class Ancestors {
  public:
-  // While it exists, the set holds the ancestors that the process had when it was made, as far as sonde.
+  // While a Descendant exists, the set holds the ancestors that its process had at the start, up to sonde.
   class Descendant {
    public:
     Descendant(Ancestors& set, pid_t pid) : set_(set) {

@@ -18,12 +18,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr size_t kMostStackFrames = 1 << 22;  // Kept for one program, where stacks share their outer ones.
+constexpr size_t kMostStackFrames = 1 << 22;  // For one program. Stacks share their outer frames.
 constexpr auto kPollPeriod = 1930us;
 constexpr auto kInterruptPeriod = 230us;
 constexpr auto kSlowInterruptPeriod = 940us;
-// ptrace takes over from perf events that cannot see the kernel, once a thread has spent this much more than
-// that share of its time unseen.
+// Perf events may be unable to see the kernel. ptrace takes over once a thread's unseen time exceeds the
+// tolerable share by kMostUnseenNs.
 constexpr double kMostUnseenNs = 10e6;
 constexpr double kTolerableKernelShare = 0.05;
 
@@ -73,14 +73,14 @@ void CallSampler::note_end(const Arena& arena) {
     found->second.processes.erase(found->second.pid);
 }
 
-// A fork tells sonde nothing, but takes a record of its own.
+// A forked child sends sonde no message, so it is found by the record that it takes.
 void CallSampler::find_forks(Program& program) {
   std::set<pid_t> forks;
   for (uint32_t i = 0; i < program.view.record_count(); ++i) {
     const agent::ThreadRecord& record = program.view.record(i);
     if (is_recording(record) && record.pid != program.pid) forks.insert(record.pid);
   }
-  // One that is killed does not leave its record.
+  // A child that was killed has not freed its record.
   std::erase_if(forks, [](pid_t pid) { return pid <= 0 || (::kill(pid, 0) != 0 && errno == ESRCH); });
   std::erase_if(program.processes, [&](const auto& entry) {
     return entry.first != program.pid && !forks.contains(entry.first);
@@ -102,16 +102,16 @@ Samples CallSampler::remove(const Arena& arena) {
   return samples;
 }
 
-// A hold may be shorter than the time between two polls, so each of its ends gets one.
+// A hold may be shorter than the time between two polls, so there is a poll at each of its ends.
 void CallSampler::begin_hold(pid_t pid) {
-  if (Steady::now() >= rested_at_) tick();
+  if (Steady::now() >= next_poll_at_) tick();
   holds_.emplace(std::piecewise_construct, std::tuple{pid}, std::tie(above_holds_, pid));
 }
 
 void CallSampler::end_hold(pid_t pid) {
   const auto hold = holds_.find(pid);
   if (hold == holds_.end()) return;
-  if (Steady::now() >= rested_at_) tick();
+  if (Steady::now() >= next_poll_at_) tick();
   holds_.erase(hold);
 }
 
@@ -131,8 +131,7 @@ void CallSampler::set_timer(Steady::duration delay) const {
   ::timerfd_settime(timer_.get(), 0, &once, nullptr);
 }
 
-// The period does not follow the threads from moment to moment, and varies by chance, so that polls keep in
-// step with no rhythm of the program's.
+// The period is random, and slow to follow the threads, so that polls keep step with no rhythm of theirs.
 CallSampler::Steady::duration CallSampler::next_period() {
   constexpr auto kLongestLull = 100ms;
   Steady::duration period = kPollPeriod;
@@ -142,10 +141,11 @@ CallSampler::Steady::duration CallSampler::next_period() {
   return period * std::uniform_int_distribution{75, 125}(random_) / 100;
 }
 
+// One poll: finds new threads, takes the samples of perf events, looks at each thread, and sets the timer.
 void CallSampler::tick() {
   constexpr int kSmoothing = 8;
   constexpr auto kLongestSpin = 40us;
-  constexpr int kIdleShare = 4;  // Of the time that polling takes, which grows with the number of threads.
+  constexpr int kIdleShare = 4;  // sonde idles this many times as long as polling takes.
   const Steady::time_point woken = Steady::now();
   for (auto& [arena, program] : programs_) find_forks(program);
   for (auto& [arena, program] : programs_) find_threads(program);
@@ -162,11 +162,11 @@ void CallSampler::tick() {
   running_threads_ = 0;
   for (auto& [arena, program] : programs_) poll_threads(program, elapsed_ns);
   const Steady::time_point polled = Steady::now();
-  rest_ += (kIdleShare * (finding + (polled - start)) - rest_) / kSmoothing;
-  rested_at_ = polled + rest_;
-  set_timer(std::max(next_period(), rest_));
-  // A thread on another CPU stops sooner than sonde could sleep and wake. One that sonde has displaced
-  // cannot.
+  poll_gap_ += (kIdleShare * (finding + (polled - start)) - poll_gap_) / kSmoothing;
+  next_poll_at_ = polled + poll_gap_;
+  set_timer(std::max(next_period(), poll_gap_));
+  // Spin, because a thread on another CPU stops sooner than sonde could sleep and wake. That is of no use if
+  // all CPUs are busy, since sonde may have displaced the thread.
   if (!interrupter_ || running_threads_ >= cpus_) return;
   while (interrupter_->awaited() != 0 && Steady::now() < polled + kLongestSpin) collect_interrupted();
 }
@@ -186,7 +186,7 @@ void CallSampler::find_threads(Program& program) {
   }
 }
 
-// Each thread gets one try at opening it, since another's may have failed only because that one had ended.
+// Each thread gets one try at opening the folder, since another's may have failed only because it had ended.
 const TaskFolder* CallSampler::folder_for(Thread& thread, pid_t pid) {
   Program& program = *thread.program;
   if (const auto found = program.folders.find(pid); found != program.folders.end()) return &found->second;
@@ -277,7 +277,7 @@ void CallSampler::interrupt(Thread& thread, const TaskFolder& folder, pid_t pid,
   InterruptPacing& pacing = thread.pacing;
   pacing.unsampled_ns += elapsed_ns;
   if (perf_) {
-    // perf's samples pay this off. Where they see only user mode, much that is left is time in the kernel.
+    // Samples by perf events reduce this. If they see only user mode, what builds up is time in the kernel.
     pacing.unsampled_ns = std::max(pacing.unsampled_ns - kTolerableKernelShare * elapsed_ns, 0.0);
     if (pacing.unsampled_ns < kMostUnseenNs) return;
     perf_.reset();
@@ -330,7 +330,7 @@ void CallSampler::take_running(const ThreadState& state, uint64_t ticks, const S
 
 void CallSampler::stop() {
   set_timer({});
-  // One that has still not stopped by then is let go when sonde exits.
+  // A thread that has still not stopped by then is let go when sonde exits.
   const Steady::time_point limit = Steady::now() + 1s;
   while (interrupter_ && interrupter_->awaited() != 0 && Steady::now() < limit) {
     pollfd stopped{interrupter_->descriptor().get(), POLLIN, 0};
@@ -349,7 +349,8 @@ Losses CallSampler::losses() const {
 }
 
 SamplingFacts CallSampler::facts() const {
-  const char* sampler = !perf_ ? "ptrace" : perf_->sees_kernel() ? "perf" : "perf-user";
+  const char* sampler = "ptrace";
+  if (perf_) sampler = perf_->sees_kernel() ? "perf" : "perf-user";
   const double period_ns = sample_count_ != 0 ? sampled_ns_ / static_cast<double>(sample_count_)
                                               : nanoseconds_of(kInterruptPeriod);
   return {sampler, sample_count_, std::llround(period_ns)};

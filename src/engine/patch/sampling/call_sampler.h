@@ -23,8 +23,8 @@ namespace sonde::patch {
 
 class CallSampler {
  public:
-  // For a command that waits to run. It adds its descriptors to the epoll set `events`. With `every_call` no
-  // function is throttled, and all threads are sampled.
+  // Call it before the command runs. The sampler adds its descriptors to the epoll set `events`. With
+  // `every_call` no function is throttled, and all threads are sampled.
   static Result<std::unique_ptr<CallSampler>> create(pid_t command, bool every_call, int events);
   CallSampler(const CallSampler&) = delete;
   CallSampler& operator=(const CallSampler&) = delete;
@@ -35,7 +35,7 @@ class CallSampler {
 
   // The arena must stay until remove().
   Result<void> add(const Arena& arena, pid_t pid);
-  // Its first process has ended, or run another program.
+  // The arena's first process has ended, or run another program.
   void note_end(const Arena& arena);
   Samples remove(const Arena& arena);
 
@@ -56,8 +56,8 @@ class CallSampler {
 
   struct Program {
     SampledProgram view;
-    pid_t pid;                                         // Of its first process.
-    std::map<pid_t, Ancestors::Descendant> processes;  // Those that are running it.
+    pid_t pid;                                         // Its first process.
+    std::map<pid_t, Ancestors::Descendant> processes;  // The processes that are running it.
     std::map<pid_t, TaskFolder> folders;
   };
 
@@ -87,7 +87,7 @@ class CallSampler {
   void drain_perf();
   void take_running(const ThreadState& state, uint64_t ticks, const SampleWeight& weight);
   SampleKey key_for(const Thread& thread, const ThreadState& state, uint32_t node);
-  // A long run has samples to spare, and takes them less often. Those of ptrace cost four times as much.
+  // A long run has samples to spare, and takes them less often. A sample by ptrace costs four times as much.
   bool has_many_samples() const { return sample_count_ >= (perf_ ? 20'000 : 5'000); }
   bool needs_stacks(const agent::ThreadRecord& record) const { return every_call_ || record.log != 0; }
 
@@ -99,9 +99,9 @@ class CallSampler {
   std::optional<Interrupter> interrupter_;
   TickRate tick_rate_;
   Steady::time_point last_tick_;
-  Steady::duration rest_{};
-  Steady::time_point rested_at_;  // No poll comes before this.
-  Steady::time_point busy_at_;    // When a poll last found a running thread for ptrace.
+  Steady::duration poll_gap_{};
+  Steady::time_point next_poll_at_;  // No poll comes before this.
+  Steady::time_point busy_at_;       // When a poll last found a running thread for ptrace.
   std::minstd_rand random_{read_ticks()};
   SampledObjects objects_;
   Ancestors above_programs_;

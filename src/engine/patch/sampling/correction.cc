@@ -12,7 +12,7 @@ constexpr double kFewestIntervals = 1000;
 constexpr double kFewestSamples = 30;
 // A function's measured time weighs as much as this many samples would.
 constexpr double kWeightOfMeasurement = 2;
-// So that a node whose time calibration has taken all of keeps a share.
+// Each call is given this much, so that a node keeps a share even if calibration took all of its time.
 constexpr double kLeastCallNs = 1;
 
 struct Evidence {
@@ -45,7 +45,8 @@ std::map<FunctionId, Evidence> gather_evidence(const ThreadProfile& thread, cons
     const FunctionId function = samples.stacks[key.stack].function & ~frame::kBehindThunk;
     const auto found = key.stack != CallTree::kRoot ? evidence.find(function) : evidence.end();
     if (found == evidence.end() || key.activity == Activity::counting) continue;
-    (key.activity == Activity::blocked ? found->second.blocked : found->second.running).add(weight);
+    SampleWeight& sum = key.activity == Activity::blocked ? found->second.blocked : found->second.running;
+    sum.add(weight);
   }
   std::erase_if(evidence, [&](const auto& entry) {
     const auto totals = thread.totals.find(entry.first);
@@ -102,8 +103,9 @@ int64_t correct_short_calls(ThreadProfile& thread, const ThreadSamples& samples,
     const auto found = corrected.find(tree[id].function);
     if (found == corrected.end()) continue;
     const double share = share_of(tree[id]) / std::max(evidence.at(found->first).measured_ns, 1.0);
-    taken_out += std::exchange(tree[id].self_ns, std::llround(share * found->second));
-    taken_out -= tree[id].self_ns;
+    const int64_t self_ns = std::llround(share * found->second);
+    taken_out += tree[id].self_ns - self_ns;
+    tree[id].self_ns = self_ns;
     tree[id].self_error_ns =
         static_cast<float>(std::sqrt(share) * static_cast<double>(thread.totals[found->first].self_error_ns));
   }

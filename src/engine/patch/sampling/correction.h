@@ -10,7 +10,7 @@
 
 namespace sonde::patch {
 
-// Changes the tree's times and the errors, and yields how much time it has taken out.
+// Changes the tree's times and the errors, and returns how much time it has taken out.
 int64_t correct_short_calls(ThreadProfile& thread, const ThreadSamples& samples, double period_ns);
 
 }  // namespace sonde::patch

@@ -16,8 +16,8 @@ CountingCost::CountingCost(const ThreadSamples& samples, double period_ns) : per
 }
 
 // The curve is fitted to programs whose untraced time is known; see docs/performance.md.
-double CountingCost::hidden_part(double counting_ns, double running_ns) const {
-  constexpr double kLargestCost = 0.42;  // As a part of the time.
+double CountingCost::overlapped_part(double counting_ns, double running_ns) const {
+  constexpr double kLargestCost = 0.42;  // The most that stubs can cost, as a fraction of the time.
   // A few samples say little, so the whole thread's share weighs as much as this many.
   constexpr double kWeightOfThread = 20;
   const double prior_ns = kWeightOfThread * period_ns_;

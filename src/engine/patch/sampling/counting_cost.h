@@ -10,16 +10,16 @@
 
 namespace sonde::patch {
 
-// For one thread.
+// The estimates for one thread.
 class CountingCost {
  public:
   CountingCost(const ThreadSamples& samples, double period_ns);
 
-  // Of some samples in stubs, the part that stands for the program. `running_ns` is of all the running
-  // samples that they were among.
-  double hidden_part(double counting_ns, double running_ns) const;
+  // The fraction of `counting_ns`, sampled in stubs, that stands for the program's own work. `running_ns` is
+  // the time of all the running samples that those were among.
+  double overlapped_part(double counting_ns, double running_ns) const;
 
-  // Of what this function's stub hides, the part that is its own. The rest is its caller's, since a short
+  // The fraction of that work which is the counted function's own. The rest is its caller's, since a short
   // function has returned before the wait is over.
   double own_part(FunctionId function) const;
 

@@ -14,9 +14,9 @@ constexpr NodeId kRoot = CallTree::kRoot;
 constexpr NodeId kNoNode = UINT32_MAX;
 // A node with less mixed time than this many periods shares the samples of its function's other such nodes.
 constexpr double kFewPeriods = 4;
-// Chance does not leave this many periods without a sample.
+// Mixed time of this many periods without a sample is not down to chance.
 constexpr double kUnseenPeriods = 20;
-// In periods. With it, a time that no sample fell in has an error of three periods, as it should.
+// The least standard deviation, in periods. A time that no sample fell in then has an error of three periods.
 constexpr double kLeastDeviation = 1.5;
 
 double squared(double value) { return value * value; }
@@ -27,25 +27,25 @@ double error_of(double variance) { return 2 * std::sqrt(variance); }
 double blocked_part(double ns, const SampleWeight& running, const SampleWeight& blocked) {
   constexpr double kMostStretch = 8;
   if (blocked.ns == 0) return 0;
-  const double doubt = std::sqrt(blocked.squares);
-  const double polled = std::clamp(ns - running.ns, blocked.ns - doubt, blocked.ns + doubt);
+  const double deviation = std::sqrt(blocked.squares);
+  const double polled = std::clamp(ns - running.ns, blocked.ns - deviation, blocked.ns + deviation);
   return std::clamp(std::max(polled, ns - kMostStretch * running.ns), 0.0, ns);
 }
 
 // The samples of one timed node that have the same stack.
-struct Finding {
+struct SampleGroup {
   NodeId node;
   Activity activity;
   SampleWeight weight;
   bool is_mixed;
   Alignment alignment;
-  NodeId place = kRoot;  // The timed call's, in the new tree.
+  NodeId place = kRoot;  // The timed call's node in the new tree.
 };
 
-// Mixed time, and the findings that it is divided by. Both are in the order of their nodes.
+// Mixed time, and the groups of samples that it is divided by. Both are in the order of their nodes.
 struct Pool {
   std::vector<std::pair<NodeId, double>> times;
-  std::vector<const Finding*> findings;
+  std::vector<const SampleGroup*> groups;
 };
 
 class Divider {
@@ -60,8 +60,8 @@ class Divider {
 
   int64_t divide() {
     tree_.reserve(timed_.size() + samples_.stacks.size());
-    doubts_.reserve(timed_.size() + samples_.stacks.size());
-    gather_findings();
+    variances_.reserve(timed_.size() + samples_.stacks.size());
+    group_samples();
     find_homes();
     place_timed_time();
     for (const auto& [key, pool] : make_pools()) divide_pool(pool);
@@ -72,32 +72,33 @@ class Divider {
   }
 
  private:
-  struct Doubt {
-    bool is_timed = false;  // Then its total is in doubt only by what was taken out beneath it.
-    double self = 0;        // These are variances.
-    double place = 0;       // Of a measured time that may belong to another path of the same function.
+  // The variances of one node of the new tree.
+  struct Variances {
+    bool is_timed = false;  // If so, its total is uncertain only by what was taken out beneath it.
+    double self = 0;
+    double place = 0;  // From measured time that may belong to another path of the same function.
     double taken_out = 0;
   };
 
-  void gather_findings() {
+  void group_samples() {
     for (const bool is_mixed : {false, true}) {
       for (const auto& [key, weight] : is_mixed ? samples_.of_mixed : samples_.of_timed) {
-        findings_.push_back(
+        groups_.push_back(
             {key.node, key.activity, weight, is_mixed, align(timed_, key.node, samples_.stacks, key.stack)});
       }
     }
-    std::ranges::stable_sort(findings_, {}, &Finding::node);
+    std::ranges::stable_sort(groups_, {}, &SampleGroup::node);
   }
 
   NodeId child(NodeId parent, FunctionId function, bool is_timed) {
     const NodeId id = tree_.child(parent, function);
-    doubts_.resize(tree_.size());
-    doubts_[id].is_timed |= is_timed;
+    variances_.resize(tree_.size());
+    variances_[id].is_timed |= is_timed;
     return id;
   }
 
-  // Places the findings whose stacks are whole, and yields their time by timed node and place. A finding
-  // shares most of its path with the one before it, and only the rest is looked up.
+  // Places the groups whose stacks are whole, and returns their time by timed node and place. A group shares
+  // most of its path with the one before it, and only the rest is looked up.
   absl::flat_hash_map<std::pair<NodeId, NodeId>, double> place_whole_stacks() {
     struct Visit {
       Alignment::Step step;
@@ -114,24 +115,24 @@ class Divider {
         if (left.step.timed != kRoot) votes[{left.step.timed, left.place}] += left.ns;
       }
     };
-    for (Finding& finding : findings_) {
-      if (finding.alignment.start != kRoot) continue;
-      const std::vector<Alignment::Step>& steps = finding.alignment.steps;
+    for (SampleGroup& group : groups_) {
+      if (group.alignment.start != kRoot) continue;
+      const std::vector<Alignment::Step>& steps = group.alignment.steps;
       size_t shared = 0;
       while (shared < std::min(steps.size(), path.size() - 1) && steps[shared] == path[shared + 1].step)
         ++shared;
       leave_to(shared);
       for (const Alignment::Step& step : std::span{steps}.subspan(shared))
         path.push_back({step, child(path.back().place, step.function, step.timed != kRoot), 0});
-      path.back().ns += finding.weight.ns;
-      finding.place = path.back().place;
+      path.back().ns += group.weight.ns;
+      group.place = path.back().place;
     }
     leave_to(0);
     return votes;
   }
 
-  // A timed node's home is the path by which most of its samples reached it. Without samples, any counted
-  // calls between it and its parent are unknown.
+  // A timed node's home in the new tree is the path by which most of its samples reached it. A node without
+  // samples goes directly under its parent's home, since any counted calls between the two are unknown.
   void find_homes() {
     std::vector<double> most_votes(timed_.size());
     for (const auto& [choice, weight] : place_whole_stacks()) {
@@ -145,18 +146,18 @@ class Divider {
       if (most_votes[id] == 0) homes_[id] = child(homes_[timed_[id].parent], timed_[id].function, true);
       is_split_[id] = timed_[id].calls > 1 && (is_split_[id] || is_split_[timed_[id].parent]);
     }
-    for (Finding& finding : findings_) {
-      if (finding.alignment.start == kRoot) continue;
-      finding.place = homes_[finding.alignment.start];
-      for (const auto& [function, node] : finding.alignment.steps)
-        finding.place = child(finding.place, function, node != kRoot);
+    for (SampleGroup& group : groups_) {
+      if (group.alignment.start == kRoot) continue;
+      group.place = homes_[group.alignment.start];
+      for (const auto& [function, node] : group.alignment.steps)
+        group.place = child(group.place, function, node != kRoot);
     }
   }
 
   int64_t mixed_time(NodeId node) const {
     const auto found = samples_.mixed_time.find(node);
     if (found == samples_.mixed_time.end()) return 0;
-    // The root has no self time of its own to hold it to.
+    // Mixed time is capped by the node's self time, which the root does not have.
     return std::max<int64_t>(node == kRoot ? found->second : std::min(found->second, timed_[node].self_ns),
                              0);
   }
@@ -164,22 +165,22 @@ class Divider {
   // Time without counted calls stays with its function. Its samples only tell by which paths it was reached.
   void place_timed_time() {
     absl::flat_hash_map<NodeId, double> sampled_ns;
-    const auto tells_path = [&](const Finding& finding) {
-      return !finding.is_mixed && is_split_[finding.node] && !finding.alignment.steps.empty();
+    const auto tells_path = [&](const SampleGroup& group) {
+      return !group.is_mixed && is_split_[group.node] && !group.alignment.steps.empty();
     };
-    for (const Finding& finding : findings_) {
-      if (tells_path(finding)) sampled_ns[finding.node] += finding.weight.ns;
+    for (const SampleGroup& group : groups_) {
+      if (tells_path(group)) sampled_ns[group.node] += group.weight.ns;
     }
     for (NodeId id = 1; id < timed_.size(); ++id)
       tree_[homes_[id]].self_ns += timed_[id].self_ns - mixed_time(id);
-    for (const Finding& finding : findings_) {
-      if (!tells_path(finding)) continue;
-      const double scale = static_cast<double>(timed_[finding.node].self_ns - mixed_time(finding.node)) /
-                           sampled_ns[finding.node];
-      const auto ns = static_cast<int64_t>(finding.weight.ns * scale);
-      tree_[homes_[finding.node]].self_ns -= ns;
-      tree_[finding.place].self_ns += ns;
-      doubts_[finding.place].place += finding.weight.squares * squared(scale);
+    for (const SampleGroup& group : groups_) {
+      if (!tells_path(group)) continue;
+      const double scale =
+          static_cast<double>(timed_[group.node].self_ns - mixed_time(group.node)) / sampled_ns[group.node];
+      const auto ns = static_cast<int64_t>(group.weight.ns * scale);
+      tree_[homes_[group.node]].self_ns -= ns;
+      tree_[group.place].self_ns += ns;
+      variances_[group.place].place += group.weight.squares * squared(scale);
     }
   }
 
@@ -192,22 +193,22 @@ class Divider {
     for (NodeId id = 0; id < timed_.size(); ++id) {
       if (mixed_time(id) > 0) pool_of(id).times.emplace_back(id, mixed_time(id));
     }
-    for (const Finding& finding : findings_) {
-      if (finding.is_mixed && mixed_time(finding.node) > 0)
-        pool_of(finding.node).findings.push_back(&finding);
+    for (const SampleGroup& group : groups_) {
+      if (group.is_mixed && mixed_time(group.node) > 0) pool_of(group.node).groups.push_back(&group);
     }
     return pools;
   }
 
-  // A part of a pool's time. Without a finding it stays with the timed call.
+  // A part of a pool's time. Without a group of samples it stays with the timed call.
   struct Share {
-    const Finding* finding;
+    const SampleGroup* group;
     double ns;
     double variance;
     bool is_taken_out = false;
-    bool is_callers = false;  // It goes to the caller of the finding's innermost function.
+    bool is_callers = false;  // It goes to the caller of the group's innermost function.
   };
 
+  // Splits the pool's time into the cost of sampling, the cost of the stubs, and a part for each group.
   std::vector<Share> shares_of(const Pool& pool) {
     double ns = 0;
     for (const auto& [node, time] : pool.times) ns += time;
@@ -215,35 +216,35 @@ class Divider {
     SampleWeight blocked;
     double cost_ns = 0;
     double counting_ns = 0;
-    for (const Finding* finding : pool.findings) {
-      cost_ns += finding->weight.cost_ns;
-      if (finding->activity == Activity::counting) counting_ns += finding->weight.ns;
+    for (const SampleGroup* group : pool.groups) {
+      cost_ns += group->weight.cost_ns;
+      if (group->activity == Activity::counting) counting_ns += group->weight.ns;
       // Calibration has taken the hooks' time out already.
-      if (finding->activity == Activity::hooking) continue;
-      (finding->activity == Activity::blocked ? blocked : running).add(finding->weight);
+      if (group->activity == Activity::hooking) continue;
+      SampleWeight& sum = group->activity == Activity::blocked ? blocked : running;
+      sum.add(group->weight);
     }
     cost_ns = std::min(cost_ns, ns / 2);
     ns -= cost_ns;
     mixed_ns_ += ns;
-    if (pool.findings.empty() && ns > kUnseenPeriods * period_ns_) unseen_ns_ += ns;
+    if (pool.groups.empty() && ns > kUnseenPeriods * period_ns_) unseen_ns_ += ns;
     const double blocked_ns = blocked_part(ns, running, blocked);
     const double running_ns = ns - blocked_ns;
-    const double hidden = counting_.hidden_part(counting_ns, running.ns);
+    const double hidden = counting_.overlapped_part(counting_ns, running.ns);
 
     std::vector<Share> shares{{nullptr, cost_ns, 0, true}};
-    for (const Finding* finding : pool.findings) {
-      if (finding->activity == Activity::hooking) continue;
+    for (const SampleGroup* group : pool.groups) {
+      if (group->activity == Activity::hooking) continue;
       const double scale =
-          finding->activity == Activity::blocked ? blocked_ns / blocked.ns : running_ns / running.ns;
+          group->activity == Activity::blocked ? blocked_ns / blocked.ns : running_ns / running.ns;
       const auto part = [&](double size) {
-        return Share{finding, finding->weight.ns * scale * size,
-                     finding->weight.squares * squared(scale * size)};
+        return Share{group, group->weight.ns * scale * size, group->weight.squares * squared(scale * size)};
       };
-      if (finding->activity != Activity::counting) {
+      if (group->activity != Activity::counting) {
         shares.push_back(part(1));
         continue;
       }
-      const std::vector<FunctionId>& counted = finding->alignment.counted;
+      const std::vector<FunctionId>& counted = group->alignment.counted;
       const double own = counted.empty() ? 1 : counting_.own_part(counted.back());
       shares.emplace_back(part(1 - hidden)).is_taken_out = true;
       shares.emplace_back(part(hidden * own));
@@ -253,8 +254,8 @@ class Divider {
     return shares;
   }
 
-  // Each node gives up the same part of its time. The rest is dealt out in order, so that a finding mostly
-  // goes to its own node, and the tree grows by no more paths than there are findings and nodes.
+  // Each node gives up the same fraction of its time as overhead. The rest is dealt out in order, so that a
+  // group mostly goes to its own node, and the tree grows by no more paths than there are groups and nodes.
   void divide_pool(const Pool& pool) {
     std::vector<Share> shares = shares_of(pool);
     double all_ns = 0;
@@ -269,9 +270,9 @@ class Divider {
     auto share = shares.begin();
     double share_left = share != shares.end() ? share->ns : 0;
     for (const auto& [node, time] : pool.times) {
-      doubts_[homes_[node]].taken_out += out.variance * time / all_ns;
-      // Its own part is in doubt even if no sample fell there.
-      doubts_[homes_[node]].self +=
+      variances_[homes_[node]].taken_out += out.variance * time / all_ns;
+      // The node's own part is uncertain even if no sample fell there.
+      variances_[homes_[node]].self +=
           squared(std::min(kLeastDeviation * period_ns_, all_ns / 2)) * time / all_ns;
       for (double left = time * (1 - out.ns / all_ns); left > 0 && share != shares.end();) {
         const double ns = std::min(left, share_left);
@@ -284,16 +285,16 @@ class Divider {
   }
 
   void give(NodeId node, const Share& share, double ns) {
-    const Finding* finding = share.finding;
-    NodeId place = finding != nullptr && finding->node == node ? finding->place : homes_[node];
-    if (finding != nullptr) {
-      std::span<const FunctionId> calls = finding->alignment.counted;
+    const SampleGroup* group = share.group;
+    NodeId place = group != nullptr && group->node == node ? group->place : homes_[node];
+    if (group != nullptr) {
+      std::span<const FunctionId> calls = group->alignment.counted;
       if (share.is_callers) calls = calls.first(calls.size() - 1);
       for (const FunctionId function : calls) place = child(place, function, false);
     }
     if (place == kRoot) return;
     tree_[place].self_ns += std::llround(ns);
-    doubts_[place].self += share.variance * ns / share.ns;
+    variances_[place].self += share.variance * ns / share.ns;
   }
 
   bool is_throttled(FunctionId function) const {
@@ -307,8 +308,8 @@ class Divider {
       if (calls != 0) tree_[child(child(kRoot, kFoldedMarker, true), function, true)].calls += calls;
     };
     for (NodeId id = 1; id < tree_.size(); ++id) {
-      // The samples have found the calls that could not be timed.
-      if (doubts_[id].is_timed) continue;
+      // Samples have placed this function's untimed calls, so they now count as sampled.
+      if (variances_[id].is_timed) continue;
       FunctionTotals& totals = thread_.totals[tree_[id].function];
       totals.sampled_calls += std::exchange(totals.untimed_calls, 0);
     }
@@ -325,24 +326,25 @@ class Divider {
     for (const auto& [function, totals] : thread_.totals) fold(function, totals.calls - in_tree[function]);
   }
 
+  // Sums the variances up the tree, and gives each node and function an error of two standard deviations.
   void set_errors() {
     // A throttled function that no sample saw cannot have more time than there is, and may have all of a long
     // time in which the sampler saw nothing.
     const double least =
         squared(std::max(std::min(kLeastDeviation * period_ns_, mixed_ns_ / 2), unseen_ns_ / 2));
-    std::vector<Doubt> beneath = doubts_;
+    std::vector<Variances> beneath = variances_;
     std::vector<double> of_totals(tree_.size());
     absl::flat_hash_map<FunctionId, double> of_self;
     for (NodeId id = tree_.size() - 1; id > kRoot; --id) {
-      const Doubt& own = doubts_[id];
-      const Doubt& all = beneath[id];
+      const Variances& own = variances_[id];
+      const Variances& all = beneath[id];
       const bool throttled = is_throttled(tree_[id].function);
       of_totals[id] = throttled || !own.is_timed ? all.self + all.place : all.taken_out;
       of_self[tree_[id].function] += own.self;
       const double floor = throttled && tree_[id].calls == 0 ? least : 0;
       tree_[id].self_error_ns = static_cast<float>(error_of(own.self + own.place + floor));
       tree_[id].total_error_ns = static_cast<float>(error_of(of_totals[id] + own.place + floor));
-      Doubt& parent = beneath[tree_[id].parent];
+      Variances& parent = beneath[tree_[id].parent];
       parent.self += all.self;
       parent.place += all.place;
       parent.taken_out += all.taken_out;
@@ -361,11 +363,11 @@ class Divider {
   const ThreadSamples& samples_;
   double period_ns_;
   CountingCost counting_{samples_, period_ns_};
-  std::vector<Finding> findings_;
+  std::vector<SampleGroup> groups_;
   CallTree tree_;
-  std::vector<Doubt> doubts_{1};  // By node of the new tree.
-  std::vector<NodeId> homes_;     // These two are by timed node.
-  std::vector<bool> is_split_;    // It was reached by more than one path.
+  std::vector<Variances> variances_{1};  // By node of the new tree.
+  std::vector<NodeId> homes_;            // These two are by timed node.
+  std::vector<bool> is_split_;           // The node was reached by more than one path.
   double taken_out_ns_ = 0;
   double mixed_ns_ = 0;
   double unseen_ns_ = 0;

@@ -11,7 +11,7 @@ void InterruptPacing::pass(Steady::time_point now, double elapsed_ns) {
   unsampled_ns += elapsed_ns;
   if (!is_due(now)) return;
   unsampled_ns = 0;
-  spared_until_ = now + pause_;
+  next_due_at_ = now + pause_;
 }
 
 void InterruptPacing::begin(const TaskFolder& folder, Task task) {
@@ -27,7 +27,7 @@ void InterruptPacing::begin(const TaskFolder& folder, Task task) {
 // An interrupt takes microseconds to reach its thread, which stops sooner if it enters the kernel meanwhile.
 // So where page faults or system calls are frequent, far too many samples fall on them. The kernel's own
 // account is coarse but has no such bias, and the weights of those samples are scaled down to it.
-double InterruptPacing::kept_in_kernel(double ns) {
+double InterruptPacing::scale_kernel_weight(double ns) {
   constexpr double kAccountStepNs = 10e6;  // The account may lag by this much.
   sampled_in_kernel_ns_ += ns;
   return ns * std::min((accounted_ns_ + kAccountStepNs) / (sampled_in_kernel_ns_ + kAccountStepNs / 2), 1.0);
@@ -36,19 +36,20 @@ double InterruptPacing::kept_in_kernel(double ns) {
 SampleWeight InterruptPacing::end(bool was_in_kernel) {
   // A thread that is slow to stop was waiting for a CPU, or has been in the kernel. It is left alone for this
   // many times as long, so that sampling takes no more than a small share of its time.
-  constexpr int kSparing = 8;
+  constexpr int kPauseFactor = 8;
   constexpr int kSmoothing = 16;
   constexpr auto kLongestStop = 100us;
-  // What is beyond this was a wait for a CPU, which all of the thread's samples share better than one would.
+  // Weight beyond this was a wait for a CPU, which is better spread over all samples than given to one.
   constexpr double kHeaviestNs = 4e6;
   const Steady::time_point now = Steady::now();
   const Steady::duration taken = now - interrupted_at_;
-  pause_ += (std::min<Steady::duration>(kSparing * taken, 2 * taken + 2ms) - pause_) / kSmoothing;
-  spared_until_ = interrupted_at_ + pause_;
+  pause_ += (std::min<Steady::duration>(kPauseFactor * taken, 2 * taken + 2ms) - pause_) / kSmoothing;
+  next_due_at_ = interrupted_at_ + pause_;
 
   const double cost_ns = nanoseconds_of(std::min<Steady::duration>(taken, kLongestStop));
   const double whole_ns = std::max(std::exchange(unsampled_ns, 0) - cost_ns, 1.0);
-  const double ns = was_in_kernel ? kept_in_kernel(whole_ns) : std::min(whole_ns + owed_ns_, kHeaviestNs);
+  const double ns =
+      was_in_kernel ? scale_kernel_weight(whole_ns) : std::min(whole_ns + owed_ns_, kHeaviestNs);
   // A thread that was on its way back from a wait has taken no sample from the program.
   const bool was_waking = std::exchange(was_blocked_, false);
   owed_ns_ = was_in_kernel && !was_waking ? owed_ns_ + whole_ns - ns : 0;

@@ -18,31 +18,31 @@ class InterruptPacing {
  public:
   using Steady = std::chrono::steady_clock;
 
-  // The time that the next sample will stand for. perf's samples take from it too.
+  // The time that the next sample will stand for. Samples by perf events are subtracted from it.
   double unsampled_ns = 0;
 
-  bool is_due(Steady::time_point now) const { return now >= spared_until_; }
+  bool is_due(Steady::time_point now) const { return now >= next_due_at_; }
   // A poll has found the thread blocked.
   void pass(Steady::time_point now, double elapsed_ns);
 
-  // Just before the thread is asked to stop.
+  // Call it just before the thread is asked to stop.
   void begin(const TaskFolder& folder, Task task);
-  // Once it has been let go.
+  // Call it once the thread has been let go. Returns the sample's weight.
   SampleWeight end(bool was_in_kernel);
 
  private:
-  double kept_in_kernel(double ns);
+  double scale_kernel_weight(double ns);
 
   Steady::time_point interrupted_at_;
-  Steady::time_point spared_until_;
+  Steady::time_point next_due_at_;
   Steady::duration pause_{};
   bool was_blocked_ = false;  // At any poll since the latest sample.
-  // The kernel's account of the thread's time there, and the samples' own.
+  // The thread's time in the kernel, by the kernel's accounting and by the samples.
   std::optional<double> first_account_ns_;
   double accounted_ns_ = 0;
   double sampled_in_kernel_ns_ = 0;
   Steady::time_point accounted_at_;
-  double owed_ns_ = 0;  // What samples in the kernel gave up, for the next one in the program.
+  double owed_ns_ = 0;  // The weight taken from samples in the kernel, which the next one in user mode gets.
 };
 
 }  // namespace sonde::patch

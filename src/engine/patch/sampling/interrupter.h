@@ -26,11 +26,11 @@ class Interrupter {
   bool interrupt(SampledProgram& program, uint32_t record, pid_t pid, pid_t tid);
   bool is_awaited(pid_t tid) const { return awaited_.contains(tid); }
   size_t awaited() const { return awaited_.size(); }
-  // Before the program goes. Its threads are still let go when they stop.
+  // Call it before the program is destroyed. Its threads are still let go when they stop.
   void forget(const SampledProgram& program);
 
-  // Lets each thread that has stopped go on, and then hands over what it was doing.
-  // `was_in_kernel` if it stopped on its way back from a system call or a page fault.
+  // Lets each thread that has stopped go on, and then passes its sample to `take`. `was_in_kernel` says that
+  // the thread stopped on its way back from a system call or a page fault.
   using Take = std::function<void(const ThreadState& thread, uint64_t ticks, bool was_in_kernel)>;
   void collect(const Take& take);
 
@@ -41,7 +41,7 @@ class Interrupter {
     pid_t pid;
   };
 
-  // Yields whether the thread is no longer traced.
+  // Returns whether the thread is no longer traced.
   bool collect_one(pid_t tid, const Awaited& awaited, const Take& take);
 
   pid_t command_ = 0;

@@ -15,7 +15,7 @@ namespace {
 
 using Steady = std::chrono::steady_clock;
 
-// No round number, so that a program's own rhythm does not keep step with it.
+// The periods are not round numbers, so that a program's own rhythm does not keep step with them.
 constexpr uint64_t kPeriodNs = 241'000;
 constexpr uint64_t kSlowPeriodNs = 967'000;
 
@@ -50,7 +50,7 @@ double measure_sample_cost() {
     const Steady::time_point before = std::exchange(last, Steady::now());
     if (last - before >= kShortestGap) gaps.push_back(last - before);
   }
-  // The samples made the longest gaps, but for a stray interruption.
+  // The samples made the longest gaps. Taking their median leaves out stray interruptions.
   std::ranges::sort(gaps, std::greater{});
   return gaps.size() > kTrials / 2 ? nanoseconds_of(gaps[kTrials / 2]) : 0;
 }

@@ -13,26 +13,26 @@ namespace sonde::patch {
 
 class PerfTicks {
  public:
-  // For a command that has not yet started a thread. Nothing is sampled until start().
+  // Call it before the command has started a thread. Nothing is sampled until start().
   static Result<std::unique_ptr<PerfTicks>> open(pid_t command);
 
   // An ordinary user may be allowed no samples in the kernel.
   bool sees_kernel() const { return counters_.front().attributes.exclude_kernel == 0; }
 
   void start();
-  // To a quarter of the rate, for good.
+  // Drops to a quarter of the rate, for good.
   void slow_down();
 
-  // The time is by the time-stamp counter.
+  // `ticks` is the time of the sample, in the hooks' ticks.
   using Take = std::function<void(const ThreadState& thread, uint64_t ticks, const SampleWeight& weight)>;
   void drain(double nanoseconds_per_tick, const Take& take);
 
  private:
-  // One for each rate, since the copies that threads have inherited cannot be given another period.
+  // There is a counter for each rate, since the copies that threads inherit cannot be given another period.
   std::array<perf::SampledCounter, 2> counters_;
   bool is_slow_ = false;
   std::unique_ptr<perf::Sampler> sampler_;
-  std::optional<double> cost_ns_;  // Of one sample, to its thread. It is measured at the start.
+  std::optional<double> cost_ns_;  // What one sample costs its thread. It is measured by start().
 };
 
 }  // namespace sonde::patch

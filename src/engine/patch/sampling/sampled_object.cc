@@ -92,7 +92,7 @@ const std::vector<SampledObject::Import>& SampledObject::tail_called_imports(uin
   return entry->second;
 }
 
-// The last position marks the end.
+// The last position only marks where the stubs end.
 const StubPosition* SampledObject::stub_at(uint64_t offset) const {
   const auto after = std::ranges::upper_bound(stubs_, offset, {}, &StubPosition::offset);
   return after == stubs_.begin() || after == stubs_.end() ? nullptr : &*std::prev(after);

@@ -31,12 +31,12 @@ class SampledObject {
 
   struct Import {
     uint32_t function;
-    uint64_t slot;  // It holds the import's address.
+    uint64_t slot;  // The word that holds the import's address.
   };
   // The hooked imports that the function at this address can reach by jumps alone.
   const std::vector<Import>& tail_called_imports(uint64_t function);
 
-  // Null outside the stubs.
+  // The position that holds at an offset in the plan, or null outside the stubs.
   const StubPosition* stub_at(uint64_t offset) const;
 
   // For a function that keeps a frame pointer: the least distance from its stack pointer up to that.

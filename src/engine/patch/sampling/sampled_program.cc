@@ -22,7 +22,7 @@ uint32_t SampledProgram::node_at(uint32_t index, uint64_t ticks) const {
   const agent::ThreadRecord& thread = record(index);
   const uint32_t number = thread.log - 1;
   if (number >= agent::kMaxLogs) return 0;
-  // In this order, so that an interval which ends meanwhile is found in the log.
+  // `current` is read before `logged`, so that an interval which ends meanwhile is found in the log.
   const uint32_t current = thread.current;
   std::atomic_thread_fence(std::memory_order_acquire);
   const uint32_t logged = thread.logged;

@@ -20,7 +20,7 @@ class SampledObjects {
   std::optional<std::unique_ptr<SampledObject>> vdso_;
 };
 
-// Nothing that it reads in the arena is trusted.
+// The target can write to the arena, so nothing that is read there is trusted.
 class SampledProgram {
  public:
   // The arena must outlive it.
@@ -30,7 +30,7 @@ class SampledProgram {
   const Arena& arena() const { return arena_; }
   const agent::ArenaHeader& header() const { return in_arena<agent::ArenaHeader>(0); }
   uint32_t record_count() const { return std::min(header().records_used, agent::kMaxThreadRecords); }
-  // Zero for a record that has no place yet, which reads as one that is not in use.
+  // Returns zero for a record that has no offset yet, which record() then shows as not in use.
   uint32_t record_offset(uint32_t index) const {
     const uint32_t offset = annex().records[index];
     return agent::is_record_offset(offset, arena_.size()) ? offset : 0;

@@ -12,21 +12,22 @@ namespace {
 struct Waits {
   double for_children = 0;
   double for_sonde = 0;
-  double doubt = 0;
+  double error_ns = 0;
 };
 
 // A child's time is in the profile under its own functions. Its parent's wait for it would count that time
 // again, and would outweigh them all.
-void set_waits_apart(Profile& profile, CallTree& tree, ThreadSamples& samples) {
-  constexpr double kDoubtOfOneWait = 5e6;  // A poll at each end, and the child's exec and exit.
+void separate_child_waits(Profile& profile, CallTree& tree, ThreadSamples& samples) {
+  constexpr double kErrorOfOneWait = 5e6;  // Allows for a poll at each end, and the child's exec and exit.
   std::map<NodeId, Waits> by_node;
   for (auto* weights : {&samples.of_timed, &samples.of_mixed}) {
     absl::erase_if(*weights, [&](const auto& entry) {
       const auto& [key, weight] = entry;
       if (key.activity != Activity::awaiting_child && key.activity != Activity::awaiting_sonde) return false;
       Waits& waits = by_node[key.node];
-      (key.activity == Activity::awaiting_child ? waits.for_children : waits.for_sonde) += weight.ns;
-      waits.doubt += kDoubtOfOneWait * static_cast<double>(weight.count);
+      double& waited = key.activity == Activity::awaiting_child ? waits.for_children : waits.for_sonde;
+      waited += weight.ns;
+      waits.error_ns += kErrorOfOneWait * static_cast<double>(weight.count);
       return true;
     });
   }
@@ -36,7 +37,7 @@ void set_waits_apart(Profile& profile, CallTree& tree, ThreadSamples& samples) {
     const double seen = waits.for_children + waits.for_sonde;
     // An import such as waitpid does nothing but wait, so the polls need only tell what for.
     const bool is_import = profile.functions[tree[node].function].path.empty();
-    const double waited = is_import && self < seen + waits.doubt ? self : std::min(seen, self);
+    const double waited = is_import && self < seen + waits.error_ns ? self : std::min(seen, self);
     const int64_t held = std::llround(std::min(waits.for_sonde, waited));
     tree[node].self_ns -= std::llround(waited);
     profile.run.held_ns += held;
@@ -75,8 +76,8 @@ absl::flat_hash_map<FunctionId, int64_t> totals_in(const CallTree& tree) {
 }
 
 // The hooks keep each function's total apart from the tree, where it is exact even if the tree is folded. So
-// it moves by as much as the tree's has.
-void follow_tree(ThreadProfile& thread, absl::flat_hash_map<FunctionId, int64_t> before) {
+// each total is adjusted by as much as the function's total in the tree has changed since `before`.
+void adjust_totals(ThreadProfile& thread, absl::flat_hash_map<FunctionId, int64_t> before) {
   constexpr double kRareFactor = 100;
   absl::flat_hash_map<FunctionId, int64_t> after = totals_in(thread.tree);
   absl::flat_hash_map<FunctionId, int64_t> self;
@@ -103,12 +104,12 @@ void follow_tree(ThreadProfile& thread, absl::flat_hash_map<FunctionId, int64_t>
 void apply_samples(Profile& profile, ThreadProfile& thread, ThreadSamples samples, bool every_call) {
   if (samples.of_timed.empty() && samples.of_mixed.empty() && samples.mixed_time.empty()) return;
   absl::flat_hash_map<FunctionId, int64_t> before = totals_in(thread.tree);
-  set_waits_apart(profile, thread.tree, samples);
+  separate_child_waits(profile, thread.tree, samples);
   profile.run.hook_cost_ns += take_out_sampling(thread, samples);
   const auto period_ns = static_cast<double>(profile.run.sampling->period_ns);
   profile.run.hook_cost_ns += every_call ? correct_short_calls(thread, samples, period_ns)
                                          : divide_mixed_time(thread, samples, period_ns);
-  follow_tree(thread, std::move(before));
+  adjust_totals(thread, std::move(before));
 }
 
 }  // namespace sonde::patch

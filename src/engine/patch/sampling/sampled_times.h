@@ -10,8 +10,8 @@ namespace sonde::patch {
 constexpr FunctionId kFoldedMarker = 0;
 constexpr FunctionId kChildrenMarker = 1;
 
-// `thread` has the times that the hooks measured, and gets those of the untraced program. What is taken out
-// is added to the run's facts, which must describe the sampling.
+// Turns the times in `thread` from those that the hooks measured into estimates for the untraced program. The
+// time taken out is added to the run's facts, whose `sampling` must be set.
 void apply_samples(Profile& profile, ThreadProfile& thread, ThreadSamples samples, bool every_call);
 
 }  // namespace sonde::patch

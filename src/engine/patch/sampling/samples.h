@@ -17,16 +17,16 @@ enum class Activity : uint8_t {
   hooking,   // In the agent.
   blocked,
   awaiting_child,  // Blocked, while a program that it started runs and is profiled.
-  awaiting_sonde,  // The same, while sonde holds that program up.
+  awaiting_sonde,  // Blocked, while a program that it started waits for sonde.
 };
 
 // A sampled stack is a path of frames in a CallTree. A frame is a function's number with these marks.
 namespace frame {
-// Its return address is a thunk, so it or a function that jumped to it is a timed call.
+// The frame's return address is a thunk, so it or a function that tail-called it is a timed call.
 constexpr FunctionId kBehindThunk = 1U << 31;
-// No function. It comes just outside the frames that share such a return address.
+// A marker that comes just outside the frames that share such a return address.
 constexpr FunctionId kThunk = 1U << 30;
-// No function. It comes first in a stack whose outer part could not be read.
+// A marker that comes first in a stack whose outer part could not be read.
 constexpr FunctionId kTruncated = kThunk + 1;
 }  // namespace frame
 
@@ -38,7 +38,7 @@ struct SampleWeight {
   double ns = 0;
   double squares = 0;  // The sum of the squares of the independent samples' weights, which is the variance.
   double cost_ns = 0;  // The time that sampling took from the thread.
-  uint64_t count = 0;  // Of independent samples.
+  uint64_t count = 0;  // The number of independent samples.
 
   static SampleWeight of_one(double ns, double cost_ns) { return {ns, ns * ns, cost_ns, 1}; }
 
@@ -67,14 +67,13 @@ struct Samples {
   absl::flat_hash_map<SampleKey, SampleWeight> weights;
 };
 
-// The same for one ThreadProfile, with the numbers of its functions and of its tree's nodes.
+// The samples of one ThreadProfile, with the numbers of its functions and of its tree's nodes.
 struct ThreadSamples {
-  // The samples of the nodes in which no counted call was made, and of the others.
+  // A node is mixed if counted calls were made in its self time, and otherwise only timed.
   absl::flat_hash_map<SampleKey, SampleWeight> of_timed;
   absl::flat_hash_map<SampleKey, SampleWeight> of_mixed;
   CallTree stacks;
-  absl::flat_hash_map<NodeId, int64_t>
-      mixed_time;  // How much of each node's self time is of the second kind.
+  absl::flat_hash_map<NodeId, int64_t> mixed_time;  // How much of each node's self time is mixed.
 };
 
 }  // namespace sonde::patch

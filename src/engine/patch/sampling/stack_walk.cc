@@ -13,7 +13,7 @@ using unwind::kWithoutFrame;
 
 constexpr FunctionId kUnhooked = 0;
 constexpr uint64_t kWordSize = sizeof(uint64_t);
-// No register of a thread can hold this and be used to unwind by.
+// Marks a register whose value is unknown. No real frame has this address.
 constexpr uint64_t kUnknownRegister = 1;
 
 class StackWalker {
@@ -30,7 +30,7 @@ class StackWalker {
   WalkedStack walk(size_t most_functions) {
     const Activity activity = activity_here();
     if (activity == Activity::hooking) return {activity};
-    // No frame of the stack belongs to the timed call, which keeps this time.
+    // Within a switch of context the stack is not yet the timed call's, so that call keeps this time.
     if (unwind::State here = state_; site_of(here).place.function == kSwitchOfContext) return {};
     bool is_whole = false;
     size_t copied_frames = 0;
@@ -111,8 +111,8 @@ class StackWalker {
     ++functions_;
   }
 
-  // The call has led to `pc` in another object, so its callee has jumped to an import. Of several, that is
-  // the one which begins nearest before `pc`.
+  // Finds the import that a callee has tail-called, given that the call has led to `pc` in another object. Of
+  // several, it is the one that begins nearest before `pc`.
   FunctionId import_behind(const Site& call, uint64_t pc) {
     FunctionId nearest = kUnhooked;
     std::optional<uint64_t> least_distance;
@@ -127,18 +127,19 @@ class StackWalker {
     return nearest;
   }
 
-  // A coroutine's outermost function returns to the start of one that has never called it.
+  // A coroutine's outermost return address is a function's first instruction, and follows no call.
   bool is_end_of_coroutine(const Site& site) {
     if (is_innermost_ || site.place.rule.kind != Kind::unknown || site.place.ends_call) return false;
     unwind::State next{state_.pc + 1};
     return site_of(next).place.rule.kind != Kind::unknown;
   }
 
+  // Adds the functions of the present frame, and steps to its caller.
   unwind::Outcome take_frame() {
     Site site = site_of(state_);
     if (is_end_of_coroutine(site)) return unwind::Outcome::ended;
     const uint64_t pc = state_.pc;
-    // Such code as clone's has no table, and no frame either.
+    // Code such as clone's has no unwind table, and no frame either.
     if (uint64_t top = 0; std::exchange(is_innermost_, false) && site.place.rule.kind == Kind::unknown &&
                           memory_.read(state_.sp, top) && is_return_address(top))
       site.place.rule = kWithoutFrame;
@@ -157,8 +158,8 @@ class StackWalker {
     if (!has_returned) return outcome;
 
     memory_.note_return_address(state_.sp - kWordSize);
-    // Where the call went to another function than the one that will return, that one has jumped here. It is
-    // a tail call, or an import.
+    // If the call went to another function than this frame's, that callee has jumped here, by a tail call or
+    // through an import. It is added as a frame too.
     unwind::State caller = state_;
     const Site call = site_of(caller);
     if (function == kUnhooked && site.code.object != call.code.object && call.place.callee_address != 0) {
@@ -177,7 +178,7 @@ class StackWalker {
   unwind::State state_;
   StackMemory memory_;
   std::vector<FunctionId> frames_;
-  size_t first_frames_ = 0;  // Those that need no memory but the registers.
+  size_t first_frames_ = 0;  // The innermost frames, which are kept even if the stack proves inconsistent.
   size_t functions_ = 0;
   bool is_innermost_ = true;
 };

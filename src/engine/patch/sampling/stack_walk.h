@@ -12,7 +12,7 @@ struct ThreadState {
   pid_t tid;
   unwind::State registers;
   Bytes stack;  // From the stack pointer up.
-  // Of a blocked thread, only the program counter and the stack pointer are known, and nothing is copied.
+  // For a blocked thread, only the program counter and the stack pointer are known, and nothing is copied.
   bool is_blocked = false;
 };
 

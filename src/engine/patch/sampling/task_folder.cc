@@ -28,7 +28,7 @@ std::optional<TaskFolder> TaskFolder::open(pid_t pid, Task task, const Fd& mappe
   return std::nullopt;
 }
 
-// Sets errno if there are none.
+// Reads a file of the thread's into `room`. If that fails, there are no words and errno says why.
 std::vector<std::string_view> TaskFolder::read_words(Task task, const char* name,
                                                      std::span<char> room) const {
   const Fd file{
@@ -92,7 +92,7 @@ bool TaskFolder::polls_only_pipes(Task task, const BlockedCall& call) const {
          std::ranges::all_of(polled, [&](const pollfd& one) { return one.fd < 0 || is_pipe(task, one.fd); });
 }
 
-// Only without a time-out, since select is also a way to sleep.
+// A select with a time-out does not count, since that is also a way to sleep.
 bool TaskFolder::selects_only_pipes(Task task, const BlockedCall& call) const {
   const auto [count, readable, writable, exceptional, time_out, signals] = call.arguments;
   if (count > FD_SETSIZE || writable != 0 || time_out != 0) return false;

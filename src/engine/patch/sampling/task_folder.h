@@ -22,10 +22,10 @@ struct BlockedCall {
   bool operator==(const BlockedCall&) const = default;
 };
 
-// It stays with its process, even once another has that number.
+// A process's /proc/PID/task, held open so that it cannot pass to another process that reuses the id.
 class TaskFolder {
  public:
-  // Nothing unless the process has this file mapped, and may be examined. `task` is one of its live threads.
+  // Fails unless the process has this file mapped and may be examined. `task` is one of its live threads.
   static std::optional<TaskFolder> open(pid_t pid, Task task, const Fd& mapped);
 
   enum class State { running, blocked, ended, refused };
@@ -33,13 +33,13 @@ class TaskFolder {
 
   struct Schedule {
     double running_ns;
-    double queued_ns;  // Waiting for a CPU.
-    uint64_t turns;    // How often it has been given one.
+    double queued_ns;     // Waiting for a CPU.
+    uint64_t timeslices;  // How often it has been given a CPU.
   };
-  // Nothing without CONFIG_SCHED_INFO.
+  // Returns nothing if the kernel lacks CONFIG_SCHED_INFO.
   std::optional<Schedule> read_schedule(Task task) const;
 
-  // How often it has given up its CPU of its own accord.
+  // How often the thread has given up its CPU of its own accord.
   std::optional<uint64_t> count_sleeps(Task task) const;
 
   // How long the thread has run in the kernel, by the kernel's own ticks.

@@ -34,8 +34,8 @@ class EndedTransfer {
   EndedTransfer(pid_t pid, pid_t tid, const user_regs_struct& registers)
       : pid_(pid), tid_(tid), call_(registers) {}
 
-  // Whether it would have moved all that it was asked to, but for an interrupt. Whether the sum of a vector's
-  // parts has been reached is left to the agent.
+  // Whether the call would have moved all of its bytes, but for an interrupt. For a vectored call, the agent
+  // checks whether the count is really short.
   bool may_be_cut_short() const {
     const bool is_short = call_.rax < call_.rdx;
     switch (call_.orig_rax) {
@@ -58,7 +58,7 @@ class EndedTransfer {
     }
   }
 
-  // Then the program must see the short count that it would have seen anyway.
+  // Whether a handled signal is pending. The program must then see the short count, as it would have anyway.
   bool is_ended_by_signal() const {
     const std::string status = text_of("status");
     const auto signals = [&](std::string_view label) { return number_in(status, label, 16); };
@@ -112,15 +112,15 @@ void repair_call(const SampledProgram& program, pid_t pid, pid_t tid, user_regs_
   const auto result = static_cast<int64_t>(registers.rax);
   if (static_cast<int64_t>(registers.orig_rax) < 0) return;
   const EndedTransfer transfer{pid, tid, registers};
-  // close() has let go of its descriptor whatever it says.
+  // close() must not be restarted, because it has released its descriptor whatever it returns.
   if (result == -EINTR && registers.orig_rax != SYS_close) {
     registers.rax = kRestartUnlessHandled;
   } else if (result <= 0 || has_signal || !transfer.may_be_cut_short() || transfer.is_ended_by_signal()) {
     return;
   } else if (program.is_in_agent(registers.rip)) {
-    registers.r11 = 0;  // It is already finishing a transfer; see sys_transfer().
+    registers.r11 = 0;  // The agent is already finishing a transfer; see sys_transfer().
   } else {
-    // It is no longer in the call, even if it is stopped again before it has run.
+    // Send the thread to agent/transfers.cc. Clearing orig_rax keeps a second stop from doing so again.
     registers.r11 = std::exchange(registers.orig_rax, ~uint64_t{0});
     registers.rcx = std::exchange(registers.rip, program.header().finish_transfer);
   }
@@ -173,11 +173,12 @@ bool Interrupter::collect_one(pid_t tid, const Awaited& awaited, const Take& tak
   if (::waitid(P_PID, tid, &event, WSTOPPED | WEXITED | WNOHANG | WNOWAIT | __WALL) != 0) return true;
   if (event.si_pid == 0) return false;
   if (event.si_code != CLD_TRAPPED) {
-    // It has ended, and its parent learns of that once its tracer has. The command's parent is sonde itself.
+    // The thread has ended, and its parent learns of that once sonde has reaped it. The command's parent is
+    // sonde itself, which reaps it elsewhere.
     if (tid != command_) ::waitid(P_PID, tid, &event, WEXITED | WNOHANG | __WALL);
     return true;
   }
-  // It may have stopped for a signal of its own first.
+  // The thread may have stopped for a signal of its own first, which must be passed on.
   const int signal = event.si_status >> 8 == PTRACE_EVENT_STOP ? 0 : event.si_status;
   user_regs_struct registers{};
   if (::ptrace(PTRACE_GETREGS, tid, nullptr, &registers) != 0) return false;

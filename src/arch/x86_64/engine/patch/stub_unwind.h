@@ -11,7 +11,7 @@
 
 namespace sonde::patch {
 
-// `positions` rise, and `end` is where the last stub ends. Returns the offset of the .eh_frame_hdr.
+// `positions` are in order, and `end` is where the last stub ends. Returns the offset of the .eh_frame_hdr.
 uint32_t put_stub_unwind_table(PlanImage& image, const std::vector<StubPosition>& positions, uint32_t end);
 
 }  // namespace sonde::patch

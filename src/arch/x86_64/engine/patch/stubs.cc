@@ -44,7 +44,7 @@ class StubWriter {
       put_window(window);
       if (++written % kHooksPerRelease == 0) release_pages(elf_);
     }
-    for (const Detour& detour : detours_) put_detour(detour);
+    for (const SlowPath& slow : slow_paths_) put_slow_path(slow);
     for (const auto& [offset, target] : forward_) image_.overwrite(offset, copies_.at(target) - (offset + 4));
 
     for (const auto& [from, branch] : windows_.redirected) {
@@ -65,20 +65,21 @@ class StubWriter {
   }
 
  private:
-  // The way of a call whose thread has no counter for the function.
-  struct Detour {
+  // The out-of-line code for a call whose thread has no counter for the function.
+  struct SlowPath {
     const Hook* hook;
     uint64_t original;
-    uint32_t branch_end;  // Of the jump that leads here.
+    uint32_t branch_end;  // The end of the jump that leads here.
     uint32_t resume;
   };
 
+  // Records that the code written next stands in for the instruction at `original`, for unwinders.
   void stand_in_for(uint64_t original, StubPart part, uint8_t pushed = 0) {
     if (!positions_.empty() && positions_.back().offset == image_.size()) positions_.pop_back();
     positions_.push_back({original, image_.size(), pushed, part});
   }
 
-  // With a stub, the code is followed by the distance to it.
+  // Overwrites the object's code at `address`. If there is a `stub`, the distance to it follows `code`.
   void add_patch(uint64_t address, std::initializer_list<uint8_t> code, uint32_t stub = 0) {
     agent::Patch patch{address, stub, static_cast<uint8_t>(code.size() + (stub != 0 ? sizeof(int32_t) : 0))};
     std::ranges::copy(code, patch.code);
@@ -103,7 +104,7 @@ class StubWriter {
     image_.put_fixed_up(static_cast<uint32_t>(routine), FixupKind::routine);
   }
 
-  // For an object that is out of a direct jump's reach of the agent.
+  // Writes an indirect jump to each routine, for an object that is too far from the agent for direct ones.
   void put_far_jumps() {
     stand_in_for(0, StubPart::hook);
     for (uint32_t routine = 0; routine < static_cast<uint32_t>(Routine::kinds); ++routine) {
@@ -112,8 +113,8 @@ class StubWriter {
     }
   }
 
-  // Counts in line, if the thread has a counter for the function. The other way is kept out of line, so that
-  // most stubs fit one line of the cache.
+  // Counts in line, if the thread has a counter for the function. The slow path is kept out of line, so that
+  // most stubs fit one cache line.
   void put_counter(const Hook& hook, uint64_t original) {
     stand_in_for(original, StubPart::counter);
     put_save_rax();
@@ -122,7 +123,7 @@ class StubWriter {
     image_.put_bytes({0x48, 0x8b, 0x80});  // mov rax, [rax + counter]
     image_.put_fixed_up(agent::kCountersOffset + hook.function * uint32_t{sizeof(uint64_t*)},
                         FixupKind::counter);
-    image_.put_bytes({0x48, 0x85, 0xc0, 0x0f, 0x84, 0, 0, 0, 0});  // test rax, rax; jz detour
+    image_.put_bytes({0x48, 0x85, 0xc0, 0x0f, 0x84, 0, 0, 0, 0});  // test rax, rax; jz slow
     const uint32_t branch_end = image_.size();
     image_.put_bytes({0x48, 0xff, 0x00});  // inc qword [rax]
     if (mode_ == agent::Mode::throttled) {
@@ -131,13 +132,13 @@ class StubWriter {
       image_.put_fixed_up(uint32_t{0}, FixupKind::has_counted);
     }
     image_.put_bytes({0x48, 0x8b, 0x44, 0x24, kSavedRax});  // mov rax, [rsp - 24]
-    detours_.push_back({&hook, original, branch_end, image_.size()});
+    slow_paths_.push_back({&hook, original, branch_end, image_.size()});
   }
 
-  void put_detour(const Detour& detour) {
-    stand_in_for(detour.original, StubPart::hook);
-    image_.overwrite(detour.branch_end - sizeof(int32_t), image_.size() - detour.branch_end);
-    put_routine_jump(routine_for(*detour.hook), detour.hook->function, detour.resume);
+  void put_slow_path(const SlowPath& slow) {
+    stand_in_for(slow.original, StubPart::hook);
+    image_.overwrite(slow.branch_end - sizeof(int32_t), image_.size() - slow.branch_end);
+    put_routine_jump(routine_for(*slow.hook), slow.hook->function, slow.resume);
   }
 
   bool has_counter(const Hook* hook) const {
@@ -220,8 +221,9 @@ class StubWriter {
     if (loads_stack) put_routine_call(Routine::service, static_cast<uint32_t>(service), instruction.end());
   }
 
-  // Other calls pass without a touch of the stack or the flags, since a thread that is ending may have
-  // unmapped its stack. The call itself is about to overwrite rcx.
+  // Enters the agent if the system call is prctl or seccomp. Other calls touch neither the stack nor the
+  // flags, since a thread that is ending may have unmapped its stack. rcx is free, because `syscall`
+  // overwrites it.
   void put_system_call_watch(uint64_t original) {
     stand_in_for(original, StubPart::counter);
     image_.put_bytes({0x8d, 0x88});  // lea ecx, [rax - number]
@@ -234,7 +236,8 @@ class StubWriter {
     image_.overwrite(watch - 1, static_cast<uint8_t>(image_.size() - watch));
   }
 
-  // In the middle of a function the red zone is in use, and the agent expects a return address.
+  // Enters the agent from the middle of a function, where the red zone is in use and no return address is on
+  // top.
   void put_routine_call(Routine routine, uint32_t operand, uint64_t original) {
     constexpr uint8_t kToEntry = 10;
     constexpr uint8_t kReturnAddress = sizeof(uint64_t);
@@ -357,7 +360,7 @@ class StubWriter {
   agent::Mode mode_;
   std::vector<agent::Patch> patches_;
   std::vector<StubPosition> positions_;
-  std::vector<Detour> detours_;
+  std::vector<SlowPath> slow_paths_;
   absl::flat_hash_map<uint64_t, uint32_t> copies_;      // Where the targets of redirected branches went.
   absl::flat_hash_map<uint64_t, uint32_t> slot_stubs_;  // By slot.
   std::vector<std::pair<uint32_t, uint64_t>> forward_;  // Distances to fill in once all copies are placed.

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kWord = 8;
 
-// A rough frame for code without an unwind table: the pushes and adjustments so far, read in order.
+// Guesses an unwind table for code that has none, by adding up its pushes and adjustments in order.
 std::vector<FrameRow> guess_rows(std::span<const Instruction> code) {
   std::vector<FrameRow> rows{{code.front().address, kWord, port::kStackPointer, false}};
   int64_t deepest = kWord;
@@ -91,7 +91,7 @@ class UnitScanner {
     facts_.reads_return_address |= touches_return_address(instruction, row);
     const uint32_t moved = 1U << instruction.moved_register;
     if (instruction.role == Role::save_stack) stack_copies_ |= moved;
-    // With a frame pointer, or from a copy of rsp, the same instruction frees a variable-length array.
+    // With a frame pointer, or from a copy of rsp, such a load only frees a variable-length array.
     facts_.switches_stack |= instruction.role == Role::load_stack &&
                              row.cfa_register == port::kStackPointer && (stack_copies_ & moved) == 0;
   }
@@ -137,8 +137,8 @@ class UnitScanner {
     return other != nullptr && (other->symbols.empty() || other->family == unit_.family);
   }
 
-  // Tries each address that the function forms as a table of offsets and as a table of addresses. A
-  // table of other functions has no entry inside this one.
+  // Tries each address that the function forms as a table of offsets and as a table of addresses. A table
+  // with no entry inside this function is taken for a table of other functions.
   void read_jump_tables() {
     std::ranges::sort(tables_);
     tables_.erase(std::unique(tables_.begin(), tables_.end()), tables_.end());

@@ -27,28 +27,28 @@ struct StackOperands {
   explicit StackOperands(Bytes bytes) {
     if (bytes.size() < 3 || (bytes[0] & 0xf8) != 0x48) return;
     opcode = bytes[1];
-    is_register = (bytes[2] & 0x38) == 0x20 && (bytes[0] & 4) == 0;
-    is_other = (bytes[2] & 0xc7) == 0xc4 && (bytes[0] & 1) == 0;
+    rsp_in_reg = (bytes[2] & 0x38) == 0x20 && (bytes[0] & 4) == 0;
+    rsp_in_rm = (bytes[2] & 0xc7) == 0xc4 && (bytes[0] & 1) == 0;
   }
 
-  bool exchanges() const { return opcode == kExchange && is_register != is_other; }
+  bool exchanges() const { return opcode == kExchange && rsp_in_reg != rsp_in_rm; }
   bool loads() const {
-    return (opcode == kLoad && is_register) || (opcode == kStore && is_other) || exchanges();
+    return (opcode == kLoad && rsp_in_reg) || (opcode == kStore && rsp_in_rm) || exchanges();
   }
-  bool stores() const { return opcode == kStore && is_register; }
+  bool stores() const { return opcode == kStore && rsp_in_reg; }
 
   uint8_t opcode = 0;
-  bool is_register = false;  // It is in ModRM's field "reg",
-  bool is_other = false;     // or in its field "r/m".
+  bool rsp_in_reg = false;  // rsp is in ModRM's field "reg".
+  bool rsp_in_rm = false;   // rsp is in ModRM's field "r/m".
 };
 
-// It is "syscall" or "int 0x80".
+// Whether the bytes begin with "syscall" or "int 0x80".
 bool is_system_call(Bytes bytes) {
   return bytes.size() >= 2 &&
          ((bytes[0] == 0x0f && bytes[1] == 0x05) || (bytes[0] == 0xcd && bytes[1] == 0x80));
 }
 
-// Whether any of these sixteen places, a bit for each, could begin a system call or a load of rsp.
+// A bit for each of the next sixteen bytes that could begin a system call or a load of rsp.
 unsigned possible_places(const uint8_t* bytes, bool wants_switches) {
   const auto matches = [&](int offset, uint8_t mask, uint8_t value) {
     const __m128i loaded = _mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes + offset));
@@ -63,8 +63,7 @@ unsigned possible_places(const uint8_t* bytes, bool wants_switches) {
                   (matches(2, 0x38, 0x20) | matches(2, 0xc7, 0xc4)));
 }
 
-// Decoding all of a large object takes seconds, so only the units whose bytes could hold such an instruction
-// are.
+// Finds the units whose bytes could hold a watched instruction. Decoding all of a large object takes seconds.
 std::vector<uint32_t> units_to_decode(const ObjectCode& code, bool wants_switches) {
   constexpr size_t kStep = 16;
   std::vector<uint32_t> units;
@@ -119,7 +118,7 @@ class UnitReader {
     });
   }
 
-  // A call whose number is not known here is told apart as it is made.
+  // A call whose number is not known here is watched, and its stub checks the number at run time.
   Service judge_system_call(size_t index) const {
     const std::optional<int64_t> number = system_call_number(index);
     if (bytes_of(code_[index])[0] == 0xcd) {
@@ -155,8 +154,9 @@ class UnitReader {
     return branch != Code{code_}.subspan(index).end() && branch->is_call();
   }
 
-  // Compilers load rsp too, to free a variable-length array, but only in a function that has a frame pointer.
-  // Code that keeps rsp in a register while it calls a function on another stack is making an ordinary call.
+  // Decides whether a load of rsp switches stacks. Compilers load rsp too, to free a variable-length array,
+  // but only in a function that has a frame pointer. Code that keeps rsp in a register while it calls a
+  // function on another stack is making an ordinary call.
   Service judge_load(size_t index) const {
     constexpr size_t kRegisterSaves = 48;
     const Instruction& load = code_[index];

@@ -28,7 +28,8 @@ class WindowChooser {
   Windows choose(std::vector<Hook>& hooks, std::span<const WatchedInstruction> watched) {
     for (Hook& hook : hooks) {
       if (!hook.ifunc.empty()) ifuncs_[hook.unit] = hook.ifunc;
-      if (hook.refusal.empty() && hook.address != 0 && !hook.is_inlined) hook.refusal = open_entry(hook);
+      if (hook.refusal.empty() && hook.address != 0 && !hook.is_inlined)
+        hook.refusal = add_entry_window(hook);
       if ((&hook - hooks.data()) % kHooksPerRelease == kHooksPerRelease - 1) release_pages(code_.elf());
     }
     // A window that is given up may have held another hook's short branch, so go round again.
@@ -46,7 +47,7 @@ class WindowChooser {
     }
     for (Hook& hook : hooks) {
       if (!hook.is_inlined) continue;
-      if (cover(hook.address) || lead_up_to(hook.address)) {
+      if (cover(hook.address) || end_window_at(hook.address)) {
         windows_.inlined.emplace(hook.address, &hook);
       } else {
         hook.refusal = "there is no room for a jump";
@@ -55,21 +56,22 @@ class WindowChooser {
     for (const WatchedInstruction& each : watched) {
       const bool is_watched_before = each.service == agent::Service::before_system_call ||
                                      each.service == agent::Service::before_32_bit_system_call;
-      const bool stays = is_watched_before && lead_up_to(each.address);
+      const bool stays = is_watched_before && end_window_at(each.address);
       if (stays || cover(each.address)) windows_.watched.emplace(each.address, each.service);
     }
     return std::move(windows_);
   }
 
  private:
-  // The unit's end, or beyond it the start of the next: padding there is ours to use.
+  // How far a window may reach: beyond the unit's end into the padding, but not into the next unit.
   uint64_t limit_of(const CodeUnit& unit) const {
     const uint32_t next = code_.index_of(unit) + 1;
     return std::min(unit.end + kEntryReach,
                     next < code_.units().size() ? code_.units()[next].start : UINT64_MAX);
   }
 
-  std::string_view open_entry(const Hook& hook) {
+  // Adds the window at a hook's entry. Returns why it cannot, or nothing.
+  std::string_view add_entry_window(const Hook& hook) {
     const CodeUnit* unit = hook.unit;
     const uint64_t reach = hook.address + kEntryReach;
     const std::vector<Instruction> code =
@@ -92,6 +94,7 @@ class WindowChooser {
     return refusal;
   }
 
+  // Adds instructions to the window until a jump fits. Returns why it cannot, or nothing.
   std::string_view fill(Window& window, std::span<const Instruction> code) const {
     constexpr std::string_view kTooShort = "it is shorter than a jump, with no padding after it";
     const CodeUnit* unit = window.hook->unit;
@@ -135,6 +138,7 @@ class WindowChooser {
     return {};
   }
 
+  // Whether a branch to the hook's entry goes on with a call in progress, and so must not be counted again.
   bool continues_call(const Branch& branch, const Hook& hook) const {
     const CodeUnit& unit = *hook.unit;
     if (branch.flow == Flow::call && unit.piece != Piece::part && hook.ifunc.empty()) return false;
@@ -164,8 +168,8 @@ class WindowChooser {
     return {};
   }
 
-  // The unit's instructions. There are none unless every way into them is known.
-  std::vector<Instruction> open_unit(const CodeUnit& unit) {
+  // The unit's instructions, or none unless every way into them is known. It also sets `cases_`.
+  std::vector<Instruction> decode_unit(const CodeUnit& unit) {
     std::optional<std::vector<uint64_t>> cases = all_switch_cases(code_, unit);
     if (!cases || scan_.facts(unit).undecodable) return {};
     cases_ = *std::move(cases);
@@ -178,9 +182,9 @@ class WindowChooser {
 
   // Makes every way to an instruction pass through a window that ends at it. A system call is best left where
   // it is, since seccomp filters and signal handlers can know it by its address.
-  bool lead_up_to(uint64_t address) {
+  bool end_window_at(uint64_t address) {
     const CodeUnit& unit = *code_.unit_at(address);
-    const std::vector<Instruction> code = open_unit(unit);
+    const std::vector<Instruction> code = decode_unit(unit);
     const size_t at = index_in(code, address);
     if (at == 0 || at == code.size() || code[at - 1].flow != Flow::next ||
         is_entered(address, address + 1, code))
@@ -192,11 +196,11 @@ class WindowChooser {
     return false;
   }
 
-  // Gets an instruction into some window. A short branch can then be given a longer reach.
+  // Gets an instruction into some window. A short branch can then be made long in its stub.
   bool cover(uint64_t address) {
     if (windows_.containing(address) != nullptr) return true;
     const CodeUnit& unit = *code_.unit_at(address);
-    const std::vector<Instruction> code = open_unit(unit);
+    const std::vector<Instruction> code = decode_unit(unit);
     const size_t at = index_in(code, address);
     if (at == code.size()) return false;
     for (size_t before = 0; before <= std::min(at, kSearchDistance); ++before) {
@@ -207,6 +211,7 @@ class WindowChooser {
     return false;
   }
 
+  // Whether any branch, switch case or pointer leads into [start, end).
   bool is_entered(uint64_t start, uint64_t end, std::span<const Instruction> code) const {
     const auto aims_there = [&](const Instruction& instruction) {
       return instruction.is_direct_branch() && instruction.target >= start && instruction.target < end;
@@ -216,6 +221,7 @@ class WindowChooser {
            !scan_.branches_into(start, end).empty() || !scan_.references_into(start, end).empty();
   }
 
+  // Moves `run` into a new window or onto the end of the one before it, if that is safe.
   bool try_window(const CodeUnit& unit, std::span<const Instruction> code, std::span<const Instruction> run) {
     bool reachable = true;
     for (const Instruction& instruction : run) {
@@ -246,7 +252,7 @@ class WindowChooser {
   const ObjectCode& code_;
   const CodeScan& scan_;
   std::map<const CodeUnit*, std::string_view> ifuncs_;
-  std::vector<uint64_t> cases_;  // Of the unit that was opened last.
+  std::vector<uint64_t> cases_;  // The switch cases of the unit that was decoded last.
   Windows windows_;
 };
 
