@@ -15,7 +15,7 @@ namespace {
 
 using Origin = BinaryName::Kind;
 
-// Old recordings pad each to twenty bytes.
+// Old recordings pad each build ID with zeros to twenty bytes.
 bool is_same_build(std::string_view recorded, std::string_view found) {
   return !found.empty() && recorded.starts_with(found.substr(0, 40)) &&
          recorded.find_first_not_of('0', found.size()) == std::string_view::npos;
@@ -23,7 +23,7 @@ bool is_same_build(std::string_view recorded, std::string_view found) {
 
 }  // namespace
 
-// A link could lend the map the owner of a file that is not meant to be read.
+// Links are refused, since a link to another user's private file would pass the test of the owner.
 std::string read_jit_map(int folder, const std::string& name, std::optional<uid_t> process_owner) {
   constexpr size_t kLargestMap = size_t{1} << 30;
   const Fd place{::openat(folder, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)};
@@ -36,7 +36,7 @@ std::string read_jit_map(int folder, const std::string& name, std::optional<uid_
   return text ? text.take() : "";
 }
 
-// Its section headers come last.
+// The vDSO's size is not given, but its section headers come last.
 Result<ElfFile> own_vdso() {
   const auto* header = reinterpret_cast<const Elf64_Ehdr*>(::getauxval(AT_SYSINFO_EHDR));
   if (header == nullptr) return Error{};
@@ -70,26 +70,27 @@ void Binaries::provide(uint32_t number, ElfFile elf) {
   Binary& binary = all_[number];
   if (binary.elf) return;
   binary.elf = std::move(elf);
-  const bool was_sought = std::exchange(binary.is_sought, true);
-  // An earlier process may have ended before the file could be opened, and have left no rules for its code.
-  if (was_sought) absl::erase_if(rules_, [&](const auto& known) { return known.first.binary == number; });
+  const bool was_searched = std::exchange(binary.is_searched, true);
+  // The file may have been sought in vain for an earlier process, which cached unknown rules for its code.
+  if (was_searched) absl::erase_if(rules_, [&](const auto& known) { return known.first.binary == number; });
 }
 
 void Binaries::provide_map(uint32_t binary, std::function<std::string()> read) {
   all_[binary].read_map = std::move(read);
 }
 
-void Binaries::seek(Binary& binary) {
+// Tries the path, the same path in the process's root, and then the build cache.
+void Binaries::find_file(Binary& binary) {
   const BinaryName& name = binary.name;
   const std::string& build = name.build_id.empty() ? builds_[name.path] : name.build_id;
   const auto take = [&](Result<ElfFile> found) {
     if (!found) return false;
-    // An overlay may add high bits.
+    // overlayfs may add high bits to an inode number.
     const bool has_inode = name.inode == 0 || static_cast<uint32_t>(name.inode ^ found->id().inode) == 0;
-    bool is_right = has_inode || name.is_past;
+    bool is_right = has_inode || name.is_recorded;
     if (!build.empty()) is_right = is_same_build(build, found->build_id());
     if (name.fingerprint != 0) is_right = name.fingerprint == fingerprint_of(*found);
-    binary.is_doubtful = build.empty() && name.fingerprint == 0 && !has_inode && root_.empty();
+    binary.is_unverified = build.empty() && name.fingerprint == 0 && !has_inode && root_.empty();
     binary.has_changed |= !is_right;
     if (is_right) binary.elf = found.take();
     return is_right;
@@ -99,23 +100,23 @@ void Binaries::seek(Binary& binary) {
     return file && take(ElfFile::open(file.take(), name.path));
   };
   if (name.path.starts_with('/')) {
-    // Without a build ID or an inode, the process of that number may by now be any other.
+    // Without a build ID or a live inode, nothing would show that the PID now belongs to another process.
     const bool may_ask_process =
-        !binary.process_root.empty() && (!build.empty() || (name.inode != 0 && !name.is_past));
+        !binary.process_root.empty() && (!build.empty() || (name.inode != 0 && !name.is_recorded));
     if (take_at(root_ + name.path) || (may_ask_process && take_at(binary.process_root + name.path))) return;
   }
   if (name.path == "[vdso]" && root_.empty() && take(own_vdso())) return;
   if (!root_.empty()) return;
   for (const std::string& path : name.fingerprint != 0
-                                     ? kept_by_fingerprint(name.fingerprint)
-                                     : kept_builds(build, name.path == "[vdso]" ? "vdso" : "elf")) {
+                                     ? cached_fingerprint_paths(name.fingerprint)
+                                     : cached_build_paths(build, name.path == "[vdso]" ? "vdso" : "elf")) {
     if (take_at(path)) return;
   }
 }
 
 const ElfFile* Binaries::file(uint32_t number) {
   Binary& binary = all_[number];
-  if (binary.name.kind == Origin::file && !std::exchange(binary.is_sought, true)) seek(binary);
+  if (binary.name.kind == Origin::file && !std::exchange(binary.is_searched, true)) find_file(binary);
   return binary.elf ? &*binary.elf : nullptr;
 }
 
@@ -126,8 +127,9 @@ std::optional<uint64_t> Binaries::address_in_file(CodePlace place) {
 
 std::string Binaries::map_of(const Binary& binary) const {
   if (binary.read_map) return binary.read_map();
-  for (const std::string& path : binary.name.fingerprint != 0 ? kept_by_fingerprint(binary.name.fingerprint)
-                                                              : std::vector<std::string>{}) {
+  for (const std::string& path : binary.name.fingerprint != 0
+                                     ? cached_fingerprint_paths(binary.name.fingerprint)
+                                     : std::vector<std::string>{}) {
     if (std::string text = read_jit_map(AT_FDCWD, path, std::nullopt); !text.empty()) return text;
   }
   struct stat process {};
@@ -194,15 +196,16 @@ std::vector<std::string> Binaries::notes() const {
   std::vector<std::string> notes;
   std::vector<std::string> missing;
   for (const Binary& binary : all_) {
-    if (binary.elf && binary.is_doubtful)
+    if (binary.elf && binary.is_unverified)
       notes.push_back(fmt::format(
           "{} is not the file that ran, and has no recorded build ID to check it by; its names may be wrong",
           binary.name.path));
-    if (!binary.is_sought || binary.elf || !binary.name.path.starts_with('/')) continue;
+    if (!binary.is_searched || binary.elf || !binary.name.path.starts_with('/')) continue;
     if (binary.has_changed)
       notes.push_back(
           fmt::format("{} is another build than the one that ran, so it is not used", binary.name.path));
-    if (!binary.has_changed) missing.push_back(binary.name.path);
+    else
+      missing.push_back(binary.name.path);
   }
   if (!missing.empty())
     notes.push_back(

@@ -15,7 +15,7 @@ KernelSymbols::KernelSymbols(std::string text, Keep keep)
     const std::string_view line = take_line(rest).substr(0, kLongestLine);
     const size_t space = line.find(' ');
     if (space == std::string_view::npos || line.size() < space + 4) continue;
-    // Neither an absolute value nor one of ARM's marks between code and data names an address.
+    // Neither an absolute value nor one of ARM's mapping symbols, such as "$x", names an address.
     const char kind = line[space + 1];
     if (keep == Keep::code ? std::string_view{"tTwW"}.find(kind) == std::string_view::npos
                            : kind == 'A' || kind == 'a' || line[space + 3] == '$')
@@ -29,7 +29,7 @@ KernelSymbols::KernelSymbols(std::string text, Keep keep)
     const bool padding = symbol.name.starts_with("__pfx_") || symbol.name.starts_with("__cfi_");
     if (keep == Keep::everything || (!generated && !padding)) functions_.push_back(symbol);
   }
-  // Only modules are out of order.
+  // Only the symbols of modules are out of order.
   const auto by_address = [](const KernelSymbol& a, const KernelSymbol& b) { return a.address < b.address; };
   const auto unsorted = std::is_sorted_until(functions_.begin(), functions_.end(), by_address);
   std::stable_sort(unsorted, functions_.end(), by_address);

@@ -20,8 +20,8 @@ class KernelSymbols {
   enum class Keep { code, everything };
   explicit KernelSymbols(std::string text, Keep keep = Keep::code);
 
-  // Unless everything is kept: code only, without BPF programs, trampolines and the padding before each
-  // function. By address.
+  // The symbols in order of address. Keep::code leaves out data, BPF programs, trampolines and the padding
+  // before each function.
   std::span<const KernelSymbol> functions() const { return functions_; }
   bool has_addresses() const { return !functions_.empty() && functions_.back().address != 0; }
 
@@ -31,9 +31,9 @@ class KernelSymbols {
   std::optional<uint64_t> size_of(const KernelSymbol& symbol) const;
 
  private:
-  std::unique_ptr<std::string> text_;
+  std::unique_ptr<std::string> text_;  // The symbols' names point into this text.
   std::vector<KernelSymbol> functions_;
-  mutable std::vector<const KernelSymbol*> by_name_;
+  mutable std::vector<const KernelSymbol*> by_name_;  // Built once named() has been called often.
   mutable int scans_ = 0;
 };
 

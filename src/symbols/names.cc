@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view kDigits = "0123456789";
 
-// Go's names have such numbers too, but always a package and a dot before them.
+// Turns "visit.0" into "visit". Go's names end in numbers too, but always have an earlier dot.
 std::string_view without_nesting_number(std::string_view symbol) {
   const size_t dot = symbol.find('.');
   const bool is_numbered = dot != std::string_view::npos && dot > 0 && dot + 1 < symbol.size() &&
@@ -24,7 +24,7 @@ std::string_view without_nesting_number(std::string_view symbol) {
   return is_numbered ? symbol.substr(0, dot) : symbol;
 }
 
-// The place just past the bracket that closes the one at `open`, or npos.
+// Returns the position just past the bracket that closes the one at `open`, or npos.
 size_t end_of_brackets(std::string_view name, size_t open) {
   const char opening = name[open];
   const char closing = opening == '<' ? '>' : ']';

@@ -10,7 +10,7 @@ namespace sonde {
 
 enum class Piece {
   whole,  // The function, or a clone that stands in for it: .isra, .constprop.
-  part,   // Its tail, split off so that its head can be inlined: .part.
+  part,   // The function's tail, split off so that its head can be inlined: .part.
   cold,   // Blocks moved out of line. They are jumped to, never called.
 };
 
@@ -21,21 +21,21 @@ struct CloneName {
 
 CloneName split_clone_suffix(std::string_view symbol);
 
-// Rust gives each instance of a generic function a hash of its own. This is the symbol without it.
+// Returns the symbol without the hash that Rust gives to each instance of a generic function.
 std::string_view without_rust_hash(std::string_view symbol);
 
 enum class Parameters { omit, show };
 
-// Whether it is a symbol of C++ or Rust.
+// Whether the symbol is mangled as C++ or Rust.
 bool is_mangled(std::string_view symbol);
 
-// Of C++ and Rust. GCC numbers a nested function, as in "visit.0", and that number tells namesakes apart as
-// parameters do. Any other name is returned as it is.
+// Demangles C++ and Rust. GCC numbers a nested C function, as in "visit.0", and that number is shown or
+// omitted as parameters are. Any other name is returned as it is.
 std::string demangle(std::string_view symbol, Parameters parameters);
 
-// A demangled name as it is declared, so that it stands for all instances: "app::Stack::push" for C++'s
-// "app::Stack<int>::push[abi:cxx11]" and for Rust's "<app::Stack<u8>>::push::<&str>", and "main.Sum" for Go's
-// "main.Sum[...]".
+// Strips the generic arguments from a demangled name, so that it stands for all instances: "app::Stack::push"
+// for C++'s "app::Stack<int>::push[abi:cxx11]" and for Rust's "<app::Stack<u8>>::push::<&str>", and
+// "main.Sum" for Go's "main.Sum[...]".
 std::string without_generics(std::string_view name);
 
 // The names that several functions of an object share once their parameters are left out.
@@ -44,15 +44,15 @@ class Overloads {
   // A function's clones, parts and repeated symbols count as one.
   explicit Overloads(std::span<const std::string_view> symbols);
 
-  // `name` is demangled, without parameters.
+  // Whether several functions share this name, which is demangled and without parameters.
   bool has(std::string_view name) const;
-  // The same for one of the symbols that were given, by its place.
+  // Whether the symbol at this index of the constructor's list is overloaded.
   bool has_at(size_t index) const;
 
  private:
   // There may be a million names, so only their hashes are kept.
-  std::vector<size_t> names_;   // By symbol.
-  std::vector<size_t> shared_;  // In order.
+  std::vector<size_t> names_;   // The hash of each symbol's name.
+  std::vector<size_t> shared_;  // The hashes of the overloaded names, sorted.
 };
 
 }  // namespace sonde

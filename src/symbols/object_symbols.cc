@@ -66,7 +66,7 @@ void ObjectSymbols::add_go_functions(const ElfFile& elf) {
     if (namesakes.size() == 2 && function.name.find('[') == std::string_view::npos)
       is_abi0 = &function == (namesakes.front()->is_assembly ? namesakes.front() : namesakes.back());
     const std::string_view name =
-        is_abi0 ? made_names_.emplace_back(std::string{function.name} + ".abi0") : function.name;
+        is_abi0 ? abi0_names_.emplace_back(std::string{function.name} + ".abi0") : function.name;
     list_.push_back({name, function.start, function.end - function.start, STT_FUNC, STB_GLOBAL, 0});
   }
 }

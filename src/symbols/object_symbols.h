@@ -7,16 +7,16 @@
 
 namespace sonde {
 
-// They come from the symbol table, of the object or of its debug file, and from the dynamic symbols. Two
-// things outlast stripping and stand in for the table: the compressed one that Fedora and its kin leave in
-// .gnu_debugdata, and Go's own list of its functions.
+// The symbols come from the symbol table of the object or of its debug file, and from the dynamic symbols.
+// Two things survive stripping and can stand in for the table: the compressed one that Fedora and its kin
+// leave in .gnu_debugdata, and Go's own list of its functions.
 class ObjectSymbols {
  public:
   ObjectSymbols() = default;
   // Both files must outlive this. `debug` may be null.
   ObjectSymbols(const ElfFile& elf, const ElfFile* debug);
 
-  // The names live as long as this does. A symbol that is exported may be listed twice.
+  // The names live as long as this object does. An exported symbol may be listed twice.
   std::vector<Symbol> take_list() { return std::move(list_); }
   // False if there are only the dynamic symbols.
   bool names_local_functions() const { return names_local_functions_; }
@@ -27,7 +27,7 @@ class ObjectSymbols {
   std::vector<Symbol> list_;
   bool names_local_functions_ = false;
   std::optional<ElfFile> embedded_;
-  std::deque<std::string> made_names_;
+  std::deque<std::string> abi0_names_;
 };
 
 }  // namespace sonde

@@ -32,7 +32,7 @@ SymbolTable::SymbolTable(const ElfFile& elf, const ElfFile* debug) : source_(elf
         symbol.type == STT_NOTYPE && !symbol.name.starts_with('$') && !symbol.name.starts_with(".L");
     return symbol.name.empty() || !(is_function || is_label) || !elf.is_code(symbol.address);
   });
-  // The lowest bit tells Thumb code.
+  // On 32-bit ARM, the lowest bit of an address marks Thumb code.
   for (Symbol& symbol : symbols) symbol.address &= elf.machine() == EM_ARM ? ~uint64_t{1} : ~uint64_t{0};
   std::ranges::sort(symbols, [](const Symbol& a, const Symbol& b) {
     return a.address != b.address ? a.address < b.address : order_of(a) < order_of(b);
@@ -41,7 +41,7 @@ SymbolTable::SymbolTable(const ElfFile& elf, const ElfFile* debug) : source_(elf
   for (const Symbol& symbol : symbols) {
     const bool is_alias = !ranges_.empty() && ranges_.back().start == symbol.address;
     if (is_alias || (symbol.size == 0 && symbol.address < covered)) continue;
-    // One without a size goes on to the next.
+    // A symbol without a size extends to the next symbol.
     ranges_.push_back(
         {symbol.address, symbol.size != 0 ? symbol.address + symbol.size : UINT64_MAX, symbol.name});
     covered = std::max(covered, symbol.address + symbol.size);

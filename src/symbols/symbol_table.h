@@ -18,13 +18,13 @@ struct NamedRange {
 class SymbolTable {
  public:
   SymbolTable() = default;
-  // The code of `elf`, by the symbols of `debug` too. Both must outlive the table.
+  // Names the code of `elf`, using the symbols of `debug` too. Both files must outlive the table.
   SymbolTable(const ElfFile& elf, const ElfFile* debug);
-  // From a JIT's perf-PID.map, whose lines are "START SIZE NAME". A later one replaces an earlier.
+  // Reads a JIT's perf-PID.map, whose lines are "START SIZE NAME". A later line replaces an earlier one.
   explicit SymbolTable(std::string_view map);
 
   const NamedRange* find(uint64_t address) const;
-  // What results call the function of a symbol. Its parameters are shown only if it is overloaded.
+  // Returns the name that results give to a symbol's function. Only an overload shows its parameters.
   std::string function_name(std::string_view symbol);
 
  private:

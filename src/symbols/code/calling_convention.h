@@ -13,29 +13,29 @@ enum class Language {
 };
 
 constexpr size_t kArgumentWords = 6;
-// The kernel saves a system call's number like a register, and DWARF has no number for that.
+// The kernel saves a system call's number among the registers. DWARF has no number for it, so this stands in.
 constexpr uint64_t kSyscallNumberRegister = 1000;
 
-// Adds `arg1` to `arg6`: the registers that take integers and pointers. Each has the type of the variable
-// that is there, if one is.
+// Adds `arg1` to `arg6`, the registers that pass integers and pointers. Each takes the type of the parameter
+// that is in it, if there is one.
 void add_argument_words(std::vector<Variable>& variables, Language language = Language::c);
 bool is_argument_word(std::string_view name);
 
-// Which of those, from zero, a register is in C.
+// Returns which of C's argument registers, counting from zero, has this DWARF number.
 std::optional<size_t> argument_position(uint64_t number);
 uint64_t argument_register(size_t position);
 uint64_t syscall_argument_register(size_t position);
 
-// Not for Go.
+// Places a prototype's parameters by the calling convention alone. It cannot be used for Go.
 std::vector<Variable> parameters_at_entry(const Type& prototype, Language language = Language::c);
 
-// As the kernel's probe events spell the register. Empty if they cannot read it.
+// Returns the register's name in the kernel's probe events, or nothing if they cannot read it.
 std::string_view register_name(uint64_t number);
 
-// In the kernel's struct pt_regs.
+// Returns the register's offset in the kernel's struct pt_regs.
 int saved_register_offset(uint64_t number);
 
-// From an operand of a static marker, such as "-4@%edi" or "8@-16(%rbp)".
+// Makes a variable from an operand of a static marker, such as "-4@%edi" or "8@-16(%rbp)".
 Variable marker_argument(std::string name, std::string_view operand);
 
 }  // namespace sonde

@@ -1,4 +1,4 @@
-// Decodes machine code. The port supplies these functions, and the Instruction that they yield.
+// Decodes machine code. The port supplies these functions, and the Instruction that they return.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace sonde {
 
-// Up to the first that cannot be decoded or does not fit.
+// Decoding stops at the first instruction that is invalid or does not fit.
 std::vector<Instruction> decode_instructions(Bytes code, uint64_t address);
 std::vector<Instruction> decode_range(const ElfFile& elf, uint64_t start, uint64_t end);
 

@@ -10,11 +10,11 @@
 
 namespace sonde {
 
-// By unit index: the IFUNC symbols whose resolvers can select that unit. A resolver picks one for the
-// machine at hand, so hooking them all counts exactly the calls of that one.
+// Maps the index of a unit to the IFUNC symbols whose resolvers can select it. A resolver picks one
+// implementation for the machine at hand, so hooking them all counts exactly the calls of that one.
 absl::flat_hash_map<uint32_t, std::vector<std::string_view>> ifunc_implementations(const ObjectCode& code);
 
-// The jump through an import's slot that calls of that import go by.
+// A PLT entry's jump, and the GOT slot that it jumps through.
 struct LinkageEntry {
   uint64_t address;
   uint64_t slot;

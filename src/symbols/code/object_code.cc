@@ -59,6 +59,7 @@ ObjectCode::ObjectCode(ElfFile elf, std::optional<ElfFile> debug, std::span<cons
   symbols_.shrink_to_fit();
   const std::vector<uint32_t> named_files = add_named_units();
 
+  // Merge in a unit for each unwind entry that no named unit covers.
   std::vector<CodeUnit> named = std::exchange(units_, {});
   units_.reserve(named.size() + frames_.entries().size());
   std::vector<uint32_t> files;
@@ -81,6 +82,7 @@ ObjectCode::ObjectCode(ElfFile elf, std::optional<ElfFile> debug, std::span<cons
   }
   add_named_up_to(UINT64_MAX);
 
+  // Give each unit an end that is within its section and before the next unit.
   for (size_t i = 0; i < units_.size(); ++i) {
     CodeUnit& unit = units_[i];
     unit.frame = frames_.entry_for(unit.start);

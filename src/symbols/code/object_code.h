@@ -1,4 +1,9 @@
-// An object's code, divided into pieces by its symbols and its unwind table.
+// An object's code, divided into *units* by its symbols and its unwind table.
+//
+// Symbols do not match functions one to one. An address may have several names, a stripped file has few, and
+// the compiler splits a function into clones, parts and cold blocks. So the code is cut wherever a function
+// symbol or an unwind entry begins, which works on stripped files too. Each unit has all of its names, and
+// the units that come from one source function form a *family*.
 #pragma once
 
 #include <memory>
@@ -17,12 +22,12 @@ namespace sonde {
 struct CodeUnit {
   uint64_t start = 0;
   uint64_t end = 0;
-  // The best first. Empty for code known only from the unwind table, which need not be a function.
+  // The unit's names, the best first. Code known only from the unwind table has none, and may be no function.
   std::vector<std::string_view> symbols;
   // IFUNC symbols that name this unit as their resolver.
   std::vector<std::string_view> resolves;
   Piece piece = Piece::whole;
-  // The first unit of the same source function: clones, parts and cold blocks share one.
+  // The index of the unit that stands for the source function. Its clones, parts and cold blocks share it.
   uint32_t family = 0;
   const FrameEntry* frame = nullptr;
 };
@@ -31,13 +36,14 @@ class ObjectCode {
  public:
   // Reads the separate debug file too, if the object is stripped; `root` is as for find_debug_file.
   static std::unique_ptr<ObjectCode> read(ElfFile elf, const std::string& root = {});
+  // Does not look for a debug file.
   static std::unique_ptr<ObjectCode> read_alone(ElfFile elf);
-  // With a debug file that has been found already, or none. If `only` is given, the object seems to have no
-  // other code or symbols than those units, which is quicker and smaller. They are in order.
   struct Extent {
     uint64_t start;
     uint64_t end;
   };
+  // Takes a debug file that has been found already, or none. If `only`, which must be sorted, is given, the
+  // object seems to have no other code or symbols than those units, which is quicker and smaller.
   static std::unique_ptr<ObjectCode> read_with(ElfFile elf, std::optional<ElfFile> debug,
                                                std::span<const Extent> only = {});
 
@@ -48,7 +54,7 @@ class ObjectCode {
   // Whether only its exported functions have names.
   bool stripped() const { return !source_of_symbols_.names_local_functions(); }
 
-  // By address, without overlaps. Linkage tables (.plt) are left out.
+  // The units are in order of address, and do not overlap. Linkage tables (.plt) are left out.
   const std::vector<CodeUnit>& units() const { return units_; }
   const CodeUnit* unit_at(uint64_t address) const;
   uint32_t index_of(const CodeUnit& unit) const { return static_cast<uint32_t>(&unit - units_.data()); }

@@ -18,10 +18,10 @@ namespace {
 
 using namespace dwarf;
 
-// Of entries within each other. A damaged file could otherwise use up the stack.
+// The limit on the nesting of DIEs. A damaged file could otherwise use up the stack.
 constexpr int kDeepest = 256;
 
-// sonde has found the debug file already, and decides for itself when to use the network.
+// This stops libdwfl from looking for debug files. sonde has done that, and decides when to use the network.
 int find_nothing(Dwfl_Module*, void**, const char*, Dwarf_Addr, const char*, const char*, GElf_Word, char**) {
   return -1;
 }
@@ -49,7 +49,7 @@ uint64_t entry_of(Dwarf_Die& function) {
 }
 
 // GCC splits a function's tail off and may then inline it again, as if called from its own first line.
-bool is_own_tail(Dwarf_Die& inlined) {
+bool is_own_inlined_part(Dwarf_Die& inlined) {
   Dwarf_Attribute attribute;
   const auto same = [&](unsigned call, unsigned declaration) {
     return dwarf_attr(&inlined, call, &attribute) != nullptr &&
@@ -59,7 +59,7 @@ bool is_own_tail(Dwarf_Die& inlined) {
          same(DW_AT_call_column, DW_AT_decl_column);
 }
 
-// The functions and blocks that hold the address, outermost first.
+// Appends the functions and blocks that hold the address, outermost first. Returns whether there were any.
 bool add_scopes(const Dwarf_Die& parent, uint64_t address, std::vector<Dwarf_Die>& scopes, int depth = 0) {
   bool found = false;
   for_each_child(parent, [&](Dwarf_Die& die) {
@@ -72,8 +72,8 @@ bool add_scopes(const Dwarf_Die& parent, uint64_t address, std::vector<Dwarf_Die
   return found;
 }
 
-// A nested function, or a method of a local class, is described inside an entry that does not hold its code.
-// To find one takes a walk through the whole unit.
+// A nested function, or a method of a local class, is described inside a DIE that does not hold its code. So
+// where add_scopes() finds nothing, this walks the whole compilation unit.
 bool add_nested_scopes(const Dwarf_Die& parent, uint64_t address, std::vector<Dwarf_Die>& scopes,
                        int depth = 0) {
   if (add_scopes(parent, address, scopes)) return true;
@@ -90,12 +90,12 @@ std::string whole_path(Dwarf_Die& unit, const char* file) {
   const std::filesystem::path folder{
       text_or_empty(dwarf_formstring(dwarf_attr(&unit, DW_AT_comp_dir, &attribute)))};
   const std::filesystem::path path{text_or_empty(file)};
-  // libdw has put a relative folder in front already, for some files.
+  // For some files, libdw has already put a relative compilation folder in front.
   return (path.native().starts_with(folder.native() + "/") ? path : folder / path).lexically_normal();
 }
 
 std::optional<SourceLine> declaration_of(Dwarf_Die& function) {
-  // libdw takes file number 0, which DWARF 5 allows, for no file.
+  // dwarf_decl_file() is not used, since it takes file number 0, which DWARF 5 allows, to mean no file.
   Dwarf_Attribute attribute;
   Dwarf_Word index = 0;
   Dwarf_Die unit;
@@ -108,7 +108,7 @@ std::optional<SourceLine> declaration_of(Dwarf_Die& function) {
   return SourceLine{whole_path(unit, dwarf_filesrc(files, index, nullptr, nullptr)), line};
 }
 
-// The entry that C++ calls `name`, as in "geometry::Parser", among those that are wanted.
+// Finds the wanted DIE that has a qualified C++ name, such as "geometry::Parser".
 template <typename Wanted>
 std::optional<Dwarf_Die> declared_as(const Dwarf_Die& scope, std::string_view name, Wanted is_wanted,
                                      int depth = 0) {
@@ -163,7 +163,7 @@ struct DebugInfo::Handles {
   std::unique_ptr<Dwfl, void (*)(Dwfl*)> session;
   Dwfl_Module* module;
   Dwarf* dwarf;
-  Dwarf_Addr bias;  // From DWARF's addresses to the session's.
+  Dwarf_Addr bias;  // What to add to DWARF's addresses to get libdwfl's.
   std::unique_ptr<Dwarf_CFI, int (*)(Dwarf_CFI*)> eh_frame;
   Types types{dwarf};
   absl::flat_hash_map<std::string_view, std::set<uint64_t>> symbols;  // Filled at first use.
@@ -174,7 +174,7 @@ struct DebugInfo::Handles {
     return die;
   }
 
-  // clang writes no index of addresses.
+  // clang writes no .debug_aranges, so the units may have to be searched one by one.
   std::optional<Dwarf_Die> unit_at(uint64_t address) const {
     Dwarf_Die found;
     if (dwarf_addrdie(dwarf, address, &found) != nullptr && dwarf_haschildren(&found) == 1) return found;
@@ -194,7 +194,7 @@ struct DebugInfo::Handles {
 DebugInfo::DebugInfo(std::unique_ptr<Handles> handles) : handles_(std::move(handles)) {}
 DebugInfo::~DebugInfo() = default;
 
-// libdwfl, and not libdw alone, because it applies a kernel module's relocations.
+// This uses libdwfl, and not libdw alone, because libdwfl applies a kernel module's relocations.
 std::unique_ptr<DebugInfo> DebugInfo::read(const ElfFile& debug, const ElfFile& code) {
   if (debug.section(".debug_info") == nullptr) return nullptr;
   std::unique_ptr<Dwfl, void (*)(Dwfl*)> session{dwfl_begin(&kCallbacks), dwfl_end};
@@ -230,7 +230,7 @@ std::vector<CodePoint> DebugInfo::copies(const std::function<bool(std::string_vi
       if (entry == 0) return;
       const auto [verdict, added] = verdicts.try_emplace(name_of(die));
       if (added) verdict->second = wanted(verdict->first);
-      if (verdict->second && !is_own_tail(die)) found.push_back(point_in(die, entry));
+      if (verdict->second && !is_own_inlined_part(die)) found.push_back(point_in(die, entry));
     });
   }
   std::ranges::stable_sort(found, {}, &CodePoint::address);
@@ -303,7 +303,7 @@ std::vector<SourceFrame> DebugInfo::frames_at(uint64_t address) const {
   dwarf_getsrcfiles(&*unit, &files, nullptr);
   for (size_t i = scopes.size(); i-- > 0;) {
     Dwarf_Die& scope = scopes[i];
-    if (!is_function(dwarf_tag(&scope)) || is_own_tail(scope)) continue;
+    if (!is_function(dwarf_tag(&scope)) || is_own_inlined_part(scope)) continue;
     frames.push_back({text_or_empty(name_of(scope)), line});
     if (dwarf_tag(&scope) == DW_TAG_subprogram) break;
     line = {whole_path(*unit,
@@ -320,7 +320,7 @@ std::optional<SourceLine> DebugInfo::declared_at(const CodePoint& point) const {
 }
 
 Type DebugInfo::prototype_of(const CodePoint& point) const {
-  // A copy may have lost parameters, or have them in another order.
+  // A copy may have lost or reordered its parameters, so the prototype is that of its abstract origin.
   Dwarf_Die function = handles_->entry(point.copy);
   return handles_->types.type_at(referenced(function, DW_AT_abstract_origin).value_or(function));
 }
@@ -328,7 +328,7 @@ Type DebugInfo::prototype_of(const CodePoint& point) const {
 std::vector<Variable> DebugInfo::variables_at(const CodePoint& point) const {
   const std::vector<Dwarf_Die> outer = handles_->scopes_at(point.address);
   if (outer.empty()) return {};
-  const FramePoint frame{
+  const FrameContext frame{
       point.address, outer.front(), {handles_->eh_frame.get(), dwarf_getcfi(handles_->dwarf)}};
   std::vector<Dwarf_Die> scopes{handles_->entry(point.copy)};
   add_scopes(scopes.front(), point.address, scopes);
@@ -359,11 +359,9 @@ std::vector<Variable> DebugInfo::variables_at(const CodePoint& point) const {
 }
 
 std::optional<Type> DebugInfo::type_named(std::string_view spelling) const {
-  const std::string_view name =
-      spelling.substr(spelling.starts_with("struct ") || spelling.starts_with("union ") ||
-                              spelling.starts_with("class ") || spelling.starts_with("enum ")
-                          ? spelling.find(' ') + 1
-                          : 0);
+  const bool has_keyword = spelling.starts_with("struct ") || spelling.starts_with("union ") ||
+                           spelling.starts_with("class ") || spelling.starts_with("enum ");
+  const std::string_view name = has_keyword ? spelling.substr(spelling.find(' ') + 1) : spelling;
   const auto is_type = [&](Dwarf_Die& die) {
     const int tag = dwarf_tag(&die);
     const bool is_tagged = tag == DW_TAG_structure_type || tag == DW_TAG_class_type ||
@@ -399,7 +397,8 @@ std::optional<Variable> DebugInfo::global_named(std::string_view name, std::stri
 
 CodePoint DebugInfo::after_prologue(const CodePoint& entry) const {
   Dwarf_Die function = handles_->entry(entry.copy);
-  // Arguments past the sixth are in the frame from the start. All of them there means no optimisation.
+  // Only unoptimised code has all of its parameters in the frame, where its prologue has yet to store them.
+  // Any function may have some there, since the last arguments are passed on the stack.
   std::optional<bool> unstored;
   for_each_child(function, [&](Dwarf_Die& die) {
     if (dwarf_tag(&die) == DW_TAG_formal_parameter) unstored = unstored.value_or(true) && lives_in_frame(die);

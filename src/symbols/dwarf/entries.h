@@ -1,4 +1,4 @@
-// Small questions about DWARF entries that the files of this folder share.
+// Helpers for DWARF's entries (DIEs) that the files of this folder share.
 #pragma once
 
 #include <dwarf.h>
@@ -28,7 +28,7 @@ void for_each_child(Dwarf_Die parent, Visit visit) {
   for (int status = dwarf_child(&parent, &die); status == 0; status = dwarf_siblingof(&die, &die)) visit(die);
 }
 
-// These two look in the entry's abstract origin and specification as well.
+// referenced() and number_of() look in the DIE's abstract origin and specification as well.
 inline std::optional<Dwarf_Die> referenced(Dwarf_Die& die, unsigned name) {
   Dwarf_Attribute attribute;
   Dwarf_Die target;
@@ -50,7 +50,7 @@ inline bool can_hold_code(int tag) {
   return is_function(tag) || tag == DW_TAG_lexical_block || tag == DW_TAG_namespace;
 }
 
-// A function's entry may lie within one of these, though its code lies elsewhere.
+// Whether a function's DIE may be nested in a DIE with this tag, even if its code lies elsewhere.
 inline bool can_describe_functions(int tag) {
   return can_hold_code(tag) || tag == DW_TAG_structure_type || tag == DW_TAG_class_type ||
          tag == DW_TAG_module;

@@ -35,8 +35,9 @@ std::optional<uint64_t> constant_of(const Dwarf_Op& operation) {
   return std::nullopt;
 }
 
-// GCC gives an empty range to a value that lives only between two statements at one address, as the
-// parameters of inlined functions often do. `earliest` chooses among such places.
+// Returns the location expression that applies at an address. GCC gives an empty range to a value that lives
+// only between two statements at one address, as the parameters of inlined functions often do. So several may
+// apply, and `earliest` chooses the first or the last.
 Operations operations_at(Dwarf_Attribute* attribute, uint64_t address, bool earliest = true) {
   Operations found;
   Dwarf_Addr base = 0;
@@ -52,7 +53,8 @@ Operations operations_at(Dwarf_Attribute* attribute, uint64_t address, bool earl
   return found;
 }
 
-std::optional<RegisterPlus> frame_address(const FramePoint& point) {
+// Returns the canonical frame address (CFA) at the point, if it is a register plus an offset.
+std::optional<RegisterPlus> cfa_at(const FrameContext& point) {
   for (Dwarf_CFI* table : point.tables) {
     Dwarf_Frame* found = nullptr;
     if (dwarf_cfi_addrframe(table, point.address, &found) != 0) continue;
@@ -65,17 +67,17 @@ std::optional<RegisterPlus> frame_address(const FramePoint& point) {
   return std::nullopt;
 }
 
-std::optional<RegisterPlus> frame_base(FramePoint point) {
+std::optional<RegisterPlus> frame_base(FrameContext point) {
   Dwarf_Attribute attribute;
   const Operations base =
       operations_at(dwarf_attr(&point.function, DW_AT_frame_base, &attribute), point.address);
   if (base.size() != 1) return std::nullopt;
-  if (base[0].atom == DW_OP_call_frame_cfa) return frame_address(point);
+  if (base[0].atom == DW_OP_call_frame_cfa) return cfa_at(point);
   if (const std::optional<uint64_t> number = named_register(base[0])) return RegisterPlus{*number, 0};
   return register_plus(base[0]);
 }
 
-std::optional<Place> evaluate(Operations operations, Dwarf_Attribute& attribute, const FramePoint& point) {
+std::optional<Place> evaluate(Operations operations, Dwarf_Attribute& attribute, const FrameContext& point) {
   const Dwarf_Op& first = operations.front();
   const bool is_value = operations.back().atom == DW_OP_stack_value;
   if (operations.size() > (is_value ? 2U : 1U)) {
@@ -89,8 +91,10 @@ std::optional<Place> evaluate(Operations operations, Dwarf_Attribute& attribute,
   if (const std::optional<uint64_t> constant = constant_of(first); constant && is_value)
     return Place{Place::Base::constant, *constant};
   std::optional<RegisterPlus> address = register_plus(first);
-  if (first.atom == DW_OP_fbreg && (address = frame_base(point)))
-    address->offset += static_cast<int64_t>(first.number);
+  if (first.atom == DW_OP_fbreg) {
+    address = frame_base(point);
+    if (address) address->offset += static_cast<int64_t>(first.number);
+  }
   if (is_value) {
     if (!address || address->offset != 0) return std::nullopt;
     return Place{Place::Base::in_register, address->number};
@@ -106,7 +110,7 @@ std::optional<Place> evaluate(Operations operations, Dwarf_Attribute& attribute,
 }
 
 std::optional<Place> evaluate_pieces(Operations operations, Dwarf_Attribute& attribute,
-                                     const FramePoint& point) {
+                                     const FrameContext& point) {
   if (operations.back().atom != DW_OP_piece) return evaluate(operations, attribute, point);
   Place whole;
   while (!operations.empty()) {
@@ -121,7 +125,7 @@ std::optional<Place> evaluate_pieces(Operations operations, Dwarf_Attribute& att
 
 }  // namespace
 
-Result<Place> place_of(Dwarf_Die& variable, const FramePoint& point) {
+Result<Place> place_of(Dwarf_Die& variable, const FrameContext& point) {
   Dwarf_Attribute attribute;
   Dwarf_Sword constant = 0;
   if (dwarf_attr_integrate(&variable, DW_AT_const_value, &attribute) != nullptr) {

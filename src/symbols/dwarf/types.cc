@@ -74,7 +74,7 @@ TypeFacts Types::facts_of(uint64_t id) const {
   }
 }
 
-// A source file that only passes a structure along has just its name.
+// A source file that only passes a structure along has just its name, so other units are searched.
 Dwarf_Die Types::definition_of(Dwarf_Die declared) const {
   if (dwarf_hasattr(&declared, DW_AT_declaration) == 0 || dwarf_tag(&declared) == DW_TAG_subprogram)
     return declared;

@@ -1,3 +1,4 @@
+// DWARF as a TypeSource. A type's id is the address of its DIE.
 #pragma once
 
 #include "symbols/dwarf/entries.h"
@@ -9,9 +10,9 @@ class Types : public TypeSource {
  public:
   explicit Types(Dwarf* dwarf) : dwarf_(dwarf) {}
 
-  // The type that an entry is; a function's is its prototype.
+  // Returns the type that a DIE describes. For a function, that is its prototype.
   Type type_at(const Dwarf_Die& die) const { return {*this, reinterpret_cast<uintptr_t>(die.addr)}; }
-  // The type that an entry has.
+  // Returns the type that a DIE refers to by DW_AT_type, such as a variable's.
   Type type_of(Dwarf_Die& die) const;
 
   TypeFacts facts_of(uint64_t id) const override;

@@ -22,7 +22,8 @@ bool is_own_folder(const char* path) {
   return path != nullptr && ::stat(path, &status) == 0 && status.st_uid == ::geteuid();
 }
 
-// The last is the one to write to. Under sudo, HOME may be another user's, where root must leave no files.
+// All of these folders are read, and the last is written to. Under sudo, HOME may be another user's, where
+// root must leave no files.
 const std::vector<std::string>& cache_folders() {
   static const std::vector<std::string> folders = [] {
     std::vector<std::string> found;
@@ -47,7 +48,7 @@ std::string link_of_build(const std::string& build_id) {
 
 std::string name_of_fingerprint(uint64_t fingerprint) { return fmt::format(".sonde/{:x}", fingerprint); }
 
-// The copy appears when it is finished.
+// The copy appears at its path only when the caller finishes the sink.
 Result<std::unique_ptr<Sink>> begin_copy(const std::filesystem::path& path, std::string_view contents) {
   constexpr size_t kSlice = 1 << 20;
   std::error_code ignored;
@@ -96,7 +97,7 @@ Result<std::filesystem::path> folder_of_build(const std::string& path, const std
 
 }  // namespace
 
-// The start of a file has its headers and Go's own ID, and the end has its symbols.
+// Only the two ends are hashed: the start has the headers and Go's own ID, and the end has the symbols.
 uint64_t fingerprint_of(const ElfFile& file) {
   const Bytes bytes = file.contents();
   const size_t part = std::min<size_t>(bytes.size(), 256 << 10);
@@ -110,14 +111,14 @@ uint64_t as_fingerprint(uint64_t any_number) {
 
 bool is_fingerprint(uint64_t generation) { return generation >> kFingerprintBits == kFingerprintMark; }
 
-std::vector<std::string> kept_builds(const std::string& build_id, std::string_view part) {
+std::vector<std::string> cached_build_paths(const std::string& build_id, std::string_view part) {
   if (build_id.size() <= 2) return {};
   std::vector<std::string> paths = cache_folders();
   for (std::string& path : paths) path += fmt::format("/{}/{}", link_of_build(build_id), part);
   return paths;
 }
 
-std::vector<std::string> kept_by_fingerprint(uint64_t fingerprint) {
+std::vector<std::string> cached_fingerprint_paths(uint64_t fingerprint) {
   std::vector<std::string> paths = cache_folders();
   for (std::string& path : paths) path += "/" + name_of_fingerprint(fingerprint);
   return paths;

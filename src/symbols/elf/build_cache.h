@@ -6,21 +6,23 @@
 
 namespace sonde {
 
-// A recording has room for twenty bytes of a build ID. It is empty if the file has none.
+// Returns the twenty bytes of the build ID that a recording has room for, or nothing if the file has none.
 std::string recorded_build_id(const ElfFile& file);
 
-// A file without a build ID, and a JIT's map, are known by a *fingerprint* instead. A recording has it in
-// place of the inode's generation, which has only 32 bits and so is never mistaken for one.
+// A file without a build ID, and a JIT's map, are identified by a *fingerprint* instead. A recording stores
+// it in the field for the inode's generation. A real generation has only 32 bits, so the two cannot be
+// confused.
 uint64_t fingerprint_of(const ElfFile& file);
 uint64_t as_fingerprint(uint64_t any_number);
 bool is_fingerprint(uint64_t generation);
 
-// Where copies may be. `part` is "elf", "debug" or "vdso". Whoever opens one must check its build.
-std::vector<std::string> kept_builds(const std::string& build_id, std::string_view part);
-std::vector<std::string> kept_by_fingerprint(uint64_t fingerprint);
+// These return the paths at which the cache may hold a copy, whose identity the caller must check. `part` is
+// "elf", "debug" or "vdso".
+std::vector<std::string> cached_build_paths(const std::string& build_id, std::string_view part);
+std::vector<std::string> cached_fingerprint_paths(uint64_t fingerprint);
 
-// It keeps the separate debug file too, if that is beneath `root` or on this machine. A copy that is there
-// already stays.
+// Puts the file in the cache, with its separate debug file if that is beneath `root` or on this machine. A
+// copy that is there already stays.
 Result<void> keep_build(const ElfFile& file, const std::string& root);
 Result<void> keep_jit_map(uint64_t fingerprint, std::string_view text);
 

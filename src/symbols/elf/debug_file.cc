@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kDebugDirectory = "/usr/lib/debug";
 
-// Loaded on demand: it brings in some thirty libraries, which would slow every start.
+// libdebuginfod is loaded on demand, since it brings in some thirty libraries that would slow every start.
 std::optional<ElfFile> ask_debuginfod(const std::string& build_id) {
   const char* servers = std::getenv("DEBUGINFOD_URLS");
   if (servers == nullptr || *servers == '\0') return std::nullopt;
@@ -32,7 +32,7 @@ std::optional<ElfFile> ask_debuginfod(const std::string& build_id) {
   static const auto find =
       reinterpret_cast<decltype(&debuginfod_find_debuginfo)>(::dlsym(library, "debuginfod_find_debuginfo"));
   static const auto end = reinterpret_cast<decltype(&debuginfod_end)>(::dlsym(library, "debuginfod_end"));
-  // A client serves one thread, and several may be planning.
+  // A client may be used by only one thread, and several threads may be looking for files.
   const std::unique_ptr<debuginfod_client, decltype(&debuginfod_end)> client{begin(), end};
   if (client == nullptr) return std::nullopt;
   Fd file{find(client.get(), as_bytes(build_id).data(), 0, nullptr)};
@@ -41,11 +41,11 @@ std::optional<ElfFile> ask_debuginfod(const std::string& build_id) {
   return found && found->build_id() == build_id ? std::optional{found.take()} : std::nullopt;
 }
 
-std::string place_of_build(const std::string& build_id) {
+std::string debug_path_of_build(const std::string& build_id) {
   return fmt::format("{}/.build-id/{}/{}.debug", kDebugDirectory, build_id.substr(0, 2), build_id.substr(2));
 }
 
-// The Debian package of each path, which it may list by its name from before /usr was merged.
+// Returns the Debian package of each path. A package may list "/usr/lib/x" as "/lib/x".
 std::vector<std::string> owning_packages(const std::vector<std::string>& paths) {
   std::vector<std::string> packages(paths.size());
   std::vector<std::string> lists;
@@ -90,7 +90,7 @@ std::optional<ElfFile> find_local_debug_file(const ElfFile& object, const std::s
   GElf_Word checksum = 0;
   const char* link = dwelf_elf_gnu_debuglink(object.handle(), &checksum);
   std::vector<std::string> places;
-  if (build_id.size() > 2) places.push_back(place_of_build(build_id));
+  if (build_id.size() > 2) places.push_back(debug_path_of_build(build_id));
   if (link != nullptr) {
     const std::string directory = fs::path{object.path()}.parent_path();
     for (const std::string& folder :
@@ -109,7 +109,7 @@ std::optional<ElfFile> find_local_debug_file(const ElfFile& object, const std::s
       }
     }
   }
-  for (const std::string& path : kept_builds(recorded_build_id(object), "debug")) {
+  for (const std::string& path : cached_build_paths(recorded_build_id(object), "debug")) {
     if (Result<ElfFile> found = ElfFile::open(path); found && found->build_id() == build_id)
       return found.take();
   }
@@ -123,7 +123,7 @@ std::optional<ElfFile> find_debug_file(const ElfFile& object, const std::string&
 
 std::optional<ElfFile> find_build(const std::string& build_id, std::vector<std::string> places) {
   if (build_id.size() <= 2) return std::nullopt;
-  places.push_back(place_of_build(build_id));
+  places.push_back(debug_path_of_build(build_id));
   for (const std::string& place : places) {
     Result<ElfFile> found = ElfFile::open(place);
     if (found && found->build_id() == build_id && found->section(".debug_info") != nullptr)

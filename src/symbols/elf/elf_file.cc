@@ -61,8 +61,8 @@ void ElfFile::read_headers() {
   size_t size = 0;
   const char* start = elf_rawfile(handle(), &size);
   if (Result<Mapping> shared = Mapping::create(file_, size, path_, Mapping::Sharing::shared))
-    unprobed_ = shared.take();
-  contents_ = unprobed_ ? unprobed_->bytes() : as_bytes({start, start != nullptr ? size : 0});
+    shared_mapping_ = shared.take();
+  contents_ = shared_mapping_ ? shared_mapping_->bytes() : as_bytes({start, start != nullptr ? size : 0});
 
   GElf_Phdr program;
   for (int i = 0; gelf_getphdr(handle(), i, &program) != nullptr; ++i) {
@@ -179,7 +179,7 @@ std::vector<Symbol> ElfFile::symbols(uint32_t table) const {
   return symbols;
 }
 
-// By version index: the library that the version is needed from.
+// Returns, for each version index, the library that the version is needed from.
 std::vector<std::string_view> ElfFile::version_libraries() const {
   std::vector<std::string_view> libraries;
   Elf_Scn* section = section_of_type(SHT_GNU_verneed);
@@ -212,7 +212,7 @@ std::vector<Import> ElfFile::imports() const {
     GElf_Sym symbol;
     if (index == 0 || gelf_getsym(symbols, index, &symbol) == nullptr) return;
     if (symbol.st_shndx != SHN_UNDEF || GELF_ST_TYPE(symbol.st_info) != STT_FUNC) return;
-    // Elsewhere the word is a variable that merely starts out pointing at the function.
+    // A word outside the GOT is a variable that merely starts out pointing at the function.
     const auto holds_slot = [&](const Section& part) {
       return part.name.starts_with(".got") && relocation.r_offset - part.address < part.bytes.size();
     };

@@ -29,7 +29,7 @@ struct Segment {
   uint64_t address;
   uint64_t size;
   uint64_t file_offset;
-  Bytes bytes;  // What the file holds of it.
+  Bytes bytes;  // The part of the segment that is in the file.
   uint32_t flags;
 
   bool executable() const { return (flags & PF_X) != 0; }
@@ -49,7 +49,7 @@ struct Symbol {
   uint64_t size;
   uint8_t type;     // STT_*
   uint8_t binding;  // STB_*
-  uint32_t file;    // Of a local symbol: which source file's STT_FILE it follows. Otherwise zero.
+  uint32_t file;    // For a local symbol, the index of its source file's STT_FILE symbol. Otherwise zero.
 };
 
 // A slot that the loader fills with the address of another object's function.
@@ -86,7 +86,7 @@ class ElfFile {
   Bytes contents() const { return contents_; }
 
   uint16_t machine() const { return header_.e_machine; }
-  // Whether it is 64-bit code for the machine that sonde runs on.
+  // Whether the file is 64-bit code for the machine that sonde runs on.
   bool is_native() const { return machine() == port::kElfMachine && header_.e_ident[EI_CLASS] == ELFCLASS64; }
   bool position_independent() const { return header_.e_type == ET_DYN; }
   uint64_t entry_point() const { return header_.e_entry; }
@@ -95,17 +95,17 @@ class ElfFile {
   const std::vector<Segment>& segments() const { return segments_; }
   // The first program header of a type, such as PT_DYNAMIC.
   std::optional<Segment> program_header(uint32_t type) const;
-  // From `address` to the end of its segment's bytes; empty if the file holds none there.
+  // Returns the bytes from `address` to the end of its segment, or none if the file holds none there.
   Bytes bytes_at(uint64_t address) const;
   bool is_code(uint64_t address) const;
-  // Between addresses and places in the file, for what the file holds.
+  // These convert between addresses and file offsets, for the bytes that the file holds.
   std::optional<uint64_t> file_offset_of(uint64_t address) const;
   std::optional<uint64_t> address_of(uint64_t file_offset) const;
 
   const std::vector<Section>& sections() const { return sections_; }
   const Section* section(std::string_view name) const;
 
-  // In hex; empty if there is none.
+  // Returns the build ID in hex, or nothing if there is none.
   std::string build_id() const;
   std::string_view interpreter() const;
   std::optional<uint64_t> dynamic_value(int64_t tag) const;
@@ -116,7 +116,8 @@ class ElfFile {
   // The defined symbols of SHT_SYMTAB or SHT_DYNSYM.
   std::vector<Symbol> symbols(uint32_t table) const;
   std::vector<Import> imports() const;
-  // From explicit relocations, by address. Packed ones keep their value in the word itself.
+  // Returns the pointers that RELA relocations set, by address. Packed (RELR) relocations are left out, since
+  // they keep their value in the word itself.
   std::vector<Pointer> relocated_pointers() const;
 
  private:
@@ -134,7 +135,8 @@ class ElfFile {
   std::string path_;
   FileId id_;
   std::unique_ptr<Elf, Close> elf_;
-  std::optional<Mapping> unprobed_;
+  // Unlike libelf's private mapping, this one never shows the breakpoints of uprobes.
+  std::optional<Mapping> shared_mapping_;
   Bytes contents_;
   Elf64_Ehdr header_{};
   std::vector<Segment> segments_;

@@ -5,14 +5,13 @@
 
 namespace sonde {
 
-// The same file, with a descriptor and mappings of its own.
+// Opens the same file again, with a descriptor and mappings of its own.
 inline Result<ElfFile> reopen(const Fd& file, const std::string& path) {
   return ElfFile::open(Fd{::fcntl(file.get(), F_DUPFD_CLOEXEC, 0)}, path);
 }
 inline Result<ElfFile> reopen(const ElfFile& elf) { return reopen(elf.descriptor(), elf.path()); }
 
-// Takes the pages of the file that have been read out of sonde's memory. They come back if they are read
-// again.
+// Drops the file's pages from sonde's resident memory. They come back if they are read again.
 void release_pages(const ElfFile& elf);
 
 }  // namespace sonde

@@ -26,7 +26,8 @@ std::string_view unwinding_language(const ObjectCode& code) {
   }
   for (const Import& import : code.elf().imports())
     mangled |= import.name.starts_with("_Z") || import.name == "__cxa_throw";
-  return rust ? "Rust" : mangled ? "C++" : "";
+  if (rust) return "Rust";
+  return mangled ? "C++" : "";
 }
 
 std::string_view managed_runtime(const ObjectCode& code) {

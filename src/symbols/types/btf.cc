@@ -12,7 +12,7 @@
 namespace sonde {
 namespace {
 
-// Since Linux 6.16 the kernel's own can be mapped, which is twice as quick as reading it a page at a time.
+// Since Linux 6.16 the kernel's BTF can be mapped, which is twice as quick as reading it a page at a time.
 btf* parse_mapped(const std::string& path) {
   const Result<Fd> file = open_file(path, O_RDONLY);
   struct stat status {};
@@ -34,7 +34,7 @@ Result<std::unique_ptr<Btf>> Btf::read(const std::string& path, const Btf* base)
 Btf::~Btf() { btf__free(data_); }
 
 std::string_view Btf::text_at(uint32_t offset) const {
-  // The kernel allows 512 bytes.
+  // The kernel allows 512 bytes for a name.
   constexpr size_t kLongestName = 1024;
   const char* text = btf__name_by_offset(data_, offset);
   return text != nullptr ? std::string_view{text, ::strnlen(text, kLongestName)} : "";

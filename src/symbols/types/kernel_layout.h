@@ -5,7 +5,7 @@
 
 namespace sonde {
 
-// The first failure sticks, so that a list of questions needs one check.
+// offset() remembers the first field that is missing, so that a list of questions needs only one check().
 class KernelLayout {
  public:
   explicit KernelLayout(const Btf& types) : types_(types) {}
@@ -15,7 +15,7 @@ class KernelLayout {
   bool has(std::string_view structure, std::string_view name) const;
   int64_t size(std::string_view structure);
 
-  // `purpose` completes "which sonde needs to".
+  // Fails if a field was missing. `purpose` completes the words "which sonde needs to".
   Result<void> check(std::string_view purpose) const;
 
  private:

@@ -9,7 +9,7 @@
 namespace sonde {
 namespace {
 
-// Damaged debug information can make a type contain itself. Each walk has this many steps.
+// Damaged debug information can make a type contain itself, so each walk has these limits.
 constexpr int kMostSteps = 10'000;
 constexpr int kMostLayers = 64;
 
@@ -66,12 +66,14 @@ void add_fields(const Type& type, uint64_t bit_offset, int depth, std::vector<Me
   if (!plain.facts().is_aggregate() || depth > kMostLayers || ++steps > kMostSteps) return;
   for (Member member : plain.members()) {
     member.bit_offset += bit_offset;
-    member.name.empty() ? add_fields(member.type, member.bit_offset, depth + 1, fields, steps)
-                        : fields.push_back(member);
+    if (member.name.empty())
+      add_fields(member.type, member.bit_offset, depth + 1, fields, steps);
+    else
+      fields.push_back(member);
   }
 }
 
-// A type's number is twice its size, plus one if it is signed.
+// An integer type's id is twice its size, plus one if it is signed.
 class Integers : public TypeSource {
   TypeFacts facts_of(uint64_t id) const override {
     constexpr std::array<std::string_view, 8> kNames = {"u8", "s8", "u16", "s16", "u32", "s32", "u64", "s64"};

@@ -14,14 +14,14 @@ struct TypeFacts;
 struct Member;
 struct Enumerator;
 
-// A handle, valid as long as its source. The default one is void.
+// A handle to a type, valid as long as its TypeSource. A default-constructed Type is void.
 class Type {
  public:
   Type() = default;
   Type(const TypeSource& source, uint64_t id) : source_(&source), id_(id) {}
 
   TypeFacts facts() const;
-  // Without typedefs and qualifiers.
+  // Returns the type without typedefs and qualifiers.
   Type underlying() const;
   // A structure's or union's fields and base classes, or a function's parameters.
   std::vector<Member> members() const;
@@ -44,7 +44,7 @@ enum class TypeKind {
   union_type,
   function,
   alias,      // A typedef.
-  qualified,  // Its name is the qualifier, or empty for an annotation.
+  qualified,  // The name is the qualifier, or is empty for `restrict` and BTF's type tags.
 };
 
 struct TypeFacts {
@@ -52,23 +52,23 @@ struct TypeFacts {
   std::string_view name;
   uint64_t size = 0;
   bool is_signed = false;
-  Type target;                       // What it points at, holds, returns or stands for.
-  std::vector<uint64_t> dimensions;  // Of an array. Zero where unknown.
+  Type target;                       // The type that this one points at, holds, returns or stands for.
+  std::vector<uint64_t> dimensions;  // An array's lengths, with zero for an unknown one.
   bool variadic = false;
 
   bool is_aggregate() const { return kind == TypeKind::structure || kind == TypeKind::union_type; }
 };
 
 struct Member {
-  std::string_view name;  // Empty for an anonymous one or a base class.
+  std::string_view name;  // Empty for an anonymous member or a base class.
   Type type;
   uint64_t bit_offset = 0;
-  uint32_t bit_size = 0;  // Only of a bit field.
+  uint32_t bit_size = 0;  // Zero unless the member is a bit field.
 };
 
 struct Enumerator {
   std::string_view name;
-  int64_t value = 0;  // Only as many bits of it count as its type has.
+  int64_t value = 0;  // Only as many bits count as the enumeration's type has.
 };
 
 class TypeSource {
@@ -79,18 +79,18 @@ class TypeSource {
   virtual ~TypeSource() = default;
 
   virtual TypeFacts facts_of(uint64_t id) const = 0;
-  // Finds the definition of a structure that is only declared here.
+  // If the structure is only declared, this finds its definition.
   virtual std::vector<Member> members_of(uint64_t id) const = 0;
   virtual std::vector<Enumerator> enumerators_of(uint64_t /*id*/) const { return {}; }
 };
 
-// Of 1, 2, 4 or 8 bytes.
+// `size` is 1, 2, 4 or 8 bytes.
 Type integer_type(uint64_t size = 8, bool is_signed = true);
 
-// As C declares `name` with this type: "const char *path", "int close(int fd)". The name may be empty.
+// Returns C's declaration of `name`, which may be empty: "const char *path", "int close(int fd)".
 std::string declaration(const Type& type, std::string_view name);
 
-// Every named field, those of anonymous members and base classes included, placed from the start of `type`.
+// Returns the named fields, with those of anonymous members and base classes, at offsets from `type`'s start.
 std::vector<Member> named_fields(const Type& type);
 
 }  // namespace sonde

@@ -91,6 +91,7 @@ class PathReader {
     return {};
   }
 
+  // Moves the value on to one of its fields or elements.
   Result<void> narrow(size_t at, const Member& part) {
     Place& place = value_.place;
     const uint64_t size = part.type.underlying().facts().size;
@@ -116,6 +117,7 @@ class PathReader {
     return {};
   }
 
+  // A part that lies within one piece takes that piece's place. A part that spans several keeps them all.
   Result<void> narrow_to_piece(size_t at, Member part, uint64_t bit_offset, uint64_t bits) {
     uint64_t start = 0;
     for (const Portion& piece : std::vector{value_.place.pieces}) {

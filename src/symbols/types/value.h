@@ -9,23 +9,24 @@ namespace sonde {
 
 struct Portion;
 
-// The value is the base, and then for each of `loads`, what memory holds at the value plus that offset.
+// How to compute a value: start with the base, and for each offset in `loads`, replace the value with what
+// memory holds at the value plus that offset. So a local at sp + 8 is {in_register, sp, {8}}.
 struct Place {
   enum class Base {
-    in_register,  // `number` is DWARF's for it.
+    in_register,  // `number` is the register's DWARF number.
     constant,
     in_object,     // `number` is an address in the object, before it is loaded.
-    result,        // Of the function that is returning.
-    record,        // The address of a tracepoint's record,
-    record_extra,  // or of the data in it that the field at `number` locates.
+    result,        // The result of the function that is returning.
+    record,        // The address of a tracepoint's record.
+    record_extra,  // The address of the data that the record's __data_loc field at offset `number` locates.
   };
 
   Base base = Base::constant;
   uint64_t number = 0;
   std::vector<int64_t> loads;
-  uint32_t bit_offset = 0;  // With `bit_size`: the part of the value that is meant.
+  uint32_t bit_offset = 0;  // Unless `bit_size` is zero, only these bits of the value are meant.
   uint32_t bit_size = 0;
-  std::vector<Portion> pieces;  // Of a structure that is not in one place, in order.
+  std::vector<Portion> pieces;  // The parts of a structure that is not in one place, in order.
 };
 
 struct Portion {
@@ -36,11 +37,11 @@ struct Portion {
 struct Variable {
   std::string name;
   Type type;
-  Result<Place> place;  // Or why it has none here.
+  Result<Place> place;  // The error says why the variable cannot be read here.
   bool is_parameter = false;
-  // Of a pointer to bytes that no NUL ends: the variable that counts them.
+  // For a pointer to a buffer that no NUL ends, this names the variable that holds its length.
   std::string counted_by;
-  bool is_unfilled = false;  // What it points at is yet to be written.
+  bool is_unfilled = false;  // The variable points at a buffer that the call has yet to fill.
   bool is_global = false;
   bool is_result = false;  // Go describes a function's results among its parameters.
 };
@@ -49,8 +50,8 @@ struct Variable {
 struct Signature {
   std::vector<Variable> variables;
   Type result = integer_type();
-  std::string why_no_names;  // If only arg1 to arg6 are known.
-  bool shows_result = true;  // Otherwise it may have none, and is there only for those who ask for it.
+  std::string why_no_names;  // Set if only arg1 to arg6 are known.
+  bool shows_result = true;  // False if there may be no result, so that it is shown only on request.
 };
 
 struct Value {
@@ -58,7 +59,7 @@ struct Value {
   Place place;
 };
 
-// What follows "there is no NAME": the near matches among the variables or fields, or else a list of them.
+// Returns what follows "there is no NAME": the near matches among the variables or fields, or else a list.
 template <typename Named>
 std::string other_names(std::string_view wanted, const std::vector<Named>& all, const char* prefix = "") {
   constexpr size_t kMost = 40;
@@ -66,13 +67,14 @@ std::string other_names(std::string_view wanted, const std::vector<Named>& all, 
   names.reserve(all.size());
   for (const Named& one : all) names.push_back(prefix + std::string{one.name});
   const std::vector<std::string> near = near_matches(wanted, names);
-  return !near.empty() ? did_you_mean(near) : names.empty() ? "" : "; there are " + listed(names, kMost);
+  if (!near.empty()) return did_you_mean(near);
+  return names.empty() ? "" : "; there are " + listed(names, kMost);
 }
 
 // Reads a variable's name and any `->field`, `.field` and `[index]` after it. An error has a caret under
 // the fault, and the names that do exist.
 Result<Value> find_value(std::string_view path, const std::vector<Variable>& variables);
-// The same for a path that begins at `offset` of a longer text, which errors show.
+// Does the same for a path that begins at `offset` of a longer text, which errors show in full.
 Result<Value> find_value(std::string_view path, const std::vector<Variable>& variables,
                          std::string_view whole, size_t offset);
 

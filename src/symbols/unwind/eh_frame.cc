@@ -27,7 +27,7 @@ uint64_t read_encoded(Cursor& in, uint8_t encoding) {
   }
 }
 
-// A file without section headers still has the program header that leads there.
+// A file without section headers still has PT_GNU_EH_FRAME, whose index points at .eh_frame.
 Cursor locate(const ElfFile& elf) {
   if (const Section* section = elf.section(".eh_frame"))
     return {section->bytes, ".eh_frame", section->address};
@@ -42,10 +42,10 @@ Cursor locate(const ElfFile& elf) {
 // Runs call frame instructions, keeping only what FrameRow holds.
 class RowBuilder {
  public:
-  RowBuilder(uint64_t start, uint64_t code_unit, int64_t data_unit, uint64_t return_register)
+  RowBuilder(uint64_t start, uint64_t code_alignment, int64_t data_alignment, uint64_t return_register)
       : row_{start, 0, FrameRow::kExpression, false},
-        code_unit_(code_unit),
-        data_unit_(data_unit),
+        code_alignment_(code_alignment),
+        data_alignment_(data_alignment),
         return_register_(return_register) {}
 
   bool run(Bytes program) {
@@ -69,9 +69,10 @@ class RowBuilder {
         rows_.back().frame_pointer_offset == row_.frame_pointer_offset &&
         rows_.back().base_offset == row_.base_offset && rows_.back().return_register == row_.return_register;
     if (!same) rows_.push_back(row_);
-    row_.address += units * code_unit_;
+    row_.address += units * code_alignment_;
   }
 
+  // Gives a register a new rule, which replaces what the row said of it.
   void define(uint64_t number, bool defined = true) {
     if (number == return_register_) {
       row_.outermost = !defined;
@@ -94,11 +95,11 @@ class RowBuilder {
 
   void save_at_offset(uint64_t number, Cursor& in, bool is_signed) {
     define(number);
-    save(number, is_signed ? factored(in) : static_cast<int64_t>(in.uleb() * data_unit_));
+    save(number, is_signed ? factored(in) : static_cast<int64_t>(in.uleb() * data_alignment_));
   }
 
   int64_t factored(Cursor& in) const {
-    return static_cast<int64_t>(static_cast<uint64_t>(in.sleb()) * data_unit_);
+    return static_cast<int64_t>(static_cast<uint64_t>(in.sleb()) * data_alignment_);
   }
 
   void restore_state(Cursor& in) {
@@ -152,8 +153,8 @@ class RowBuilder {
   }
 
   FrameRow row_;
-  uint64_t code_unit_;
-  int64_t data_unit_;
+  uint64_t code_alignment_;
+  int64_t data_alignment_;
   uint64_t return_register_;
   std::vector<FrameRow> rows_;
   std::vector<FrameRow> saved_;
@@ -162,7 +163,7 @@ class RowBuilder {
 }  // namespace
 
 EhFrame::EhFrame(const ElfFile& elf) {
-  absl::flat_hash_map<uint64_t, uint32_t> common_at;
+  absl::flat_hash_map<uint64_t, uint32_t> cie_at;
   for (Cursor in = locate(elf); !in.at_end();) {
     const uint64_t start = in.position();
     const auto length = in.read<uint32_t>();
@@ -171,53 +172,48 @@ EhFrame::EhFrame(const ElfFile& elf) {
     const uint64_t id_position = record.position();
     const auto distance = record.read<uint32_t>();
     if (distance == 0) {
-      const Common common = read_common(record);
+      const Cie cie = read_cie(record);
       if (!record.ok()) continue;
-      common_at[start] = static_cast<uint32_t>(commons_.size());
-      commons_.push_back(common);
-    } else if (const auto found = common_at.find(id_position - distance); found != common_at.end()) {
-      read_entry(record, found->second);
+      cie_at[start] = static_cast<uint32_t>(cies_.size());
+      cies_.push_back(cie);
+    } else if (const auto found = cie_at.find(id_position - distance); found != cie_at.end()) {
+      read_fde(record, found->second);
     }
   }
   // A linker leaves a few long sorted runs, on which a merge sort is several times quicker than a quicksort.
   std::ranges::stable_sort(entries_, {}, &FrameEntry::start);
 }
 
-EhFrame::Common EhFrame::read_common(Cursor& in) {
-  Common common;
+EhFrame::Cie EhFrame::read_cie(Cursor& in) {
+  Cie cie;
   const auto version = in.read<uint8_t>();
   const std::string_view augmentation = in.c_string();
-  common.code_unit = in.uleb();
-  common.data_unit = in.sleb();
-  common.return_register = version == 1 ? in.read<uint8_t>() : in.uleb();
-  common.has_augmentation = augmentation.starts_with('z');
-  if (common.has_augmentation) {
+  cie.code_alignment = in.uleb();
+  cie.data_alignment = in.sleb();
+  cie.return_register = version == 1 ? in.read<uint8_t>() : in.uleb();
+  cie.has_augmentation = augmentation.starts_with('z');
+  if (cie.has_augmentation) {
     Cursor data = in.take(in.uleb());
     for (const char letter : augmentation) {
-      if (letter == 'R') common.address_encoding = data.read<uint8_t>();
-      if (letter == 'L') common.handlers_encoding = data.read<uint8_t>();
+      if (letter == 'R') cie.address_encoding = data.read<uint8_t>();
+      if (letter == 'L') data.read<uint8_t>();  // The encoding of the LSDA pointer, which is not needed.
       if (letter == 'P') read_encoded(data, data.read<uint8_t>());
-      if (letter == 'S') common.signal_frame = true;
+      if (letter == 'S') cie.signal_frame = true;
     }
   } else if (!augmentation.empty()) {
     in.fail();
   }
-  common.program = in.bytes(in.remaining());
-  return common;
+  cie.program = in.bytes(in.remaining());
+  return cie;
 }
 
-void EhFrame::read_entry(Cursor& in, uint32_t common) {
-  const Common& shared = commons_[common];
-  const uint64_t start = read_encoded(in, shared.address_encoding);
-  const uint64_t end = start + read_encoded(in, shared.address_encoding & 0x0f);
-  bool has_handlers = false;
-  if (shared.has_augmentation) {
-    Cursor data = in.take(in.uleb());
-    has_handlers =
-        shared.handlers_encoding != DW_EH_PE_omit && read_encoded(data, shared.handlers_encoding) != 0;
-  }
+void EhFrame::read_fde(Cursor& in, uint32_t cie_index) {
+  const Cie& cie = cies_[cie_index];
+  const uint64_t start = read_encoded(in, cie.address_encoding);
+  const uint64_t end = start + read_encoded(in, cie.address_encoding & 0x0f);
+  if (cie.has_augmentation) in.take(in.uleb());
   if (!in.ok() || start == 0 || end <= start) return;
-  entries_.push_back({start, end, has_handlers, shared.signal_frame, common, in.bytes(in.remaining())});
+  entries_.push_back({start, end, cie.signal_frame, cie_index, in.bytes(in.remaining())});
 }
 
 const FrameEntry* EhFrame::entry_for(uint64_t address) const {
@@ -226,10 +222,9 @@ const FrameEntry* EhFrame::entry_for(uint64_t address) const {
 }
 
 std::vector<FrameRow> EhFrame::rows(const FrameEntry& entry) const {
-  const Common& common = commons_[entry.common];
-  RowBuilder builder{entry.start, common.code_unit, common.data_unit, common.return_register};
-  return builder.run(common.program) && builder.run(entry.program) ? builder.finish()
-                                                                   : std::vector<FrameRow>{};
+  const Cie& cie = cies_[entry.cie];
+  RowBuilder builder{entry.start, cie.code_alignment, cie.data_alignment, cie.return_register};
+  return builder.run(cie.program) && builder.run(entry.program) ? builder.finish() : std::vector<FrameRow>{};
 }
 
 }  // namespace sonde

@@ -10,7 +10,7 @@
 namespace sonde {
 
 // `address` is that of the next instruction to run, and `follows_call` says that a call will return there.
-// It yields nothing if every way out changes the stack pointer by an amount that is not a constant.
+// Returns nothing if every path out changes the stack pointer by an amount that is not a constant.
 std::optional<unwind::Rule> rule_from_code(const ElfFile& elf, const UnwindRules& rules, uint64_t address,
                                            bool follows_call);
 

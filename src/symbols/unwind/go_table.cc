@@ -19,7 +19,7 @@ struct Table {
   Bytes bytes;
 };
 
-// Two zeros, the unit of code addresses and the size of a pointer follow the layout.
+// The layout word is followed by two zeros, the unit of code addresses and the size of a pointer.
 bool begins_table(Bytes bytes) {
   Cursor in{bytes, "Go's table of functions"};
   const auto layout = in.read<uint32_t>();
@@ -41,8 +41,9 @@ std::optional<Table> find_table(const ElfFile& elf) {
   return std::nullopt;
 }
 
-// Functions are placed from the start of Go's own code, which is not that of .text if C is linked in. The
-// runtime's description of the module says where it is, and begins with a pointer to the table.
+// Functions' addresses are relative to the start of Go's own code, which is not that of .text if C is linked
+// in. The runtime's `moduledata` holds that start, and is recognised by its first word, which points to the
+// table.
 std::optional<uint64_t> start_of_text(const ElfFile& elf, const Table& table) {
   constexpr size_t kTextInModule = 22 * kPointerSize;
   const std::vector<Pointer> relocated = elf.relocated_pointers();
@@ -133,11 +134,11 @@ std::vector<GoFunction> read_go_functions(const ElfFile& elf) {
     Cursor in{from_offset(descriptions, read_place(index)), "a Go function"};
     read_place(in);
     const std::string_view name = as_text(from_offset(names, in.read<uint32_t>())).substr(0, kLongestName);
-    in.bytes(8);  // The size of its arguments, and where it runs deferred calls.
+    in.bytes(8);  // The size of the arguments, and where deferred calls are run.
     const auto sizes_at = in.read<uint32_t>();
-    in.bytes(layout == kLayoutOfGo120 ? 21 : 17);  // Its source, and its special role in the runtime.
+    in.bytes(layout == kLayoutOfGo120 ? 21 : 17);  // The source, and any special role in the runtime.
     const auto flags = in.read<uint8_t>();
-    // An entry without sizes marks a place, or is C.
+    // An entry without frame sizes is a marker or a C function.
     if (!in.ok() || sizes_at == 0 || !elf.is_code(start)) continue;
     if (!functions.empty() && start <= functions.back().start) break;
     const Bytes sizes = from_offset(values, sizes_at);

@@ -11,7 +11,7 @@ struct GoFunction {
   uint64_t end;
   std::string_view name;
   Bytes frame_sizes;  // Encoded; see frame_size_at().
-  bool is_outermost;  // A goroutine, a thread or a signal handler begins with it.
+  bool is_outermost;  // A goroutine, a thread or a signal handler begins with this function.
   bool switches_stacks;
   bool is_assembly;
 
@@ -19,7 +19,7 @@ struct GoFunction {
   std::optional<int32_t> frame_size_at(uint64_t address) const;
 };
 
-// By address. It is empty unless the object is a 64-bit build of Go 1.16 or later.
+// Returns the functions in order of address, or none unless the object is a 64-bit build of Go 1.16 or later.
 std::vector<GoFunction> read_go_functions(const ElfFile& elf);
 
 }  // namespace sonde

@@ -8,7 +8,7 @@
 
 namespace sonde {
 
-// It refers to the bytes that it is given, and does not own them.
+// A StackCopy refers to the bytes that it is given, and does not own them.
 class StackCopy {
  public:
   void clear() { pieces_.clear(); }
@@ -16,8 +16,8 @@ class StackCopy {
     if (!bytes.empty()) pieces_.emplace_back(address, bytes);
   }
 
-  // Takes pages as a handler drafts them: each is an address, a size, and so many bytes. The size is -1 for
-  // a page that could not be read. It yields how many there were.
+  // Adds pages from a handler's event buffer, and returns how many there were. Each is an address, a size,
+  // and that many bytes, padded to a word. The size is -1 for a page that could not be read.
   size_t add_pages(Cursor pages) {
     size_t count = 0;
     for (; pages.remaining() >= 2 * sizeof(uint64_t); ++count) {

@@ -21,18 +21,18 @@ constexpr std::array<std::string_view, 17> kRegisterNames = {"ax",  "dx",  "cx",
                                                              "bp",  "sp",  "r8",  "r9",  "r10", "r11",
                                                              "r12", "r13", "r14", "r15", "ip"};
 
-// Also true of a type that is too deep or too large to search.
+// A type that is too deep or too large to search is taken to have one.
 bool has_floating_part(const Type& type, int depth, int& steps) {
-  constexpr int kMostSteps = 10'000;
+  constexpr int kMostTypesSearched = 10'000;
   const TypeFacts facts = type.underlying().facts();
-  if (facts.kind == TypeKind::floating || depth > 8 || ++steps > kMostSteps) return true;
+  if (facts.kind == TypeKind::floating || depth > 8 || ++steps > kMostTypesSearched) return true;
   if (facts.kind == TypeKind::array) return has_floating_part(facts.target, depth + 1, steps);
   return facts.is_aggregate() && std::ranges::any_of(named_fields(type), [&](const Member& field) {
            return has_floating_part(field.type, depth + 1, steps);
          });
 }
 
-// "eax", "r9d" and "sil" are all parts of a register.
+// Returns the DWARF number for the name of a register or of its low part, such as "eax", "r9d" or "sil".
 std::optional<uint64_t> register_called(std::string_view name) {
   for (uint64_t number = 0; number + 1 < kRegisterNames.size(); ++number) {
     const std::string base{kRegisterNames[number]};
@@ -100,7 +100,7 @@ std::vector<Variable> parameters_at_entry(const Type& prototype, Language langua
   size_t next_register = result.is_aggregate() && result.size > 2 * kWord ? 1 : 0;
   bool known = language == Language::c || !result.is_aggregate() || next_register == 1;
   size_t next_vector = 0;
-  uint64_t next_slot = kWord;  // Above the return address.
+  uint64_t next_slot = kWord;  // The first stack argument is above the return address.
   std::vector<Variable> parameters;
   for (const Member& parameter : prototype.members()) {
     const TypeFacts facts = parameter.type.underlying().facts();

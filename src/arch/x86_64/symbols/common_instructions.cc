@@ -15,8 +15,8 @@ enum class Immediate : uint8_t {
   none,
   signed_byte,
   unsigned_byte,
-  word,       // Of two bytes after the operand-size prefix, and otherwise four.
-  full_word,  // The same, or eight after REX.W.
+  word,       // Two bytes after the operand-size prefix, and otherwise four.
+  full_word,  // As `word`, but eight bytes after REX.W.
 };
 
 // The prefixes that an opcode may come with, as bits.
@@ -25,7 +25,7 @@ constexpr uint8_t kSized = 2;     // 0x66
 constexpr uint8_t kRepeated = 4;  // 0xf3
 
 struct Form {
-  uint8_t prefixes = 0;  // None for an opcode that is left to Zydis.
+  uint8_t prefixes = 0;  // Zero for an opcode that is left to Zydis.
   bool has_modrm = false;
   Immediate immediate = Immediate::none;
   Flow flow = Flow::next;
@@ -80,7 +80,7 @@ constexpr std::array<Form, 2 * kEscaped> kForms = [] {
   return forms;
 }();
 
-// It may read up to kLongestInstruction bytes.
+// The decoder checks no bounds, so `code` must have kLongestInstruction readable bytes.
 class CommonDecoder {
  public:
   CommonDecoder(const uint8_t* code, Instruction& out) : start_(code), next_(code), out_(out) {}
@@ -139,19 +139,18 @@ class CommonDecoder {
       out_.indexed = ((sib >> 3 & 7) | (rex_ & 2) << 2) != kRspNumber;
     }
     const bool has_no_base = mod == 0 && base == kRbpNumber;
-    if (has_no_base) {
+    if (has_no_base)
       out_.base = has_sib ? Base::absolute : Base::rip;
-    } else {
-      out_.base = extended(base) == kRspNumber   ? Base::rsp
-                  : extended(base) == kRbpNumber ? Base::rbp
-                                                 : Base::other;
-    }
+    else if (extended(base) == kRspNumber)
+      out_.base = Base::rsp;
+    else
+      out_.base = extended(base) == kRbpNumber ? Base::rbp : Base::other;
     if (mod == 0 && !has_no_base) return;
     out_.displacement_offset = static_cast<uint8_t>(next_ - start_);
     out_.displacement = mod == 1 ? read<int8_t>() : read<int32_t>();
   }
 
-  // For the opcodes whose meaning depends on their ModRM byte. False if it is not a common one.
+  // Handles the opcodes whose meaning depends on their ModRM byte. Returns false for an uncommon form.
   bool refine(Form& form) {
     switch (opcode_) {
       case 0x81:

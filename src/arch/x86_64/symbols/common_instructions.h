@@ -8,14 +8,14 @@
 
 namespace sonde {
 
-// Fills in `out`, which must be as it was constructed. False if it is no common instruction.
+// Fills in `out`, which must be default-constructed. Returns false if the instruction is not a common one.
 bool decode_common_instruction(Bytes code, uint64_t address, Instruction& out);
 
-// The same for any instruction, by Zydis. False if the bytes are none.
+// Decodes any instruction, with Zydis. Returns false if the bytes are not an instruction.
 bool decode_any_instruction(Bytes code, uint64_t address, Instruction& out);
 
-// Sets the role of a 64-bit mov between `reg` and `rm`, which are registers by their encoding. `rm` may be
-// this.
+// Sets the role of a 64-bit mov between `reg` and `rm`, which are registers as x86 encodes them. `rm` may
+// also be kMemoryOperand.
 constexpr unsigned kMemoryOperand = 16;
 void describe_move(bool loads, unsigned reg, unsigned rm, Instruction& out);
 

@@ -19,12 +19,12 @@ std::optional<Instruction> instruction_at(const ElfFile& elf, uint64_t address) 
   return decoded.empty() ? std::nullopt : std::optional{decoded.front()};
 }
 
-// One way through the code. Its offsets are from the stack pointer at the start.
-struct Way {
+// One path through the code. Its offsets are relative to the stack pointer at the start of the scan.
+struct CodePath {
   uint64_t address;
   bool follows_call = false;
   int64_t sp = 0;
-  int64_t untouched_from = 0;  // The way has pushed nothing at or above this.
+  int64_t untouched_from = 0;  // The path has pushed nothing at or above this offset.
   std::optional<int64_t> rbp_slot;
   std::optional<int64_t> rbx_slot;
 
@@ -39,7 +39,7 @@ struct Way {
                 unwind::Kind::by_stack_pointer};
   }
 
-  // False if the instruction moves the stack pointer in some other way than these.
+  // Applies the instruction to `sp`. Returns false if it moves the stack pointer by an unknown amount.
   bool move_stack(const Instruction& instruction, Bytes code) {
     constexpr uint8_t kPopRbx = 0x5b;
     constexpr uint8_t kPopRbp = 0x5d;
@@ -63,60 +63,60 @@ class FrameScan {
  public:
   FrameScan(const ElfFile& elf, const UnwindRules& rules) : elf_(elf), rules_(rules) {}
 
-  std::optional<Rule> from(const Way& first) {
+  std::optional<Rule> from(const CodePath& first) {
     constexpr size_t kMostInstructions = 1024;
-    for (ways_ = {first}; !ways_.empty() && seen_.size() < kMostInstructions;) {
-      const Way way = ways_.front();
-      ways_.pop_front();
-      if (!seen_.insert(way.address).second) continue;
-      if (const std::optional<Rule> rule = advance(way)) return rule;
+    for (paths_ = {first}; !paths_.empty() && seen_.size() < kMostInstructions;) {
+      const CodePath path = paths_.front();
+      paths_.pop_front();
+      if (!seen_.insert(path.address).second) continue;
+      if (const std::optional<Rule> rule = advance(path)) return rule;
     }
     return std::nullopt;
   }
 
  private:
-  // Takes one instruction. It yields a rule if that settles the matter, and otherwise queues what follows.
-  std::optional<Rule> advance(Way way) {
-    const std::optional<Instruction> instruction = instruction_at(elf_, way.address);
-    if (!instruction || rules_.frames().entry_for(way.address) != nullptr) return std::nullopt;
+  // Takes one instruction. Returns a rule if that reveals the frame, and otherwise queues what follows.
+  std::optional<Rule> advance(CodePath path) {
+    const std::optional<Instruction> instruction = instruction_at(elf_, path.address);
+    if (!instruction || rules_.frames().entry_for(path.address) != nullptr) return std::nullopt;
     // What looks like padding or a prologue shows that the call before it never returns.
     const Role role = instruction->role;
-    if (way.follows_call && (role == Role::no_op || role == Role::landing_mark || role == Role::push))
+    if (path.follows_call && (role == Role::no_op || role == Role::landing_mark || role == Role::push))
       return std::nullopt;
     // A jump through a fixed slot is a tail call.
     if (instruction->flow == Flow::return_ ||
         (instruction->flow == Flow::indirect_jump && instruction->base == Base::rip))
-      return way.rule(way.sp + kStackWord);
+      return path.rule(path.sp + kStackWord);
     // A prologue sets the frame pointer just after it has pushed the old one.
     if (role == Role::set_frame) {
-      if (way.sp >= way.untouched_from) way.rbp_slot = way.sp;
-      return way.rule(way.sp + 2 * kStackWord);
+      if (path.sp >= path.untouched_from) path.rbp_slot = path.sp;
+      return path.rule(path.sp + 2 * kStackWord);
     }
-    if (!way.move_stack(*instruction, elf_.bytes_at(way.address))) return std::nullopt;
+    if (!path.move_stack(*instruction, elf_.bytes_at(path.address))) return std::nullopt;
 
-    way.follows_call = instruction->is_call();
+    path.follows_call = instruction->is_call();
     if (instruction->is_direct_branch() && !instruction->is_call()) {
-      way.address = instruction->target;
-      if (rules_.frames().entry_for(way.address) != nullptr) {
-        const Rule there = rules_.at(way.address);
+      path.address = instruction->target;
+      if (rules_.frames().entry_for(path.address) != nullptr) {
+        const Rule there = rules_.at(path.address);
         const bool is_entry = there.kind == unwind::Kind::linkage ||
                               (there.kind == unwind::Kind::by_stack_pointer && there.offset == kStackWord);
-        if (is_entry) return way.rule(way.sp + kStackWord);
+        if (is_entry) return path.rule(path.sp + kStackWord);
       }
-      ways_.push_front(way);
+      paths_.push_front(path);
     }
-    way.address = instruction->end();
-    // A call may never return, so the ways without one are tried first.
-    if (way.follows_call)
-      ways_.push_back(way);
+    path.address = instruction->end();
+    // A call may never return, so the paths without one are tried first.
+    if (path.follows_call)
+      paths_.push_back(path);
     else if (instruction->falls_through())
-      ways_.push_front(way);
+      paths_.push_front(path);
     return std::nullopt;
   }
 
   const ElfFile& elf_;
   const UnwindRules& rules_;
-  std::deque<Way> ways_;
+  std::deque<CodePath> paths_;
   std::set<uint64_t> seen_;
 };
 

@@ -53,13 +53,12 @@ void read_memory_operand(const ZydisDecodedInstruction& in, Instruction& out) {
   out.indexed = has_sib && (in.raw.sib.index | extended.index) != kRsp;
   out.displacement = in.raw.disp.value;
   out.displacement_offset = in.raw.disp.offset;
-  if (in.raw.modrm.mod == 0 && base == kRbp) {
+  if (in.raw.modrm.mod == 0 && base == kRbp)
     out.base = has_sib ? Base::absolute : Base::rip;
-  } else {
-    out.base = (base | extended.base) == kRsp   ? Base::rsp
-               : (base | extended.base) == kRbp ? Base::rbp
-                                                : Base::other;
-  }
+  else if ((base | extended.base) == kRsp)
+    out.base = Base::rsp;
+  else
+    out.base = (base | extended.base) == kRbp ? Base::rbp : Base::other;
 }
 
 Flow flow_of(const ZydisDecodedInstruction& in) {
@@ -129,7 +128,8 @@ bool decode_any_instruction(Bytes code, uint64_t address, Instruction& out) {
   static const ZydisDecoder decoder = make_decoder(true);
   ZydisDecodedInstruction in;
   if (!decode(decoder, code, in)) return false;
-  describe(in, address, out = {});
+  out = {};
+  describe(in, address, out);
   return true;
 }
 

@@ -12,6 +12,7 @@ absl::flat_hash_map<uint32_t, std::vector<std::string_view>> ifunc_implementatio
     // These two pick the kernel's vDSO, and name code of their own only for kernels without one.
     const auto picks_vdso = [](std::string_view name) { return name == "time" || name == "gettimeofday"; };
     if (resolver.resolves.empty() || std::ranges::any_of(resolver.resolves, picks_vdso)) continue;
+    // Any function whose address the resolver takes is one that it can select.
     for (const Instruction& instruction : decode_range(code.elf(), resolver.start, resolver.end)) {
       if (instruction.is_direct_branch()) continue;
       uint64_t address = instruction.role == Role::load_address ? instruction.memory_address() : 0;

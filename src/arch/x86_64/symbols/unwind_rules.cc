@@ -16,9 +16,10 @@ namespace {
 using unwind::Kind;
 using unwind::Rule;
 
-// The loader's first code has no entry, and is about this long.
+// The loader's entry point has no unwind entry, and its code is about this long.
 constexpr uint64_t kStartUpCode = 64;
 
+// Recognises the two CFA expressions that compilers and linkers emit: a PLT's, and a realigned frame's.
 Rule rule_of_expression(Bytes expression, Rule rule) {
   Cursor in{expression, "a frame's expression"};
   const auto first = in.read<uint8_t>();
@@ -62,7 +63,7 @@ Rule rule_of_go(const GoFunction& function, uint64_t address) {
   return {*size + 8, static_cast<uint16_t>(*size == 0 ? 0 : 2), 0, Kind::by_stack_pointer};
 }
 
-// Of DWARF's operations, it knows the few that assembly uses to say where its frame is.
+// Evaluates a CFA expression. It knows only the few operations that hand-written assembly uses.
 std::optional<uint64_t> evaluate_frame(Bytes expression, const unwind::Registers& registers,
                                        const UnwindRules::Reader& read) {
   std::vector<uint64_t> values;
