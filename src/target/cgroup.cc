@@ -11,7 +11,7 @@
 namespace sonde {
 namespace {
 
-// A version 1 mount takes the controller away from version 2.
+// Returns the hierarchy's mount point. A version 1 mount of perf_event takes that controller from version 2.
 std::string hierarchy(Hierarchy which) {
   const std::unique_ptr<FILE, int (*)(FILE*)> table{::setmntent("/proc/self/mounts", "re"), ::endmntent};
   std::string unified;

@@ -26,7 +26,7 @@ namespace {
 constexpr int kNotExecutable = 126;
 constexpr int kNotFound = 127;
 
-// The terminal sends its Ctrl-C to the command too.
+// Set if a Ctrl-C came from the terminal, which has then sent it to the command too.
 bool terminal_has_interrupted = false;
 
 int why_not_executable(const std::string& path) {
@@ -65,8 +65,8 @@ double seconds_of(const timeval& time) {
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_usec) / 1e6;
 }
 
-// Whoever is at the other end of a pipe must see it close when the command closes it.
-void let_go_of(int stream) {
+// Replaces sonde's copy of a pipe or socket with /dev/null, so that the other end sees the command close it.
+void release_pipe(int stream) {
   struct stat status {};
   if (::fstat(stream, &status) != 0 || (::fcntl(stream, F_GETFD) & FD_CLOEXEC) != 0 ||
       (!S_ISFIFO(status.st_mode) && !S_ISSOCK(status.st_mode))) {
@@ -81,7 +81,7 @@ bool confers_privilege(const std::string& path) {
          ::getxattr(path.c_str(), "security.capability", nullptr, 0) > 0;
 }
 
-// Lets a seized child run until its exec has succeeded, and is false if it ends first.
+// Lets a seized child run until its exec has succeeded. Returns false if the child ends first.
 bool run_to_exec(pid_t pid) {
   for (;;) {
     siginfo_t stop{};
@@ -93,7 +93,7 @@ bool run_to_exec(pid_t pid) {
     const int event = stop.si_status >> 8;
     if (event == PTRACE_EVENT_EXEC) return true;
     if (event == PTRACE_EVENT_STOP && (stop.si_status & 0xff) != SIGTRAP) {
-      ::ptrace(PTRACE_LISTEN, pid, 0, 0);  // It stays stopped until it is continued.
+      ::ptrace(PTRACE_LISTEN, pid, 0, 0);  // A group stop: the child stays stopped until SIGCONT.
     } else {
       ::ptrace(PTRACE_CONT, pid, 0, long{event == 0 ? stop.si_status : 0});
     }
@@ -130,7 +130,7 @@ Result<StopSignals> StopSignals::catch_them() {
     sigaddset(&caught, number);
   struct sigaction hangup {};
   ::sigaction(SIGHUP, nullptr, &hangup);
-  if (hangup.sa_handler != SIG_IGN) sigaddset(&caught, SIGHUP);  // Not under nohup.
+  if (hangup.sa_handler != SIG_IGN) sigaddset(&caught, SIGHUP);  // nohup has it ignored.
   StopSignals signals;
   signals.signals_ = Fd{::signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK)};
   if (!signals.signals_) return os_error(errno, "cannot watch for Ctrl-C");
@@ -175,7 +175,7 @@ Result<Child> Child::start(const Launch& launch, const StopSignals& signals) {
 
   termios terminal{};
   const bool has_terminal = ::tcgetattr(STDIN_FILENO, &terminal) == 0;
-  // The child waits on this for its start, and reports on it if the command cannot be run.
+  // The child waits on this socket to be started, and sends an errno on it if the command cannot be run.
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return os_error(errno, "cannot start {}", launch.path);
@@ -198,19 +198,22 @@ Result<Child> Child::start(const Launch& launch, const StopSignals& signals) {
     ::_exit(::write(theirs.get(), &code, sizeof code) < 0 ? kNotExecutable : kNotFound);
   }
   theirs.reset();
+  // The child says when it has called PR_SET_PTRACER, so that before_exec can trace it.
   if (launch.lets_sonde_trace && ::read(ours.get(), &code, sizeof code) < 0)
     return os_error(errno, "cannot start {}", launch.path);
   Child child{pid, watch_process(pid), has_terminal ? std::optional{terminal} : std::nullopt};
-  const Result<void> ready = !child.watch_        ? os_error(errno, "cannot watch {}", launch.path)
-                             : launch.before_exec ? launch.before_exec(pid)
-                                                  : Result<void>{};
+  Result<void> ready;
+  if (!child.watch_)
+    ready = os_error(errno, "cannot watch {}", launch.path);
+  else if (launch.before_exec)
+    ready = launch.before_exec(pid);
   if (!ready) {
     ours.reset();
     child.wait();
     return ready.error();
   }
-  if (!launch.will_repeat) let_go_of(STDIN_FILENO);
-  if (!launch.will_repeat && !launch.keep_output) let_go_of(STDOUT_FILENO);
+  if (!launch.will_repeat) release_pipe(STDIN_FILENO);
+  if (!launch.will_repeat && !launch.keep_output) release_pipe(STDOUT_FILENO);
   // Under a tracer that lacks the capability, the program would not get its privilege.
   const bool is_seized = launch.after_privileged_exec && confers_privilege(launch.path) &&
                          has_own_capability(CAP_SYS_PTRACE) &&

@@ -1,4 +1,9 @@
 // Launching a command, and waiting for it or for the user to end the run.
+//
+// Probes must be attached to a process before it runs the command, but cannot be attached until the process
+// exists. So the child is forked, and blocks on a socket while sonde attaches. The socket closes on exec, so
+// sonde then reads either the end of the stream or an errno. The kernel drops perf events at an exec that
+// gains privilege, so such a command can be held a second time, by ptrace, at its first instruction.
 #pragma once
 
 #include <sys/resource.h>
@@ -16,23 +21,23 @@
 
 namespace sonde {
 
-// The file that a shell would run for this word. Its error, like Child's, has a shell's exit status.
+// Returns the file that a shell would run for this word. An error, like Child's, has a shell's exit status.
 Result<std::string> find_command(const std::string& word);
 
-// Catches Ctrl-C, SIGTERM and SIGHUP as events while it lives, and sits out the signals that are meant
-// for the command and reach sonde by sharing its process group. It also readies sonde to look after a
-// target: a closed pipe or a file size limit becomes an error to report, and more files may be open.
+// While it lives, this turns Ctrl-C, SIGTERM and SIGHUP into events, and discards the signals that are meant
+// for the command but reach sonde through their shared process group. It also makes a closed pipe or a file
+// size limit an error to report and not a fatal signal, and raises the limit on open files.
 class StopSignals {
  public:
   static Result<StopSignals> catch_them();
   StopSignals(StopSignals&&) = default;
   ~StopSignals();
 
-  // Readable once one has arrived.
+  // The descriptor is readable once a signal has arrived.
   int descriptor() const { return signals_.get(); }
   bool arrived();
 
-  // In a new child: puts back what sonde was started with.
+  // A new child calls this to restore the signal settings and the file limit that sonde was started with.
   void restore_for_command() const;
 
  private:
@@ -47,15 +52,16 @@ class StopSignals {
 struct Launch {
   std::string path;
   std::vector<std::string> arguments;
-  std::vector<std::string> extra_environment;  // Put after our own.
+  std::vector<std::string> extra_environment;  // Added after sonde's own environment.
   int inherited_file = -1;                     // One close-on-exec descriptor to leave open.
   bool keep_output = false;                    // sonde has something of its own for standard output.
   bool will_repeat = false;                    // A later command needs the streams too.
-  bool lets_sonde_trace = false;  // Where only a process's ancestors may, sonde's children may too.
+  // Lets sonde's children ptrace the command, where Yama allows only ancestors.
+  bool lets_sonde_trace = false;
   std::optional<Identity> identity;
-  // In the new process, just before it runs the command. Yields zero or an errno.
+  // Called in the new process, just before it runs the command. Returns zero or an errno.
   std::function<int()> last_step;
-  // Called while the new process waits to run the command, which a failure keeps it from.
+  // Called in sonde while the new process is held. If it fails, the command is not run.
   std::function<Result<void>(pid_t)> before_exec;
   // Called while a command that is setuid or setgid, or has file capabilities, waits at its first
   // instruction. Holding it there takes CAP_SYS_PTRACE, without which this is not called.
@@ -68,7 +74,7 @@ class Child {
   static Result<Child> start(const Launch& launch, const StopSignals& signals);
 
   pid_t pid() const { return pid_; }
-  // Readable once it has ended.
+  // The descriptor is readable once the command has ended.
   int descriptor() const { return watch_.get(); }
 
   struct Ending {
@@ -79,12 +85,12 @@ class Child {
   };
   Ending wait();
 
-  // Sends SIGTERM, and gives the command a moment to go so that it does not write over the prompt. One that
-  // the terminal has interrupted first gets a moment to act on that.
+  // Sends SIGTERM, and gives the command a moment to exit so that it does not write over the prompt. If the
+  // terminal has sent it Ctrl-C, it first gets a moment to act on that.
   void terminate();
 
-  // Undoes what a command that did not end by itself left in the terminal's settings. A shell does so
-  // only for its own child.
+  // Restores the terminal's settings, which a command that was killed may have left changed. A shell does
+  // this only for its own child.
   void restore_terminal() const;
 
  private:

@@ -16,14 +16,14 @@
 namespace sonde {
 namespace {
 
-// setuid() does this only for a process that was root. Any other would hand its ambient set to the command.
+// setuid() drops capabilities only if the process was root. Any other would pass on its ambient set.
 bool drop_capabilities() {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
   const std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
   return ::syscall(SYS_capset, &header, none.data()) == 0;
 }
 
-// The largest number stands for "no change".
+// The largest number is no id, since system calls take it to mean "no change".
 std::optional<uint32_t> id_in(std::string_view text) {
   const uint64_t number = parse_number(text).value_or(UINT32_MAX);
   return number < UINT32_MAX ? std::optional{static_cast<uint32_t>(number)} : std::nullopt;
@@ -39,10 +39,9 @@ Result<gid_t> find_group(const std::string& name) {
 }  // namespace
 
 int Identity::assume() const {
-  return ::setgroups(groups.size(), groups.data()) == 0 && ::setgid(group) == 0 && ::setuid(user) == 0 &&
-                 (user == 0 || drop_capabilities())
-             ? 0
-             : errno;
+  if (::setgroups(groups.size(), groups.data()) != 0 || ::setgid(group) != 0 || ::setuid(user) != 0)
+    return errno;
+  return user == 0 || drop_capabilities() ? 0 : errno;
 }
 
 Result<Identity> find_identity(const std::string& name) {

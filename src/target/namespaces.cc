@@ -11,12 +11,12 @@
 namespace sonde {
 namespace {
 
-// From the namespace of /proc inwards.
+// Returns a task's id in each PID namespace, from that of /proc inwards.
 std::vector<std::string> ids_by_namespace(const std::string& folder) {
   return values_of(folder + "/status", "NSpid:");
 }
 
-// From the first time namespace. Zero on a kernel that has none.
+// Returns the offset from the initial time namespace, or zero on a kernel without time namespaces.
 int64_t monotonic_offset_ns(const std::string& folder) {
   const std::vector<std::string> words = values_of(folder + "/timens_offsets", "monotonic");
   int64_t seconds = 0;

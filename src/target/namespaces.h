@@ -1,4 +1,4 @@
-// What a process in other namespaces than sonde's makes of ids and of time.
+// Translates thread ids and times from a process that is in other namespaces than sonde's.
 #pragma once
 
 #include <sys/types.h>
@@ -8,12 +8,12 @@
 
 namespace sonde {
 
-// sonde's number for the thread of process `pid` that knows itself as `own_id`. That is `own_id` itself if no
-// such thread is found.
+// Returns sonde's id for the thread of process `pid` that knows itself as `own_id`, or `own_id` if no such
+// thread is found.
 pid_t outer_thread_id(pid_t pid, pid_t own_id);
 
-// How far the process's CLOCK_MONOTONIC is ahead of KernelClock. The kernel does not say once the process has
-// made a time namespace for its children.
+// Returns how far the process's CLOCK_MONOTONIC is ahead of KernelClock. That is unknown once the process has
+// made a time namespace for its children, since /proc then shows only theirs.
 std::optional<int64_t> clock_lead_ns(pid_t pid);
 
 }  // namespace sonde

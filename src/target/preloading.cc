@@ -25,13 +25,13 @@ Preloading impossible(const std::string& path, std::string_view why, std::string
   return {Verdict::impossible, fmt::format("{} {}; {}", path, why, instead), {}};
 }
 
-// One of a process's files under /proc; empty if it cannot be read.
+// Returns the text of one of a process's files under /proc, or nothing if it cannot be read.
 std::string proc_text(pid_t pid, std::string_view file) {
   Result<std::string> text = read_file(fmt::format("{}/{}", proc_folder(pid), file));
   return text ? text.take() : "";
 }
 
-// Empty if the text lacks the label.
+// Returns nothing if the text lacks the label.
 std::string word_after(const std::string& text, std::string_view label) {
   const size_t found = text.find(label);
   if (found == std::string::npos) return {};
@@ -41,8 +41,8 @@ std::string word_after(const std::string& text, std::string_view label) {
 
 std::string tracer_of(pid_t pid) { return word_after(proc_text(pid, "status"), "\nTracerPid:"); }
 
-// The loader maps 16 MiB for the agent before it maps the program's libraries, and the agent then gives them
-// back.
+// Describes a memory limit that leaves no room for the agent, if there is one. The loader maps 16 MiB for the
+// agent before it maps the program's libraries, though the agent then gives them back.
 std::string_view tight_limit(pid_t pid) {
   const std::string limits = proc_text(pid, "limits");
   const auto below = [&](std::string_view label, uint64_t least) {
@@ -53,9 +53,9 @@ std::string_view tight_limit(pid_t pid) {
   return below("Max data size", 2 << 20) ? "less than 2 MiB of data (ulimit -d)" : "";
 }
 
-// A debugger's breakpoints would land in patched code. Whatever traces sonde too, such as strace -f, is let
-// be, and so is sonde's own tracer of system calls.
-bool has_own_tracer(pid_t pid) {
+// A debugger's breakpoints would land in patched code. A tracer that traces sonde too, such as strace -f,
+// does not count, and nor does sonde's own tracer of system calls.
+bool has_foreign_tracer(pid_t pid) {
   const std::string tracer = tracer_of(pid);
   return !tracer.empty() && tracer != "0" && tracer != tracer_of(::getpid()) &&
          read_setting(fmt::format("/proc/{}/comm", tracer)) != "sonde-ptrace";
@@ -96,7 +96,7 @@ Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launch
     return impossible(path, fmt::format("is allowed {}, too little to share with sonde's hooks", limit),
                       "raise the limit");
   }
-  if (has_own_tracer(launcher.pid))
+  if (has_foreign_tracer(launcher.pid))
     return impossible(path, "runs under a debugger or tracer", "profile it by itself");
   Preloading preloading;
   if (setuid || setgid)

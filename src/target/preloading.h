@@ -18,7 +18,7 @@ struct Preloading {
   };
 
   Verdict verdict = Verdict::possible;
-  // If impossible: why, and what to use instead. If possible: anything that the user should know.
+  // If preloading is impossible, this says why and what to use instead. Otherwise it is a warning, or empty.
   std::string remark;
   std::string must_be_first;  // A library that aborts unless it leads the preload list.
 };
@@ -28,12 +28,12 @@ struct Launcher {
   pid_t pid;
   uid_t user;
   gid_t group;
-  std::string root;  // Where its root directory is seen from here; empty for our own.
+  std::string root;  // The path by which sonde reaches the process's root folder. Empty for sonde's own.
 };
 
-// Follows a script to its interpreter. `program` may be an O_PATH descriptor.
+// A script is judged by its interpreter. `program` may be an O_PATH descriptor.
 Preloading judge_preloading(const Fd& program, const Launcher& launcher);
-// Of a command that sonde is about to start.
+// Judges a command that sonde is about to start.
 Result<Preloading> judge_preloading(const Launch& launch);
 
 }  // namespace sonde

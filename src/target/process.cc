@@ -161,7 +161,7 @@ std::vector<pid_t> descendants_of(pid_t pid) {
 
 // A parent is read before its children, so one that is waited for meanwhile is never counted twice.
 CpuTime cpu_time_of_family(pid_t pid) {
-  // Places in /proc/PID/stat, after the name.
+  // These are the positions of fields in /proc/PID/stat, counted from after the name.
   enum Field : size_t { kUser = 11, kSystem, kChildrenUser, kChildrenSystem };
   const auto ticks_per_second = static_cast<double>(::sysconf(_SC_CLK_TCK));
   std::vector<pid_t> family = descendants_of(pid);

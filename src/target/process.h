@@ -1,4 +1,8 @@
-// Running processes, by the numbers of sonde's own PID namespace, whichever namespace /proc shows.
+// Running processes and their threads.
+//
+// /proc may have been mounted for an outer PID namespace, and then numbers tasks differently from sonde's
+// system calls. Every pid_t here is of sonde's own namespace. A pidfd's fdinfo translates outwards, and the
+// NSpid line of a task's status translates back, so a path under /proc should come from proc_folder().
 #pragma once
 
 #include <sys/types.h>
@@ -10,19 +14,19 @@
 
 namespace sonde {
 
-// The words after a label such as "NSpid:" in a file of /proc.
+// Returns the words after a label such as "NSpid:" in a file of /proc.
 std::vector<std::string> values_of(const std::string& path, std::string_view label);
-// The same, in the text of a file that has been read.
+// Does the same in the text of a file that has been read.
 std::vector<std::string> values_in(std::string_view text, std::string_view label);
 
-// Readable once the process has ended. Not open if it already has.
+// Returns a pidfd, which is readable once the process has ended. It is not open if there is no such process.
 Fd watch_process(pid_t pid);
 bool has_ended(const Fd& watch);
 
-// Only there do sonde and the kernel's tracers know a task by the same number.
+// Only in the initial PID namespace do sonde and the kernel's tracers know a task by the same number.
 bool in_first_pid_namespace();
 
-// Its folder under /proc. The folder does not exist if the process does not.
+// Returns the process's folder under /proc. The folder does not exist if the process does not.
 std::string proc_folder(pid_t pid);
 
 // A thread, and the number that it has among its process's tasks under /proc.
@@ -44,18 +48,18 @@ std::vector<Thread> threads_of(pid_t pid);
 std::vector<Thread> all_threads();
 Result<Thread> find_thread(pid_t id);
 
-// Its parent, its grandparent and so on, up to but without sonde.
+// Returns the parent, the grandparent and so on, stopping short of sonde and of init.
 std::vector<pid_t> ancestors_of(pid_t pid);
 
-// Its children, their children and so on, each after its parent.
+// Returns the children, their children and so on, each after its parent.
 std::vector<pid_t> descendants_of(pid_t pid);
 
 struct CpuTime {
   double user_seconds = 0;
   double system_seconds = 0;
 };
-// What it and its descendants have used so far, to the kernel's hundredth of a second. Those that have ended
-// count if their parent waited for them.
+// Returns the time that a process and its descendants have used so far, to the hundredth of a second.
+// Descendants that have ended count if their parent waited for them.
 CpuTime cpu_time_of_family(pid_t pid);
 
 Result<pid_t> process_of_thread(pid_t id);

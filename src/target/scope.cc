@@ -10,7 +10,7 @@
 namespace sonde {
 
 std::vector<pid_t> present_descendants(const Scope& scope) {
-  // A shell that is given to sonde has sonde for a descendant.
+  // The scope may hold the shell that started sonde, and sonde must not trace itself.
   std::vector<pid_t> left_out = descendants_of(::getpid());
   left_out.push_back(::getpid());
   for (const pid_t ancestor : ancestors_of(::getpid())) left_out.push_back(ancestor);

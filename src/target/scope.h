@@ -10,13 +10,13 @@
 
 namespace sonde {
 
-// With nothing set, it is the launched command. Otherwise a command only times the run.
+// With nothing set, the scope is the launched command. Otherwise a command only sets the length of the run.
 struct Scope {
   std::vector<pid_t> processes;
   std::vector<pid_t> threads;
-  std::vector<int> cpus;  // Everything that runs on these,
-  std::string cgroup;     // or only what is within this,
-  std::string name;       // or only the processes that are called this.
+  std::vector<int> cpus;  // Takes everything that runs on these CPUs.
+  std::string cgroup;     // Narrows `cpus` to the tasks in this cgroup.
+  std::string name;       // Narrows `cpus` to the processes of this name.
   bool inherits = true;   // Whether tasks bring in their new threads and children.
   // Whether the processes bring in the descendants that they already have, and the run lasts until the last
   // descendant has ended.
@@ -25,16 +25,16 @@ struct Scope {
   bool is_command() const { return processes.empty() && threads.empty() && cpus.empty(); }
 };
 
-// The descendants that the scope's processes have now, whether or not it takes them. sonde is not among them.
+// Returns the present descendants of the scope's processes, other than sonde, whether or not it takes them.
 std::vector<pid_t> present_descendants(const Scope& scope);
 
-// The processes that are now in a scope of a cgroup or a name. Their objects stand for those of later ones.
+// Returns the processes that the scope's cgroup or name matches now. Later ones are taken to be like them.
 std::vector<pid_t> processes_in_wide_scope(const Scope& scope);
 
-// What an engine attaches to, which it should ask for at the last moment. These fail if one of the scope's
-// own processes has ended. A descendant may end at any time, and that is no error.
+// These return what an engine attaches to, and should be called at the last moment. They fail if one of the
+// scope's own processes has ended. A descendant may end at any time, and that is no error.
 Result<std::vector<pid_t>> processes_to_join(const Scope& scope);
-// The threads of those processes, and the scope's own threads.
+// Returns the threads of those processes, and the scope's own threads.
 Result<std::vector<pid_t>> threads_to_join(const Scope& scope);
 
 }  // namespace sonde

@@ -15,7 +15,7 @@ bool has_agent(std::span<const CodeMapping> mappings) {
       mappings, [](const CodeMapping& mapping) { return mapping.path.starts_with("/memfd:sonde-agent"); });
 }
 
-// On btrfs and overlays the devices differ, so the name may stand in for the device.
+// On btrfs and overlayfs, stat() and /proc show different devices, so an equal name will do instead.
 bool maps_file(const CodeMapping& mapping, const ElfFile& file) {
   return mapping.inode == file.id().inode &&
          (mapping.device == file.id().device || base_name(mapping.path) == base_name(file.path()));
@@ -54,7 +54,7 @@ std::vector<ViewedFile> CodeCensus::replaced_versions_of(const std::string& path
       if (!mapping.is_deleted || !was_loaded_from(mapping, path, resolved) ||
           std::ranges::any_of(taken, is_same))
         continue;
-      // In a container, the same path is another file's.
+      // In a container, the same path names another file.
       if (!std::filesystem::equivalent(live_folder(process.folder) + "/root", "/", ignored)) continue;
       if (Result<Fd> file = open_mapped_file(process.folder, mapping)) {
         taken.push_back(&mapping);

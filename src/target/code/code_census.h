@@ -7,24 +7,23 @@
 
 namespace sonde {
 
-// Whether a process with these mappings has been hooked by a sonde.
+// Whether a process with these mappings has sonde's agent loaded.
 bool has_agent(std::span<const CodeMapping> mappings);
-// Whether the mapping is of that file.
 bool maps_file(const CodeMapping& mapping, const ElfFile& file);
 
 class CodeCensus {
  public:
   struct Process {
-    std::string folder;  // Under /proc.
+    std::string folder;  // The process's folder under /proc.
     std::vector<CodeMapping> files;
   };
 
-  // It reads every process but sonde, which takes a while on a large machine.
+  // Reads the mappings of every process but sonde, which takes a while on a large machine.
   static CodeCensus take();
 
   std::vector<const Process*> users_of(const ElfFile& file) const;
 
-  // The earlier versions of the file at `path` that processes are still running, as after an upgrade.
+  // Opens the earlier versions of the file at `path` that processes are still running, as after an upgrade.
   std::vector<ViewedFile> replaced_versions_of(const std::string& path) const;
 
  private:

@@ -18,7 +18,7 @@
 namespace sonde {
 namespace {
 
-// This machine's libraries in glibc's /etc/ld.so.cache.
+// Returns the paths in glibc's /etc/ld.so.cache of the libraries for this architecture.
 std::vector<std::string> cached_libraries(std::string_view cache) {
   constexpr std::string_view kMagic = "glibc-ld.so.cache1.1";
   struct Entry {
@@ -48,6 +48,7 @@ bool is_own_root(const Fd& root) {
          theirs.stx_mnt_id == ours.stx_mnt_id && theirs.stx_ino == ours.stx_ino;
 }
 
+// Turns a path as sonde sees it into the path that a process with this root sees.
 std::string within(const Fd& root, std::string path) {
   const std::string prefix = path_of(root);
   if (prefix.size() > 1 && (path + '/').starts_with(prefix + '/')) path.erase(0, prefix.size());
@@ -90,7 +91,7 @@ Result<ViewedFile> FileView::open_loaded(const CodeMapping& object) const {
   return ViewedFile{std::move(file), object.path};
 }
 
-// Where a file that has been deleted was.
+// Resolves the path of a file that may have been deleted.
 std::string FileView::resolve_missing(const std::string& path) const {
   std::error_code ignored;
   if (!root_folder_)

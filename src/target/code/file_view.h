@@ -1,4 +1,7 @@
 // The files that a process sees, which in a container are not sonde's.
+//
+// /proc/PID/root leads into the process's mount namespace, but an absolute symbolic link beneath it would be
+// resolved against sonde's root. So paths are opened by openat2() with RESOLVE_IN_ROOT.
 #pragma once
 
 #include <sys/types.h>
@@ -9,32 +12,31 @@ namespace sonde {
 
 struct ViewedFile {
   Fd file;
-  std::string path;  // As the process would name it, with links resolved.
+  std::string path;  // The path as the process would name it, with links resolved.
 };
 
 class FileView {
  public:
-  // sonde's own.
+  // The default view is sonde's own.
   FileView() = default;
   static Result<FileView> of_process(pid_t pid);
 
-  // What goes before a path to reach it from here. Empty for sonde's own view.
+  // The prefix by which sonde reaches the view's paths. It is empty if the process shares sonde's root.
   const std::string& root() const { return root_; }
   // The objects that the process has loaded, its executable first. Empty for sonde's own view.
   const std::vector<CodeMapping>& loaded() const { return loaded_; }
   Result<ViewedFile> open_loaded(const CodeMapping& object) const;
 
-  // The program or library that a user means by a path. That is the one which the process loaded from there,
-  // even if it has been replaced since; or else the file that the process sees there; or else sonde's.
+  // Opens the program or library that a user means by a path. That is the one which the process loaded from
+  // there, even if it has been replaced since; or else the file that the process sees there; or else sonde's.
   Result<ViewedFile> open_object(const std::string& path) const;
-  // Whether the process sees a file there.
   bool has_file(const std::string& path) const { return static_cast<bool>(open(path)); }
 
   // The paths at which the loader would find libraries, in its order.
   std::vector<std::string> libraries() const;
 
  private:
-  // No link leads out of the view.
+  // Symbolic links are resolved within the view.
   Result<ViewedFile> open(const std::string& path) const;
   std::string resolve_missing(const std::string& path) const;
 

@@ -6,7 +6,7 @@
 namespace sonde {
 namespace {
 
-// The last number on its line of /proc/modules.
+// Returns the address at which a module is loaded now, from /proc/modules.
 std::optional<uint64_t> present_start_of(std::string_view module) {
   const std::string lines = read_setting("/proc/modules").value_or("");
   for (const std::string_view line : split(lines, '\n')) {
@@ -35,7 +35,7 @@ const KernelSymbols* KernelNames::symbols() {
   return nullptr;
 }
 
-// From a recorded address to the symbols' own.
+// Returns what to add to a recorded address of the binary to get its address among `symbols`.
 std::optional<uint64_t> KernelNames::shift_of(const BinaryName& binary, const KernelSymbols& symbols) {
   const auto& [anchor, recorded] = tasks_.kernel_anchor();
   const std::vector<const KernelSymbol*> found = symbols.named(anchor);

@@ -1,5 +1,8 @@
-// Names for the addresses of a kernel that may have been loaded elsewhere than the one whose symbols are at
-// hand.
+// Names for the kernel addresses in a recording.
+//
+// The kernel and its modules are loaded at other addresses at each boot, so the symbols at hand may not match
+// the recorded addresses. A recording says where one symbol, the *anchor*, was, and where each module began.
+// The distance to where those are now is added to each address.
 #pragma once
 
 #include "kernel/running_kernel.h"
@@ -9,13 +12,13 @@ namespace sonde {
 
 class KernelNames {
  public:
-  // By the running kernel's symbols, if it is the recorded one. Where `build_id` is empty, `release` decides.
+  // Uses the running kernel's symbols if it is the recorded kernel, by `build_id` or else by `release`.
   KernelNames(const TaskHistory& tasks, RunningKernel& kernel, const std::string& build_id,
               const std::string& release);
   KernelNames(const TaskHistory& tasks, KernelSymbols given) : tasks_(tasks), given_(std::move(given)) {}
 
   PlaceName find(const BinaryName& binary, uint64_t address);
-  // Why something had no name. Empty if nothing was asked for in vain.
+  // Says why the kernel's symbols could not be had. It is empty unless they were needed.
   const std::string& note() const { return note_; }
 
  private:

@@ -21,7 +21,7 @@ std::pair<int64_t, int64_t> size_and_time_of(const Fd& file) {
 }
 
 // `cp` writes over a file in place, and the pages that it cuts off raise SIGBUS in whoever has mapped them.
-// They read as zeros instead, which costs only the names and rules of a program that has ended.
+// This handler maps zeros there, which costs only the names and rules of a program that has ended.
 void read_zeros_past_ends(int, siginfo_t* fault, void*) {
   const auto page = static_cast<uintptr_t>(::getpagesize());
   void* start = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(fault->si_addr) & -page);
@@ -52,7 +52,7 @@ bool is_our_tmp(const Fd& folder) {
 // only as it exits. The open folder outlasts the container.
 class LiveCode::JitMap {
  public:
-  // Null for a process whose map anyone can find later, or that has ended.
+  // Returns null if sonde can find the map later in its own /tmp, or if the process has ended.
   static std::shared_ptr<JitMap> of(pid_t pid) {
     const std::string process = live_folder(pid);
     const Result<std::string> status = read_file(process + "/status");
@@ -71,7 +71,7 @@ class LiveCode::JitMap {
 
   std::string read() const { return folder_ ? read_jit_map(folder_.get(), name_, owner_) : last_text_; }
 
-  // An open folder would keep its file system from being unmounted.
+  // Keeps the text and closes the folder, which would keep its file system from being unmounted.
   void close() {
     last_text_ = read();
     folder_.reset();
@@ -128,7 +128,7 @@ std::optional<uint32_t> LiveCode::add_file(pid_t pid, const CodeMapping& mapping
     file.size_and_time = size_and_time_of(elf->descriptor());
     binaries_.provide(binary, elf.take());
   }
-  // A file that is not here now must not be taken later for another that has come by its inode.
+  // Look for the file now. Later, an unrelated file might have reused its inode number.
   binaries_.file(binary);
   return binary;
 }

@@ -1,7 +1,7 @@
 // Gets hold of the files that a live run's processes map, while that is still possible.
 //
 // By the time that names are wanted, a file may have been replaced or deleted, and a container gone with all
-// its files. So each file is opened when its mapping is told of, and stays open.
+// its files. So each file is opened as soon as its mapping is reported, and stays open.
 #pragma once
 
 #include <memory>
@@ -20,7 +20,7 @@ class LiveCode {
  public:
   explicit LiveCode(Binaries& binaries) : binaries_(binaries) {}
 
-  // Yields the binary that the process has mapped.
+  // Returns the number of the binary that the mapping is of.
   uint32_t add(pid_t pid, const CodeMapping& mapping);
 
   void note_fork(pid_t child, pid_t parent) { parents_[child] = parent; }
@@ -28,15 +28,16 @@ class LiveCode {
 
  private:
   struct File {
-    std::optional<uint32_t> binary;  // Once it is open.
+    std::optional<uint32_t> binary;  // Set once the file is open.
     bool is_not_elf = false;
+    // A change in these shows that the file was overwritten in place.
     std::pair<int64_t, int64_t> size_and_time;
     uint32_t rewrites = 0;
   };
   class JitMap;
   struct Generated {
     uint32_t binary;
-    std::shared_ptr<JitMap> map;  // Null if the usual path will do.
+    std::shared_ptr<JitMap> map;  // Null if the map can be read from /tmp/perf-PID.map.
   };
 
   std::optional<uint32_t> add_file(pid_t pid, const CodeMapping& mapping);

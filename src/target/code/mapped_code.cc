@@ -13,7 +13,7 @@
 namespace sonde {
 namespace {
 
-// It is empty if the link cannot be read.
+// Returns nothing if the link cannot be read.
 std::string target_of_link(const std::string& link) {
   std::error_code ignored;
   return std::filesystem::read_symlink(link, ignored);
@@ -57,7 +57,7 @@ void make_relative_to_root(std::string& path, const std::string& root) {
 std::optional<Fd> open_if_inode(const std::string& path, uint64_t inode) {
   const Result<Fd> place = open_file(path, O_PATH);
   struct stat status {};
-  // An overlay may add high bits to the number.
+  // overlayfs may add high bits to an inode number.
   if (!place || ::fstat(place->get(), &status) != 0 || static_cast<uint32_t>(status.st_ino ^ inode) != 0)
     return std::nullopt;
   Result<Fd> file = open_regular_file(proc_path(*place));
@@ -77,8 +77,8 @@ std::string_view without_deletion_mark(std::string_view path) {
   return path;
 }
 
-// Every thread has a folder at the top of /proc, though only the first ones are listed. Unlike the thread's
-// folder under task/, it has map_files.
+// Every thread has a folder at the top of /proc, though only each process's first thread is listed. Unlike
+// the thread's folder under task/, that one has map_files.
 std::string live_folder(const std::string& process_folder) {
   if (shows_memory(process_folder)) return process_folder;
   for (const std::string& task : names_in_folder(process_folder + "/task")) {

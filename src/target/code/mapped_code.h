@@ -22,9 +22,9 @@ struct CodeMapping {
   uint64_t start = 0;
   uint64_t end = 0;
   uint64_t offset = 0;
-  dev_t device = 0;    // As /proc and perf show it. On btrfs and overlays, stat() shows another.
+  dev_t device = 0;    // The device as /proc and perf show it. On btrfs and overlayfs, stat() shows another.
   uint64_t inode = 0;  // Zero if there is no file.
-  // As the process would name the file, or a name such as "[vdso]". It is empty for anonymous memory.
+  // The file's path as the process would name it, or a name such as "[vdso]". Anonymous memory has none.
   std::string path;
   bool is_deleted = false;  // The path no longer leads to this file.
 
@@ -33,28 +33,28 @@ struct CodeMapping {
   }
 };
 
-// The folder under /proc that shows the process's memory, root, descriptors and executable. It is good for
-// as long as the thread behind it lives, so ask again rather than keep it.
+// Returns the folder under /proc that shows the process's memory, root, descriptors and executable. It is
+// good only as long as the thread behind it lives, so ask again rather than keep it.
 std::string live_folder(pid_t pid);
-// The same, for a process that is known by its own folder.
+// Does the same for a process that is known by its folder.
 std::string live_folder(const std::string& process_folder);
 
-// The first thread if it is alive, and otherwise another one that is.
+// Returns the first thread if it is alive, and otherwise another one that is.
 pid_t live_thread(pid_t pid);
 bool is_thread_alive(pid_t pid, pid_t thread);
 
-// In order of address.
+// Returns the executable mappings in order of address.
 Result<std::vector<CodeMapping>> code_mappings(pid_t pid);
-// The same, from the text of a `maps` file.
+// Parses them from the text of a `maps` file.
 std::vector<CodeMapping> parse_code_mappings(std::string_view maps);
 
-// One mapping for each file that the process has mapped as code, with its executable first.
+// Returns one mapping for each file that the process has mapped as code, with its executable first.
 Result<std::vector<CodeMapping>> loaded_objects(pid_t pid);
 
-// Opens the very file that is mapped, and never another one that has its path. The mapping may also be one
-// that a perf record told of a while ago, for which the range, inode and path are enough. If the process has
-// unmapped the file or has ended, the file is found only while it is still at its path. So is a library for
-// a user without CAP_SYS_ADMIN or CAP_CHECKPOINT_RESTORE.
+// Opens the very file that is mapped, and never another one that has its path. The mapping may come from an
+// old perf record, for which the range, inode and path are enough. A file is found only while it is still at
+// its path if the process has unmapped it or has ended, or if it is a library and the user has neither
+// CAP_SYS_ADMIN nor CAP_CHECKPOINT_RESTORE.
 Result<Fd> open_mapped_file(pid_t pid, const CodeMapping& mapping);
 Result<Fd> open_mapped_file(const std::string& process_folder, const CodeMapping& mapping);
 

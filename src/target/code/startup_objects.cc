@@ -30,7 +30,8 @@ std::string executable_behind(std::string program) {
   return program;
 }
 
-// `path` is where the object was found. The loader resolves links only in the executable's.
+// Expands an RPATH or RUNPATH. `path` is where the object was found, and gives $ORIGIN. The loader resolves
+// links in that path only for the executable.
 Folders folders_in_tag(const ElfFile& elf, int64_t tag, const std::string& path) {
   std::error_code ignored;
   const std::string origin = std::filesystem::absolute(path, ignored).parent_path();

@@ -10,11 +10,11 @@ namespace sonde {
 
 // A script's interpreter may be a script, to this depth.
 constexpr int kMostInterpreters = 5;
-// The word after "#!", or nothing if the file is no script.
+// Returns the word after "#!", or nothing if the file is not a script.
 std::string script_interpreter(const Fd& file);
 
-// The path of the program, or of a script's interpreter, and then those of its libraries in the loader's
-// order. A library that cannot be found is left out.
+// Returns the path of the program, or of a script's interpreter, and then those of its libraries in the
+// loader's order. A library that cannot be found is left out.
 std::vector<std::string> startup_objects(const std::string& program);
 
 // The libraries in the folders that the program names in its RPATH or RUNPATH, where dlopen looks too.

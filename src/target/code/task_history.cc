@@ -15,8 +15,8 @@ using Kind = BinaryName::Kind;
 
 constexpr std::string_view kKernelName = "[kernel.kallsyms]";
 
-// A program that ran from a file in memory is told from a JIT's code by its build ID, or by its fingerprint
-// and the lack of the mark that sonde takes off such a file's name.
+// A memfd may hold a program or a JIT's code. It is a program if the recording gives it a build ID, or if it
+// has a fingerprint and sonde took " (deleted)" off its name when it recorded it.
 BinaryName as_recorded(BinaryName name, int32_t pid) {
   const bool is_program =
       name.path.starts_with("/memfd:") &&
@@ -66,8 +66,8 @@ std::optional<int32_t> TaskHistory::take(PerfRecord& record) {
     constexpr size_t kLongestName = 255;
     names_[tid] = in.c_string().substr(0, kLongestName);
     if (time_ == Time::live) live_threads_[pid].insert(tid);
-    // Until the exec is over, a sample's registers are still the old program's. So a recording keeps its
-    // code.
+    // Until the exec is over, a sample's registers are still the old program's. So when a recording is read,
+    // the old program's code is kept.
     if ((record.misc & PERF_RECORD_MISC_COMM_EXEC) == 0 || time_ == Time::past) return std::nullopt;
     spaces_.erase(pid);
     live_threads_[pid] = {tid};
@@ -77,12 +77,14 @@ std::optional<int32_t> TaskHistory::take(PerfRecord& record) {
   const auto pid = in.read<int32_t>();
   const auto parent = in.read<int32_t>();
   const auto tid = in.read<int32_t>();
-  const auto maker = names_.find(in.read<int32_t>());
-  maker != names_.end() ? void(names_[tid] = std::string{maker->second}) : void(names_.erase(tid));
+  if (const auto creator = names_.find(in.read<int32_t>()); creator != names_.end())
+    names_[tid] = std::string{creator->second};
+  else
+    names_.erase(tid);
   if (time_ == Time::live) live_threads_[pid].insert(tid);
   if (pid == parent || pid != tid) return std::nullopt;
   if (time_ == Time::live) live_code_.note_fork(pid, parent);
-  // perf marks so the forks that it makes up for processes that were already running.
+  // perf sets this flag on the forks that it makes up for processes that were already running.
   spaces_[pid] =
       (record.misc & PERF_RECORD_MISC_FORK_EXEC) != 0 ? AddressSpace{} : AddressSpace{spaces_[parent]};
   return pid;
@@ -115,7 +117,7 @@ std::optional<int32_t> TaskHistory::take_mapping(PerfRecord& record) {
       const auto length = identity.take(4).read<uint8_t>();
       name.build_id = absl::BytesToHexString(std::string{as_text(identity.bytes(length))});
     } else {
-      name.is_past = true;
+      name.is_recorded = true;
       const auto major = identity.read<uint32_t>();
       device = makedev(major, identity.read<uint32_t>());
       name.inode = identity.read<uint64_t>();

@@ -1,4 +1,4 @@
-// Each task's name and code as perf records tell of them, live or from a file.
+// Each task's name and mapped code, as perf records report them, live or from a file.
 #pragma once
 
 #include <absl/container/node_hash_map.h>
@@ -15,18 +15,18 @@ class AddressSpace {
   struct Area {
     uint64_t start;
     uint64_t end;
-    uint64_t bias;  // From an address to its place.
+    uint64_t bias;  // What to add to an address to get its CodePlace::address.
     uint32_t binary;
   };
 
-  // Replaces whatever it overlaps, and yields whether an address that was mapped now means something else.
+  // Replaces whatever the area overlaps. Returns whether an address that was mapped now means something else.
   bool map(Area area);
   CodePlace place_of(uint64_t address) const;
   size_t size() const { return areas_.size(); }
 
  private:
-  std::vector<Area> areas_;
-  mutable size_t latest_ = 0;
+  std::vector<Area> areas_;    // Sorted, and without overlaps.
+  mutable size_t latest_ = 0;  // The area of the latest lookup, which is tried first.
 };
 
 class TaskHistory {
@@ -35,18 +35,18 @@ class TaskHistory {
   enum class Time { live, past };
   TaskHistory(Binaries& binaries, Time time) : binaries_(binaries), time_(time) {}
 
-  // Takes in a mapping, a name or a fork, and passes over any other record. Yields the process, if some of
+  // Takes in a record of a mapping, a name or a fork, and ignores any other. Returns the process if some of
   // its addresses now mean something else.
   std::optional<int32_t> take(PerfRecord& record);
-  // Lets go of a thread that has ended, and with a process's last thread, of its code. It yields whether
-  // that was the last.
+  // Forgets a thread that has ended. If it was its process's last, this forgets the code too and returns
+  // true.
   bool forget(int32_t pid, int32_t tid);
 
   const std::string& name_of(int32_t tid);
   const AddressSpace& space_of(int32_t pid) { return spaces_[pid]; }
   const AddressSpace& kernel() const { return kernel_; }
 
-  // A symbol of the kernel's, and where it was.
+  // The name and the recorded address of one kernel symbol, which show where the kernel was loaded.
   const std::pair<std::string, uint64_t>& kernel_anchor() const { return anchor_; }
   uint64_t start_of_module(const std::string& label) const {
     return modules_.contains(label) ? modules_.at(label) : 0;

@@ -19,7 +19,7 @@ class Unwinder::Walk {
         state_(thread.state),
         is_interrupted_(thread.is_innermost) {}
 
-  // Yields the cause, unless it reaches the outermost frame.
+  // Returns why the stack is truncated, or nothing if the walk reaches the outermost frame.
   std::optional<Truncation> run() {
     while (stack_.addresses.size() < unwind::kMostFrames) {
       const CodePlace place = space_.place_of(state_.pc);
@@ -32,7 +32,8 @@ class Unwinder::Walk {
       const Outcome outcome = step(place, rule);
       stack_.rules.push_back(rule);
       if (outcome == Outcome::ended) return std::nullopt;
-      if (outcome == Outcome::stuck) return lacked_ && follow_chain(place, rule) ? std::nullopt : failure();
+      if (outcome == Outcome::stuck)
+        return missing_address_ && follow_chain(place, rule) ? std::nullopt : failure();
       if (rule.kind == unwind::Kind::callers_frame_pointer) add_skipped_caller(state_.pc);
       is_interrupted_ = rule.kind == unwind::Kind::signal;
     }
@@ -54,7 +55,7 @@ class Unwinder::Walk {
 
   bool read(uint64_t address, uint64_t& word) {
     if (!thread_.memory.read(address, word)) {
-      lacked_ = address;
+      missing_address_ = address;
       return false;
     }
     const uint64_t page = address & -port::kPageSize;
@@ -71,20 +72,20 @@ class Unwinder::Walk {
     return outcome;
   }
 
-  // It changes `rule` if it finds a better one.
+  // Steps to the caller by the first method that works. It changes `rule` if it finds a better one.
   Outcome step(CodePlace place, Rule& rule) {
-    lacked_.reset();
+    missing_address_.reset();
     if (rule.kind != unwind::Kind::unknown) {
       const Outcome outcome = follow(rule);
       return outcome == Outcome::stuck && step_by_registers(place) ? Outcome::stepped : outcome;
     }
     if (step_by_registers(place)) return Outcome::stepped;
-    if (lacked_) return Outcome::stuck;
+    if (missing_address_) return Outcome::stuck;
     if (is_new_thread(place)) return Outcome::ended;
     if (const std::optional<Rule> found = scan(place)) {
       const unwind::State before = state_;
       const Outcome outcome = follow(*found);
-      if (lacked_ || (outcome == Outcome::stepped && is_return_address(state_.pc + 1))) {
+      if (missing_address_ || (outcome == Outcome::stepped && is_return_address(state_.pc + 1))) {
         rule = *found;
         return outcome;
       }
@@ -104,13 +105,13 @@ class Unwinder::Walk {
                                            [this](uint64_t at, uint64_t& word) { return read(at, word); });
   }
 
-  // Its system call is its last instruction, so a thread that is in the kernel is past the end of its table.
+  // The signal trampoline ends with its system call, so a thread in the kernel is just past its unwind entry.
   bool is_in_sigreturn(CodePlace place) {
     return is_interrupted_ &&
            binaries_.rule_at({place.binary, place.address - 1}).kind == unwind::Kind::signal;
   }
 
-  // clone() has no table after its system call, where a new thread has nothing on its stack.
+  // clone() has no unwind entry after its system call, where a new thread has nothing on its stack.
   bool is_new_thread(CodePlace place) {
     constexpr size_t kRax = 0;
     if (registers_here() == nullptr || registers_here()->words[kRax] != 0) return false;
@@ -126,7 +127,7 @@ class Unwinder::Walk {
     return known->second;
   }
 
-  // Generated code cannot be read, and is taken at its word.
+  // Whether a call ends at the address. Generated code cannot be read, so any address in it is accepted.
   bool is_return_address(uint64_t address) {
     const CodePlace place = space_.place_of(address);
     const std::optional<Code> code = code_at(place);
@@ -140,8 +141,8 @@ class Unwinder::Walk {
     return binaries_.file(place.binary) != nullptr && !is_return_address(state_.pc + 1);
   }
 
-  // A step from a function that uses its caller's frame pointer passes over that caller. The call that the
-  // step leads to still tells who it was.
+  // A step from a function that uses its caller's frame pointer passes over that caller. The call instruction
+  // at the address reached still names it, if the call is direct.
   void add_skipped_caller(uint64_t reached) {
     const std::optional<Code> code = code_at(space_.place_of(reached));
     const std::optional<CallSite> call = code ? call_before(code->elf, code->address + 1) : std::nullopt;
@@ -153,6 +154,7 @@ class Unwinder::Walk {
 
   enum class FramePointer { none, own, callers };
 
+  // Says whose frame the frame pointer points at, while the function at `place` runs.
   FramePointer frame_pointer_of(CodePlace place, Rule rule) {
     if (rule.kind == unwind::Kind::callers_frame_pointer) return FramePointer::callers;
     if (rule.kind == unwind::Kind::unknown || rule.kind == unwind::Kind::frame_pointer ||
@@ -176,9 +178,9 @@ class Unwinder::Walk {
     return rest;
   }
 
-  // The kernel's chain is not bound to the copy, or to one stack: Go's leads from the system stack to the
-  // goroutine's. It is right for as long as each function keeps a frame pointer. This yields whether it
-  // reaches the outermost frame.
+  // Continues the stack by the kernel's chain, and returns whether that reaches the outermost frame. The
+  // chain is not bound to the copy, or to one stack: Go's leads from the system stack to the goroutine's. It
+  // is right for as long as each function keeps a frame pointer.
   bool follow_chain(CodePlace place, Rule rule) {
     for (const uint64_t back : rest_of_chain()) {
       const FramePointer pointer = frame_pointer_of(place, rule);
@@ -194,12 +196,12 @@ class Unwinder::Walk {
   }
 
   std::optional<Truncation> failure() {
-    // Without a table, the frame pointer may be any number. One that points a little way up is believed.
+    // Without a rule, the frame pointer may hold any number. The copy is blamed only for a nearby address.
     constexpr uint64_t kLargestStack = 8 << 20;
     const bool is_guess = binaries_.rule_at(space_.place_of(state_.pc)).kind == unwind::Kind::unknown;
-    if (!lacked_ || (is_guess && *lacked_ + port::kRedZone - state_.sp > kLargestStack))
+    if (!missing_address_ || (is_guess && *missing_address_ + port::kRedZone - state_.sp > kLargestStack))
       return cause_at_last_frame();
-    stack_.wanted = lacked_;
+    stack_.wanted = missing_address_;
     return Truncation::beyond_copy;
   }
 
@@ -213,8 +215,8 @@ class Unwinder::Walk {
   const AddressSpace& space_;
   const CopiedThread& thread_;
   unwind::State state_;
-  bool is_interrupted_;             // The state's address is that of the next instruction, and not of a call.
-  std::optional<uint64_t> lacked_;  // What the current step could not read.
+  bool is_interrupted_;  // state_.pc is the next instruction to run, and is not within a call.
+  std::optional<uint64_t> missing_address_;  // The address that the current step could not read.
 };
 
 const UnwoundStack& Unwinder::unwind(const AddressSpace& space, const CopiedThread& thread) {
