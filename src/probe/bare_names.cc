@@ -48,8 +48,10 @@ bool is_known_mistake(RunningKernel& kernel, const std::string& name) {
 bool target_has_function(const Scope& scope, const std::string& program, const std::string& pattern) {
   bool found = false;
   if (scope.is_command())
-    for_each_startup_object(
-        program, [&](const ProgramObject& object) { return !(found = has_own_function(object, pattern)); });
+    for_each_startup_object(program, [&](const ProgramObject& object) {
+      found = has_own_function(object, pattern);
+      return !found;
+    });
   const Result<std::vector<pid_t>> joined = processes_to_join(scope);
   std::vector<pid_t> ids = joined ? *joined : std::vector<pid_t>{};
   ids.insert(ids.end(), scope.threads.begin(), scope.threads.end());

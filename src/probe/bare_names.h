@@ -7,21 +7,22 @@
 
 namespace sonde {
 
-// The first of counter, system call, tracepoint or subsystem, function of the target and kernel function
-// that has the name, as a probe spelled in full. A counter stays bare. `program` is the launched command's. A
-// name that none has is taken for a function that it may yet load, unless that is a known mistake.
+// Gives a bare name the first kind that has it: counter, system call, tracepoint or subsystem, function of
+// the target, kernel function. The result is spelled in full, except that a counter stays bare. `program` is
+// the launched command's. A name that no kind has is taken for a function that the target may yet load,
+// unless it looks like a mistake.
 Result<Probe> settle_bare_name(Probe probe, RunningKernel& kernel, const Scope& scope,
                                const std::string& program);
 
-// The same among calls alone. There a wildcard means the target's own functions first.
+// Does the same among system calls and functions. A wildcard means the target's own functions first.
 Result<Probe> settle_call_name(Probe probe, RunningKernel& kernel, const Scope& scope,
                                const std::string& program);
 
-// The same among functions alone.
+// Does the same among functions alone.
 Result<Probe> settle_function(const Probe& probe, RunningKernel& kernel, const Scope& scope,
                               const std::string& program);
 
-// Offers what is near among all kinds but program functions.
+// Returns an error that suggests near matches among all kinds but programs' functions.
 Error no_such_name(RunningKernel& kernel, const std::string& name);
 
 }  // namespace sonde

@@ -26,7 +26,7 @@ std::vector<std::string> syscall_names() {
   return names;
 }
 
-// The tracepoints of the calls behind "sys_enter_send", or "sys_enter_stat".
+// For a name such as "sys_enter_send" or "sys_enter_stat", suggests the tracepoints of the real calls.
 std::vector<std::string> syscall_successors(std::string_view name) {
   if (!name.starts_with(kEnter) && !name.starts_with(kExit)) return {};
   const bool on_return = name.starts_with(kExit);

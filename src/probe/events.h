@@ -13,20 +13,19 @@ struct NamedCounters {
   std::vector<Counter> counters;
 };
 
-// For a bare name or a PMU's terms. The error's os_code is ENODEV if the machine lacks the PMU.
+// Matches a bare name or a PMU's terms. The error's os_code is ENODEV if the machine lacks the PMU.
 Result<std::vector<NamedCounters>> match_counters(const Pmus& pmus, const Probe& probe);
 
-// A pattern, or a class such as %network.
+// `pattern` is a glob, or a class such as %network.
 Result<std::vector<const Syscall*>> match_syscalls(const std::string& pattern);
 
-// The one that fires as the call begins, or as it returns.
+// Returns the tracepoint that fires as the call begins, or as it returns.
 Tracepoint tracepoint_of(const Syscall& call, bool on_return);
 
 Result<std::vector<Tracepoint>> match_tracepoints(RunningKernel& kernel, const std::string& system,
                                                   const std::string& name);
 
-// For a bare name: those of that name in any subsystem, or else all of the subsystem of that name. May be
-// empty.
+// Returns the tracepoints of this name in any subsystem, or else all in the subsystem of this name, or none.
 std::vector<Tracepoint> tracepoints_called(RunningKernel& kernel, const std::string& pattern);
 
 std::vector<std::string> counter_names(const Pmus& pmus);

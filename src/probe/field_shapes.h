@@ -1,4 +1,4 @@
-// The integer type that a filter takes a field of the running kernel's to have.
+// The size and sign that a filter gives to a field of one of the running kernel's tracepoints.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace sonde {
 
-// `field` is one of `fields`, and a number.
+// `field` must be an element of `fields`, and must be a number.
 inline IntegerShape shape_of(const Tracepoint& event, std::span<const EventField> fields,
                              const EventField& field) {
   const auto position =

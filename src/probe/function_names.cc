@@ -32,7 +32,7 @@ bool names_object(const std::string& pattern, std::string_view file_name) {
   if (glob_matches(pattern, std::string{file_name}) || glob_matches(pattern, std::string{stem})) return true;
   if (stem.starts_with(pattern + "-") && is_version_or_hash(stem.substr(pattern.size() + 1))) return true;
   if (stem.size() == file_name.size()) return false;
-  // Without its version too: "libpython", "ld", "_json".
+  // A name may also be given without its version: "libpython", "ld", "_json".
   const std::string_view bare = stem.substr(0, stem.find_first_of(".-"));
   const std::string_view unnumbered = bare.substr(0, bare.find_last_not_of("0123456789") + 1);
   return file_name.starts_with(pattern + ".") || (!stem.starts_with("lib") && pattern == bare) ||
@@ -40,7 +40,7 @@ bool names_object(const std::string& pattern, std::string_view file_name) {
 }
 
 bool answers_to(const ObjectNames& object, const std::string& pattern) {
-  return std::ranges::any_of(object.also,
+  return std::ranges::any_of(object.aliases,
                              [&](const std::string& name) { return names_object(pattern, name); });
 }
 
@@ -70,7 +70,7 @@ std::vector<NamedUnit> named_units(const ObjectCode& code) {
   std::vector<NamedUnit> named;
   named.reserve(code.units().size());
   for (const CodeUnit& unit : code.units()) {
-    // A resolver stands in for an IFUNC whose implementations are not known, to be skipped by that name.
+    // A resolver is listed only if its implementations are unknown, so that its IFUNC is reported as skipped.
     if (unit.piece == Piece::cold || (!unit.resolves.empty() && implemented.contains(unit.resolves.front())))
       continue;
     const auto ifunc = implementations.find(code.index_of(unit));
@@ -117,8 +117,8 @@ ObjectNames name_object(const ElfFile& elf, std::string_view spelled, bool is_ex
                     elf.id(),
                     elf.path()};
   if (names.label.empty()) names.label = file;
-  names.also = {std::string{file}, std::string{base_name(spelled)}};
-  for (const std::string_view soname : elf.dynamic_strings(DT_SONAME)) names.also.emplace_back(soname);
+  names.aliases = {std::string{file}, std::string{base_name(spelled)}};
+  for (const std::string_view soname : elf.dynamic_strings(DT_SONAME)) names.aliases.emplace_back(soname);
   return names;
 }
 

@@ -12,7 +12,7 @@
 namespace sonde {
 namespace {
 
-// Code without a name may be a block of another function. One that is called is not.
+// Returns the addresses that are called or taken. An unnamed unit at any other may be a block of a function.
 std::set<uint64_t> called_addresses(const ObjectCode& code) {
   std::set<uint64_t> called;
   for (const CodeUnit& unit : code.units()) {
@@ -39,14 +39,13 @@ std::vector<std::vector<const SelectedUnit*>> group_functions(const ObjectCode& 
     if (choice.symbol.empty() &&
         ((!are_called && !called.contains(unit.start)) || !why_not_called(code, unit).empty()))
       continue;
-    functions[is_own_name(code, unit, choice.symbol) || choice.symbol.empty()
-                  ? std::pair{unit.family, std::string_view{}}
-                  : std::pair{0U, choice.symbol}]
-        .push_back(&choice);
+    const bool is_ifunc = !is_own_name(code, unit, choice.symbol) && !choice.symbol.empty();
+    const auto key = is_ifunc ? std::pair{0U, choice.symbol} : std::pair{unit.family, std::string_view{}};
+    functions[key].push_back(&choice);
   }
   std::vector<std::vector<const SelectedUnit*>> groups;
   groups.reserve(functions.size());
-  for (auto& [key, pieces] : functions) groups.push_back(std::move(pieces));
+  for (auto& [function, pieces] : functions) groups.push_back(std::move(pieces));
   return groups;
 }
 
@@ -68,7 +67,7 @@ bool FunctionSelector::Pattern::applies_to(const ObjectNames& object) const {
 Result<FunctionSelector::Pattern> FunctionSelector::compile(const Probe& probe, bool excludes,
                                                             const FileView& view) {
   Pattern pattern{{}, probe, true, excludes};
-  // A bare name that leaves things out may be meant for the kernel's.
+  // A bare name that excludes has not been given a kind, so it is tried on programs' functions too.
   if (probe.kind != ProbeKind::user && (probe.kind != ProbeKind::bare || !excludes)) {
     pattern.selects_functions = false;
     pattern.matched = true;
@@ -81,7 +80,7 @@ Result<FunctionSelector::Pattern> FunctionSelector::compile(const Probe& probe, 
   pattern.first_file = elf.id();
   pattern.path = file.path;
   if (excludes || !pattern.selects_functions) return pattern;
-  // Nothing that the program loads later can change what this file holds, so say it now.
+  // Nothing that the program loads later can change what this file holds, so a miss is reported now.
   const ObjectNames names = name_object(elf, probe.object, !elf.interpreter().empty());
   FunctionSelector trial;
   trial.include_ = {pattern};
@@ -130,6 +129,7 @@ std::vector<SelectedUnit> FunctionSelector::select(const ObjectNames& object, co
     SelectedUnit choice{code.index_of(*unit.unit), {}, {}};
     for (Pattern* pattern : includes) {
       const std::optional<std::string_view> name = matching_name(pattern->probe.name, object, unit);
+      // A wildcard leaves out Go's runtime, unless it begins with the name of one of its packages.
       if (!name ||
           (go && is_go_runtime(*name) && has_wildcard(pattern->probe.name) &&
            !is_go_runtime(pattern->probe.name.substr(0, pattern->probe.name.find_first_of("*?[")) + ".")))
@@ -145,7 +145,7 @@ std::vector<SelectedUnit> FunctionSelector::select(const ObjectNames& object, co
     }
     if (!excluded) selected.push_back(std::move(choice));
   }
-  // Reading DWARF takes longer than all the rest, and a runtime's own copies are seldom what is meant.
+  // Reading DWARF takes longer than all the rest, and a runtime's inlined copies are seldom what is meant.
   if (!is_runtime_library(object.label)) find_inlined(includes, code, selected);
   for (const std::vector<Pattern*>& patterns : {includes, excludes}) {
     for (Pattern* pattern : patterns) remember_misses(*pattern, object, code);
@@ -218,7 +218,7 @@ void FunctionSelector::miss_inlined_copy(std::string_view symbol) {
 
 void FunctionSelector::remember_misses(Pattern& pattern, const ObjectNames& object, const ObjectCode& code) {
   pattern.object_seen = true;
-  if (pattern.matched || !pattern.needs_hints) return;
+  if (pattern.matched || !pattern.needs_suggestions) return;
   if (code.stripped() && (!is_runtime_library(object.label) || !pattern.probe.object.empty())) {
     pattern.stripped.push_back(code.elf().path());
   }
@@ -230,7 +230,7 @@ FunctionSelector FunctionSelector::fresh_copy() const {
   copy.inlined_.clear();
   for (std::vector<Pattern>* patterns : {&copy.include_, &copy.exclude_}) {
     for (Pattern& pattern : *patterns) {
-      pattern.needs_hints = !pattern.matched;
+      pattern.needs_suggestions = !pattern.matched;
       static_cast<SelectorFindings::OfProbe&>(pattern) = {};
     }
   }

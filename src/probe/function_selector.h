@@ -1,4 +1,9 @@
 // Which functions of a program's objects a set of `user:` probes means.
+//
+// A program may load a library at any time, so probes cannot be resolved once at the start, and a name that
+// matches nothing is not yet an error. A selector is shown each object as it appears, and returns the code
+// units that the probes pick from it. Meanwhile it remembers which probes have matched, and gathers near
+// matches and stripped files for the others, so that it can explain them at the end.
 #pragma once
 
 #include <map>
@@ -14,22 +19,21 @@ namespace sonde {
 
 struct SelectedUnit {
   uint32_t unit;
-  std::string_view symbol;       // The alias that was asked for, or the best. Empty if it has no name.
-  std::vector<uint32_t> probes;  // Which of the probes include it.
-  // One unit of a function has the places where its inlined copies begin, if those are to be counted. Calls
-  // of its split-off tail have then been counted already.
+  std::string_view symbol;       // The alias that was asked for, or the best one. Empty for an unnamed unit.
+  std::vector<uint32_t> probes;  // The indices of the probes that include the unit.
+  // If inlined copies are counted, one unit of the function holds the addresses at which they begin.
   std::vector<uint64_t> inlined_entries;
+  // The unit is a .part of such a function, whose calls have been counted where its head was inlined.
   bool is_counted_at_heads = false;
 };
 
-// The units that can be called, by function: a family of clones, or an IFUNC's implementations.
-// Finding out whether a unit without a name is called takes a decoding of all the code, which `are_called`
-// spares.
+// Groups the units that can be called by function: a family of clones, or an IFUNC's implementations. To find
+// out whether an unnamed unit is called means decoding all the code, unless `are_called` vouches for it.
 std::vector<std::vector<const SelectedUnit*>> group_functions(const ObjectCode& code,
                                                               std::span<const SelectedUnit> selected,
                                                               bool are_called = false);
 
-// Of one function.
+// How many inlined copies one function has.
 struct InlinedCopies {
   uint64_t all = 0;
   uint64_t uncounted = 0;
@@ -42,64 +46,64 @@ struct SelectorFindings {
     bool matched = false;
     bool inlined = false;
     std::vector<std::string> near;
-    std::vector<std::string> stripped;  // Paths of the stripped objects that it was tried on.
+    std::vector<std::string> stripped;  // The paths of the stripped objects that the probe was tried on.
   };
 
-  std::vector<OfProbe> probes;  // Those that include, and then those that exclude.
+  std::vector<OfProbe> probes;  // The probes that include, and then those that exclude.
   std::vector<std::pair<std::string, InlinedCopies>> inlined;
 };
 
 class FunctionSelector {
  public:
-  // No probes to include means every function outside the runtimes. Probes of other kinds select nothing.
-  // Fails for a path that cannot be read in `view`, or has no such function.
+  // An empty `include` means every function outside the runtime libraries. Probes of other kinds select
+  // nothing. Fails if a probe gives a path that cannot be read in `view`, or that has no such function.
   static Result<FunctionSelector> create(const std::vector<Probe>& include, const std::vector<Probe>& exclude,
                                          const FileView& view = {});
 
-  // False if select() would yield nothing, whatever the object holds.
+  // Returns false if select() would return nothing, whatever the object holds.
   bool concerns(const ObjectNames& object) const;
 
-  // Whether a probe of any kind gives this object, by name or by path.
+  // Whether the probe, of whatever kind, names this object or gives its path.
   bool is_object_of(size_t probe, const ObjectNames& object) const { return include_[probe].names(object); }
 
   std::vector<SelectedUnit> select(const ObjectNames& object, const ObjectCode& code);
 
-  // The probes that include an executable's calls of a function that is itself left out with its runtime.
+  // Returns the probes that take an executable's calls into a runtime library that is not itself hooked.
   std::vector<uint32_t> select_import(const ObjectNames& executable, const Import& import);
 
   // Whether one of the probes names its function without a wildcard.
   bool names_outright(std::span<const uint32_t> probes) const;
 
-  // By function: the places where one that a probe names outright was inlined.
+  // The inlined copies of each function that a probe names without a wildcard.
   const std::map<std::string, InlinedCopies>& inlined() const { return inlined_; }
 
-  // For a run that needs no more of a call than that it began. An inlined copy has no arguments, return or
-  // frame.
+  // Makes select() find inlined copies too. That suits only a run that just counts calls, since an inlined
+  // copy has no arguments, return or frame.
   void count_inlined_copies() { counts_inlined_ = true; }
-  // For one that an engine could not probe after all.
+  // Records an inlined copy that an engine could not probe after all.
   void miss_inlined_copy(std::string_view symbol);
 
-  // A copy that has seen no object, so that one can be selected from on another thread, or in another run.
-  // What that copy then finds is added here.
+  // Returns a copy that has seen no object, to select on another thread or in another run. The copy's
+  // findings() can then be given to this selector's add_findings().
   FunctionSelector fresh_copy() const;
   SelectorFindings findings() const;
   void add_findings(const SelectorFindings& findings);
-  // Equal for selectors that choose alike.
+  // Returns a text that is equal for selectors that choose alike.
   std::string fingerprint() const;
 
   bool has_matched(size_t probe) const { return include_[probe].matched; }
-  // For a probe that has matched nothing so far: why, and the near matches.
+  // If the probe has matched nothing so far, this says why and gives the near matches.
   std::optional<Error> unmatched_include(size_t probe) const { return unmatched(include_[probe]); }
   std::vector<std::string> unmatched_excludes() const;
 
  private:
   struct Pattern : SelectorFindings::OfProbe {
     Probe probe;
-    bool selects_functions = true;  // It is false for a probe of another kind.
+    bool selects_functions = true;  // False for a probe of another kind.
     bool excludes = false;
-    bool needs_hints = true;  // Otherwise it has matched in the selector that this one was copied from.
-    // Where the probe's object is a path: the file that was there at the start, and the path with its links
-    // resolved, which also means any earlier or later file there.
+    bool needs_suggestions = true;  // False in a fresh_copy() if the probe had already matched.
+    // If the probe's object is a path, these are the file that was there at the start, and the path with its
+    // links resolved. The path also matches any earlier or later file there.
     FileId first_file;
     std::string path;
 

@@ -90,7 +90,7 @@ std::vector<const KernelSymbol*> match_kernel_functions(const KernelSymbols& sym
 }
 
 std::vector<std::string> kernel_successors(const KernelSymbols& symbols, const std::string& name) {
-  // Linux 6.10 added the suffix to most allocators.
+  // Linux 6.10 added the suffix "_noprof" to most allocators.
   std::vector<std::string> candidates = syscall_functions(name);
   candidates.push_back(name + "_noprof");
   for (const std::string_view line : kLineages) {

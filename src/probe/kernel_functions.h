@@ -5,14 +5,14 @@
 
 namespace sonde {
 
-// A function's clones and parts are among them, and its cold blocks are not.
+// A function's clones and parts match its name, and its cold blocks do not.
 std::vector<const KernelSymbol*> match_kernel_functions(const KernelSymbols& symbols,
                                                         const std::string& pattern);
 
-// The functions of this kernel that do the work of one that is renamed or inline in it.
+// Returns the functions of this kernel that do the work of one that it has renamed or inlined.
 std::vector<std::string> kernel_successors(const KernelSymbols& symbols, const std::string& name);
 
-// Whether it is on the way from a probe to its handler.
+// Whether the function is on the way from a probe to its handler.
 bool is_tracer_function(std::string_view name);
 
 std::string no_kernel_function(const KernelSymbols& symbols, const std::string& pattern);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "base/text.h"
 #include "kernel/events/event_format.h"
@@ -40,7 +41,7 @@ std::string encoding_of(const Counter& counter) {
   return counter.unit.empty() ? text : fmt::format("{}, in {}", text, counter.unit);
 }
 
-// By name, without repeats: a function's clones are one entry.
+// Appends in order of name and without repeats, so that a function's clones are one entry.
 void append_sorted(std::vector<Listed> some, std::vector<Listed>& all) {
   const auto key = [](const Listed& entry) { return std::tie(entry.name, entry.object); };
   std::ranges::stable_sort(some, {}, key);
@@ -55,7 +56,7 @@ std::string prototype_text(const Type& prototype, const std::string& name) {
   return result.kind == TypeKind::alias && result.name.empty() ? "" : declaration(prototype, name);
 }
 
-// The object as it was typed, where that names one file.
+// Returns the object as it was typed if that names one file, and otherwise its short name.
 std::string object_spelling(const Probe& probe, const ProgramObject& object) {
   return probe.object.empty() || has_wildcard(probe.object) ? std::string{short_name(object.names.label)}
                                                             : probe.object;
@@ -80,10 +81,12 @@ Result<void> Lister::add(const std::string& word) {
     add_pmu_events();
   } else if (word == "tracepoint" || word == "tracepoints") {
     add_tracepoints(*TRY(kernel_.tracepoints()));
-  } else if (word == "tracers" || word == "options" || word == "clocks") {
-    TRY(add_choices(word == "tracers"   ? ListedKind::tracer
-                    : word == "options" ? ListedKind::option
-                                        : ListedKind::clock));
+  } else if (word == "tracers") {
+    TRY(add_choices(ListedKind::tracer));
+  } else if (word == "options") {
+    TRY(add_choices(ListedKind::option));
+  } else if (word == "clocks") {
+    TRY(add_choices(ListedKind::clock));
   } else {
     for (const Probe& probe : TRY(parse_probes(word))) TRY(add_probe(probe));
   }
@@ -94,8 +97,10 @@ void Lister::add_events() {
   for (const CounterKind kind : kGenericKinds) add_counters(kind);
   add_pmu_events();
   const Result<std::vector<Tracepoint>*> tracepoints = kernel_.tracepoints();
-  tracepoints ? add_tracepoints(**tracepoints)
-              : note("tracepoints are left out: " + tracepoints.error().message);
+  if (tracepoints)
+    add_tracepoints(**tracepoints);
+  else
+    note("tracepoints are left out: " + tracepoints.error().message);
 }
 
 Result<void> Lister::add_probe(const Probe& probe) {
@@ -116,14 +121,14 @@ Result<void> Lister::add_probe(const Probe& probe) {
   return {};
 }
 
-// Every kind that has the name, in the order in which a command would try them.
+// Lists every kind that has the name, in the order in which a command would try them.
 Result<void> Lister::add_bare_name(const Probe& probe) {
   const size_t before = listing_.entries.size();
   for (const CounterKind kind : kGenericKinds) add_counters(kind, probe.name);
   add_pmu_events(probe.name);
-  [[maybe_unused]] const bool is_syscall = static_cast<bool>(add_syscalls(probe.name));
+  std::ignore = add_syscalls(probe.name);
   add_tracepoints(tracepoints_called(kernel_, probe.name));
-  [[maybe_unused]] const bool in_program = !view_.loaded().empty() && add_program_functions(probe);
+  if (!view_.loaded().empty()) std::ignore = add_program_functions(probe);
   const Result<KernelSymbols*> symbols = kernel_.symbols();
   if (symbols && !match_kernel_functions(**symbols, probe.name).empty())
     TRY(add_kernel_functions(probe.name));
@@ -276,7 +281,7 @@ Result<void> Lister::add_choices(ListedKind kind) {
   const Tracefs& tracefs = *TRY(kernel_.tracefs());
   std::vector<Listed>& entries = listing_.entries;
   if (kind == ListedKind::option) {
-    // The folder has the options of every tracer; the file trace_options, only the current one's.
+    // The folder has the options of every tracer, while the file trace_options has only the current one's.
     TRY(tracefs.open_file("options"));
     for (const std::string& name : names_in_folder(tracefs.root() + "/options")) {
       const bool is_on = trimmed(TRY(tracefs.read("options/" + name))) == "1";

@@ -14,9 +14,9 @@ class Lister {
   Lister(RunningKernel& kernel, const FileView& view, bool detailed)
       : kernel_(kernel), view_(view), detailed_(detailed) {}
 
-  // A kind, such as "tracepoint" or "clocks", or a list of probes. Fails for a probe that matches nothing.
+  // `word` is a kind, such as "tracepoint" or "clocks", or a list of probes. Every probe must match.
   Result<void> add(const std::string& word);
-  // Every counter and tracepoint.
+  // Adds every counter and tracepoint.
   void add_events();
 
   Listing take() { return std::move(listing_); }

@@ -13,28 +13,28 @@ namespace sonde {
 struct ProgramObject {
   ObjectNames names;
   std::unique_ptr<ObjectCode> code;
-  std::string root;  // Beneath which its debug files may be, as FileView::root().
+  std::string root;  // The folder beneath which its debug files may be, as FileView::root().
 };
 
 // `object` is a path; or the name of something that the view's process has loaded, of a library that the
 // loader knows, or of a command. If it is empty, it is all that the process has loaded.
 Result<std::vector<ProgramObject>> find_objects(const std::string& object, const FileView& view);
 Result<ProgramObject> read_loaded_object(const CodeMapping& loaded, const FileView& view);
-// Only among what the view's process has loaded. It is empty if nothing there has the name.
+// Looks only among what the view's process has loaded. The result is empty if nothing there has the name.
 Result<std::vector<ProgramObject>> find_loaded_objects(const std::string& object, const FileView& view);
-// For a run of the whole system. With each file come its replaced versions that processes are still running.
+// Finds objects for a system-wide run, each with the replaced versions that processes are still running.
 Result<std::vector<ProgramObject>> find_objects_everywhere(const std::string& object);
-// For a command that has yet to run, whose program may name folders of its own for libraries.
+// Finds objects for a command that has yet to run, looking first in its program's RPATH and RUNPATH.
 Result<std::vector<ProgramObject>> find_objects_of_command(const std::string& object,
                                                            const std::string& program);
 
-// The program, and then the libraries that it is linked with, for as long as `visit` yields true.
+// Visits the program, and then the libraries that it is linked with, for as long as `visit` returns true.
 void for_each_startup_object(const std::string& program, const std::function<bool(ProgramObject)>& visit);
 
 // Whether a probe without an object would select any function of this one.
 bool has_own_function(const ProgramObject& object, const std::string& pattern);
 
-// Says what is known: that it exists only inlined, the near matches, the missing symbols.
+// The error says what is known: that the function exists only inlined, the near matches, any stripped file.
 Error no_program_function(const std::string& pattern, std::span<const ProgramObject> objects);
 
 std::vector<Marker> match_markers(const ProgramObject& object, const Probe& probe);

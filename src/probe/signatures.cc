@@ -14,7 +14,7 @@
 namespace sonde {
 namespace {
 
-// Unoptimised code is described as it will be once it has stored its parameters.
+// Whether DWARF's place is right at the entry. For unoptimised code, it is where the prologue will store it.
 bool holds_at_entry(const Place& place) {
   if (!place.pieces.empty())
     return std::ranges::all_of(
@@ -23,8 +23,8 @@ bool holds_at_entry(const Place& place) {
          (place.number == port::kStackPointer && place.loads.front() > 0);
 }
 
-// The kernel takes a descriptor as a long or as unsigned, and programs pass -1. Its types do not say which
-// pointers are buffers.
+// Corrects the kernel's types from sonde's table. The kernel takes a descriptor as a long or as unsigned,
+// though programs pass -1, and its types do not say which pointers are buffers.
 void refine_from_table(const Syscall& call, std::vector<Variable>& variables) {
   decode::Kinds& kinds = decode::Kinds::all();
   for (const decode::Parameter& parameter : decode::prototype_of(call.number).parameters) {
@@ -39,7 +39,7 @@ void refine_from_table(const Syscall& call, std::vector<Variable>& variables) {
   }
 }
 
-// For when tracefs is closed to us. The table knows no structures.
+// This is the fallback for when tracefs cannot be read. The table knows no structures.
 Signature signature_from_table(const Syscall& call) {
   Signature signature{{}, integer_type()};
   std::array<Type, kArgumentWords> types;
@@ -60,8 +60,8 @@ Signature signature_from_table(const Syscall& call) {
   return signature;
 }
 
-// A parameter called a buffer, with a length after it, is no C string. Unless it is const, the function is
-// taken to fill it.
+// A pointer with "buf" in its name, followed by a length, is not a C string. Unless it is const, the function
+// is taken to fill it.
 void mark_buffers(std::vector<Variable>& parameters) {
   for (size_t i = 0; i + 1 < parameters.size(); ++i) {
     const TypeFacts facts = parameters[i].type.underlying().facts();
@@ -149,7 +149,7 @@ Signature signature_at_entry(const ObjectCode& code, const DebugInfo* debug_info
     });
   mark_buffers(signature.variables);
   add_argument_words(signature.variables, language);
-  // From a parameter that takes no register, or several, the registers and the parameters are out of step.
+  // After a parameter that takes no integer register, or several, argN is no longer the Nth parameter.
   const auto irregular = std::ranges::find_if(declared, [](const Member& parameter) {
     const TypeFacts facts = parameter.type.underlying().facts();
     return facts.kind == TypeKind::floating || facts.size > sizeof(int64_t);
@@ -205,13 +205,13 @@ Signature KernelSignatures::of(const Syscall& call) {
 }
 
 Result<Signature> KernelSignatures::of(const Tracepoint& tracepoint) {
-  constexpr std::string_view kElsewhere = "__data_loc ";
+  constexpr std::string_view kDataLoc = "__data_loc ";
   Signature signature;
   const std::vector<EventField> fields = TRY(fields_of(*TRY(kernel_.tracefs()), tracepoint));
   for (const EventField& field : fields) {
-    const bool elsewhere = field.type.starts_with(kElsewhere);
-    Type spelled = type_spelled(std::string_view{field.type}.substr(elsewhere ? kElsewhere.size() : 0),
-                                elsewhere ? 0 : field.size, field.is_signed);
+    const bool is_data_loc = field.type.starts_with(kDataLoc);
+    Type spelled = type_spelled(std::string_view{field.type}.substr(is_data_loc ? kDataLoc.size() : 0),
+                                is_data_loc ? 0 : field.size, field.is_signed);
     // BTF only adds names to a number's type. Its size and sign are those that a recording would show.
     if (const TypeFacts facts = spelled.underlying().facts();
         field.is_number() && facts.kind == TypeKind::integer) {
@@ -219,8 +219,8 @@ Result<Signature> KernelSignatures::of(const Tracepoint& tracepoint) {
       if (facts.size * 8 != shape.bits || facts.is_signed != shape.is_signed)
         spelled = integer_type(shape.bits / 8, shape.is_signed);
     }
-    Result<Place> place = elsewhere ? Place{Place::Base::record_extra, field.offset, {0}}
-                                    : Place{Place::Base::record, 0, {field.offset}};
+    Result<Place> place = is_data_loc ? Place{Place::Base::record_extra, field.offset, {0}}
+                                      : Place{Place::Base::record, 0, {field.offset}};
     if (field.type.starts_with("__rel_loc")) place = error("is kept in a form that sonde cannot read");
     signature.variables.push_back({field.name, spelled, place});
   }
@@ -230,8 +230,8 @@ Result<Signature> KernelSignatures::of(const Tracepoint& tracepoint) {
 
 Type KernelSignatures::type_spelled(std::string_view spelling, uint64_t size, bool is_signed) {
   const auto make = [&](TypeFacts facts) {
-    made_.push_back(std::move(facts));
-    return Type{*this, made_.size() - 1};
+    synthesized_.push_back(std::move(facts));
+    return Type{*this, synthesized_.size() - 1};
   };
   spelling = trimmed(spelling);
   if (spelling.ends_with("const")) spelling = trimmed(spelling.substr(0, spelling.size() - 5));
@@ -256,7 +256,8 @@ Type KernelSignatures::type_spelled(std::string_view spelling, uint64_t size, bo
   if (spelling == "long") spelling = "long int";
   const Result<const Btf*> types = kernel_.types();
   const std::optional<Type> known = types ? (*types)->type_named(spelling) : std::nullopt;
-  return known ? *known : size != 0 ? integer_type(size, is_signed) : Type{};
+  if (known) return *known;
+  return size != 0 ? integer_type(size, is_signed) : Type{};
 }
 
 }  // namespace sonde

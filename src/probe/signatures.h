@@ -14,16 +14,16 @@ namespace sonde {
 
 Language language_of(const ObjectCode& code, const CodeUnit& unit);
 
-// The parameters of a program's function as it is entered, at `address`. `debug_info` may be null.
+// Returns the parameters of a program's function as it is entered, at `address`. `debug_info` may be null.
 Signature signature_at_entry(const ObjectCode& code, const DebugInfo* debug_info, const CodeUnit& unit,
                              uint64_t address);
 
-// Only arg1 to arg6.
+// Returns a signature with only arg1 to arg6. `why` says why there are no names.
 Signature untyped_signature(std::string why, Language language = Language::c);
 
 Signature signature_of(const Marker& marker);
 
-// The signatures are valid as long as this is.
+// The signatures that this returns are valid as long as it lives.
 class KernelSignatures : TypeSource {
  public:
   explicit KernelSignatures(RunningKernel& kernel) : kernel_(kernel) {}
@@ -33,13 +33,14 @@ class KernelSignatures : TypeSource {
   Result<Signature> of(const Tracepoint& tracepoint);
 
  private:
-  // From tracefs's spelling, such as "const struct iovec *".
+  // Makes a type from tracefs's spelling, such as "const struct iovec *".
   Type type_spelled(std::string_view spelling, uint64_t size, bool is_signed);
-  TypeFacts facts_of(uint64_t id) const override { return made_[id]; }
+  TypeFacts facts_of(uint64_t id) const override { return synthesized_[id]; }
   std::vector<Member> members_of(uint64_t /*id*/) const override { return {}; }
 
   RunningKernel& kernel_;
-  std::deque<TypeFacts> made_;  // Pointers and arrays, which BTF has only where the kernel's source does.
+  // Pointer and array types, which BTF has only where the kernel's source does.
+  std::deque<TypeFacts> synthesized_;
 };
 
 }  // namespace sonde

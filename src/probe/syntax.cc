@@ -14,7 +14,7 @@ bool is_modifiers(std::string_view text) {
   return !text.empty() && text.find_first_not_of(kModifierLetters) == kNone;
 }
 
-// Every view that it handles is a part of `list_`, so each fault has a place.
+// Every string_view that the parser handles is a part of `list_`, so an error can point at its position.
 class ProbeParser {
  public:
   explicit ProbeParser(std::string_view list) : list_(list) {}

@@ -21,13 +21,13 @@ enum class ProbeKind {
 
 struct Probe {
   ProbeKind kind = ProbeKind::bare;
-  std::string text;       // As it was typed.
-  std::string object;     // user and usdt: a path or short name. Empty for the target's own objects.
+  std::string text;       // The probe as it was typed.
+  std::string object;     // For user and usdt, a path or short name. Empty for the target's own objects.
   std::string scope;      // A tracepoint's subsystem, a marker's provider or a PMU.
   std::string name;       // A pattern, or the terms between a PMU's slashes.
   std::string modifiers;  // perf's letters after a counter, such as "u".
   bool on_return = false;
-  int group = -1;  // Which {group} of its list it is in, if any.
+  int group = -1;  // The index of the {group} that the probe is in, or -1.
 };
 
 // Parses a comma-separated list. An error shows the text with a caret under the fault.

@@ -7,17 +7,17 @@
 
 namespace sonde::named {
 
-// One instruction.
+// An instruction at which a probe can be placed.
 struct Site {
-  std::string function;  // In the source. For an inlined copy, not the one that `symbol` names.
+  std::string function;  // The source function. For an inlined copy, it is not the one that `symbol` names.
   std::string symbol;
   uint64_t offset = 0;
-  uint64_t address = 0;  // In the program's file, or in the running kernel.
+  uint64_t address = 0;  // An address in the program's file, or in the running kernel.
   std::string module;
-  std::string place;  // As kprobe_events or uprobe_events spells it.
+  std::string place;  // The site as kprobe_events or uprobe_events spells it.
   std::optional<CodePoint> point;
-  bool in_prologue =
-      false;  // The argument registers are as yet untouched, though it may be past the first instruction.
+  // The argument registers are still untouched, though the site may be past the first instruction.
+  bool in_prologue = false;
   bool has_stored_parameters = false;
   bool implements_ifunc = false;
 
@@ -31,25 +31,25 @@ class Code {
   Code& operator=(const Code&) = delete;
   virtual ~Code() = default;
 
-  // Null for the kernel.
+  // Returns null for the kernel.
   virtual const ProgramObject* program() const = 0;
 
-  // The first instruction of each function, clone and part that has a matching symbol.
+  // Returns the first instruction of each function, clone and part that has a matching symbol.
   virtual Result<std::vector<Site>> entries(const std::string& pattern) = 0;
   virtual std::set<std::string> function_names(const std::string& pattern) = 0;
   virtual Error no_function(const std::string& pattern) = 0;
-  // Fails unless an instruction of the same symbol begins there, as far as can be told.
-  virtual Result<Site> moved(const Site& entry, uint64_t offset) = 0;
+  // Returns the site `offset` bytes into the entry's symbol. Fails if no instruction can begin there.
+  virtual Result<Site> at_offset(const Site& entry, uint64_t offset) = 0;
 
-  // The error says how to get it. For the kernel, call entries() first: it may choose a module's.
+  // An error says how to get the DWARF. For the kernel, call entries() first, since it may choose a module's.
   virtual Result<const DebugInfo*> debug_info() = 0;
-  // Between sites and DWARF's addresses.
+  // These convert between sites and DWARF's addresses.
   virtual Result<Site> site_at(uint64_t debug_address) = 0;
   virtual std::optional<uint64_t> debug_address(const Site& site) = 0;
 
-  // Where DWARF is not needed to find them, a function's parameters at its first instruction.
+  // Returns a function's parameters at its entry, where the calling convention can help to place them.
   virtual Result<std::vector<Variable>> known_parameters(const Site& site) = 0;
-  // How a probe at the site reads the memory at one of DWARF's addresses.
+  // Returns the fetch argument by which a probe at the site reads the memory at one of DWARF's addresses.
   virtual Result<std::string> fetch_global(const Site& site, uint64_t debug_address) = 0;
 };
 

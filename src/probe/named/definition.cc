@@ -50,7 +50,7 @@ class DefinitionParser {
     return word.substr(equals + 1);
   }
 
-  // Takes one of %return, +OFFSET, :LINE and @FILE off the end. False if there is none.
+  // Takes one of %return, +OFFSET, :LINE and @FILE off the end. Returns false if there is none.
   Result<bool> take_suffix(std::string_view& point, Definition& definition) const {
     const size_t at = point.find_last_of("%+:@;");
     if (at == kNone) return false;
@@ -93,19 +93,22 @@ class DefinitionParser {
     Probe& probe = definition.probe;
     // In a prefixed probe, only the last part can have suffixes; an object's path may hold anything.
     std::vector<std::string_view> parts = TRY(split_outside_brackets(point, ':'));
-    const size_t prefixes = parts[0] == "usdt"                            ? 3
-                            : parts[0] == "kernel"                        ? 1
-                            : parts[0] != "user"                          ? 0
-                            : parts.size() > 2 && !parse_number(parts[2]) ? 2
-                                                                          : 1;
+    size_t prefixes = 0;
+    if (parts[0] == "usdt") {
+      probe.kind = ProbeKind::usdt;
+      prefixes = 3;
+    } else if (parts[0] == "kernel") {
+      probe.kind = ProbeKind::kernel;
+      prefixes = 1;
+    } else if (parts[0] == "user") {
+      probe.kind = ProbeKind::user;
+      prefixes = parts.size() > 2 && !parse_number(parts[2]) ? 2 : 1;
+    }
     if (prefixes > 0) {
       if (parts.size() <= prefixes)
         return fault(point.substr(point.size()),
                      prefixes == 3 ? "a part is missing; the form is usdt:OBJECT:PROVIDER:NAME"
                                    : "a name is missing here");
-      probe.kind = parts[0] == "usdt"   ? ProbeKind::usdt
-                   : parts[0] == "user" ? ProbeKind::user
-                                        : ProbeKind::kernel;
       if (prefixes > 1) probe.object = parts[1];
       if (prefixes > 2) probe.scope = parts[2];
       point.remove_prefix(static_cast<size_t>(parts[prefixes].data() - point.data()));

@@ -20,7 +20,7 @@ std::string as_event_name(std::string_view text, std::string_view suffix = {}) {
   return name.substr(0, kLongest - suffix.size()).append(suffix);
 }
 
-// As perf has it: the file's name up to its first punctuation.
+// Names the group as perf does, by the file's name up to its first punctuation.
 std::string group_of(const ProgramObject* program) {
   if (program == nullptr) return "probe";
   const std::string_view file = base_name(program->code->elf().path());
@@ -59,8 +59,9 @@ class Planner {
     }
     for (auto& [function, its_sites] : by_function) {
       const Result<void> added = add_event(function, its_sites);
-      if (!added && by_function.size() == 1) return added.error();
-      if (!added) plan_.notes.push_back(fmt::format("{} is left out: {}", function, added.error().message));
+      if (added) continue;
+      if (by_function.size() == 1) return added.error();
+      plan_.notes.push_back(fmt::format("{} is left out: {}", function, added.error().message));
     }
     if (plan_.events.empty()) return Error{plan_.notes.back()};
     warn_of_return_probes();
@@ -83,7 +84,7 @@ class Planner {
     if (!definition_.file.empty()) TRY(keep_to_file(sites));
     if (definition_.line.value_or(0) > 0) return sites_of_relative_line(sites);
     drop_tails(sites);
-    if (definition_.offset.value_or(0) > 0) return moved(sites);
+    if (definition_.offset.value_or(0) > 0) return at_offset(sites);
     if (definition_.probe.on_return &&
         std::ranges::any_of(sites, [](const Site& site) { return site.offset != 0 && !site.in_prologue; }))
       return error("%return needs a function's first instruction");
@@ -164,14 +165,14 @@ class Planner {
     });
   }
 
-  Result<std::vector<Site>> moved(const std::vector<Site>& entries) const {
+  Result<std::vector<Site>> at_offset(const std::vector<Site>& entries) const {
     if (entries.size() > 1) {
       std::vector<std::string> symbols;
       symbols.reserve(entries.size());
       for (const Site& entry : entries) symbols.push_back(entry.symbol);
       return error("an offset needs one function, and {} is {}", pattern_, listed(symbols, 5));
     }
-    Site site = TRY(code_.moved(entries.front(), definition_.offset.value_or(0)));
+    Site site = TRY(code_.at_offset(entries.front(), definition_.offset.value_or(0)));
     locate(site);
     return std::vector{site};
   }
@@ -222,7 +223,7 @@ class Planner {
     return error("{}:{} has no code{}", wanted.file, wanted.line, did_you_mean(near));
   }
 
-  // Unoptimised code has its parameters where DWARF says only after it has stored them.
+  // Moves an entry past the prologue if need be: unoptimised code has yet to store its parameters there.
   Result<Site> where_variables_are(const Site& site) const {
     if (code_.program() == nullptr || !site.point || site.offset != 0 || definition_.probe.on_return ||
         std::ranges::none_of(definition_.arguments, names_variable))
@@ -242,7 +243,7 @@ class Planner {
     if (code_.program() == nullptr || !site.in_prologue) return {};
     const ObjectCode& object = *code_.program()->code;
     const CodeUnit* unit = object.unit_at(site.address);
-    // The kernel takes the top of the stack for a return address, and writes over it.
+    // A return probe overwrites the word at the top of the stack, which it takes for a return address.
     if (definition_.probe.on_return &&
         (unit->start == object.elf().entry_point() || is_outermost(object, *unit)))
       return error("{} has no caller, so a return probe would corrupt its stack", site.function);
@@ -263,9 +264,11 @@ class Planner {
 
   Result<void> add_event(const std::string& function, const std::vector<Site>& sites) {
     const bool relative = !pattern_.empty() && definition_.line.value_or(0) > 0;
-    const std::string suffix = definition_.probe.on_return ? "__return"
-                               : relative                  ? fmt::format("_L{}", definition_.line.value_or(0))
-                                                           : "";
+    std::string suffix;
+    if (definition_.probe.on_return)
+      suffix = "__return";
+    else if (relative)
+      suffix = fmt::format("_L{}", definition_.line.value_or(0));
     Event event = new_event(group_of(code_.program()), as_event_name(function, suffix));
     for (const Site& entry : sites) {
       const Site site = TRY(where_variables_are(entry));
@@ -312,15 +315,15 @@ class Planner {
   void warn_of_return_probes() {
     const ProgramObject* program = code_.program();
     if (program == nullptr || !definition_.probe.on_return) return;
-    if (const std::string_view language = unwinding_language(*program->code); !language.empty()) {
-      plan_.notes.push_back(
-          fmt::format("{} is {} code, and a return probe replaces the return address: while the probe is in "
-                      "use, the program will crash if {}",
-                      program->names.label, language,
-                      language == "Go"     ? "its runtime grows or scans a stack that holds this function"
-                      : language == "Rust" ? "a panic unwinds through this function"
-                                           : "an exception passes through this function"));
-    }
+    const std::string_view language = unwinding_language(*program->code);
+    if (language.empty()) return;
+    const char* hazard = "an exception passes through this function";
+    if (language == "Go") hazard = "its runtime grows or scans a stack that holds this function";
+    if (language == "Rust") hazard = "a panic unwinds through this function";
+    plan_.notes.push_back(
+        fmt::format("{} is {} code, and a return probe replaces the return address: while the probe is in "
+                    "use, the program will crash if {}",
+                    program->names.label, language, hazard));
   }
 
   const Definition& definition_;
@@ -328,7 +331,7 @@ class Planner {
   Code& code_;
   Inlines inlines_;
   const DebugInfo* debug_info_ = nullptr;
-  int line_ = 0;  // In its file, if the definition names one.
+  int line_ = 0;  // The line's number in its file, if the definition names a line.
   Plan plan_;
 };
 

@@ -28,7 +28,7 @@ Argument take_apart(std::string_view text) {
   return argument;
 }
 
-// The kernel has more, for which it may speak itself.
+// Refuses only malformed integer types. The kernel knows other types, and is left to judge those.
 bool is_fetch_type(std::string_view type) {
   type = type.substr(0, type.find('['));
   if (type.size() > 1 && parse_number(type.substr(1)))
@@ -37,11 +37,11 @@ bool is_fetch_type(std::string_view type) {
 }
 
 bool is_every_variable(std::string_view value) { return value == "$params" || value == "$vars"; }
-bool is_kernels_own(std::string_view value) {
+bool is_raw_fetch(std::string_view value) {
   return value.find_first_of("%$@+-\\") == 0 && !is_every_variable(value);
 }
 
-// As perf has them: the last field's name, or else the variable's with any type, as in path_string.
+// Names a field as perf does: by the last member, or else by the variable and any type, as in path_string.
 std::string default_name(const Argument& argument) {
   const std::string_view last = argument.value.substr(argument.value.find_last_of(">.") + 1);
   std::string name{last.substr(0, last.find('['))};
@@ -63,16 +63,16 @@ class Fetcher {
       }
     } else if (!parameters) {
       const std::string& reason = parameters.error().message;
-      no_names_ = reason + (reason.empty() ? "" : ", and ") +
-                  (debug_info ? "DWARF does not describe " + site.symbol : debug_info.error().message);
+      why_no_names_ = reason + (reason.empty() ? "" : ", and ") +
+                      (debug_info ? "DWARF does not describe " + site.symbol : debug_info.error().message);
     }
-    named_ = variables_.size();
+    named_count_ = variables_.size();
     if (site.inlined()) return;
     const ProgramObject* program = code.program();
     add_argument_words(variables_, program != nullptr
                                        ? language_of(*program->code, *program->code->unit_at(site.address))
                                        : Language::c);
-    for (Variable& word : std::span{variables_}.subspan(named_)) {
+    for (Variable& word : std::span{variables_}.subspan(named_count_)) {
       word.type = integer_type(sizeof(uint64_t), false);
       if (site.offset != 0 && !site.in_prologue)
         word.place = error("is known only at the function's first instruction");
@@ -80,15 +80,15 @@ class Fetcher {
   }
 
   Result<void> add(const Argument& argument, std::vector<std::string>& fetches) const {
-    if (!no_names_.empty() && names_variable(argument.value))
+    if (!why_no_names_.empty() && names_variable(argument.value))
       return error("'{}' cannot be found by name: {}. At a function's entry, arg1 to arg6 need no types",
-                   argument.value, no_names_);
+                   argument.value, why_no_names_);
     if (!is_every_variable(argument.value)) {
       const std::string name = argument.name.empty() ? default_name(argument) : std::string{argument.name};
       fetches.push_back(name + "=" + TRY(fetch(argument, TRY(find_value(argument.value, variables_)))));
       return {};
     }
-    for (const Variable& variable : std::span{variables_}.first(named_)) {
+    for (const Variable& variable : std::span{variables_}.first(named_count_)) {
       if (!variable.place || variable.place->base == Place::Base::in_object ||
           (argument.value == "$params" && !variable.is_parameter))
         continue;
@@ -122,9 +122,8 @@ class Fetcher {
     const bool letter = argument.type.size() <= 1;
     if (letter && (composite || !std::has_single_bit(element.size) || element.size > sizeof(uint64_t)))
       return error("{}; name one of its {}", what, is_array ? "elements" : "fields");
-    const char sign = !argument.type.empty()                                    ? argument.type.front()
-                      : element.is_signed && element.kind != TypeKind::floating ? 's'
-                                                                                : 'x';
+    char sign = element.is_signed && element.kind != TypeKind::floating ? 's' : 'x';
+    if (!argument.type.empty()) sign = argument.type.front();
     std::string type = letter ? fmt::format("{}{}", sign, element.size * 8) : std::string{argument.type};
     if (const Place& place = value.place; place.bit_size != 0) {
       const uint64_t word =
@@ -164,15 +163,15 @@ class Fetcher {
   const Site& site_;
   std::vector<std::string>& notes_;
   std::vector<Variable> variables_;
-  size_t named_ = 0;      // Those before arg1.
-  std::string no_names_;  // Why none is known by name, if so.
+  size_t named_count_ = 0;    // How many of the variables come before arg1.
+  std::string why_no_names_;  // Set if no variable is known by name.
 };
 
 }  // namespace
 
 bool names_variable(std::string_view argument) {
   const std::string_view value = take_apart(argument).value;
-  return !is_kernels_own(value) && !is_argument_word(value);
+  return !is_raw_fetch(value) && !is_argument_word(value);
 }
 
 Result<std::vector<std::string>> fetches_at(Code& code, const Site& site, bool on_return,
@@ -189,7 +188,7 @@ Result<std::vector<std::string>> fetches_at(Code& code, const Site& site, bool o
                            "expected string, ustring, or u, s or x with 8, 16, 32 or 64");
     if (argument.value == "$retval" && !on_return)
       return located_error(text, text.find('$'), "only a %return probe has $retval");
-    if (is_kernels_own(argument.value)) {
+    if (is_raw_fetch(argument.value)) {
       fetches.push_back(text);
       continue;
     }

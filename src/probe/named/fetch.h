@@ -5,7 +5,7 @@
 
 namespace sonde::named {
 
-// Whether the argument needs a function's types, and is not a register or already the kernel's own.
+// Whether the argument names a variable, and is neither arg1 to arg6 nor already in the kernel's syntax.
 bool names_variable(std::string_view argument);
 
 // Each argument is [NAME=]VALUE[:TYPE], where VALUE is a variable with any fields, arg1 to arg6,

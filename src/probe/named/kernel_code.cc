@@ -81,8 +81,8 @@ class KernelCode : public Code {
                  pattern.find('/') != std::string::npos ? "; a program is named with -x" : "");
   }
 
-  // The kernel itself checks that an instruction begins there.
-  Result<Site> moved(const Site& entry, uint64_t offset) override {
+  // The kernel itself checks that an instruction begins at the offset.
+  Result<Site> at_offset(const Site& entry, uint64_t offset) override {
     const KernelSymbol& symbol = *namesakes(entry.symbol, entry.module)[rank_of(entry)];
     if (const std::optional<uint64_t> size = symbols_.size_of(symbol); size && offset >= *size)
       return error("{} is at most {} long", entry.symbol, counted(*size, "byte"));
@@ -162,13 +162,14 @@ class KernelCode : public Code {
     return found;
   }
 
+  // Returns how many symbols of the same name come before the site's.
   size_t rank_of(const Site& site) const {
     return static_cast<size_t>(std::ranges::count_if(
         namesakes(site.symbol, site.module),
         [&](const KernelSymbol* other) { return other->address < site.address - site.offset; }));
   }
 
-  // The kernel refuses a name that several functions share, so those are placed from one that none does.
+  // The kernel refuses a name that several functions share, so such a site is an offset from a unique name.
   Result<Site> site_in(const KernelSymbol& symbol, uint64_t offset) const {
     const KernelSymbol* anchor = &symbol;
     while (symbols_.named(anchor->name).size() > 1) {
@@ -191,7 +192,7 @@ class KernelCode : public Code {
 
   RunningKernel& kernel_;
   const KernelSymbols& symbols_;
-  std::string module_;  // Whose DWARF is in use; empty for the kernel's own.
+  std::string module_;  // The module whose DWARF is in use, or empty for the kernel's own.
   bool only_module_ = false;
   std::map<std::string, ElfFile> given_;
   std::map<std::string, Lazy<std::unique_ptr<DebugInfo>>> debug_info_;

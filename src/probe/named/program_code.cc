@@ -10,7 +10,7 @@
 namespace sonde::named {
 namespace {
 
-// The kernel's syntax has no quoting, and a deleted or replaced file has no path.
+// Falls back on a path under /proc, since the kernel's syntax has no quoting and a replaced file has no path.
 std::string path_for_kernel(const ElfFile& elf, const std::string& root) {
   const std::string path = root + elf.path();
   const Result<ElfFile> there = ElfFile::open(path);
@@ -73,7 +73,7 @@ class ProgramCode : public Code {
     return no_program_function(pattern, {&object_, 1});
   }
 
-  Result<Site> moved(const Site& entry, uint64_t offset) override {
+  Result<Site> at_offset(const Site& entry, uint64_t offset) override {
     const CodeUnit& unit = *code().unit_at(entry.address);
     if (offset >= unit.end - unit.start)
       return error("{} is only {} long", entry.function, counted(unit.end - unit.start, "byte"));
@@ -91,7 +91,7 @@ class ProgramCode : public Code {
     return TRY(debug_info_.get(read))->get();
   }
 
-  // The kernel would put its breakpoint in the middle of an instruction, and so corrupt the program.
+  // The address must begin an instruction. A breakpoint in the middle of one would corrupt the program.
   Result<Site> site_at(uint64_t address) override {
     const CodeUnit* unit = code().unit_at(address);
     if (unit == nullptr) return error("{:#x} is in no function of {}", address, object_.names.label);
@@ -119,7 +119,7 @@ class ProgramCode : public Code {
     return parameters;
   }
 
-  // The kernel adds this to the probe's address less its offset in the file.
+  // The kernel adds the number after "@+" to the probe's address less the probe's offset in the file.
   Result<std::string> fetch_global(const Site& site, uint64_t address) override {
     return fmt::format("@+{}", static_cast<int64_t>(address - site.address +
                                                     code().elf().file_offset_of(site.address).value_or(0)));

@@ -11,8 +11,8 @@ namespace {
 
 constexpr int64_t kWord = 8;
 
-// The kernel refuses these prefixes. It takes a VEX or EVEX opcode for a plain one, and some releases then
-// emulate the instruction as a jump.
+// Whether a uprobe can go on the instruction. The kernel refuses lock and most segment prefixes. It takes a
+// VEX or EVEX opcode for a plain one, and some releases then emulate the instruction as a jump.
 bool can_step(const ElfFile& elf, const Instruction& instruction) {
   constexpr std::string_view kHarmless = "\x66\x67\xf2\xf3\x64\x65";
   constexpr std::string_view kRefused = "\x26\x2e\x36\x3e\xf0\xc4\xc5\x62\x8f\xd5";
@@ -27,7 +27,8 @@ bool is_plain_return(const ElfFile& elf, const Instruction& instruction) {
   return bytes == "\xc3" || bytes == "\xf3\xc3";
 }
 
-// Go compares the stack pointer with a bound in the goroutine, and starts the function again after growing.
+// Returns the index of the first instruction after Go's stack check. The check compares the stack pointer
+// with a bound in the goroutine, and starts the function again after growing the stack.
 std::optional<size_t> past_stack_check(const std::vector<Instruction>& code) {
   constexpr size_t kLongestCheck = 6;
   for (size_t i = 0; i + 2 < std::min(code.size(), kLongestCheck + 2); ++i) {
@@ -42,7 +43,8 @@ std::optional<size_t> past_stack_check(const std::vector<Instruction>& code) {
   return std::nullopt;
 }
 
-// A compiler's jump table holds offsets, so the jump's register has just been added to.
+// Tells a switch from an indirect tail call. A switch indexes its jump table, or has just added an offset
+// from the table to the jump's register.
 bool is_switch(const ElfFile& elf, const std::vector<Instruction>& code, size_t jump) {
   if (code[jump].base != Base::none || code[jump].indexed) return code[jump].indexed;
   if (elf.bytes_at(code[jump].address).front() == 0x3e) return true;  // notrack
@@ -69,7 +71,7 @@ class PointFinder {
         is_go(code_.elf()) && !entries_.front()->symbols.empty() && entries_.front()->frame == nullptr;
     if (found_.on_goroutine && is_go_runtime(entries_.front()->symbols.front()))
       found_.untimed_reason = "it is Go's runtime or assembly, which switches stacks";
-    // Scanning finds the cold blocks that belong to the function.
+    // scan() appends the function's cold blocks to units_ as it finds them.
     for (size_t i = 0; i < units_.size(); ++i)
       scan(*units_[i], i < entries_.size() ? units_[i] : entries_.front());
     for (auto& [address, point] : points_) {
@@ -110,18 +112,20 @@ class PointFinder {
     }
   }
 
-  // A recursive call is a new one; a call of the function's own tail is not.
+  // Whether a branch reaches an entry without beginning a new call. A recursive call is a new call, and a
+  // call of the function's own .part is not.
   bool loops_to_entry(const Instruction& branch, const CodeUnit& from) const {
     const auto after = starts_.upper_bound(branch.target);
     if (!branch.is_direct_branch() || after == starts_.begin() || branch.target > std::prev(after)->second)
       return false;
     const auto [start, probed] = *std::prev(after);
     if (branch.is_call()) return code_.unit_at(start)->piece == Piece::part && from.piece != Piece::part;
-    // Go's way back after growing its stack has not passed the probe yet.
+    // When Go jumps back after growing its stack, the call has not passed the probe yet.
     return start != from.start ||
            (branch.address >= probed && !(found_.on_goroutine && branch.target == start && probed != start));
   }
 
+  // Whether a jump stays in the function. A block that it newly reaches is queued for scanning.
   bool stays_within(const Instruction& jump, const CodeUnit& from) {
     const CodeUnit* to = code_.unit_at(jump.target);
     if (std::ranges::count(units_, to) > 0) return true;
@@ -137,7 +141,7 @@ class PointFinder {
   std::span<const CodeUnit* const> entries_;
   std::vector<const CodeUnit*> units_;  // The entries first.
   bool with_exits_;
-  std::map<uint64_t, uint64_t> starts_;  // Each entry's, and where its probe goes.
+  std::map<uint64_t, uint64_t> starts_;  // From each entry's start to the address of its probe.
   std::map<uint64_t, ProbePoint> points_;
   FunctionPoints found_;
 };
