@@ -5,7 +5,7 @@
 
 namespace sonde {
 
-// The outcome of trying one facility.
+// The outcome of trying one facility of the machine, as `doctor` reports it.
 struct Check {
   std::string_view key;  // The name in machine-readable output. It never changes.
   std::string_view title;

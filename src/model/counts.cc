@@ -42,7 +42,7 @@ Rate per_second(double rate) {
 using Divisor =
     std::tuple<Quantity, std::optional<int>, std::string_view, std::string_view, std::string_view>;
 
-// A clock runs whatever its modifiers.
+// The key of the count by which `count` may be divided. A clock is the same whatever its modifiers.
 Divisor divisor(Quantity quantity, const Count& count) {
   return {quantity, count.cpu, count.thread, count.cgroup,
           quantity == Quantity::clock ? std::string_view{} : count.context};
@@ -52,7 +52,7 @@ std::optional<Rate> rate_of(const Count& count, const std::map<Divisor, double>&
   const auto divided = [&](Quantity by, double factor, Rate rate) -> std::optional<Rate> {
     const auto found = divisors.find(divisor(by, count));
     if (found == divisors.end()) return std::nullopt;
-    // The clock ran on the other kinds of core too.
+    // The clock also ran on the other kinds of core, so the counter's own enabled time stands in for it.
     const double amount = by == Quantity::clock && count.on_one_kind_of_core
                               ? static_cast<double>(count.enabled_ns) / 1e6
                               : found->second;
@@ -91,7 +91,7 @@ void Count::add(const Reading& reading, double unit_scale, bool estimate) {
   value += (estimate ? reading.estimate() : static_cast<long double>(reading.count)) * unit_scale;
   enabled_ns += reading.enabled_ns;
   running_ns += reading.running_ns;
-  // A task that never ran has done nothing, which is a count. One whose counter never got its turn has none.
+  // A task that never ran has a true count of zero. A counter that never got the hardware has no count.
   status = enabled_ns > 0 && running_ns == 0 && value == 0 ? CountStatus::not_counted : CountStatus::counted;
 }
 
@@ -118,9 +118,12 @@ std::string precise_value(const Count& count) {
 }
 
 std::string_view status_key(CountStatus status) {
-  return status == CountStatus::counted       ? "counted"
-         : status == CountStatus::not_counted ? "not_counted"
-                                              : "not_supported";
+  switch (status) {
+    case CountStatus::counted: return "counted";
+    case CountStatus::not_counted: return "not_counted";
+    case CountStatus::not_supported: break;
+  }
+  return "not_supported";
 }
 
 void RunAverage::add(const CountTable& run) {
@@ -128,7 +131,7 @@ void RunAverage::add(const CountTable& run) {
   const auto key_of = [](const Count& count) {
     return Key{count.event, count.cgroup, count.cpu, count.thread, count.wildcard};
   };
-  // An event may be given twice, so each sum is taken only once.
+  // A run may count the same event twice, so each sum is paired with at most one of the run's counts.
   std::multimap<Key, size_t> untaken;
   for (size_t i = 0; i < sum_.counts.size(); ++i) untaken.emplace(key_of(sum_.counts[i]), i);
   for (const Count& count : run.counts) {

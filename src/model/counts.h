@@ -12,7 +12,7 @@
 
 namespace sonde {
 
-// What a count is of, where a rate is derived from it.
+// What a counter measures. This decides which rate is derived from its count.
 enum class Quantity {
   events,
   clock,  // In milliseconds.
@@ -36,14 +36,15 @@ enum class Quantity {
   code_tlb_misses,
 };
 
-// A counter's state. It is enabled but not running while others have its hardware.
+// One reading of a perf counter. A counter is enabled but not running while the kernel has multiplexed its
+// hardware to other counters.
 struct Reading {
   uint64_t count = 0;
   uint64_t enabled_ns = 0;
   uint64_t running_ns = 0;
 
   Reading since(const Reading& earlier) const;
-  // What it would have counted had it always been running.
+  // The count, scaled up to what it would be had the counter always been running.
   long double estimate() const;
 };
 
@@ -56,6 +57,7 @@ struct Rate {
   bool is_percentage = false;
 };
 
+// The count of one event, on one CPU, thread or cgroup if the run keeps those apart.
 struct Count {
   std::string event;
   std::string unit;
@@ -63,13 +65,14 @@ struct Count {
   std::optional<int> cpu;
   std::string thread;  // "NAME-TID".
   Quantity quantity = Quantity::events;
-  std::string context;  // Counts are divided only by others with the same modifiers and kind of core.
-  bool on_one_kind_of_core = false;  // Then `enabled_ns` is the time on that kind.
+  std::string context;  // The modifiers and the kind of core. A rate divides only counts that agree in them.
+  bool on_one_kind_of_core = false;  // If set, `enabled_ns` is only the time on that kind of core.
   bool whole_numbers = true;
-  std::optional<size_t> wildcard;  // Which of the run's probes it is one match of, if that has a wildcard.
+  // The index of the run's probe that matched this event, if it has a wildcard.
+  std::optional<size_t> wildcard;
 
   CountStatus status = CountStatus::counted;
-  long double value = 0;  // It holds any 64-bit count exactly.
+  long double value = 0;  // A long double holds any 64-bit count exactly.
   uint64_t enabled_ns = 0;
   uint64_t running_ns = 0;
   std::optional<double> spread_percent;  // The standard error of a mean of several runs.
@@ -84,19 +87,19 @@ struct CountTable {
   std::vector<Count> counts;
   double seconds = 0;
   std::optional<double> interval_end;  // In seconds from the start.
-  std::optional<double> user_seconds;  // These two are a launched command's, with its children.
+  std::optional<double> user_seconds;  // This and the next: the CPU time of a command and its children.
   std::optional<double> system_seconds;
   size_t runs = 1;
-  double seconds_spread = 0;  // The standard error.
+  double seconds_spread = 0;  // The standard error of `seconds`, over several runs.
 
-  // Whether any of the counts is of one CPU, or of one thread.
+  // Whether any of the counts belongs to a single CPU, or to a single thread.
   bool by_cpu() const {
     return std::ranges::any_of(counts, [](const Count& count) { return count.cpu.has_value(); });
   }
   bool by_thread() const { return !std::ranges::all_of(counts, &std::string::empty, &Count::thread); }
 };
 
-// Every way in which the counts are less than the whole truth.
+// The losses and notes that a reader needs in order to judge the counts.
 struct CountCaveats {
   Losses losses;
   std::vector<std::string> notes;
@@ -105,9 +108,9 @@ struct CountCaveats {
   void add(const CountCaveats& other);
 };
 
-// As perf prints it: "12", "0.25" or "<not counted>".
+// The value as perf prints it: "12", "0.25" or "<not counted>".
 std::string plain_value(const Count& count);
-// With all of its digits.
+// The value for machine-readable output, with six decimals unless it is whole.
 std::string precise_value(const Count& count);
 // The name in machine-readable output.
 std::string_view status_key(CountStatus status);
@@ -125,11 +128,12 @@ class RunAverage {
   long double seconds_squares_ = 0;
 };
 
-// Of a wildcard's matches keeps those that fired, busiest first; if none did, one row named by `patterns`.
+// Keeps only those matches of each wildcard that fired, the busiest first. If none fired, one row remains,
+// which is named after the wildcard's entry in `patterns`.
 void rank_matches(std::vector<Count>& counts, std::span<const std::string> patterns);
 
-// As perf does: CPUs utilized, GHz, instructions per cycle, miss ratios, and otherwise events per second of
-// clock.
+// Gives each count the rate that perf would: CPUs utilized, GHz, instructions per cycle, a miss ratio, or
+// otherwise events per second of the CPU clock.
 void derive_rates(CountTable& table);
 
 }  // namespace sonde

@@ -5,7 +5,7 @@
 namespace sonde {
 namespace {
 
-// By ListedKind.
+// The key and the title of each ListedKind, in order.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 13> kKinds = {{
     {"hardware", "Hardware event"},
     {"software", "Software event"},

@@ -43,7 +43,7 @@ struct Listed {
   std::string alias;
   std::string object;          // A function's module or file.
   std::optional<bool> in_use;  // Whether a tracer or clock is the current one, or an option is on.
-  // Only on request:
+  // The rest is filled in only on request.
   std::string detail;  // A prototype, a marker's arguments or a counter's encoding.
   std::vector<ListedField> fields;
 };

@@ -14,7 +14,7 @@ struct LossText {
   Loss loss;
   std::string_view key;
   std::string_view noun;
-  std::string_view text;  // Follows "3 nouns".
+  std::string_view text;  // This follows the count and the noun, as in "3 calls".
 };
 
 constexpr std::array kTexts = {

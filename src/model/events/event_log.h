@@ -1,4 +1,4 @@
-// What the kernel's own tracer logged, from a trace.dat or from saved text.
+// The events that ftrace logged, read from a trace.dat or from saved text.
 #pragma once
 
 #include <functional>
@@ -13,20 +13,20 @@
 
 namespace sonde {
 
-// All that these write is safe for a terminal.
+// The payload of a logged event, which is decoded only on demand. All text is safe for a terminal.
 class LoggedBody {
  public:
   virtual void write(TextBuffer& out) const = 0;
-  // " name=value" for each field.
+  // Writes " name=value" for each field.
   virtual void write_raw(TextBuffer& out) const = 0;
   virtual EventFields fields() const = 0;
-  // In the order of fields(). Empty if the log has no formats.
+  // The C types of the fields, in the order of fields(). There are none if the log has no formats.
   struct FieldType {
     std::string_view spelling;
     uint32_t size;
   };
   virtual std::vector<FieldType> field_types() const { return {}; }
-  // Of a call's entry, what stands between its parentheses; of its exit, its result. Nothing if it has none.
+  // Writes the arguments of a call's entry, without parentheses, or the result of its exit, if there are any.
   virtual void write_values(TextBuffer& out) const = 0;
   // Null if the log has no formats.
   virtual const TypedFields* typed() const { return nullptr; }
@@ -36,8 +36,8 @@ class LoggedBody {
 };
 
 struct LoggedEvent {
-  enum class Step { none, entry, exit };  // In a function graph.
-  static constexpr int64_t kSomeDropped = -1;
+  enum class Step { none, entry, exit };       // In a function graph.
+  static constexpr int64_t kSomeDropped = -1;  // A value of `dropped`: the number is unknown.
 
   uint32_t kind = 0;        // A small number that stands for `system` and `name`.
   std::string_view system;  // Empty if the log does not say.
@@ -50,8 +50,8 @@ struct LoggedEvent {
   int32_t tid = 0;
   std::optional<int32_t> pid;
   std::optional<uint64_t> time;
-  int64_t dropped = 0;    // On this CPU, just before it.
-  bool is_stack = false;  // Of the event before it on this CPU.
+  int64_t dropped = 0;    // How many events this CPU lost just before this one.
+  bool is_stack = false;  // Whether this is the stack trace of the previous event on this CPU.
 
   Step step = Step::none;
   std::string_view function;  // An exit in saved text may have none.
@@ -65,9 +65,9 @@ struct LoggedEvent {
   std::string full_name() const {
     return system.empty() ? std::string{name} : fmt::format("{}:{}", system, name);
   }
-  // As CallStep has it: each CPU's idle task is a thread of its own.
+  // The number for CallStep::thread. The idle tasks all have tid 0, so each CPU's gets a negative number.
   int64_t thread() const { return tid != 0 ? tid : -1 - int64_t{cpu}; }
-  // Never negative, whatever the file says.
+  // The time without its top bit, so that a damaged file cannot make it negative.
   std::optional<int64_t> signed_time() const {
     return time ? std::optional{static_cast<int64_t>(*time & INT64_MAX)} : std::nullopt;
   }
@@ -75,12 +75,12 @@ struct LoggedEvent {
 };
 
 struct LogFacts {
-  std::string host;  // These two are empty if the log does not say.
+  std::string host;  // This and `kernel` are empty if the log does not say.
   std::string kernel;
   std::optional<uint32_t> cpus;
-  std::vector<std::string> instances;  // Besides the top one.
+  std::vector<std::string> instances;  // The ftrace instances other than the top-level one.
   bool counts_nanoseconds = true;      // Otherwise times are ticks of some counter.
-  std::string statistics;              // The kernel's, of its buffers.
+  std::string statistics;              // The kernel's statistics of its ring buffers, as text.
   // These two grow while the log is read.
   Losses losses;
   std::vector<std::string> notes;
@@ -94,7 +94,7 @@ class EventLog {
   virtual ~EventLog() = default;
 
   virtual const LogFacts& facts() const = 0;
-  // In order of time, until `visit` yields false. An event is valid only during its visit.
+  // Visits the events in order of time, until `visit` returns false. An event is valid only during its visit.
   using Visitor = std::function<bool(const LoggedEvent&)>;
   virtual Result<void> read(const Visitor& visit) = 0;
 };

@@ -1,4 +1,4 @@
-// What a log comes to: how many of each event, when, and a profile of its functions.
+// The summary of a log: how many of each event it has, when they happened, and a profile of its functions.
 #pragma once
 
 #include "model/graph/call_nester.h"
@@ -7,14 +7,15 @@
 
 namespace sonde {
 
-// Those of the earliest and the latest event.
+// The times of the earliest and the latest event.
 struct TimeSpan {
   uint64_t first = UINT64_MAX;
   uint64_t last = 0;
 
   void add(const LoggedEvent& event) {
-    if (event.time)
-      std::tie(first, last) = std::pair{std::min(first, *event.time), std::max(last, *event.time)};
+    if (!event.time) return;
+    first = std::min(first, *event.time);
+    last = std::max(last, *event.time);
   }
   uint64_t length() const { return last - std::min(first, last); }
 };
@@ -31,7 +32,7 @@ class LogSummary {
   // Marks the chart, where lost events would otherwise look like a lull.
   void add_gap(const LoggedEvent& next) { chart_.add("[gaps]", next.signed_time()); }
 
-  // Of a graph's calls or, without any, of the function tracer's. It may have no functions.
+  // The profile of function_graph's calls or, if there were none, of the function tracer's. It may be empty.
   Profile take_profile();
   std::vector<std::pair<std::string, uint64_t>> counts() const;
   const EventChart& chart() const { return chart_; }

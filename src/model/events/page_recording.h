@@ -1,4 +1,4 @@
-// Where the pages of ftrace's buffers go, with what it takes to read them elsewhere.
+// The interface through which a recording receives the raw pages of ftrace's ring buffers.
 #pragma once
 
 #include <map>
@@ -9,12 +9,12 @@
 
 namespace sonde {
 
-// Each text is that of the kernel's file.
+// What another machine needs in order to decode the pages. Each string is the content of a kernel's file.
 struct KernelDescription {
   uint32_t page_size = 0;
   uint32_t cpus = 0;
   std::string header_page, header_event, trace_clock, printk_formats, kallsyms, btf;
-  std::vector<std::string> own_formats;                     // Of the tracers' records.
+  std::vector<std::string> own_formats;                     // The formats of the tracers' own records.
   std::map<std::string, std::vector<std::string>> formats;  // By system.
   std::map<std::string, std::string> module_btf;
 };
@@ -27,7 +27,7 @@ class PageSink {
   virtual ~PageSink() = default;
 
   virtual Result<void> begin(const KernelDescription& kernel) = 0;
-  // These two may be called from several threads at once, each for CPUs of its own.
+  // The next two may be called from several threads at once, provided that no two threads share a CPU.
   virtual Result<void> add_pages(int cpu, int pipe, size_t bytes) = 0;
   virtual Result<void> set_names(std::string saved_cmdlines) = 0;
   // `statistics` has a text for each CPU.

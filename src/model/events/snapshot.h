@@ -1,5 +1,10 @@
-// What a handler copied at one moment, as chunks: a key, a size in bytes or -1, and the bytes, padded to a
-// word.
+// Arguments often point into the memory of the traced process, which may have changed or gone by the time
+// that sonde decodes the event. So a handler copies that memory into its record, as a series of chunks. A
+// chunk is keyed by the address that it came from, which lets a decoder follow pointers through the snapshot
+// as it would through the process. Facts that have no address get keys outside the range of addresses.
+//
+// A chunk is a word for its key, a word for its size in bytes, and then the bytes, padded to a whole word. A
+// size of -1 means that the memory could not be read, and -2 that the bytes fill the rest of the record.
 #pragma once
 
 #include <algorithm>
@@ -11,20 +16,20 @@
 
 namespace sonde {
 
-// A key from kLowestAddress up to kAddressLimit is the address that the bytes were at. One below that is a
-// Field's.
+// A key from kLowestAddress up to kAddressLimit is an address. A lower key belongs to a Field of a schema.
 namespace chunk {
 constexpr int64_t kLowestAddress = 4096;
 constexpr int64_t kAddressLimit = int64_t{1} << 57;
-constexpr int64_t kCount = 1 * kAddressLimit;       // Plus an address: how many entries are there.
-constexpr int64_t kDescriptor = 2 * kAddressLimit;  // Plus its number's 32 bits: FileFacts. These follow it:
-constexpr int64_t kSocket = 3 * kAddressLimit;      // SocketFacts,
-constexpr int64_t kComponent = kSocket + 1;  // the names in its path from the last, or a socket's path,
-constexpr int64_t kPathEnd = kSocket + 2;    // and a PathEnd, unless the path is too long.
+constexpr int64_t kCount = 1 * kAddressLimit;  // Plus an array's address: its number of entries.
+// A file descriptor is described by a run of chunks, in the order of the next four keys.
+constexpr int64_t kDescriptor = 2 * kAddressLimit;  // Plus the descriptor's 32 bits: FileFacts.
+constexpr int64_t kSocket = 3 * kAddressLimit;      // SocketFacts, if it is a socket.
+constexpr int64_t kComponent = kSocket + 1;         // Each name in its path, last first, or a socket's path.
+constexpr int64_t kPathEnd = kSocket + 2;           // A PathEnd, unless the path is too long.
 constexpr int64_t kThreadName = kSocket + 3;
 constexpr int64_t kSignalInfo = kSocket + 4;
-constexpr int64_t kNewProgram = kSocket + 5;    // The path that a new program was run by,
-constexpr int64_t kNewArguments = kSocket + 6;  // and its arguments, each with its terminator.
+constexpr int64_t kNewProgram = kSocket + 5;    // The path by which a new program was run.
+constexpr int64_t kNewArguments = kSocket + 6;  // The new program's arguments, each with its terminator.
 
 struct FileFacts {
   int64_t mode, inode, file_system, major, minor, is_deleted;
@@ -34,13 +39,13 @@ struct SocketFacts {
   int64_t family, type, protocol;
   int64_t local_port, remote_port;  // In the host's byte order.
   int64_t local[2], remote[2];
-  int64_t peer;  // Its inode.
+  int64_t peer;  // The inode number of the peer socket.
 };
 
 enum PathEnd : int64_t {
   kAtRoot,
   kUnattached,  // The file has a name but no place, as a pipe or a memory file has.
-  kAsLinked,    // The one name is what /proc would give.
+  kAsLinked,    // The single name is the whole target of the descriptor's link in /proc.
 };
 }  // namespace chunk
 
@@ -48,7 +53,7 @@ struct Chunk {
   int64_t key;
   std::optional<std::string_view> bytes;
 
-  // Bytes that it lacks are zeros.
+  // The bytes as a T, padded with zeros if they are too few.
   template <typename T>
   T as() const {
     T value{};
@@ -62,13 +67,12 @@ class Snapshot {
   Snapshot() = default;
   explicit Snapshot(std::span<const int64_t> words) : words_(words) {}
 
-  // Takes the first chunk off. A damaged one ends the snapshot.
+  // Removes and returns the first chunk. A damaged chunk ends the snapshot.
   std::optional<Chunk> take() {
     if (words_.size() < 2) return std::nullopt;
-    // A size of -2 means all that is left.
-    const size_t size = words_[1] == -1   ? 0
-                        : words_[1] == -2 ? (words_.size() - 2) * 8
-                                          : static_cast<size_t>(words_[1]);
+    size_t size = static_cast<size_t>(words_[1]);
+    if (words_[1] == -1) size = 0;
+    if (words_[1] == -2) size = (words_.size() - 2) * 8;
     if (size > (words_.size() - 2) * 8) return std::nullopt;
     Chunk first{words_[0]};
     if (words_[1] != -1) first.bytes.emplace(reinterpret_cast<const char*>(words_.data() + 2), size);
@@ -76,7 +80,7 @@ class Snapshot {
     return first;
   }
 
-  // The longest that has the key.
+  // The bytes of the longest chunk that has this key.
   std::optional<std::string_view> find(int64_t key) const {
     std::optional<std::string_view> best;
     for (Snapshot rest = *this; const std::optional<Chunk> one = rest.take();) {

@@ -1,4 +1,6 @@
-// A list of values as a trace prints them and, where an output wants that, by name and type too.
+// A list of values, such as a call's arguments. A text trace needs only their text, which is written straight
+// into the buffer. Outputs such as JSON also need each value's name and type, so on request a Typed entry is
+// kept for each value, which points into that text.
 #pragma once
 
 #include <cstdint>
@@ -14,8 +16,8 @@ class Values : public TextBuffer {
  public:
   struct Typed {
     enum class Form {
-      described,  // Only its text says what it is.
-      literal,    // Its text is a number, true or false.
+      described,  // Only the text says what the value is.
+      literal,    // The text is a number, true or false.
       absent,
       signed_number,
       unsigned_number,
@@ -23,13 +25,13 @@ class Values : public TextBuffer {
     };
 
     std::string_view name;
-    size_t begin = 0;  // In the text.
+    size_t begin = 0;  // With `end`, the value's place in the text.
     size_t end = 0;
     Form form = Form::described;
     int64_t number = 0;
     std::string bytes;
     bool is_cut = false;
-    std::string path;  // Of a descriptor.
+    std::string path;  // The path of the file, if the value is a descriptor.
   };
 
   void reset(bool keeps_types) {
@@ -43,7 +45,7 @@ class Values : public TextBuffer {
     return text().substr(value.begin, value.end - value.begin);
   }
 
-  // Around each value. One that is dropped has the text cut back.
+  // Each value is written between open() and close(). drop() abandons it instead, and cuts the text back.
   void open(std::string_view name) {
     begin_ = size();
     if (keeps_types_) typed_.push_back({name, begin_, begin_});
@@ -56,18 +58,25 @@ class Values : public TextBuffer {
     if (keeps_types_) typed_.pop_back();
   }
 
-  // The open value's, if types are kept and none of its text is written yet. So a part cannot type the whole.
+  // The open value's entry, if types are kept and none of its text is written yet; otherwise null. The second
+  // condition keeps a member of a structure from setting the type of the whole.
   Typed* whole() { return keeps_types_ && size() == begin_ ? &typed_.back() : nullptr; }
   void type_as(Typed::Form form, int64_t number = 0) {
-    if (Typed* value = whole()) std::tie(value->form, value->number) = std::pair{form, number};
+    Typed* value = whole();
+    if (value == nullptr) return;
+    value->form = form;
+    value->number = number;
   }
 
-  // These only write.
-  void put_hex(uint64_t value) { value != 0 ? put_0x(value) : put('0'); }
-  // With C's escapes, in plain ASCII. `also` are escaped in octal.
+  // The put_ functions write text, and leave the value's type alone.
+  void put_hex(uint64_t value) {
+    if (value == 0) return put('0');
+    put_0x(value);
+  }
+  // Writes plain ASCII with C's escapes. The characters in `also` are escaped too, in octal.
   void put_escaped(std::string_view bytes, std::string_view also = {});
 
-  // These give the value its type as well.
+  // The following functions write a value and also set its type.
   void signed_number(int64_t value) {
     type_as(Typed::Form::signed_number, value);
     put_digits(value);
@@ -78,7 +87,8 @@ class Values : public TextBuffer {
   }
   void address(uint64_t value) {
     type_as(value == 0 ? Typed::Form::absent : Typed::Form::described, static_cast<int64_t>(value));
-    value == 0 ? put("NULL") : put_hex(value);
+    if (value == 0) return put("NULL");
+    put_hex(value);
   }
   void unknown() {
     type_as(Typed::Form::absent);

@@ -14,11 +14,12 @@ void CallNester::leave(Thread& thread, CallStep step) {
 
 void CallNester::take(const LoggedEvent& event) {
   if (event.step == LoggedEvent::Step::none) return;
-  CallStep step{.thread = event.thread(), .time_ns = latest_ns_ = event.signed_time().value_or(0)};
+  latest_ns_ = event.signed_time().value_or(0);
+  CallStep step{.thread = event.thread(), .time_ns = latest_ns_};
   Thread& thread = threads_[step.thread];
   const bool is_entry = event.step == LoggedEvent::Step::entry;
-  // The kernel lowers the depth before it writes an exit. What interrupts it there has the depth of that
-  // call.
+  // The kernel lowers the depth before it writes an exit. An interrupt that arrives in between therefore has
+  // the same depth as the call that is returning, and must not be taken as a sign that the exit was lost.
   const auto interrupts = [&] { return event.is_in_interrupt() || borders_interrupt(event.function); };
   const auto is_over = [&](const Open& call) {
     return call.depth > event.depth ||
@@ -39,8 +40,11 @@ void CallNester::take(const LoggedEvent& event) {
   call.depth = event.depth;
   step.comm = thread.comm;
   step.function = call.function = event.function;
-  step.object =
-      event.module.empty() ? call.object = "[kernel]" : call.object = "[" + printable(event.module) + "]";
+  if (event.module.empty())
+    call.object = "[kernel]";
+  else
+    call.object = "[" + printable(event.module) + "]";
+  step.object = call.object;
   step.is_in_interrupt = event.is_in_interrupt();
   step.is_root = is_root_ && is_root_(event);
   sink_.enter(step);

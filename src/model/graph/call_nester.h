@@ -1,4 +1,7 @@
-// Pairs the entries and exits of function_graph, some of which may be missing.
+// Turns the records of function_graph into balanced calls. A log can lack any entry or exit, because it began
+// in the middle of a call or the kernel dropped events, but a GraphSink needs each enter() to have its
+// leave(). So the nester keeps each thread's open calls, and ends one as soon as the depth of a later record
+// shows that it must have returned.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -10,13 +13,13 @@ namespace sonde {
 
 class CallNester {
  public:
-  using RootTest = std::function<bool(const LoggedEvent&)>;
-  CallNester(GraphSink& sink, bool with_values, RootTest is_root = {})
+  using RootPredicate = std::function<bool(const LoggedEvent&)>;
+  CallNester(GraphSink& sink, bool with_values, RootPredicate is_root = {})
       : sink_(sink), with_values_(with_values), is_root_(std::move(is_root)) {}
 
-  // An exit without an entry is passed over.
+  // An exit without an entry is ignored.
   void take(const LoggedEvent& event);
-  // These end the calls that are in progress.
+  // These end the calls that are still in progress, in one thread or in all.
   void end_thread(int64_t thread, int64_t time_ns);
   void finish();
 
@@ -28,7 +31,8 @@ class CallNester {
   };
   struct Thread {
     std::string comm;
-    std::vector<Open> calls;  // Those past `size` are only kept for their room.
+    // Only the first `size` are open. The rest keep their strings' memory for reuse.
+    std::vector<Open> calls;
     size_t size = 0;
   };
 
@@ -36,7 +40,7 @@ class CallNester {
 
   GraphSink& sink_;
   bool with_values_;
-  RootTest is_root_;
+  RootPredicate is_root_;
   absl::flat_hash_map<int64_t, Thread> threads_;
   TextBuffer values_;
   int64_t latest_ns_ = 0;

@@ -2,7 +2,7 @@
 
 namespace sonde {
 
-// The coroutine has gone on, so the calls that seemed to be its innermost were another's.
+// Ends the innermost adopted calls. The coroutine has continued while they were open, so they were not its.
 void CoroutineNester::end_adopted(Running& running, const CallStep& next) {
   while (!running.adopted.empty() && running.adopted.back().own_calls == running.own_calls) {
     CallStep end{running.thread, next.comm, running.adopted.back().function, running.adopted.back().object};
@@ -26,10 +26,10 @@ void CoroutineNester::enter(const CallStep& call) {
   const auto thread = threads_.find(call.thread);
   if (thread == threads_.end()) return sink_.enter(call);
   const auto found = coroutines_.find(thread->second.latest);
-  // A root that a coroutine has no part in keeps its own calls.
+  // A root is never adopted, and neither is a call beneath one that stayed with the thread.
   const std::vector<std::pair<int64_t, uint64_t>>& outer = thread->second.calls;
   const bool is_threads_own = call.is_root || (!outer.empty() && outer.back().first == 0);
-  // On a fiber, all of the program's calls name it. One that does not shows that the thread has left.
+  // Every user-space call on a fiber names that fiber, so one that does not shows that the thread left it.
   const bool has_left_fiber =
       found != coroutines_.end() && found->second.coroutine.is_fiber && call.object != "[kernel]";
   if (found == coroutines_.end() || found->second.thread != call.thread || is_threads_own || has_left_fiber) {

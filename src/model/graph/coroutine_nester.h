@@ -1,6 +1,7 @@
-// A coroutine's calls name it, but the kernel's functions know only their thread, and so do C and assembly
-// that a goroutine calls. Such a call is put beneath the coroutine that was last seen on that thread, if that
-// is within a call and has not turned up elsewhere since.
+// Calls on a coroutine nest by that coroutine, since it may move between threads. But the records of kernel
+// functions name only a thread, and so do those of C and assembly that a goroutine calls, which would leave
+// them outside their callers. So such a call is adopted by the coroutine that was last seen on its thread,
+// provided that the coroutine is within a call and has not been seen on another thread since.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -21,29 +22,29 @@ class CoroutineNester final : public GraphSink {
   void rest() override { sink_.rest(); }
 
  private:
-  // A call of a thread's that was put beneath a coroutine.
+  // A call that named only its thread, and was put beneath a coroutine.
   struct Adopted {
     uint64_t number;
-    size_t own_calls;  // Those of the coroutine that it lies within.
+    size_t own_calls;  // How many of the coroutine's own calls enclose this one.
     std::string function, object;
   };
   struct Running {
     Coroutine coroutine;
-    int64_t thread = 0;  // Where it was last seen.
+    int64_t thread = 0;  // The thread on which the coroutine was last seen.
     size_t own_calls = 0;
     std::vector<Adopted> adopted;
   };
   struct Thread {
-    int64_t latest = 0;  // The stack() of a coroutine.
-    // For each of its calls in progress, the coroutine's stack() and the call's number; or zeros.
+    int64_t latest = 0;  // The CallStep::stack() of the coroutine that was last seen here.
+    // For each call in progress: the adopting coroutine's stack() and Adopted::number, or zeros if none did.
     std::vector<std::pair<int64_t, uint64_t>> calls;
   };
 
   void end_adopted(Running& running, const CallStep& next);
 
   GraphSink& sink_;
-  absl::flat_hash_map<int64_t, Running> coroutines_;  // Only those within a call.
-  absl::flat_hash_map<int64_t, Thread> threads_;      // Only those that have run one.
+  absl::flat_hash_map<int64_t, Running> coroutines_;  // Only coroutines that are within a call.
+  absl::flat_hash_map<int64_t, Thread> threads_;      // Only threads that have run a coroutine.
   uint64_t adoptions_ = 0;
 };
 

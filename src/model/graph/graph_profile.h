@@ -13,7 +13,7 @@ class GraphProfile final : public GraphSink {
   void enter(const CallStep& call) override;
   void leave(const CallStep& call) override;
 
-  // Once every call has ended.
+  // Every call must have ended first.
   Profile take();
 
  private:
@@ -23,17 +23,17 @@ class GraphProfile final : public GraphSink {
     int64_t beneath_ns = 0;
   };
   struct Thread {
-    size_t index;  // Among the profile's.
+    size_t index;  // The index in Profile::threads.
     std::vector<Open> calls;
-    absl::flat_hash_map<FunctionId, uint32_t> active;
+    absl::flat_hash_map<FunctionId, uint32_t> active;  // How many calls of each function are open.
   };
 
   Profile profile_;
   absl::flat_hash_map<std::string, FunctionId> functions_;  // By name and object.
   absl::flat_hash_map<int64_t, Thread> threads_;
   std::string key_;
-  int64_t time_left_ns_ =
-      int64_t{1} << 62;  // Over a century. No sum of a damaged trace's times can overflow.
+  // The sum of all self times is capped at over a century, so that a damaged trace cannot overflow it.
+  int64_t time_left_ns_ = int64_t{1} << 62;
 };
 
 }  // namespace sonde

@@ -29,7 +29,12 @@ void GraphSelector::enter(const CallStep& call) {
   const size_t depth = thread.shown + thread.held.size();
   const bool is_foreign =
       !limits_.has_interrupts && (call.is_in_interrupt || (depth > 0 && borders_interrupt(call.function)));
-  if (depth == 0 && thread.hidden == 0) ++(is_foreign ? roots_in_interrupts_ : seen_roots_);
+  if (depth == 0 && thread.hidden == 0) {
+    if (is_foreign)
+      ++roots_in_interrupts_;
+    else
+      ++seen_roots_;
+  }
   const bool is_wanted = thread.hidden == 0 && !is_foreign && depth < limits_.depth &&
                          (limits_.pruned.empty() || call.function != limits_.pruned);
   if (is_wanted && limits_.least_ns > 0) {
@@ -44,7 +49,7 @@ void GraphSelector::leave(const CallStep& call) {
   const auto place = threads_.find(call.stack());
   if (place == threads_.end()) return;
   Thread& thread = place->second;
-  // A call is no shorter than what it calls, so those above a long one can go too.
+  // A caller lasts at least as long as its callee, so a long call releases all the held calls around it.
   if (thread.hidden == 0 && !thread.held.empty() &&
       call.duration_ns.value_or(call.time_ns - thread.held.back().time_ns) >= limits_.least_ns) {
     for (const Held& held : std::exchange(thread.held, {})) {

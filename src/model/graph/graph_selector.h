@@ -10,7 +10,7 @@
 
 namespace sonde {
 
-// Whether it runs for an interrupt, just outside the span in which the kernel counts itself as in one.
+// Whether the function handles an interrupt, but runs just outside the span that the kernel flags as one.
 bool borders_interrupt(std::string_view function);
 
 struct GraphLimits {
@@ -35,12 +35,12 @@ class GraphSelector final : public GraphSink {
   uint64_t roots_in_interrupts() const { return roots_in_interrupts_; }
 
  private:
-  // A call that may yet prove too short.
+  // A call that is held back until it is known to last `least_ns`.
   struct Held {
     std::string comm, function, object, arguments;
     int64_t time_ns;
   };
-  // Its calls, from the root down, are first those that were passed on, then those held, then those left out.
+  // From the root down, a thread's open calls are those passed on, then those held, then those left out.
   struct Thread {
     size_t shown = 0;
     std::vector<Held> held;
@@ -51,7 +51,7 @@ class GraphSelector final : public GraphSink {
 
   GraphLimits limits_;
   GraphSink& sink_;
-  absl::flat_hash_map<int64_t, Thread> threads_;  // Only those within a root.
+  absl::flat_hash_map<int64_t, Thread> threads_;  // Only threads that are within a root.
   uint64_t seen_roots_ = 0;
   uint64_t shown_roots_ = 0;
   uint64_t open_roots_ = 0;

@@ -13,7 +13,9 @@ namespace sonde {
 using FunctionId = uint32_t;
 using NodeId = uint32_t;
 
-// A node always comes after its parent.
+// A tree with one node for each distinct call path. Node 0 is the root, which stands for no function. A
+// node's id is always greater than its parent's, so a loop over the ids in either direction replaces
+// recursion.
 class CallTree {
  public:
   static constexpr NodeId kRoot = 0;
@@ -23,15 +25,15 @@ class CallTree {
     FunctionId function = 0;
     uint64_t calls = 0;
     int64_t self_ns = 0;
-    // As in FunctionTotals: of its self time, and of its time with all beneath it.
+    // The margins of error of the node's self time and inclusive time, as FunctionTotals defines them.
     float self_error_ns = 0;
     float total_error_ns = 0;
 
-    // Adds its figures.
+    // Adds the other node's calls and time to this one's.
     void add(const Node& other);
   };
 
-  // Adds the node if it is new.
+  // Finds the child of `parent` for this function, and adds it if there is none.
   NodeId child(NodeId parent, FunctionId function) {
     const auto [place, added] = index_.try_emplace(uint64_t{parent} << 32 | function, nodes_.size());
     if (added) nodes_.push_back({parent, function});
@@ -47,10 +49,11 @@ class CallTree {
   const Node& operator[](NodeId id) const { return nodes_[id]; }
   NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
 
-  // By node: its self time and that of all beneath it.
+  // For each node, its self time plus that of all its descendants.
   std::vector<int64_t> inclusive_ns() const;
 
-  // The nodes that lie beneath no other of the same function. Their times add up to its total.
+  // The nodes that have no ancestor of the same function. Summing their inclusive times gives a function's
+  // total without counting recursion twice.
   std::vector<NodeId> outermost_nodes() const;
 
   // Visits each node but the root, parents first, with the path from the root's child down to it.

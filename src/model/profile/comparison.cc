@@ -17,15 +17,16 @@ using Figures = Flame::Figures;
 
 bool has_unit(const RunFacts& run) { return measures_of(run).front().name != kUnknownMeasure; }
 
-// Without the modifiers, as in cycles:ppp, that recorders add by themselves.
+// The event's name without aliases, or the modifiers (as in cycles:ppp) that recorders add by themselves.
 std::string_view bare_event(std::string_view event) {
   const size_t colon = event.rfind(':');
   if (colon != std::string_view::npos && event.find_first_not_of("ukhpPGHISDWe", colon + 1) == event.npos)
     event = event.substr(0, colon);
-  return event == "task-clock" ? "cpu-clock" : event == "cpu-cycles" ? "cycles" : event;
+  if (event == "task-clock") return "cpu-clock";
+  return event == "cpu-cycles" ? "cycles" : event;
 }
 
-// By measure: words that are the same for two profiles only if their figures can be subtracted.
+// A description of each measure. Two profiles share a description only if their figures can be subtracted.
 std::vector<std::string> quantities_of(const RunFacts& run) {
   std::vector<std::string> quantities;
   if (run.stacks && run.stacks->are_samples)
@@ -64,7 +65,7 @@ Result<Pairing> pair_up(const ProfileFile& old_file, const ProfileFile& new_file
                described(new_file));
 }
 
-// The frame that all of a profile's samples begin with, which is their command.
+// The frame of the command, if all of a profile's samples belong to one command; otherwise null.
 Flame::Entry* only_command(Flame& flame, const RunFacts& run) {
   Flame::Entry* command = nullptr;
   for (NodeId id = 1; id < flame.tree.size(); ++id) {
@@ -102,7 +103,8 @@ class Merger {
       if (!has_exact_totals)
         own_places[id] = by_name.add(own_places[node.parent], ids[node.function], from.self[id]);
     }
-    // Namesakes may call each other, as a wrapper does what it wraps, so their totals cannot just be added.
+    // Functions of one name may call each other, as a wrapper calls what it wraps. Adding their totals would
+    // count that time twice, so the totals are computed again from the merged tree.
     add_up_functions(by_name);
     for (size_t i = 0; has_exact_totals && i < ids.size(); ++i) {
       by_name.functions[ids[i]].self += from.functions[i].self;
@@ -117,7 +119,8 @@ class Merger {
   }
 
  private:
-  // A row has the object of the first side that has the name, unless it has namesakes in several objects.
+  // Finds or adds the entry for a name. The entry takes its object from the first side that has the name, and
+  // has "[several]" if that side has the name in several objects.
   FunctionId id_of(const Flame::Entry& function, size_t side) {
     std::vector<Flame::Entry>& functions = result_.flame.functions;
     const auto [place, is_new] = ids_.try_emplace(function.name, functions.size());
@@ -127,12 +130,14 @@ class Merger {
     }
     Flame::Entry& known = functions[place->second];
     const bool is_own_side = first_sides_[place->second] == side;
-    // A command is often called as a function is, and says nothing of it.
+    // A command often has the same name as a function, and must not replace that function's object.
     if (function.kind == Flame::Kind::label) return place->second;
-    if (known.kind == Flame::Kind::label || (!is_own_side && known.object.empty()))
-      std::tie(known.object, known.kind) = std::pair{function.object, function.kind};
-    else if (is_own_side && known.object != function.object)
+    if (known.kind == Flame::Kind::label || (!is_own_side && known.object.empty())) {
+      known.object = function.object;
+      known.kind = function.kind;
+    } else if (is_own_side && known.object != function.object) {
       known.object = "[several]";
+    }
     return place->second;
   }
 
@@ -140,7 +145,7 @@ class Merger {
   bool with_paths_;
   bool with_calls_;
   absl::flat_hash_map<std::string, FunctionId> ids_;
-  std::vector<size_t> first_sides_;  // By function.
+  std::vector<size_t> first_sides_;  // For each function, the side that had it first.
 };
 
 }  // namespace
@@ -219,9 +224,8 @@ std::vector<FunctionId> changed_functions(const Comparison& comparison, SortKey 
     const auto size = [](const Figures& figures) {
       return std::max(figures[kNew], figures[kOld]) - std::min(figures[kNew], figures[kOld]);
     };
-    const Figures first = key == SortKey::total                                ? function.total
-                          : key == SortKey::calls && !comparison.calls.empty() ? calls_of(id)
-                                                                               : function.self;
+    Figures first = key == SortKey::total ? function.total : function.self;
+    if (key == SortKey::calls && !comparison.calls.empty()) first = calls_of(id);
     return std::tuple{~size(first), ~size(function.total), ~function.total[kNew],
                       std::string_view{function.name}};
   });

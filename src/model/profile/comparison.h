@@ -1,4 +1,7 @@
-// Two profiles of one measure, side by side.
+// Compares two profiles. They may come from different builds or tools, so addresses and function ids mean
+// nothing between them, and they may not even measure the same thing. The comparison therefore picks a
+// measure that both have, matches functions by name, and merges both trees into one Flame. That flame's two
+// measures are the new figure and the old one, so whatever can draw a profile can draw a comparison.
 #pragma once
 
 #include "base/result.h"
@@ -6,7 +9,7 @@
 
 namespace sonde {
 
-// Places in Flame::Figures.
+// The indexes of the two sides in Flame::Figures.
 constexpr size_t kNew = 0;
 constexpr size_t kOld = 1;
 
@@ -16,14 +19,14 @@ struct Comparison {
     RunFacts run;
   };
 
-  std::array<Side, 2> sides;  // By kNew and kOld, as all of the figures are.
+  std::array<Side, 2> sides;  // Indexed by kNew and kOld, as all of the figures are.
   Measure measure;
-  Flame flame;                        // It has paths only if both profiles do.
+  Flame flame;                        // The flame has paths only if both profiles do.
   std::vector<Flame::Figures> calls;  // By function, if both profiles have calls beside their times.
   double scale = 1;                   // What the old figures were multiplied by.
-  std::vector<std::string> notes;     // On how the two were matched.
+  std::vector<std::string> notes;     // Remarks on how the two profiles were matched.
 
-  // Of both runs, each after its file's name, and then the comparison's own.
+  // The losses and notes of both runs, each prefixed with its file's name, and then `notes`.
   std::vector<std::string> caveats() const;
 };
 

@@ -18,7 +18,7 @@ Figures figures_of(const RunFacts& run, int64_t time, uint64_t calls) {
 
 Flame::Kind kind_of(const Function& function, const RunFacts& run) {
   if (is_kernel_object(function.object)) return Flame::Kind::kernel;
-  // Where code has objects, a frame without one is a sample's command.
+  // In a recording of a named event all code has an object, so a frame without one is a sample's command.
   const bool is_command = run.stacks && !run.stacks->event.empty() && function.object.empty();
   return is_command || is_marker(function.name) || function.name == kTruncatedName ? Flame::Kind::label
                                                                                    : Flame::Kind::program;
@@ -93,7 +93,7 @@ Flame flame_of(const Profile& profile) {
   }
   add_up_functions(flame);
   if (run.stacks) return flame;
-  // These were kept apart from the tree, and are exact even where that was folded.
+  // The functions' totals were measured apart from the tree, and are exact even where the tree was folded.
   for (const auto& [id, totals] : combined_totals(profile)) {
     Flame::Entry& function = flame.functions[id];
     function.self = figures_of(run, totals.self_ns, totals.calls);

@@ -1,4 +1,6 @@
-// A profile of any kind, weighed for drawing or comparing: one tree, and one or two measures.
+// A profile may hold times and calls, the counts and weights of samples, or numbers of no known unit, for one
+// thread or many. A Flame spares the flame graph, the page and the comparison those cases: it is one tree, in
+// which every node has one or two plain numbers, and a list of measures that says what the numbers are.
 #pragma once
 
 #include <array>
@@ -22,7 +24,7 @@ struct Flame {
   enum class Kind {
     program,
     kernel,
-    label,  // No code: a command, a thread, or a stand-in for what is missing.
+    label,  // Not code, but a command, a thread, or a stand-in for missing frames.
   };
 
   struct Entry {
@@ -30,28 +32,28 @@ struct Flame {
     std::string object;
     Kind kind = Kind::program;
     Figures self{};
-    Figures total{};  // A call within another of the same function adds nothing.
+    Figures total{};  // With callees. A recursive call is not counted again.
   };
 
-  // Of a node's times, as in CallTree::Node.
+  // The margins of error of a node's times, as in CallTree::Node.
   struct Errors {
     float self = 0;
     float total = 0;
   };
 
   std::vector<Measure> measures;  // The main one first.
-  std::vector<Entry> functions;   // Those of its profile keep their numbers.
-  CallTree tree;                  // Only its shape counts. It is just a root if paths were not kept.
+  std::vector<Entry> functions;   // The profile's functions keep their ids.
+  CallTree tree;                  // Only the structure is used. It is just a root if paths were not kept.
   std::vector<Figures> self{1};   // By node.
-  absl::flat_hash_map<NodeId, Errors> errors;  // Of the nodes whose times rest on samples.
+  absl::flat_hash_map<NodeId, Errors> errors;  // Only for nodes whose times come from samples.
 
   Errors errors_of(NodeId id) const { return errors.contains(id) ? errors.at(id) : Errors{}; }
   FunctionId add_label(std::string name);
-  // Adds to the node, which is made if it is new.
+  // Adds `own` to the self figures of a child of `parent`, which is made if it is new.
   NodeId add(NodeId parent, FunctionId function, Figures own);
-  // By node: its own figures and those of all beneath it.
+  // For each node, its self figures plus those of all its descendants.
   std::vector<Figures> totals() const;
-  // Of all functions.
+  // The sum of all self figures.
   Figures whole() const;
   bool has_paths() const { return tree.size() > 1; }
 };
@@ -63,14 +65,14 @@ inline Flame::Figures& operator+=(Flame::Figures& sum, const Flame::Figures& mor
 
 std::vector<Measure> measures_of(const RunFacts& run);
 
-// Threads that the profile keeps apart are its outermost frames.
+// If the profile keeps threads apart, each thread becomes an outermost frame.
 Flame flame_of(const Profile& profile);
 
 // Sets each function's figures from the tree.
 void add_up_functions(Flame& flame);
 
-// Keeps the `most` paths that have the largest share of either measure, and gives each caller of the others
-// one node in their place. The functions' figures stay exact. Yields how many paths were merged.
+// Keeps the `most` paths that have the largest share of either measure. The other callees of each kept node
+// become one kMergedName node. The functions' figures stay exact. Returns how many paths were merged.
 size_t merge_light_paths(Flame& flame, size_t most);
 
 }  // namespace sonde

@@ -20,7 +20,7 @@ double sort_value(const FunctionTotals& totals, SortKey key) {
   return 0;
 }
 
-// `first` is what the other tree's first function is called here.
+// The other tree's function ids are shifted by `first`.
 void add_tree(CallTree& tree, const CallTree& other, FunctionId first) {
   std::vector<NodeId> places(other.size(), CallTree::kRoot);
   for (NodeId id = 1; id < other.size(); ++id) {
@@ -35,9 +35,9 @@ int64_t combined_error(int64_t a, int64_t b) {
   return a == 0 || b == 0 ? a + b : std::llround(std::hypot(a, b));
 }
 
-// An error of a nanosecond in the hook's cost adds up over millions of calls, and can take more than they all
-// lasted. One long call among them was measured well, so what is missing of it is given back, along the
-// function's heaviest path.
+// An error of a nanosecond in the hook's cost adds up over millions of calls, and subtracting it can leave a
+// function less time than its longest call took. That call was measured well, so the shortfall is added back
+// along the function's heaviest path.
 void restore_longest_calls(ThreadProfile& thread) {
   const auto falls_short = [](const auto& entry) { return entry.second.max_ns > entry.second.total_ns; };
   if (std::ranges::none_of(thread.totals, falls_short)) return;
@@ -50,7 +50,7 @@ void restore_longest_calls(ThreadProfile& thread) {
     if (inclusive[id] > inclusive[best]) best = id;
     in_tree[tree[id].function] += inclusive[id];
   }
-  // Callees come first, since what they are given is their callers' too.
+  // Callees come first, since the time that they get back also counts for their callers.
   for (NodeId id = tree.size() - 1; id > CallTree::kRoot; --id) {
     const FunctionId function = tree[id].function;
     const auto totals = thread.totals.find(function);

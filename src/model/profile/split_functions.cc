@@ -5,7 +5,7 @@
 namespace sonde {
 namespace {
 
-// By function: the one that stands for all of its pieces. That is the whole function if there is one.
+// For each function, the id that stands for all of its pieces. That is the whole function if there is one.
 std::vector<FunctionId> choose_owners(const std::vector<Function>& functions) {
   std::vector<FunctionId> owners(functions.size());
   std::iota(owners.begin(), owners.end(), 0);

@@ -13,7 +13,10 @@ constexpr size_t kMostSteps = 500;
 constexpr size_t kMostSeries = 500;
 
 void add_to(double& sum, double value) {
-  sum = std::isnan(sum) ? value : std::isnan(value) ? sum : sum + value;
+  if (std::isnan(sum))
+    sum = value;
+  else if (!std::isnan(value))
+    sum += value;
 }
 
 double total_of(const TimeChart::Series& series) {
@@ -47,7 +50,7 @@ void merge_quietest(TimeChart& chart, std::vector<std::string>& notes) {
 
 }  // namespace
 
-// By 2 and by 5 in turns, so that a step is a round time.
+// Widens the steps by 2 and by 5 in turns, so that a step is always a round time.
 void EventChart::widen() {
   const size_t factor = std::exchange(doubles_next_, !doubles_next_) ? 2 : 5;
   step_ns_ *= factor;
@@ -58,9 +61,12 @@ void EventChart::widen() {
 }
 
 void EventChart::add(std::string_view name, std::optional<int64_t> time_ns) {
-  if (!time_ns) return void(++untimed_);
+  if (!time_ns) {
+    ++untimed_;
+    return;
+  }
   if (series_.empty()) start_ns_ = *time_ns;
-  // A call is given as it ends, so it may have begun before the first.
+  // A call is added when it ends, so it may have begun before the first event that was added.
   const auto since = static_cast<uint64_t>(std::max(*time_ns, start_ns_) - start_ns_);
   last_ns_ = std::max(last_ns_, since);
   while (since / step_ns_ >= kMostSteps) widen();

@@ -1,4 +1,5 @@
-// What makes a TimeChart: of events as they pass, or of a count's intervals.
+// Builders of a TimeChart, from single events or from the intervals of `stat`. Neither knows how long the run
+// will be, so each merges neighbouring steps whenever it has too many.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -8,12 +9,11 @@
 
 namespace sonde {
 
-// Its steps widen as the events go on.
 class EventChart {
  public:
   void add(std::string_view name, std::optional<int64_t> time_ns);
   bool is_empty() const { return series_.empty(); }
-  // Says in `notes` what it merged or left out.
+  // Adds a note for whatever the chart merges or leaves out.
   TimeChart chart(std::vector<std::string>& notes) const;
 
  private:
@@ -21,7 +21,7 @@ class EventChart {
 
   absl::flat_hash_map<std::string, std::vector<uint64_t>> series_;
   int64_t start_ns_ = 0;
-  uint64_t last_ns_ = 0;  // From the start.
+  uint64_t last_ns_ = 0;  // The time of the latest event, counted from `start_ns_`.
   uint64_t untimed_ = 0;
   uint64_t step_ns_ = 1;
   bool doubles_next_ = true;
@@ -34,7 +34,7 @@ class IntervalChart {
 
  private:
   TimeChart chart_;
-  absl::flat_hash_map<std::string, size_t> places_;  // Among the series.
+  absl::flat_hash_map<std::string, size_t> places_;  // Each label's index among the series.
   uint64_t intervals_ = 0;
   uint64_t per_step_ = 1;
 };

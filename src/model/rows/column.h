@@ -34,7 +34,7 @@ struct Column {
   bool operator==(const Column&) const = default;
 };
 
-// The narrowest that holds these.
+// The narrowest type that holds an integer of this width and sign.
 inline ColumnType integer_column(uint64_t bits, bool is_signed) {
   const int rank = bits <= 8 ? 0 : bits <= 16 ? 1 : bits <= 32 ? 2 : 3;
   return static_cast<ColumnType>(rank + (is_signed ? 0 : 4));

@@ -22,7 +22,7 @@ Column column_for(const Field& field, const std::string& name) {
   }
 }
 
-// From "[1, -2, 0x30, ...]".
+// Parses a list from its text, such as "[1, -2, 0x30, ...]".
 void add_integers(std::string_view text, Cells& cells) {
   const size_t list = cells.open_list();
   for (const std::string_view item : split(text.substr(1, text.size() - 2), ',')) {
@@ -71,13 +71,17 @@ const RowType& EventRows::type_of(const Event& event) {
   columns.push_back({"cut", ColumnType::text, Column::Form::list});
   if (extras_.paths) columns.push_back({"paths", ColumnType::text, Column::Form::map});
   if (extras_.stacks) columns.push_back({"stack", ColumnType::text, Column::Form::list});
-  return *(known = &types_.emplace_back(std::move(type)));
+  known = &types_.emplace_back(std::move(type));
+  return *known;
 }
 
 // A call has its values in the order of the columns, but may lack some.
 void EventRows::add_fields(const Event& event, std::span<const Column> columns) {
   size_t next = 0;
-  if (event.kind == Event::Kind::signal) cells_.add_text(event.name), ++next;
+  if (event.kind == Event::Kind::signal) {
+    cells_.add_text(event.name);
+    ++next;
+  }
   for (const Values* values : {&event.arguments, &event.after}) {
     for (const Values::Typed& value : values->typed()) {
       for (; next < columns.size() && columns[next].name != value.name; ++next) cells_.add_null();
@@ -109,9 +113,12 @@ void EventRows::add_extras(const Event& event) {
   }
   if (!extras_.stacks) return;
   const size_t list = cells_.open_list();
-  for (const EventFrame* frame : event.stack)
-    frame->function.empty() ? cells_.add_text(fmt::format("{:#x}", frame->address))
-                            : cells_.add_text(frame->function);
+  for (const EventFrame* frame : event.stack) {
+    if (frame->function.empty())
+      cells_.add_text(fmt::format("{:#x}", frame->address));
+    else
+      cells_.add_text(frame->function);
+  }
   if (event.is_truncated) cells_.add_text("[truncated]");
   cells_.close_list(list);
 }
@@ -122,9 +129,10 @@ void EventRows::end(const Event& event) {
   cells_.clear();
   add_fields(event, std::span{type.columns}.first(type.fields));
   if (event.is_call() && event.schema->result) {
-    has_returned && !event.result.typed().empty()
-        ? add_value(type.columns[type.fields], event.result, event.result.typed().front(), cells_)
-        : cells_.add_null();
+    if (has_returned && !event.result.typed().empty())
+      add_value(type.columns[type.fields], event.result, event.result.typed().front(), cells_);
+    else
+      cells_.add_null();
     if (event.schema->in_kernel) cells_.add_text_or_null(event.error);
   }
   add_extras(event);

@@ -11,7 +11,7 @@
 
 namespace sonde {
 
-// The events must keep their types.
+// The events' Values must have been made to keep their types.
 class EventRows final : public EventSink {
  public:
   struct Extras {
@@ -19,7 +19,7 @@ class EventRows final : public EventSink {
     bool stacks = false;
   };
 
-  // `unix_offset_ns` is from the monotonic clock.
+  // `unix_offset_ns` is added to a monotonic time to give a Unix time.
   EventRows(RowSink& sink, int64_t unix_offset_ns, Extras extras)
       : sink_(sink), offset_(unix_offset_ns), extras_(extras) {}
 

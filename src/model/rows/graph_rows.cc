@@ -33,10 +33,13 @@ void GraphRows::add(const CallStep& call, Row row) {
   cells_.clear();
 }
 
-// Times may be coarser than durations, or missing. On a timeline, each step is held to follow the last.
+// Times may be coarser than durations, or missing. A timeline needs order, so no step may precede the last.
 void GraphRows::enter(const CallStep& call) {
   Thread& thread = threads_[call.stack()];
-  if (!sink_.is_timeline()) return void(thread.calls.emplace_back(call.time_ns, call.values));
+  if (!sink_.is_timeline()) {
+    thread.calls.emplace_back(call.time_ns, call.values);
+    return;
+  }
   thread.latest_ns = std::max(thread.latest_ns, call.time_ns);
   thread.calls.emplace_back(thread.latest_ns, "");
   cells_.add_text(call.object);

@@ -17,7 +17,7 @@ class GraphRows final : public GraphSink {
 
  private:
   struct Thread {
-    std::vector<std::pair<int64_t, std::string>> calls;  // Each one's time and arguments.
+    std::vector<std::pair<int64_t, std::string>> calls;  // The start and the arguments of each open call.
     int64_t latest_ns = 0;
   };
 

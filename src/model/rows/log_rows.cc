@@ -6,7 +6,7 @@ namespace {
 using Step = LoggedEvent::Step;
 using View = TypedFields::View;
 
-// A stack comes right after its event, but for what the other CPUs write meanwhile.
+// A stack directly follows its event on its CPU, but other CPUs' events may come between the two.
 constexpr size_t kHeld = 1024;
 constexpr size_t kCpus = 8192;
 
@@ -46,7 +46,8 @@ const RowType& LogRows::type_of(const LoggedEvent& event) {
   }
   add_context_columns(type);
   by_kind_.resize(std::max<size_t>(by_kind_.size(), event.kind + 1));
-  return *(by_kind_[event.kind] = &type);
+  by_kind_[event.kind] = &type;
+  return type;
 }
 
 const RowType& LogRows::call_type_of(const LoggedEvent& event) {
@@ -62,7 +63,8 @@ const RowType& LogRows::call_type_of(const LoggedEvent& event) {
   if (!has_end) type.columns.push_back({"parent"});
   add_context_columns(type);
   if (has_end) type.columns.back() = event.body->typed()->columns(View::result).front();
-  return *(known = &type);
+  known = &type;
+  return type;
 }
 
 void LogRows::begin(Held& held, const RowType& type, const LoggedEvent& event) {
@@ -89,7 +91,10 @@ LogRows::Held& LogRows::hold() {
 void LogRows::add_function(const LoggedEvent& event, Cells& cells) {
   cells.add_text_or_null(event.function);
   cells.add_text_or_null(event.module);
-  event.step == Step::none ? cells.add_text_or_null(event.parent) : cells.add_number(event.depth);
+  if (event.step == Step::none)
+    cells.add_text_or_null(event.parent);
+  else
+    cells.add_number(event.depth);
   scratch_.cut();
   event.body->write_values(scratch_);
   if (event.step == Step::exit || scratch_.size() == 0) return cells.add_text_or_null(scratch_.text());
@@ -100,14 +105,16 @@ void LogRows::add_function(const LoggedEvent& event, Cells& cells) {
     const size_t equals = argument.find('=');
     if (argument == "...") break;
     ++position;
-    equals != std::string_view::npos ? cells.add_text(argument.substr(0, equals))
-                                     : cells.add_text(fmt::format("arg{}", position));
+    if (equals != std::string_view::npos)
+      cells.add_text(argument.substr(0, equals));
+    else
+      cells.add_text(fmt::format("arg{}", position));
     cells.add_text(argument.substr(equals + 1));
   }
   cells.close_list(list);
 }
 
-// A program's frames go on from the kernel's.
+// Appends a stack event's frames to the row's list, so that a user stack continues the kernel stack.
 void LogRows::add_frames(const LoggedEvent& event, Held& held) {
   scratch_.cut();
   event.body->write(scratch_);
@@ -121,8 +128,12 @@ void LogRows::add_frames(const LoggedEvent& event, Held& held) {
 }
 
 void LogRows::end_call(Held& call, const LoggedEvent* exit) {
-  if (exit != nullptr) call.row.duration_ns = static_cast<int64_t>(exit->duration_ns);
-  exit != nullptr ? exit->body->typed()->fill(View::result, call.cells) : call.cells.add_null();
+  if (exit != nullptr) {
+    call.row.duration_ns = static_cast<int64_t>(exit->duration_ns);
+    exit->body->typed()->fill(View::result, call.cells);
+  } else {
+    call.cells.add_null();
+  }
   release(call);
 }
 
@@ -160,7 +171,8 @@ void LogRows::add(const LoggedEvent& event, bool by_function) {
   uint64_t& latest = latest_[static_cast<size_t>(event.cpu) % kCpus];
   if (event.step != Step::none && (is_call || sink_.is_timeline())) {
     latest = 0;
-    return sink_.is_timeline() ? nester_.take(event) : add_call(event);
+    if (sink_.is_timeline()) return nester_.take(event);
+    return add_call(event);
   }
   if (event.is_stack && latest != 0 && rows_ - latest < kHeld) {
     Held& owner = held_[(latest - 1) % kHeld];
@@ -173,9 +185,10 @@ void LogRows::add(const LoggedEvent& event, bool by_function) {
   if (is_call) {
     typed->fill(View::arguments, held.cells);
     held.cells.add_text_or_null(event.parent);
+  } else if (type.fields != 0 && typed != nullptr) {
+    typed->fill(View::event, held.cells);
   } else if (type.fields != 0) {
-    typed != nullptr ? typed->fill(View::event, held.cells)
-                     : text_.fill(event, std::span{type.columns}.first(type.fields), held.cells);
+    text_.fill(event, std::span{type.columns}.first(type.fields), held.cells);
   } else if (type.columns.front().name == "function") {
     add_function(event, held.cells);
     if (event.step == Step::exit) held.row.duration_ns = static_cast<int64_t>(event.duration_ns);
@@ -188,7 +201,7 @@ void LogRows::add(const LoggedEvent& event, bool by_function) {
 void LogRows::add_gap(const LoggedEvent& event) {
   Held& held = hold();
   begin(held, gap_type(), event);
-  event.dropped > 0 ? held.cells.add_number(event.dropped) : held.cells.add_null();
+  held.cells.add_number_or_null(event.dropped > 0 ? std::optional{event.dropped} : std::nullopt);
   held.cells.add_number(event.cpu);
   latest_[static_cast<size_t>(event.cpu) % kCpus] = 0;
 }

@@ -14,19 +14,20 @@ class LogRows {
   // `text` must have surveyed the events that have no format.
   LogRows(RowSink& sink, TextColumns text);
 
-  // With `by_function` its function is its type, with a row for each call and a column for each argument.
+  // With `by_function`, each kernel function is a row type, with a row for each call and a column for each
+  // argument.
   void add(const LoggedEvent& event, bool by_function);
   void add_gap(const LoggedEvent& event);
-  // Passes on what it still holds.
+  // Passes on the rows that are still held back.
   void finish();
 
  private:
-  // A row waits for the stack that may follow it.
+  // ftrace logs a stack trace as a separate event after its owner, so each row is held back for a while.
   struct Held {
     Row row;
     Cells cells;
     std::string comm;
-    size_t stack = 0;  // Among the cells.
+    size_t stack = 0;  // The index of the cell that the stack goes in.
   };
   struct Call {
     Held held;
@@ -50,7 +51,7 @@ class LogRows {
   std::deque<RowType> types_;
   std::vector<const RowType*> by_kind_;
   std::map<std::string, const RowType*, std::less<>> by_function_name_;
-  std::vector<Held> held_;
+  std::vector<Held> held_;  // A ring, in which row N is at N % size().
   uint64_t rows_ = 0;
   std::vector<uint64_t> latest_;                // By CPU: one more than the number of its last row.
   std::map<int64_t, std::vector<Call>> calls_;  // By thread.

@@ -1,4 +1,7 @@
-// Events, calls, samples and counts in one typed form, for the outputs that other programs analyse.
+// Several sources (live events, graphs, logs, samples, profiles and counts) must reach several outputs that
+// other programs analyse. To avoid a converter for each pair, every source turns its data into rows, and
+// every such output is a RowSink. A RowType is like a table's schema. A Row has the members that most types
+// share, such as the time and the thread, and Cells for its type's own columns.
 #pragma once
 
 #include <bit>
@@ -17,14 +20,14 @@ struct RunFacts;
 struct Cell {
   enum class Kind : uint8_t { null, number, text, list };
 
-  uint64_t value = 0;  // A number's bits, or where a text begins.
-  uint32_t size = 0;   // A text's bytes, or how many cells after a list's own are its items.
+  uint64_t value = 0;  // A number's bits, or the offset of a text among the row's texts.
+  uint32_t size = 0;   // A text's length, or the number of a list's items, which are the cells after it.
   Kind kind = Kind::null;
 
   const Cell* next() const { return this + 1 + (kind == Kind::list ? size : 0); }
 };
 
-// A value for each column in turn. Texts are bytes as they were traced.
+// The values of one row, in the order of its columns. Texts are raw bytes, and not safe for a terminal.
 class Cells {
  public:
   void clear() {
@@ -42,14 +45,18 @@ class Cells {
     cells_.push_back({texts_.size(), static_cast<uint32_t>(text.size()), Cell::Kind::text});
     texts_.put(text);
   }
-  void add_text_or_null(std::string_view text) { text.empty() ? add_null() : add_text(text); }
+  void add_text_or_null(std::string_view text) {
+    if (text.empty()) return add_null();
+    add_text(text);
+  }
   template <typename Integer>
   void add_number_or_null(const std::optional<Integer>& number) {
-    number ? add_number(*number) : add_null();
+    if (!number) return add_null();
+    add_number(*number);
   }
 
-  // What is added between these two are a list's items. close_list() alone makes a list of a null
-  // cell, or lengthens a list, with all the cells that follow it.
+  // The cells that are added between open_list() and close_list() are a list's items. close_list() may also
+  // be given a null cell or a closed list, which then takes all the cells after it as its items.
   size_t open_list() {
     cells_.push_back({0, 0, Cell::Kind::list});
     return cells_.size() - 1;
@@ -77,23 +84,24 @@ class Cells {
 };
 
 struct RowType {
-  // Which of a row's members mean anything.
+  // Which of Row's members are valid in rows of this type.
   struct Has {
     bool time = false;
     bool duration = false;
     bool cpu = false;
     bool pid = false;
-    bool task = false;  // Its tid and comm.
+    bool task = false;  // The tid and the comm.
 
     bool operator==(const Has&) const = default;
   };
   enum class Kind { other, tracepoint, gap };
 
-  std::string name;  // As a probe is spelled.
+  std::string name;  // The name as a probe would spell it.
   Kind kind = Kind::other;
   Has has;
   std::vector<Column> columns;
-  size_t fields = 0;  // So many of the first columns were named by whatever was traced.
+  // How many of the first columns take their names from the traced code, and not from sonde.
+  size_t fields = 0;
 
   // A tracepoint's name without its subsystem.
   std::string_view short_name() const {
@@ -106,7 +114,7 @@ struct Row {
   // A timeline takes a graph's calls in two parts, which keeps their nesting even where times are equal.
   enum class Part { whole, start, end };
 
-  const RowType* type = nullptr;  // It lasts until the last row is added, and may be gone by finish().
+  const RowType* type = nullptr;  // A type lives until the last row is added, and may be gone by finish().
   const Cells* cells = nullptr;
   std::optional<int64_t> time_ns;
   std::optional<int64_t> duration_ns;
@@ -114,13 +122,13 @@ struct Row {
   std::optional<int32_t> pid;
   int32_t tid = 0;
   std::string_view comm;
-  std::string_view label;  // What a timeline calls it, if not by its type.
+  std::string_view label;  // The row's name on a timeline, if that is not its type's name.
   Part part = Part::whole;
-  Coroutine coroutine;          // A timeline gives it a track of its own, within the process `pid`.
-  std::optional<double> level;  // Of the counter that `label` names, over the duration.
+  Coroutine coroutine;          // A timeline gives each coroutine a track within the process `pid`.
+  std::optional<double> level;  // The value of the counter that `label` names, over the duration.
 };
 
-// The first failure sticks, as in a Sink.
+// add() reports no error. The first failure is kept, and finish() returns it.
 class RowSink {
  public:
   RowSink() = default;
@@ -131,14 +139,14 @@ class RowSink {
   virtual bool is_timeline() const { return false; }
   virtual void add(const Row& row) = 0;
   virtual bool failed() const = 0;
-  // Completes the output. It may add notes of its own, which the caller passes on.
+  // Completes the output. The sink may add notes to `run`, which the caller shows to the user.
   virtual Result<void> finish(RunFacts& run) = 0;
 };
 
 // A recorded event whose format gives its fields types.
 class TypedFields {
  public:
-  // The last two are only of a function's entry and exit.
+  // `arguments` applies only to a function's entry, and `result` only to its exit.
   enum class View { event, arguments, result };
 
   virtual std::vector<Column> columns(View view) const = 0;
@@ -148,7 +156,7 @@ class TypedFields {
   ~TypedFields() = default;
 };
 
-// Where events were lost.
+// The type of the rows that mark where events were lost.
 const RowType& gap_type();
 
 }  // namespace sonde

@@ -38,14 +38,18 @@ void TextColumns::fill(const LoggedEvent& event, std::span<const Column> columns
   for (const Column& column : columns.first(columns.size() - 1)) {
     const auto field = std::ranges::find(fields, column.name, &EventFields::value_type::first);
     const auto add = [&]<typename Value>(const Value& value) {
-      if constexpr (std::is_integral_v<Value>)
-        is_textual(column.type) ? cells.add_text(std::to_string(value)) : cells.add_number(value);
-      else if constexpr (std::is_same_v<Value, std::string>)
-        is_textual(column.type) ? cells.add_text(value) : cells.add_null();
-      else
-        cells.add_null();
+      if constexpr (std::is_integral_v<Value>) {
+        if (is_textual(column.type)) return cells.add_text(std::to_string(value));
+        return cells.add_number(value);
+      } else if constexpr (std::is_same_v<Value, std::string>) {
+        if (is_textual(column.type)) return cells.add_text(value);
+      }
+      cells.add_null();
     };
-    field != fields.end() ? std::visit(add, field->second) : cells.add_null();
+    if (field != fields.end())
+      std::visit(add, field->second);
+    else
+      cells.add_null();
   }
   text_.cut();
   event.body->write(text_);

@@ -1,5 +1,5 @@
-// Columns for the events of saved text, which has no formats: a first pass finds what the values have in
-// common.
+// Saved text has no formats to give its events' fields types. So a first pass surveys all the values of each
+// field, and its column gets a type that holds them all.
 #pragma once
 
 #include <map>
@@ -13,7 +13,7 @@ class TextColumns {
  public:
   void survey(const LoggedEvent& event);
 
-  // The last is the event's whole text.
+  // The last column is the event's whole text.
   std::vector<Column> columns(const LoggedEvent& event) const;
   void fill(const LoggedEvent& event, std::span<const Column> columns, Cells& cells);
 

@@ -13,7 +13,7 @@ struct TimeChart {
     std::vector<double> values;  // One for each step. NaN where nothing was counted.
   };
 
-  std::vector<double> ends;    // Of the steps, in seconds from the start. Each begins where the last ended.
+  std::vector<double> ends;    // When each step ends and the next begins, in seconds from the start.
   std::vector<Series> series;  // The busiest first, or as the user named them.
 };
 

@@ -36,7 +36,8 @@ const RowType& profile_type(bool of_paths, bool per_thread) {
 
 template <typename Integer>
 void add_figure(Cells& cells, bool is_known, Integer figure) {
-  is_known ? cells.add_number(figure) : cells.add_null();
+  if (!is_known) return cells.add_null();
+  cells.add_number(figure);
 }
 
 }  // namespace
@@ -138,7 +139,8 @@ void add_count_rows(RowSink& sink, const CountTable& table, int64_t start_unix_n
   const int64_t end_ns = std::llround(table.interval_end.value_or(table.seconds) * 1e9);
   Cells cells;
   const auto add_real = [&](const std::optional<double>& real) {
-    real ? cells.add_real(*real) : cells.add_null();
+    if (!real) return cells.add_null();
+    cells.add_real(*real);
   };
   for (const Count& count : table.counts) {
     const std::optional<double> value =

@@ -14,10 +14,10 @@ void add_profile_rows(RowSink& sink, const Profile& profile, const Presentation&
 // A row for each distinct stack of each event.
 void add_stack_rows(RowSink& sink, const Stacks& stacks);
 
-// A row for each count. `start_unix_ns` is the run's.
+// A row for each count. `start_unix_ns` is when the run began.
 void add_count_rows(RowSink& sink, const CountTable& table, int64_t start_unix_ns);
 
-// What tells it from the other counts of its table: "cycles CPU3".
+// The name that tells a count from the others of its table, such as "cycles CPU3".
 std::string count_label(const Count& count);
 
 }  // namespace sonde

@@ -1,4 +1,5 @@
-// Stacks as a tree that is worked out a level at a time, so that what is never shown costs nothing.
+// A report shows stacks as a tree, but only its heavy parts. So the tree is never built whole: a Branch lists
+// the stacks that pass through one node, and is split by their next frames only when that node is expanded.
 #pragma once
 
 #include "model/stacks/stacks.h"
@@ -7,23 +8,22 @@ namespace sonde {
 
 enum class Toward { callers, callees };
 
-// The stacks that agree so far.
 struct Branch {
-  // A stack, and its next frame.
-  struct Thread {
+  // A stack's index in its set, and the index of its next frame.
+  struct Position {
     uint32_t stack;
     int32_t next;
   };
 
   FrameId frame = 0;
   Amount amount;
-  std::vector<Thread> threads;
+  std::vector<Position> positions;
 };
 
-// All of a set, before its first frame.
+// The root of the tree, which holds every stack of the set.
 Branch trunk_of(const StackSet& set, Toward toward);
 
-// The heaviest first. The stacks that end at `from` are in none of them.
+// The children of `from`, the heaviest first. The stacks that end at `from` are in none of them.
 std::vector<Branch> branches_of(const StackSet& set, const Branch& from, Toward toward);
 
 }  // namespace sonde

@@ -32,7 +32,7 @@ void FrameNames::name(CodePlace place, bool is_return) {
   const PlaceName symbol = binaries_.symbol_at(place);
   Frame frame{binaries_.function_name(place.binary, symbol.symbol), binary.label(), binary.path, 0,
               binary.in_kernel()};
-  // Code without a symbol goes by the start of its function, so that the function is one frame.
+  // Code without a symbol is named after the start of its function, so that the function is one frame.
   if (symbol.symbol.empty()) {
     if (const std::optional<uint64_t> start = binaries_.unnamed_function_at(place))
       frame.function = fmt::format("{}+{:#x}", frame.object, *start);

@@ -15,16 +15,17 @@ class FrameNames {
   FrameNames(Binaries& binaries, Numbering<Frame>& frames, FrameDetail detail)
       : binaries_(binaries), frames_(frames), detail_(detail) {}
 
-  // Adds one or, where functions were inlined, more, the innermost first. `is_return` says that the place
-  // may be just past its call.
+  // Appends the place's frame, after those of any functions inlined there. `is_return` says that the place is
+  // a return address, whose source line is that of the call before it.
   void append(CodePlace place, bool is_return, std::vector<FrameId>& stack);
-  // The same for one of a sample's places.
+  // Does the same for one of a sample's places.
   void append(const Sample& sample, size_t index, std::vector<FrameId>& stack);
   // Replaces the stack with all of the sample's frames.
   void name_all(const Sample& sample, std::vector<FrameId>& stack);
   FrameId truncated() { return frames_.number_of({std::string{kTruncatedName}}); }
 
  private:
+  // The part of `runs_` that holds one place's frames.
   struct Run {
     uint32_t first;
     uint32_t count;

@@ -43,10 +43,10 @@ struct Sample {
   uint64_t period = 0;
   uint64_t address = 0;
   std::string_view comm;
-  std::span<const CodePlace> stack;  // The innermost first; never empty.
+  std::span<const CodePlace> stack;  // The innermost place first. It is never empty.
   bool is_truncated = false;
   const EventDetail* detail = nullptr;
-  // Only of a recording that is text: a frame for each place in the stack, and the sample's own lines.
+  // These are set only for a recording in text: a frame for each place in the stack, and the sample's lines.
   std::span<const Frame* const> given_frames;
   std::string_view text;
 };
@@ -58,18 +58,18 @@ class SampleSource {
   SampleSource& operator=(const SampleSource&) = delete;
   virtual ~SampleSource() = default;
 
-  // Once. `take` yields false to stop.
+  // Passes each sample to `take`, until that returns false. A source can be read only once.
   virtual Result<void> read(const std::function<bool(const Sample&)>& take) = 0;
-  // The times of the first and the last sample. It takes the place of read().
+  // Returns the times of the first and the last sample. It uses up the source, as read() does.
   virtual Result<std::pair<uint64_t, uint64_t>> read_span() = 0;
 
-  // By Sample::event. A pipe's are known by its first sample.
+  // The events, indexed by Sample::event. For a pipe they are known only once its first sample is read.
   virtual const std::vector<SampledEvent>& events() = 0;
   virtual Binaries& binaries() = 0;
-  // Labels and texts, as perf report --header begins.
+  // Pairs of a label and a text, like the lines of perf report --header.
   using Description = std::vector<std::pair<std::string, std::string>>;
   virtual Description description() const = 0;
-  // After its symbols have been asked for.
+  // Call this after the symbols have been looked up, since that can add notes.
   virtual RunFacts facts() const = 0;
 };
 

@@ -28,7 +28,7 @@ std::string cell_of(SampleKey key, const Origin& origin, const Frame& frame) {
   return {};
 }
 
-// By frame, or by origin: a number that those share whose cells are equal.
+// Numbers each frame, or each origin, so that those which would have equal cells share a number.
 std::vector<uint32_t> classes_of(const Stacks& stacks, const SampleOrder& order, bool of_frames) {
   Numbering<std::string> classes;
   std::vector<uint32_t> numbers(of_frames ? stacks.frames.size() : stacks.origins.size());
@@ -59,7 +59,7 @@ std::vector<SampleRow> sample_rows(const Stacks& stacks, const StackSet& set, co
   const std::vector<uint32_t> origin_classes = classes_of(stacks, order, false);
   std::vector<SampleRow> rows;
   absl::flat_hash_map<uint64_t, uint32_t> places;
-  std::vector<uint32_t> seen_in(stacks.frames.size(), UINT32_MAX);  // By class: the latest stack.
+  std::vector<uint32_t> seen_in(stacks.frames.size(), UINT32_MAX);  // The last stack that had each class.
   for (uint32_t index = 0; index < set.stacks().size(); ++index) {
     const StackSet::Stack& stack = set.stacks()[index];
     const auto count = [&](int32_t depth, int32_t from) -> SampleRow* {
@@ -74,12 +74,12 @@ std::vector<SampleRow> sample_rows(const Stacks& stacks, const StackSet& set, co
       }
       SampleRow& row = rows[place->second];
       row.all.amount += stack.amount;
-      row.all.threads.push_back({index, from});
+      row.all.positions.push_back({index, from});
       return &row;
     };
     const auto last = static_cast<int32_t>(stack.frames.size()) - 1;
     const bool from_outermost = order.toward == Toward::callees;
-    // The time of an inlined function is its host's own.
+    // The time of an inlined function counts as self time of the function that it was inlined into.
     int32_t host = 0;
     while (host < last && stacks.frames[stack.frames[static_cast<size_t>(host)]].inlined) ++host;
     count(host, from_outermost ? last : 0)->self += stack.amount;

@@ -15,9 +15,9 @@ struct SampleOrder {
 
 struct SampleRow {
   std::vector<std::string> cells;  // By key.
-  Amount self;
-  Branch all;          // With its children, if they are asked for.
-  int32_t height = 0;  // Its callers in one of its stacks. Of equal rows, the outer comes first.
+  Amount self;                     // The samples in which this row was the innermost frame.
+  Branch all;          // The same, with the samples of its callees if SampleOrder::children is set.
+  int32_t height = 0;  // The row's depth in one of its stacks. Of rows that tie, the outer comes first.
 };
 
 // The heaviest first.

@@ -18,7 +18,7 @@ struct Frame {
   std::string function;  // Empty if it has no name.
   std::string object;
   std::string path;
-  uint64_t address = 0;  // Only without a name.
+  uint64_t address = 0;  // Set only if the function has no name.
   bool in_kernel = false;
   bool inlined = false;
   std::string source;  // "file.c:12", where that was asked for.
@@ -34,7 +34,7 @@ constexpr std::string_view kTruncatedName = "[truncated]";
 // Whether this is what sonde and perf call the kernel or a module.
 bool is_kernel_object(std::string_view object);
 
-// Whose stack it was, as far as that is to be told apart.
+// Where a stack came from. A member is set only if the report tells stacks apart by it.
 struct Origin {
   std::string comm;
   int32_t pid = -1;
@@ -45,7 +45,7 @@ struct Origin {
   auto operator<=>(const Origin&) const = default;  // NOLINT(modernize-use-nullptr): it has no 0.
 };
 
-// Gives equal values one number.
+// Interns values: equal values get the same number, and the numbers count up from zero.
 template <typename Value>
 class Numbering {
  public:
@@ -95,13 +95,13 @@ class StackSet {
   Amount total() const;
 
   std::string event;
-  std::string weight;  // What the weights are. Empty if they are the counts again.
+  std::string weight;  // What the weights measure. Empty if they only repeat the counts.
   bool has_chains = true;
-  Amount left_out;  // By a filter.
+  Amount left_out;  // The amount that a filter rejected.
 
  private:
   std::vector<Stack> stacks_;
-  std::deque<std::vector<FrameId>> blocks_;
+  std::deque<std::vector<FrameId>> blocks_;  // The stacks' frames. A block never reallocates.
   absl::flat_hash_map<std::pair<uint32_t, std::string_view>, uint32_t> index_;
 };
 
@@ -119,9 +119,9 @@ std::string event_on_any_core(std::string_view event);
 // Adds up the sets that differ only in their kind of core.
 void merge_kinds_of_core(Stacks& stacks);
 
-// For the formats that hold call trees. A node's calls are its count, and its time its weight.
+// Converts stacks for the outputs that take call trees. Counts become calls, and weights become self times.
 Profile as_profile(const Stacks& stacks, const StackSet& set);
-// One for each event that has stacks.
+// Makes a profile for each event that has stacks.
 std::vector<Profile> as_profiles(const Stacks& stacks);
 Stacks as_stacks(const Profile& profile);
 

@@ -13,8 +13,8 @@ namespace {
 struct Node {
   Branch branch;
   size_t depth = 0;
-  std::vector<Node> callers;  // The heaviest first. Known once it is shown.
-  size_t shown = 0;           // How many of them are.
+  std::vector<Node> callers;  // The heaviest first. They are found when the node is shown.
+  size_t shown = 0;           // How many of the callers are shown.
 };
 
 class Tree {
@@ -24,8 +24,8 @@ class Tree {
     open(root_);
   }
 
-  // Shows one more frame at a time. Weight counts most, but a lighter branch's direct caller comes before a
-  // heavier one's far ones.
+  // Chooses the frames to show, one at a time and the heaviest first. A weight is discounted by its depth, so
+  // that a lighter branch's direct caller comes before a heavier branch's distant ones.
   void choose(size_t most_lines, uint64_t deepest, double least_percent) {
     std::multimap<double, Node*, std::greater<>> waiting;
     const auto offer = [&](Node& node) {
@@ -36,11 +36,9 @@ class Tree {
     size_t lines = 0;
     for (offer(root_); !waiting.empty() && lines < most_lines;) {
       Node& node = *waiting.extract(waiting.begin()).mapped();
-      // What is left out beside others that are shown takes a line too.
-      lines += node.callers.size() == 1                ? 1
-               : node.shown == 0                       ? 2
-               : node.shown + 1 == node.callers.size() ? 0
-                                                       : 1;
+      // The first of several callers also adds a "(N more)" line, and the last one replaces that line.
+      if (node.shown == 0) ++lines;
+      if (node.shown + 1 < node.callers.size()) ++lines;
       Node& next = node.callers[node.shown++];
       open(next);
       offer(node);
@@ -67,7 +65,7 @@ class Tree {
   void open(Node& node) {
     for (Branch& branch : branches_of(set_, node.branch, Toward::callers))
       node.callers.push_back({std::move(branch), node.depth + 1});
-    node.branch.threads = {};
+    node.branch.positions = {};
   }
 
   double percent(const Amount& amount) const {
@@ -86,7 +84,7 @@ class Tree {
               prefix, text);
   }
 
-  // A function with one caller has it straight beneath, so that only a fork costs width.
+  // A sole caller is not indented, so that only a fork in the tree costs width.
   void write_callers(Sink& out, const Node& parent, const std::string& indent) {
     const Node* node = &parent;
     for (; node->shown == 1 && node->callers.size() == 1; node = node->callers.data())

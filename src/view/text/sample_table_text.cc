@@ -27,12 +27,13 @@ class ChainWriter {
     if (style_.shape == ChainShape::none ||
         (style_.shape != ChainShape::fractal && !is_heavy(row.amount, total_)))
       return;
-    is_tree ? write_tree(row) : write_chains(row);
+    if (is_tree) return write_tree(row);
+    write_chains(row);
   }
 
  private:
   static constexpr std::string_view kMargin = "            ";
-  // Deeper than any screen is wide.
+  // Branches stop at this indentation, which is wider than any screen.
   static constexpr size_t kLongestPrefix = 4096;
 
   bool is_heavy(const Amount& amount, uint64_t whole) const {
@@ -50,7 +51,7 @@ class ChainWriter {
     return printable(stacks_.frames[branch.frame].name_and_source());
   }
 
-  // Writes the frames that all of a branch's stacks share, and yields where they part.
+  // Writes the frames that all of a branch's stacks share, and returns the branches that follow.
   std::vector<Branch> write_run(const Branch& first, const std::string& opening, const std::string& indent) {
     out_.print("{}{}\n", opening, name_of(first));
     std::vector<Branch> next = branches_of(set_, first, toward_);
@@ -100,9 +101,9 @@ class ChainWriter {
 
   void write_chains(const Branch& row) {
     std::map<std::vector<FrameId>, Amount> chains;
-    for (const Branch::Thread& thread : row.threads) {
-      const StackSet::Stack& stack = set_.stacks()[thread.stack];
-      const auto first = stack.frames.begin() + thread.next;
+    for (const Branch::Position& position : row.positions) {
+      const StackSet::Stack& stack = set_.stacks()[position.stack];
+      const auto first = stack.frames.begin() + position.next;
       chains[toward_ == Toward::callers ? std::vector<FrameId>{first, stack.frames.end()}
                                         : std::vector<FrameId>{std::reverse_iterator{first + 1},
                                                                stack.frames.rend()}] += stack.amount;
@@ -156,7 +157,9 @@ std::string SampleTable::title() const {
   uint64_t count = set_.total().count;
   char unit = ' ';
   for (const char larger : {'K', 'M', 'G'}) {
-    if (count > 1000) std::tie(count, unit) = std::pair{count / 1000, larger};
+    if (count <= 1000) break;
+    count /= 1000;
+    unit = larger;
   }
   if (set_.event.empty()) return std::string{trimmed(fmt::format("Samples: {}{}", count, unit))};
   return fmt::format("Samples: {}{} of event '{}'", count, unit, printable(set_.event));
