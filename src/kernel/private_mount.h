@@ -1,4 +1,4 @@
-// The kernel's own file systems, where nobody has mounted them.
+// Mounts one of the kernel's own file systems for sonde alone, on a machine where it is not mounted.
 #pragma once
 
 #include "base/fd.h"

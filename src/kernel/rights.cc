@@ -46,7 +46,7 @@ std::string why_perf_is_denied(PerfAccess wanted) {
   if (!absl::SimpleAtoi(read_setting("/proc/sys/kernel/perf_event_paranoid").value_or(""), &paranoid))
     return why_denied("run as root");
   const int needed = static_cast<int>(wanted);
-  // Debian's level 3 yields to no lesser capability.
+  // At Debian's level 3, only CAP_SYS_ADMIN is enough.
   if (has_capability(CAP_PERFMON) && paranoid > 2)
     return fmt::format(
         "kernel.perf_event_paranoid is {}, at which CAP_PERFMON is not enough; run as root, or set it to 2",

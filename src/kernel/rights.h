@@ -5,15 +5,15 @@
 
 namespace sonde {
 
-// In the machine's own user namespace, where the kernel looks for tracing rights.
+// Whether sonde has the capability in the initial user namespace, where the kernel checks tracing rights.
 bool has_capability(unsigned capability);
-// In sonde's user namespace, whichever that is.
+// Whether sonde has the capability in its own user namespace.
 bool has_own_capability(unsigned capability);
 
-// What a use of perf events needs kernel.perf_event_paranoid to be at most, without the capability.
+// Each value is the highest kernel.perf_event_paranoid that allows such access without a capability.
 enum class PerfAccess { own_user_code = 2, kernel_code = 1, whole_system = 0, everything = -1 };
 
-// Each of these follows "cannot do X: ", for an EPERM or EACCES.
+// The next two explain an EPERM or EACCES, in words that follow "cannot do X: ".
 std::string why_perf_is_denied(PerfAccess wanted);
 // `cure` is for an ordinary user; for root the cause lies elsewhere.
 std::string why_denied(std::string_view cure);

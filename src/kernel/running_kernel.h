@@ -20,9 +20,9 @@ void describe_this_machine(RunFacts& run);
 class RunningKernel {
  public:
   static std::string release();
-  // Of the kernel's own image, or of a loaded module. Empty if it is not known.
+  // The build ID of the kernel's own image, or of a loaded module. Empty if it is not known.
   static std::string build_id(std::string_view module = {});
-  // The value of a CONFIG_ option that it was built with. Empty if it was not set.
+  // The value of one of the kernel's CONFIG_ options. Empty if the option was not set.
   static Result<std::string> option(std::string_view name);
 
   const Pmus& pmus() const { return pmus_; }
@@ -31,7 +31,7 @@ class RunningKernel {
   Result<KernelSymbols*> symbols();
 
   Result<const Btf*> types(std::string_view module = {});
-  // Fails where BTF has none for the function, or several that differ.
+  // Fails if BTF has no prototype for the function, or several that differ.
   Result<Type> prototype_of(std::string_view function, std::string_view module);
 
  private:

@@ -23,7 +23,7 @@ bool is_tracefs(const char* path) {
   return ::statfs(path, &system) == 0 && system.f_type == TRACEFS_MAGIC;
 }
 
-// From the table, because merely looking at /sys/kernel/debug/tracing mounts it there for good.
+// This searches the mount table, because merely looking at /sys/kernel/debug/tracing mounts tracefs there.
 std::optional<std::string> other_mount() {
   const std::unique_ptr<FILE, int (*)(FILE*)> table{::setmntent("/proc/self/mounts", "re"), ::endmntent};
   while (const mntent* mount = table ? ::getmntent(table.get()) : nullptr) {
@@ -69,7 +69,7 @@ Result<std::string> Tracefs::read(std::string_view name) const {
 
 bool Tracefs::has(std::string_view name) const { return may_access(fmt::format("{}/{}", root_, name), F_OK); }
 
-// One file lists them far faster than a walk of their folders, but leaves out ftrace's own.
+// available_events is far faster to read than the events' folders, but it leaves out ftrace's own events.
 Result<std::vector<Tracepoint>> Tracefs::tracepoints() const {
   const std::string text = TRY(read("available_events"));
   std::vector<std::string_view> lines = words_of(text);

@@ -26,7 +26,7 @@ class Tracefs {
   bool is_private() const { return static_cast<bool>(mount_); }
   const std::string& root() const { return root_; }
 
-  // A refusal names the missing right, and keeps its errno.
+  // If permission is denied, the error names the missing right and keeps its errno.
   Result<Fd> open_file(std::string_view name, int flags = O_RDONLY) const;
   Result<std::string> read(std::string_view name) const;
   bool has(std::string_view name) const;

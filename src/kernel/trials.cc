@@ -77,12 +77,12 @@ Result<void> syscall_tracepoints(RunningKernel& kernel) {
   return error("this kernel has none; it needs CONFIG_FTRACE_SYSCALLS");
 }
 
-// Reading a directory is something that every kernel can do, and that sonde is not doing now.
+// Every kernel has iterate_dir, and sonde is not reading a directory now.
 Result<void> kprobes(const Pmus& pmus) {
   return try_probe(pmus, "kprobe", "CONFIG_KPROBE_EVENTS", "iterate_dir", 0);
 }
 
-// sonde's first instruction has been run, and never is again.
+// The probe goes on sonde's entry point, which never runs again.
 Result<void> uprobes(const Pmus& pmus) {
   constexpr const char* kSelf = "/proc/self/exe";
   const ElfFile self = TRY(ElfFile::open(kSelf));

@@ -69,9 +69,9 @@ void CallValues::write_arguments(TextBuffer& out, RawRecord words) const {
       write_word(out, slot, take());
       continue;
     }
-    out.put(slot.kind == TypeKind::structure    ? "(STRUCT)["
-            : slot.kind == TypeKind::union_type ? "(UNION)["
-                                                : "[");
+    if (slot.kind == TypeKind::structure) out.put("(STRUCT)");
+    if (slot.kind == TypeKind::union_type) out.put("(UNION)");
+    out.put('[');
     out.put_0x(take());
     for (uint64_t done = long_size_; done < slot.size; done += long_size_) {
       if (!has_word()) return out.put(":...]");
@@ -89,15 +89,16 @@ void CallValues::write_result(TextBuffer& out, uint64_t word) const {
   if (is_typed && (result_.kind == TypeKind::integer || result_.kind == TypeKind::enumeration))
     return write_word(out, result_, word);
   const int64_t number = sign_extended(word, is_compatible_ ? 64 : long_size_ * 8);
-  is_error_code(number) ? out.put_digits(number) : out.put_0x(word);
+  if (is_error_code(number)) return out.put_digits(number);
+  out.put_0x(word);
 }
 
 Column CallValues::column_for(const Slot& slot, std::string name) const {
   if (!is_one_word(slot))
     return {std::move(name), integer_column(long_size_ * uint64_t{8}, false), Column::Form::list};
-  return {std::move(name), !slot.enumerators.empty() ? ColumnType::enumerator
-                           : slot.size == 0          ? ColumnType::uint64
-                                                     : integer_column(slot.size * 8, slot.is_signed)};
+  if (!slot.enumerators.empty()) return {std::move(name), ColumnType::enumerator};
+  return {std::move(name),
+          slot.size == 0 ? ColumnType::uint64 : integer_column(slot.size * 8, slot.is_signed)};
 }
 
 std::vector<Column> CallValues::argument_columns() const {
@@ -112,9 +113,8 @@ std::vector<Column> CallValues::argument_columns() const {
 
 void CallValues::add_word(Cells& cells, const Slot& slot, uint64_t word) const {
   const auto bits = static_cast<uint32_t>(slot.size != 0 ? slot.size * 8 : 64);
-  if (slot.enumerators.empty())
-    return slot.is_signed ? cells.add_number(sign_extended(word, bits))
-                          : cells.add_number(low_bits(word, bits));
+  if (slot.enumerators.empty() && slot.is_signed) return cells.add_number(sign_extended(word, bits));
+  if (slot.enumerators.empty()) return cells.add_number(low_bits(word, bits));
   TextBuffer name;
   write_word(name, slot, word);
   cells.add_text(name.text());
@@ -142,7 +142,8 @@ void CallValues::add_arguments(Cells& cells, RawRecord words) const {
 
 void CallValues::add_result(Cells& cells, std::optional<uint64_t> word) const {
   const bool is_void = has_prototype_ && result_.kind == TypeKind::none;
-  word && !is_void && is_one_word(result_) ? add_word(cells, result_, *word) : cells.add_null();
+  if (!word || is_void || !is_one_word(result_)) return cells.add_null();
+  add_word(cells, result_, *word);
 }
 
 }  // namespace sonde

@@ -16,11 +16,11 @@ class CallValues {
   CallValues(const Btf* types, std::string_view function, uint32_t long_size, bool is_compatible);
 
   void write_arguments(TextBuffer& out, RawRecord words) const;
-  // Nothing for a function that returns nothing.
+  // Writes nothing for a void function.
   void write_result(TextBuffer& out, uint64_t word) const;
 
-  // The same as columns. Without a prototype the arguments are six words, and a structure is a list of its
-  // words.
+  // These give the same values as columns. Without a prototype there are six arguments of one word each. A
+  // structure is a list of its words.
   std::vector<Column> argument_columns() const;
   Column result_column() const { return column_for(result_, "ret"); }
   void add_arguments(Cells& cells, RawRecord words) const;

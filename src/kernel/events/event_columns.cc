@@ -14,23 +14,23 @@ uint64_t widened(uint64_t value, uint32_t size, bool is_signed) {
 EventColumns::EventColumns(const EventType& type, const print::Tables& tables, const EnumFinder& find,
                            bool gives_names)
     : type_(type), tables_(tables) {
-  using Way = Source::Way;
+  using Method = Source::Method;
   for (const RecordField& field : type.fields) {
     const auto is_word = [](uint32_t size) { return size <= 8 && std::has_single_bit(size); };
     if (field.is_text) {
-      add({field.name}, {&field, Way::text});
+      add({field.name}, {&field, Method::text});
     } else if (field.is_array || field.is_dynamic || !is_word(field.size)) {
-      // A structure is its bytes.
+      // A structure becomes a list of its bytes.
       const bool has_words = field.is_array && is_word(field.element_size);
       add({field.name, integer_column(has_words ? field.element_size * 8 : 8, has_words && field.is_signed),
            Column::Form::list},
-          {&field, Way::list, has_words ? field.element_size : 1});
+          {&field, Method::list, has_words ? field.element_size : 1});
     } else {
-      const bool is_truth = field.type == "bool" && gives_names;
+      const bool is_boolean = field.type == "bool" && gives_names;
       add({field.name,
-           is_truth ? ColumnType::boolean : integer_column(field.size * uint64_t{8}, field.is_signed)},
+           is_boolean ? ColumnType::boolean : integer_column(field.size * uint64_t{8}, field.is_signed)},
           {&field});
-      if (gives_names && !is_truth) add_names(field, find);
+      if (gives_names && !is_boolean) add_names(field, find);
     }
   }
 }
@@ -40,7 +40,7 @@ void EventColumns::add(Column column, Source source) {
   sources_.push_back(std::move(source));
 }
 
-// For the field that was added last: in place of its number, or after it.
+// Gives names to the values of the field that was added last, either in its own column or in an extra one.
 void EventColumns::add_names(const RecordField& field, const EnumFinder& find) {
   const Naming naming = type_.format ? type_.format->naming_of(field) : Naming{};
   Source& source = sources_.back();
@@ -54,17 +54,17 @@ void EventColumns::add_names(const RecordField& field, const EnumFinder& find) {
     }
   }
   if (!source.names.empty()) {
-    source.way = Source::Way::enumerator;
+    source.method = Source::Method::enumerator;
     columns_.back().type = ColumnType::enumerator;
   } else if (field.name.starts_with("__probe_") && field.size == tables_.long_size) {
-    // A dynamic probe's format prints where it is as a bare number.
-    source.way = Source::Way::symbol;
+    // A dynamic probe's format prints the probed address as a bare number, so the symbol is looked up here.
+    source.method = Source::Method::symbol;
     columns_.back().type = ColumnType::text;
   } else if (naming.kind == Naming::Kind::address) {
-    source = {&field, Source::Way::printed, naming.step};
+    source = {&field, Source::Method::printed, naming.step};
     columns_.back().type = ColumnType::text;
   } else if (naming.kind != Naming::Kind::none) {
-    add({field.name + "_names", ColumnType::enumerator}, {&field, Source::Way::printed, naming.step});
+    add({field.name + "_names", ColumnType::enumerator}, {&field, Source::Method::printed, naming.step});
   }
 }
 
@@ -74,11 +74,14 @@ std::string_view EventColumns::name_of(Source& source, RawRecord record) {
   const uint64_t value = record.number(field);
   if (const auto known = source.names.find(value); known != source.names.end()) return known->second;
   text_.cut();
-  if (source.way == Source::Way::enumerator) {
-    field.is_signed ? text_.put_digits(sign_extended(value, field.size * 8)) : text_.put_digits(value);
+  if (source.method == Source::Method::enumerator) {
+    if (field.is_signed)
+      text_.put_digits(sign_extended(value, field.size * 8));
+    else
+      text_.put_digits(value);
     return text_.text();
   }
-  if (source.way == Source::Way::symbol) {
+  if (source.method == Source::Method::symbol) {
     const print::Symbol symbol = tables_.symbol_at(value);
     text_.put(symbol.name);
     if (!symbol.name.empty() && symbol.offset != 0) text_.put('+');
@@ -93,9 +96,9 @@ std::string_view EventColumns::name_of(Source& source, RawRecord record) {
 void EventColumns::fill(RawRecord record, Cells& cells) {
   for (Source& source : sources_) {
     const RecordField& field = *source.field;
-    if (source.way == Source::Way::text) {
+    if (source.method == Source::Method::text) {
       cells.add_text(record.elements(field).text());
-    } else if (source.way == Source::Way::list) {
+    } else if (source.method == Source::Method::list) {
       const RawRecord elements = record.elements(field);
       const auto size = static_cast<uint32_t>(source.step);
       const size_t list = cells.open_list();
@@ -104,7 +107,7 @@ void EventColumns::fill(RawRecord record, Cells& cells) {
       cells.close_list(list);
     } else if (!record.holds(field.offset, field.size)) {
       cells.add_null();
-    } else if (source.way == Source::Way::number) {
+    } else if (source.method == Source::Method::number) {
       cells.add_number(widened(record.number(field), field.size, field.is_signed));
     } else {
       cells.add_text(name_of(source, record));

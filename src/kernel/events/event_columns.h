@@ -1,4 +1,4 @@
-// An event's fields as typed columns, named as far as its print format and its kernel's types allow.
+// An event's fields as typed columns, with values named by the print format or the kernel's types.
 #pragma once
 
 #include "kernel/events/event_types.h"
@@ -9,7 +9,7 @@ namespace sonde {
 
 class EventColumns {
  public:
-  // Yields the enumerators of a type, by its spelling in C; none if it is no enumeration.
+  // Returns the enumerators of a type, by its spelling in C. There are none if it is not an enumeration.
   using EnumFinder = std::function<std::vector<Enumerator>(std::string_view spelling)>;
 
   // Without `gives_names`, every number stays a number.
@@ -20,12 +20,12 @@ class EventColumns {
 
  private:
   struct Source {
-    enum class Way { number, text, list, enumerator, printed, symbol };
+    enum class Method { number, text, list, enumerator, printed, symbol };
 
     const RecordField* field = nullptr;
-    Way way = Way::number;
-    size_t step = 0;  // Of the print format; or of a list, the size of an element.
-    absl::flat_hash_map<uint64_t, std::string> names;  // By value: all there are, or those printed so far.
+    Method method = Method::number;
+    size_t step = 0;  // The print format's step that names the value, or a list's element size.
+    absl::flat_hash_map<uint64_t, std::string> names;  // All names by value, or a cache of printed ones.
   };
 
   void add_names(const RecordField& field, const EnumFinder& find);

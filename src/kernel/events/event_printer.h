@@ -13,7 +13,7 @@ class EventPrinter final : public EventDetail, TypedFields {
 
   EventTypes& types() { return types_; }
 
-  // Chooses the record that the next two describe. False if there is no such event.
+  // Chooses the record that the following functions describe. Returns false if no event has this id.
   bool select(uint64_t id, Bytes record) {
     record_.bytes = record;
     return (type_ = types_.find(id)) != nullptr;

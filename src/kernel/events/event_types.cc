@@ -6,7 +6,8 @@
 namespace sonde {
 namespace {
 
-// A print format takes some hundred times its size in memory. `room` is for the text of all of them.
+// A compiled print format takes some hundred times the memory of its text. So `room` limits how much such
+// text is compiled in all, and an event beyond that limit gets no print format.
 std::unique_ptr<EventType> parse(const std::string& system, std::string_view format,
                                  const print::Tables& tables, size_t& room) {
   constexpr std::string_view kLabel = "print fmt:";
@@ -18,7 +19,7 @@ std::unique_ptr<EventType> parse(const std::string& system, std::string_view for
   const std::string_view printing = format.substr(std::min(label + kLabel.size(), format.size()));
   if (printing.size() > room) return type;
   room -= printing.size();
-  if (std::optional<print::Printing> parsed = print::parse_printing(printing, type->fields, tables))
+  if (std::optional<print::ParsedFormat> parsed = print::parse_format(printing, type->fields, tables))
     type->format.emplace(*std::move(parsed), tables);
   return type;
 }
@@ -35,7 +36,8 @@ void write_plainly(TextBuffer& out, const RecordField& field, RawRecord record, 
     out.put("0x");
     return out.put_digits(value, 16);
   }
-  field.is_signed ? out.put_digits(sign_extended(value, field.size * 8)) : out.put_digits(value);
+  if (field.is_signed) return out.put_digits(sign_extended(value, field.size * 8));
+  out.put_digits(value);
 }
 
 }  // namespace
@@ -81,9 +83,10 @@ EventFields EventType::values(RawRecord record) const {
     };
     if (one.is_text) {
       value = std::string{elements.text()};
+    } else if (one.is_array && one.is_signed) {
+      fill(value.emplace<std::vector<int64_t>>());
     } else if (one.is_array) {
-      one.is_signed ? fill(value.emplace<std::vector<int64_t>>())
-                    : fill(value.emplace<std::vector<uint64_t>>());
+      fill(value.emplace<std::vector<uint64_t>>());
     } else if (!one.is_signed) {
       value = record.number(one);
     }
@@ -112,7 +115,7 @@ void EventTypes::add_systems(Cursor& in) {
   for (auto count = in.read<uint32_t>(); count > 0 && in.ok(); --count) add_formats(in.c_string(), in);
 }
 
-// Each is: 0xffffffff82a5e1b3 : "text"
+// A line looks like this: 0xffffffff82a5e1b3 : "text"
 void EventTypes::add_strings(std::string_view lines) {
   constexpr size_t kLongestLine = 8 << 10;
   while (!lines.empty()) {

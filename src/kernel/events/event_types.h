@@ -12,31 +12,31 @@ struct EventType {
   std::string system;
   std::string name;
   std::vector<RecordField> fields;  // Without those that every event has.
-  // Nothing if it calls a function of the kernel's; the fields are then written.
+  // Empty if it cannot be compiled, as when it calls a kernel function. write() then lists the fields.
   std::optional<print::Format> format;
 
   const RecordField* field(std::string_view field_name) const;
-  // Without a line feed at the end.
+  // Writes the record by its print format, without a final line feed.
   void write(TextBuffer& out, RawRecord record, const print::Tables& tables) const;
-  // " name=value" for each field.
+  // Writes " name=value" for each field.
   void write_fields(TextBuffer& out, RawRecord record, const print::Tables& tables) const;
   EventFields values(RawRecord record) const;
 };
 
-// A kernel has thousands, so each is parsed when it is first met.
+// A kernel has thousands of event types, so each format is parsed only when its first event is met.
 class EventTypes {
  public:
   print::Tables& tables() { return tables_; }
   const print::Tables& tables() const { return tables_; }
 
   void add_format(std::string_view system, std::string_view format);
-  // As trace.dat and perf.data have them: a count, and then each with its size or name.
+  // These read formats as trace.dat and perf.data store them: a count, then each with its size or name.
   void add_formats(std::string_view system, Cursor& in);
   void add_systems(Cursor& in);
-  // The lines of printk_formats.
+  // Adds the kernel's constant strings, from the lines of printk_formats.
   void add_strings(std::string_view lines);
 
-  // Null if there is none, or its format is damaged.
+  // Returns null if no event has this id, or its format is damaged.
   const EventType* find(uint64_t id);
 
  private:

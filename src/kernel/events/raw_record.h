@@ -16,8 +16,8 @@ struct RecordField {
   bool is_signed = false;
   bool is_array = false;
   bool is_text = false;
-  bool is_dynamic = false;   // It only says where in the record its elements are,
-  bool is_relative = false;  // counting from its own end.
+  bool is_dynamic = false;   // __data_loc or __rel_loc: the field holds its elements' offset and length.
+  bool is_relative = false;  // __rel_loc: that offset counts from the end of the field.
   bool is_long = false;
   bool is_pointer = false;
   std::string type;  // As C spells it.
@@ -32,7 +32,7 @@ inline uint64_t low_bits(uint64_t value, uint32_t bits) {
   return bits < 64 ? value & ((uint64_t{1} << bits) - 1) : value;
 }
 
-// Whatever lies beyond its end reads as zero or empty.
+// A checked view of a record. Whatever lies beyond its end reads as zero or empty.
 struct RawRecord {
   Bytes bytes;
   bool big_endian = false;

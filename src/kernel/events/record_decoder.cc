@@ -5,20 +5,19 @@
 namespace sonde {
 namespace {
 
-// Past this a cache starts again, so that memory does not follow the length of a trace.
+// A cache is emptied when it passes this size, so that memory does not grow with the length of a trace.
 constexpr size_t kMostCached = 1 << 18;
 
+// The flags column of ftrace: interrupts off, need to reschedule, hard or soft interrupt, and two counts.
 std::array<char, 5> flags_text(uint64_t flags, uint64_t preemption) {
   const auto has = [&](uint64_t bit) { return (flags & bit) != 0; };
   const auto digit = [](uint64_t value) { return ".123456789abcdef"[value & 15]; };
-  return {has(0x01) ? 'd' : '.',
-          has(0x04)   ? 'N'
-          : has(0x02) ? 'L'
-                      : '.',
-          has(0x08)   ? (has(0x10) ? 'H' : 'h')
-          : has(0x10) ? 's'
-                      : '.',
-          digit(preemption), digit(preemption >> 4)};
+  std::array<char, 5> text{has(0x01) ? 'd' : '.', '.', '.', digit(preemption), digit(preemption >> 4)};
+  if (has(0x02)) text[1] = 'L';
+  if (has(0x04)) text[1] = 'N';
+  if (has(0x10)) text[2] = 's';
+  if (has(0x08)) text[2] = has(0x10) ? 'H' : 'h';
+  return text;
 }
 
 }  // namespace
@@ -49,13 +48,13 @@ print::Symbol RecordDecoder::symbol_at(uint64_t address) {
   const KernelSymbol* found = all != nullptr ? all->containing(address) : nullptr;
   if (found == nullptr || found->address == 0 || (found->address != address && !all->size_of(*found)))
     return place->second;
-  // Of several names, the later ones mark where sections begin.
+  // Where symbols share an address, the first is the function, and the others mark where sections begin.
   while (found != all->functions().data() && std::prev(found)->address == found->address) --found;
   place->second = {found->name, found->module, address - found->address};
   return place->second;
 }
 
-// libtraceevent takes a variable's address for its value.
+// The value of a name in a print format. Compatible mode copies libtraceevent, which uses a symbol's address.
 std::optional<uint64_t> RecordDecoder::constant(std::string_view name) const {
   if (!options_.is_compatible) {
     const Btf* types = kernel_.types({});
@@ -76,7 +75,8 @@ const RecordDecoder::Function& RecordDecoder::function_at(uint64_t address) {
   return *known;
 }
 
-// The function tracer has no depths. A call goes beneath the latest on its CPU that has its caller's name.
+// The function tracer records no depths. So a call is nested beneath the entry in its CPU's latest chain of
+// calls that has its caller's name.
 size_t RecordDecoder::nesting_of(std::string_view parent, std::string_view function, int32_t cpu) {
   constexpr size_t kDeepest = 1000;
   std::vector<std::string_view>& chain = callers_[cpu];
@@ -93,26 +93,27 @@ const RecordDecoder::Kind* RecordDecoder::kind_of(uint64_t id) {
   const EventType* type = types_.find(id);
   if (type == nullptr) return nullptr;
   kinds_.resize(std::max<size_t>(kinds_.size(), id + 1));
-  Kind& kind = *(kinds_[id] = std::make_unique<Kind>(Kind{type}));
+  kinds_[id] = std::make_unique<Kind>(Kind{type});
+  Kind& kind = *kinds_[id];
   if (type->system != "ftrace") return &kind;
   const auto field = [&](std::string_view name, std::string_view other = {}) {
     const RecordField* found = type->field(name) != nullptr ? type->field(name) : type->field(other);
     return found != nullptr ? *found : RecordField{.offset = UINT32_MAX};
   };
   const std::string& name = type->name;
-  kind.role = name == "bprint"                                              ? Role::packed_print
-              : name == "kernel_stack" || name == "user_stack"              ? Role::stack
-              : options_.by_formats_only                                    ? Role::plain
-              : name == "function"                                          ? Role::function
-              : name == "funcgraph_entry" || name == "fgraph_retaddr_entry" ? Role::graph_entry
-              : name == "funcgraph_exit"                                    ? Role::graph_exit
-                                                                            : Role::plain;
+  if (name == "bprint") kind.role = Role::packed_print;
+  if (name == "kernel_stack" || name == "user_stack") kind.role = Role::stack;
+  if (!options_.by_formats_only) {
+    if (name == "function") kind.role = Role::function;
+    if (name == "funcgraph_entry" || name == "fgraph_retaddr_entry") kind.role = Role::graph_entry;
+    if (name == "funcgraph_exit") kind.role = Role::graph_exit;
+  }
   kind.address = field("ip", "func");
   kind.parent = field("parent_ip", "fmt");
   kind.depth = field("depth", "size");
-  kind.values = kind.role == Role::graph_exit ? field("retval")
-                : kind.role == Role::stack    ? field("caller")
-                                              : field("args", "buf");
+  kind.values = field("args", "buf");
+  if (kind.role == Role::graph_exit) kind.values = field("retval");
+  if (kind.role == Role::stack) kind.values = field("caller");
   kind.start = field("calltime");
   kind.end = field("rettime");
   return &kind;
@@ -128,7 +129,7 @@ std::vector<LoggedBody::FieldType> RecordDecoder::field_types() const {
 bool RecordDecoder::decode(RawRecord record, LoggedEvent& event) {
   event.kind = static_cast<uint32_t>(record.number(0, 2));
   kind_ = kind_of(event.kind);
-  // No field can say where anything beyond this lies.
+  // A dynamic field has 16 bits each for its offset and length, so no field reaches beyond this.
   constexpr size_t kLargestRecord = 128 << 10;
   if (kind_ == nullptr || record.bytes.size() > kLargestRecord) return false;
   record_ = record;
@@ -140,18 +141,17 @@ bool RecordDecoder::decode(RawRecord record, LoggedEvent& event) {
   event.tid = static_cast<int32_t>(record.number(4, 4));
   if (latest_name_.first != event.tid) {
     const auto named = names_.find(event.tid);
-    latest_name_ = {event.tid, event.tid == 0          ? "<idle>"
-                               : named != names_.end() ? std::string_view{named->second}
-                                                       : "<...>"};
+    latest_name_ = {event.tid, named != names_.end() ? std::string_view{named->second} : "<...>"};
+    if (event.tid == 0) latest_name_.second = "<idle>";
   }
   event.comm = latest_name_.second;
   event.body = this;
 
   const Role role = kind_->role;
   event.is_stack = role == Role::stack;
-  event.step = role == Role::graph_entry  ? LoggedEvent::Step::entry
-               : role == Role::graph_exit ? LoggedEvent::Step::exit
-                                          : LoggedEvent::Step::none;
+  event.step = LoggedEvent::Step::none;
+  if (role == Role::graph_entry) event.step = LoggedEvent::Step::entry;
+  if (role == Role::graph_exit) event.step = LoggedEvent::Step::exit;
   event.function = event.module = event.parent = {};
   if (role != Role::function && event.step == LoggedEvent::Step::none) return true;
   if (functions_.size() > kMostCached) functions_.clear();
@@ -163,9 +163,10 @@ bool RecordDecoder::decode(RawRecord record, LoggedEvent& event) {
   event.depth = static_cast<uint32_t>(std::min(record.number(kind_->depth), kDeepest));
   event.duration_ns = record.number(kind_->end) - record.number(kind_->start);
   if (role != Role::function) return true;
-  const std::string_view parent = event.parent = symbol_at(record.number(kind_->parent)).name;
-  nesting_ =
-      parent.empty() ? 0 : nesting_of(parent, symbol_at(record.number(kind_->address)).name, event.cpu);
+  event.parent = symbol_at(record.number(kind_->parent)).name;
+  nesting_ = event.parent.empty()
+                 ? 0
+                 : nesting_of(event.parent, symbol_at(record.number(kind_->address)).name, event.cpu);
   return true;
 }
 
@@ -181,11 +182,11 @@ const CallValues& RecordDecoder::call_values() const {
 void RecordDecoder::write_values(TextBuffer& out) const {
   const RawRecord words = record_.part(kind_->values.offset);
   if (words.bytes.empty()) return;
-  kind_->role == Role::graph_exit ? call_values().write_result(out, record_.number(kind_->values))
-                                  : call_values().write_arguments(out, words);
+  if (kind_->role == Role::graph_exit) return call_values().write_result(out, record_.number(kind_->values));
+  call_values().write_arguments(out, words);
 }
 
-// The type may be a module's, and then the event's own functions are in that module.
+// A type that the kernel's BTF lacks may be a module's. The event's __traceiter_ function shows which module.
 std::vector<Enumerator> RecordDecoder::enumerators_of(std::string_view spelling) const {
   if (spelling.starts_with("const ")) spelling.remove_prefix(std::strlen("const "));
   const Btf* types = spelling.starts_with("enum ") || spelling.ends_with("_t") ? kernel_.types({}) : nullptr;
@@ -227,7 +228,7 @@ void RecordDecoder::fill(View view, Cells& cells) const {
   cells.add_text(text.text());
 }
 
-// Its format shows eight frames, however many there are.
+// The print format of a stack event shows only eight frames, so stacks are written here instead.
 void RecordDecoder::write_stack(TextBuffer& out) const {
   const print::Tables& tables = types_.tables();
   const RawRecord frames = record_.part(kind_->values.offset);

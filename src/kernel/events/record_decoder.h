@@ -1,4 +1,4 @@
-// Turns ftrace's records into logged events, with what their kernel says of itself.
+// Turns ftrace's binary records into LoggedEvents, using the formats, symbols and types of their kernel.
 #pragma once
 
 #include "kernel/events/call_values.h"
@@ -8,16 +8,16 @@
 
 namespace sonde {
 
-// Each is asked for only when a record needs it, and may yield null.
+// Each function is called only when a record needs it, and may return null.
 struct KernelKnowledge {
   std::function<const KernelSymbols*()> symbols;
   std::function<const Btf*(std::string_view module)> types;
 };
 
 struct DecoderOptions {
-  bool is_compatible = false;    // With trace-cmd 3.4, wherever sonde would do better.
-  bool by_formats_only = false;  // Even the function tracers' records.
-  bool keeps_numbers = false;    // In columns, where they could have names.
+  bool is_compatible = false;    // Prints as trace-cmd 3.4 does, even where sonde would do better.
+  bool by_formats_only = false;  // Treats the function tracers' records as ordinary events.
+  bool keeps_numbers = false;    // Keeps numbers in columns, even where they could have names.
 };
 
 class RecordDecoder final : LoggedBody, TypedFields {
@@ -27,10 +27,11 @@ class RecordDecoder final : LoggedBody, TypedFields {
   RecordDecoder& operator=(const RecordDecoder&) = delete;
   ~RecordDecoder() = default;
 
-  // The lines of saved_cmdlines.
+  // Adds threads' names, from the lines of saved_cmdlines.
   void add_names(std::string_view lines);
 
-  // Fills in all that the record itself holds, valid until the next call. False if its kind is unknown.
+  // Fills in all that the record itself holds, which stays valid until the next call. Returns false if the
+  // record is of an unknown kind, or too large.
   bool decode(RawRecord record, LoggedEvent& event);
 
  private:
@@ -38,11 +39,11 @@ class RecordDecoder final : LoggedBody, TypedFields {
   struct Kind {
     const EventType* type = nullptr;
     Role role = Role::plain;
-    RecordField address, parent, depth, values, start, end;  // Those that its role has.
+    RecordField address, parent, depth, values, start, end;  // Only the fields that the role has are valid.
     mutable std::unique_ptr<EventColumns> columns;
   };
   struct Function {
-    std::string name;  // Or its address.
+    std::string name;  // The address, if there is no symbol.
     std::string_view module;
     mutable std::unique_ptr<CallValues> values;
   };
@@ -78,7 +79,7 @@ class RecordDecoder final : LoggedBody, TypedFields {
   absl::flat_hash_map<int32_t, std::vector<std::string_view>> callers_;  // By CPU.
   mutable absl::flat_hash_map<uint64_t, std::vector<print::Piece>> packed_formats_;
 
-  // Of the latest record.
+  // These describe the record that was decoded last.
   const Kind* kind_ = nullptr;
   RawRecord record_;
   const Function* function_ = nullptr;

@@ -8,7 +8,7 @@ namespace {
 
 constexpr size_t kNone = std::string_view::npos;
 
-// Of a line's "\tsize:4;".
+// The number after a label, as in "size:4;".
 std::optional<uint32_t> number_after(std::string_view label, std::string_view line) {
   const size_t start = line.find(label);
   if (start == kNone) return std::nullopt;

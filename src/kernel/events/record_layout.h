@@ -1,4 +1,4 @@
-// The fields in a `format` file that came with a recording. libtraceevent crashes and leaks on damaged ones.
+// Parses the fields of a `format` file from a recording. libtraceevent crashes and leaks on damaged ones.
 #pragma once
 
 #include <optional>
@@ -15,7 +15,7 @@ struct RecordLayout {
   std::vector<RecordField> fields;  // Without those that every event has.
 };
 
-// `text` ends before the print format. Nothing if it is damaged, or has too many fields.
+// `text` is the part before the print format. Returns nothing if it is damaged, or has too many fields.
 std::optional<RecordLayout> parse_layout(std::string_view text, uint32_t long_size);
 
 }  // namespace sonde

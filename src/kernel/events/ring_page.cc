@@ -9,7 +9,7 @@ namespace {
 constexpr uint32_t kDeltaBits = 27;
 constexpr uint64_t kHasDropped = 1U << 31;
 constexpr uint64_t kCountFollows = 1U << 30;
-// Smaller types give a record's length in words; zero says that the next word has it.
+// A type below kPadding is a record's length in 32-bit words, or zero if the next word holds the length.
 enum EntryType : uint64_t { kPadding = 29, kTimeExtension, kTimeStamp };
 
 }  // namespace
@@ -18,7 +18,9 @@ std::optional<uint32_t> long_size_in(std::string_view header_page) {
   const size_t size = header_page.find("size:", header_page.find(" commit;"));
   if (size == std::string_view::npos) return std::nullopt;
   const std::string_view digits = header_page.substr(size + 5, 2);
-  return digits == "4;" ? std::optional{4U} : digits == "8;" ? std::optional{8U} : std::nullopt;
+  if (digits == "4;") return 4;
+  if (digits == "8;") return 8;
+  return std::nullopt;
 }
 
 RingPage::RingPage(Bytes bytes, const PageLayout& layout) : is_cut_(bytes.size() < layout.size) {
@@ -64,7 +66,7 @@ bool RingPage::next() {
   return false;
 }
 
-// What is kept always fits: a time needs an extension only where the page had one, or has lost a record.
+// The new page always fits: it needs a time extension only where the old one had one or lost a record.
 std::string sifted_page(Bytes page, const std::function<bool(RawRecord)>& keeps) {
   const auto put = [](std::string& out, auto word) {
     out.append(reinterpret_cast<const char*>(&word), sizeof word);

@@ -1,4 +1,9 @@
-// One page of ftrace's ring buffer.
+// One page of ftrace's ring buffer. Recordings hold such pages just as the kernel wrote them, perhaps on a
+// machine with another byte order or size of long, so sonde parses them itself and checks every length.
+//
+// A page begins with a 64-bit time and a long (`commit`), which holds the length of the data and two flags
+// for dropped events. Each entry begins with 32 bits: 5 for its type or length, and 27 for the time since the
+// entry before it. Besides records, there are entries for padding and for times that need more than 27 bits.
 #pragma once
 
 #include <functional>
@@ -22,7 +27,7 @@ class RingPage {
   // `bytes` may be cut short.
   RingPage(Bytes bytes, const PageLayout& layout);
 
-  // Moves to the next record. False at the end, or at damage.
+  // Moves to the next record. Returns false at the end of the page, or where it is damaged.
   bool next();
   RawRecord record() const { return record_; }
   uint64_t time() const { return time_; }
@@ -40,7 +45,8 @@ class RingPage {
   bool is_damaged_ = false;
 };
 
-// A page of the running kernel's with only the records that `keeps` takes. Empty if it then tells nothing.
+// Rebuilds a page of the running kernel with only the records that `keeps` accepts. The result is empty if it
+// would have no records and report no dropped events.
 std::string sifted_page(Bytes page, const std::function<bool(RawRecord)>& keeps);
 
 }  // namespace sonde

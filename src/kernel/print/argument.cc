@@ -79,7 +79,8 @@ void write_field(TextBuffer& out, const RecordField& field, RawRecord record, co
     return tables.put_traced(out, record.elements(field).text());
   const uint64_t address = record.number(field);
   const auto found = tables.strings.find(address);
-  found != tables.strings.end() ? tables.put_traced(out, found->second) : out.put_digits(address, 16);
+  if (found == tables.strings.end()) return out.put_digits(address, 16);
+  tables.put_traced(out, found->second);
 }
 
 }  // namespace
@@ -115,8 +116,8 @@ void Argument::write(TextBuffer& out, RawRecord record, const Tables& tables) co
   if (op == Op::literal) return out.put(text);
   if (op == Op::cast) return operands[0].write(out, record, tables);
   if (op == Op::field) return write_field(out, *field, record, tables);
-  if (op == Op::mask || op == Op::bit_list)
-    return (op == Op::mask ? write_mask : write_bit_list)(out, record.elements(*field), tables.long_size);
+  if (op == Op::mask) return write_mask(out, record.elements(*field), tables.long_size);
+  if (op == Op::bit_list) return write_bit_list(out, record.elements(*field), tables.long_size);
   const bool is_dump = op == Op::hex || op == Op::spaced_hex || op == Op::array;
   const bool is_text = is_dump || op == Op::choice || op == Op::flags || op == Op::symbolic;
   const std::optional<uint64_t> subject = is_text ? operands[is_dump ? 1 : 0].number(record) : std::nullopt;
@@ -125,8 +126,8 @@ void Argument::write(TextBuffer& out, RawRecord record, const Tables& tables) co
   if (op == Op::flags) return write_flags(out, *this, low_bits(*subject, operands[0].bits));
   if (op == Op::symbolic) return write_symbolic(out, *this, *subject);
   const RawRecord elements = operands[0].memory(record);
-  op == Op::array ? write_array(out, elements, *subject, operands[2].number(record).value_or(0))
-                  : write_hex(out, elements.part(0, *subject).bytes, op == Op::hex ? "" : " ");
+  if (op == Op::array) return write_array(out, elements, *subject, operands[2].number(record).value_or(0));
+  write_hex(out, elements.part(0, *subject).bytes, op == Op::hex ? "" : " ");
 }
 
 }  // namespace sonde::print

@@ -11,7 +11,7 @@ namespace sonde::print {
 
 struct Argument {
   enum class Op {
-    unknown,  // It needs what only the kernel had, such as one of its variables.
+    unknown,  // The value depends on something that only the kernel had, such as a variable.
     constant,
     field,
     element,
@@ -38,7 +38,7 @@ struct Argument {
     at_most,
     greater,
     at_least,
-    // The rest are only text.
+    // The remaining operations yield text, and no number.
     literal,
     flags,
     symbolic,
@@ -54,15 +54,15 @@ struct Argument {
   };
 
   Op op = Op::unknown;
-  // The type that it is computed in.
+  // `bits` and `is_signed` give the C type in which the argument is computed.
   uint32_t bits = 64;
   bool is_signed = false;
   uint64_t value = 0;
-  std::string text;  // A literal, what parts flags, or a name that is taken for zero.
+  std::string text;  // A literal, the separator of flags, or an unknown name that is taken for zero.
   const RecordField* field = nullptr;
   std::vector<Name> names;
   std::vector<Argument> operands;
-  // Where it comes down to a number at one place in the record. Otherwise the size is zero.
+  // A shortcut for an argument that is just a number at a fixed place in the record. Otherwise the size is 0.
   uint32_t direct_offset = 0;
   uint32_t direct_size = 0;
 
@@ -72,7 +72,7 @@ struct Argument {
   std::optional<uint64_t> computed_number(RawRecord record) const;
   RawRecord memory(RawRecord record) const;
   void write(TextBuffer& out, RawRecord record, const Tables& tables) const;
-  // The field that it is, if it is no more than one in casts.
+  // The field, if the argument is nothing but a field, perhaps within casts. Otherwise null.
   const RecordField* sole_field() const {
     return op == Op::cast ? operands[0].sole_field() : op == Op::field ? field : nullptr;
   }

@@ -7,7 +7,7 @@ namespace {
 
 using Op = Argument::Op;
 
-// Kernels before 4.1 left these in their formats by name. Each is its place in its list.
+// Kernels before 4.1 left these enumerators in formats by name. A name's value is its place in its list.
 constexpr std::string_view kEnumerations[] = {
     "HI_SOFTIRQ TIMER_SOFTIRQ NET_TX_SOFTIRQ NET_RX_SOFTIRQ BLOCK_SOFTIRQ BLOCK_IOPOLL_SOFTIRQ "
     "TASKLET_SOFTIRQ "
@@ -64,9 +64,12 @@ std::optional<Argument> ArgumentBuilder::field(Op op, std::string_view name) con
   if (found == fields_.end()) return std::nullopt;
   Argument made{.op = op, .field = &*found};
   if (op != Op::field || found->is_dynamic) return made;
-  std::tie(made.direct_offset, made.direct_size) = std::pair{found->offset, found->size};
-  if (!found->is_array && !tables_.is_compatible)
-    std::tie(made.bits, made.is_signed) = std::pair{std::min(found->size, 8U) * 8, found->is_signed};
+  made.direct_offset = found->offset;
+  made.direct_size = found->size;
+  if (!found->is_array && !tables_.is_compatible) {
+    made.bits = std::min(found->size, 8U) * 8;
+    made.is_signed = found->is_signed;
+  }
   return made;
 }
 
@@ -87,8 +90,10 @@ Argument ArgumentBuilder::cast(std::string_view type, Argument operand) const {
   made.is_signed = !tables_.is_compatible && (type == "int" || type == "long" || type == "long long" ||
                                               type == "short" || (type.starts_with('s') && type.size() <= 3));
   if (const Argument& inner = made.operands[0];
-      inner.bits >= made.bits || (!inner.is_signed && inner.bits >= inner.direct_size * 8))
-    std::tie(made.direct_offset, made.direct_size) = std::pair{inner.direct_offset, inner.direct_size};
+      inner.bits >= made.bits || (!inner.is_signed && inner.bits >= inner.direct_size * 8)) {
+    made.direct_offset = inner.direct_offset;
+    made.direct_size = inner.direct_size;
+  }
   return folded(std::move(made));
 }
 

@@ -1,4 +1,4 @@
-// Makes arguments from their parts: gives each its type, and works out at once what is constant.
+// Builds the expression trees of arguments: gives each node its C type, and folds constants.
 #pragma once
 
 #include "kernel/print/argument.h"
@@ -16,14 +16,14 @@ class ArgumentBuilder {
   std::optional<Argument> field(Argument::Op op, std::string_view name) const;
   Argument cast(std::string_view type, Argument operand) const;
   static Argument element(Argument array, Argument index);
-  // One with a single operand takes it on the right.
+  // A unary operator takes its operand in `right`.
   Argument operation(Argument::Op op, Argument left, Argument right) const;
   Argument choice(Argument test, Argument chosen, Argument other) const;
   static Argument joined(Argument::Op op, std::vector<Argument> operands) {
     return {.op = op, .operands = std::move(operands)};
   }
 
-  // Of an integer's type or a pointer's.
+  // The size of an integer or pointer type, from its spelling.
   std::optional<uint32_t> size_of(std::string_view type) const;
 
  private:

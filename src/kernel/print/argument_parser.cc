@@ -10,7 +10,7 @@ using Op = Argument::Op;
 
 struct Operator {
   std::string_view spelling;
-  int strength;
+  int precedence;
   Op op;
 };
 constexpr Operator kOperators[] = {
@@ -47,7 +47,7 @@ size_t token_length(std::string_view text) {
   return length;
 }
 
-// After a fault it finds no more tokens, which ends every loop.
+// A recursive-descent parser. After an error peek() finds no more tokens, which ends every loop.
 class Parser {
  public:
   Parser(std::string_view text, std::span<const RecordField> fields, const Tables& tables)
@@ -58,9 +58,9 @@ class Parser {
     }
   }
 
-  std::optional<Printing> parse() {
+  std::optional<ParsedFormat> parse() {
     if (!peek().starts_with('"')) return std::nullopt;
-    Printing made{strings()};
+    ParsedFormat made{strings()};
     while (take(",")) made.arguments.push_back(choice());
     return has_failed_ || next_ < tokens_.size() ? std::nullopt : std::optional{std::move(made)};
   }
@@ -82,7 +82,7 @@ class Parser {
     return {};
   }
 
-  // This bounds the depth of the parser, and of every walk over what it makes.
+  // Limits the depth of the parser's recursion, and so of every later walk over the tree.
   class Level {
    public:
     explicit Level(Parser& parser) : parser_(parser), outer_(parser.depth_) { deepen(); }
@@ -114,18 +114,18 @@ class Parser {
     return build_.choice(std::move(test), std::move(chosen), choice());
   }
 
-  Argument binary(int weakest) {
+  Argument binary(int lowest) {
     Level level{*this};
     Argument left = unary();
     for (;; level.deepen()) {
       const Operator* found = std::ranges::find(kOperators, peek(), &Operator::spelling);
-      if (found == std::end(kOperators) || found->strength < weakest) return left;
+      if (found == std::end(kOperators) || found->precedence < lowest) return left;
       take();
-      left = build_.operation(found->op, std::move(left), binary(found->strength + 1));
+      left = build_.operation(found->op, std::move(left), binary(found->precedence + 1));
     }
   }
 
-  // The words of a type, if that is what stands between the parentheses that open here.
+  // Takes a type name in parentheses, as in a cast or a sizeof, if one comes next.
   std::optional<std::string> take_type(bool needs_operand) {
     std::string type;
     size_t count = 1;
@@ -188,9 +188,9 @@ class Parser {
     const std::optional<std::string> type = take_type(false);
     const Argument operand = type ? Argument{} : unary();
     const RecordField* field = operand.sole_field();
-    const std::optional<uint32_t> bytes = type               ? build_.size_of(*type)
-                                          : field != nullptr ? std::optional{field->size}
-                                                             : std::nullopt;
+    std::optional<uint32_t> bytes;
+    if (type) bytes = build_.size_of(*type);
+    if (field != nullptr) bytes = field->size;
     return bytes ? build_.constant(fmt::format("{}UL", *bytes)) : failure();
   }
 
@@ -199,7 +199,7 @@ class Parser {
     return choice();
   }
 
-  // What stands between a helper's parentheses.
+  // Parses the arguments of a call to one of the kernel's helpers, such as __print_flags.
   Argument call(std::string_view name) {
     for (const auto& [ending, op] : kGetters) {
       if (name == fmt::format("__get_{}", ending) || name == fmt::format("__get_rel_{}", ending))
@@ -255,8 +255,8 @@ class Parser {
 
 }  // namespace
 
-std::optional<Printing> parse_printing(std::string_view text, std::span<const RecordField> fields,
-                                       const Tables& tables) {
+std::optional<ParsedFormat> parse_format(std::string_view text, std::span<const RecordField> fields,
+                                         const Tables& tables) {
   return Parser{text, fields, tables}.parse();
 }
 

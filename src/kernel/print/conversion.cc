@@ -84,7 +84,7 @@ void write_socket_address(TextBuffer& out, RawRecord memory, std::string_view op
   out.put(has_brackets ? "[" : "");
   write_address(out, family, memory.part(family == AF_INET ? 4 : 8).bytes,
                 options.find('c') != std::string_view::npos);
-  out.put(has_brackets ? "]:" : has_port ? ":" : "");
+  if (has_port) out.put(has_brackets ? "]:" : ":");
   if (has_port) out.put_digits(RawRecord{memory.bytes, true}.number(2, 2));
 }
 
@@ -99,9 +99,15 @@ void write_uuid(TextBuffer& out, RawRecord memory, std::string_view options) {
   out.put(options.find_first_of("BL") == 0 ? absl::AsciiStrToUpper(text) : text);
 }
 
-// Masks are arrays of longs.
+// A mask is an array of longs, so on a big-endian machine the bytes of each long are reversed.
 uint64_t mask_byte(RawRecord mask, size_t index, uint32_t long_size) {
   return mask.number(mask.big_endian ? index ^ (long_size - 1) : index, 1);
+}
+
+// A negative width pads on the right.
+void pad_to_width(TextBuffer& out, size_t start, int width) {
+  if (width > 0) return out.pad_before(start, static_cast<size_t>(width));
+  out.pad_after(start, -width);
 }
 
 }  // namespace
@@ -111,8 +117,11 @@ void Conversion::write_number(TextBuffer& out, uint64_t value, const Tables& tab
   value = low_bits(value, bits);
   if (letter == 'p' || letter == 'c') {
     const auto c = static_cast<char>(value);
-    letter == 'p' ? write_pointer(out, value, extension, tables) : out.put_printable({&c, c == 0 ? 0U : 1U});
-    return width > 0 ? out.pad_before(start, static_cast<size_t>(width)) : out.pad_after(start, -width);
+    if (letter == 'p')
+      write_pointer(out, value, extension, tables);
+    else
+      out.put_printable({&c, c == 0 ? 0U : 1U});
+    return pad_to_width(out, start, width);
   }
   const int base = letter == 'x' || letter == 'X' ? 16 : letter == 'o' ? 8 : 10;
   if (letter == 'd' || letter == 'i') {
@@ -126,14 +135,13 @@ void Conversion::write_number(TextBuffer& out, uint64_t value, const Tables& tab
   if (letter == 'X') {
     out.put(fmt::format("{:X}", value));
   } else {
-    base == 16 ? out.put_digits(value, 16) : base == 10 ? out.put_digits(value) : out.put_digits(value, 8);
+    out.put_digits(value, base);
   }
   if (width == 0 && precision < 0) return;
-  const int zeros_to = precision >= 0    ? precision
-                       : pads_with_zeros ? width - static_cast<int>(digits - start)
-                                         : 0;
+  int zeros_to = pads_with_zeros ? width - static_cast<int>(digits - start) : 0;
+  if (precision >= 0) zeros_to = precision;
   out.pad_before(digits, static_cast<size_t>(std::max(zeros_to, 0)), '0');
-  width > 0 ? out.pad_before(start, static_cast<size_t>(width)) : out.pad_after(start, -width);
+  pad_to_width(out, start, width);
 }
 
 void Conversion::write_memory(TextBuffer& out, RawRecord memory) const {
@@ -143,21 +151,23 @@ void Conversion::write_memory(TextBuffer& out, RawRecord memory) const {
     case 'm': {
       const Bytes bytes = memory.part(0, 6).bytes;
       const std::vector<uint8_t> reversed{bytes.rbegin(), bytes.rend()};
+      const std::string_view between = options == "F" ? "-" : ":";
       return write_hex(out, options == "R" ? Bytes{reversed} : bytes,
-                       extension.front() == 'm' ? ""
-                       : options == "F"         ? "-"
-                                                : ":");
+                       extension.front() == 'm' ? "" : between);
     }
     case 'U': return write_uuid(out, memory, options);
-    case 'h':
-      return write_hex(out, memory.part(0, static_cast<uint64_t>(std::clamp(width, 1, 64))).bytes,
-                       options == "C"   ? ":"
-                       : options == "D" ? "-"
-                       : options == "N" ? ""
-                                        : " ");
-    case 'b':
-      return (options == "l" ? write_bit_list : write_mask)(
-          out, memory.part(0, static_cast<uint64_t>(std::abs(width) + 7) / 8), 8);
+    case 'h': {
+      std::string_view between = " ";
+      if (options == "C") between = ":";
+      if (options == "D") between = "-";
+      if (options == "N") between = "";
+      return write_hex(out, memory.part(0, static_cast<uint64_t>(std::clamp(width, 1, 64))).bytes, between);
+    }
+    case 'b': {
+      const RawRecord mask = memory.part(0, static_cast<uint64_t>(std::abs(width) + 7) / 8);
+      if (options == "l") return write_bit_list(out, mask, 8);
+      return write_mask(out, mask, 8);
+    }
     default:
       if (options.starts_with('S')) return write_socket_address(out, memory, options);
       if (extension == "i6") return write_hex(out, memory.part(0, 16).bytes, "");
@@ -171,7 +181,7 @@ void Conversion::fit_text(TextBuffer& out, size_t start) const {
     while (end > start && end < out.size() && (out.text()[end] & 0xc0) == 0x80) --end;
     out.cut(end);
   }
-  width > 0 ? out.pad_before(start, static_cast<size_t>(width)) : out.pad_after(start, -width);
+  pad_to_width(out, start, width);
 }
 
 std::vector<Piece> parse_pieces(std::string_view format, const Tables& tables) {
@@ -197,8 +207,11 @@ std::string unescaped(std::string_view text) {
   std::string plain;
   for (size_t i = 0; i < text.size(); ++i) {
     const bool is_escape = text[i] == '\\' && i + 1 < text.size();
-    const char c = is_escape ? text[++i] : text[i];
-    plain += !is_escape ? c : c == 'n' ? '\n' : c == 't' ? '\t' : c == 'r' ? '\r' : c;
+    char c = is_escape ? text[++i] : text[i];
+    if (is_escape && c == 'n') c = '\n';
+    if (is_escape && c == 't') c = '\t';
+    if (is_escape && c == 'r') c = '\r';
+    plain += c;
   }
   return plain;
 }

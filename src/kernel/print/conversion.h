@@ -16,11 +16,11 @@ struct Conversion {
   uint32_t bits = 32;
   int width = 0;  // Negative to pad on the right.
   int precision = -1;
-  bool takes_width = false;  // From an argument before its own.
+  bool takes_width = false;  // The width is *, so an earlier argument gives it.
   bool takes_precision = false;
   bool pads_with_zeros = false;
   bool has_prefix = false;
-  char sign = 0;  // Before a number that is not negative.
+  char sign = 0;  // '+' or ' ', to write before a number that is not negative.
 
   // Whether it is a %p that writes the memory at its pointer.
   bool reads_memory() const { return letter == 'p' && extension.find_first_of("MmIiUhb") == 0; }
@@ -31,15 +31,16 @@ struct Conversion {
   }
 
   void write_plain_number(TextBuffer& out, uint64_t value) const {
-    letter == 'd' ? out.put_digits(sign_extended(value, bits))
-                  : out.put_digits(low_bits(value, bits), letter == 'x' ? 16 : 10);
+    if (letter == 'd') return out.put_digits(sign_extended(value, bits));
+    out.put_digits(low_bits(value, bits), letter == 'x' ? 16 : 10);
   }
   void write_number(TextBuffer& out, uint64_t value, const Tables& tables) const;
   void write_memory(TextBuffer& out, RawRecord memory) const;
-  // Cuts and pads what has been put since `start`.
+  // Applies the precision and the width to the text from `start` on.
   void fit_text(TextBuffer& out, size_t start) const;
 };
 
+// A run of literal text, and the conversion that follows it.
 struct Piece {
   std::string text;  // Safe for a terminal.
   Conversion conversion;
@@ -50,7 +51,7 @@ std::vector<Piece> parse_pieces(std::string_view format, const Tables& tables);
 // Undoes the backslashes of a C string.
 std::string unescaped(std::string_view text);
 
-// "ff,00000001", or "0-3,8".
+// write_mask() writes a bitmap as "ff,00000001", and write_bit_list() as "0-3,8".
 void write_mask(TextBuffer& out, RawRecord mask, uint32_t long_size);
 void write_bit_list(TextBuffer& out, RawRecord mask, uint32_t long_size);
 void write_hex(TextBuffer& out, Bytes bytes, std::string_view between);

@@ -5,7 +5,7 @@ namespace {
 
 using Op = Argument::Op;
 
-// With the width and the precision that it takes from arguments.
+// Gives the conversion the width and the precision that it takes from arguments.
 Conversion sized(Conversion conversion, uint64_t width, uint64_t precision) {
   const auto bounded = [](uint64_t value) {
     return std::clamp(static_cast<int>(value), -Conversion::kWidest, Conversion::kWidest);
@@ -24,7 +24,8 @@ void write_argument(TextBuffer& out, const Conversion& conversion, const Argumen
   }
   if (conversion.reads_memory()) return conversion.write_memory(out, argument.memory(record));
   const std::optional<uint64_t> number = argument.number(record);
-  number ? conversion.write_number(out, *number, tables) : out.put('?');
+  if (!number) return out.put('?');
+  conversion.write_number(out, *number, tables);
 }
 
 bool reads_only(const Argument& argument, const RecordField& field) {
@@ -43,7 +44,7 @@ const Argument* find_part(const Argument& argument, const std::function<bool(con
 
 }  // namespace
 
-Format::Format(Printing printing, const Tables& tables) {
+Format::Format(ParsedFormat printing, const Tables& tables) {
   size_t next = 0;
   const auto take = [&] {
     return next < printing.arguments.size() ? std::move(printing.arguments[next++]) : Argument{};
@@ -113,7 +114,7 @@ Format::Naming Format::naming_of(const RecordField& field) const {
 
 void Format::write_names(TextBuffer& out, const RecordField& field, size_t step, RawRecord record,
                          const Tables& tables) const {
-  // sched_switch's state goes on in a second conversion, for the "+" of "R+".
+  // sched_switch prints its state with two adjacent conversions, the second for the "+" of "R+".
   const auto goes_on = [&](const Step& next) {
     return next.piece.text.empty() && next.piece.conversion.letter == 's' && reads_only(next.argument, field);
   };

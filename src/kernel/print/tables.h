@@ -22,13 +22,13 @@ struct Tables {
   // Computes as libtraceevent does, where that differs from C, and lets traced text break lines.
   bool is_compatible = false;
   std::function<Symbol(uint64_t address)> symbol_at = [](uint64_t) { return Symbol{}; };
-  // Of a name that the kernel left in a format.
+  // Finds the value of a name, such as an enumerator, that the kernel left in a format.
   std::function<std::optional<uint64_t>(std::string_view name)> constant = [](std::string_view) {
     return std::nullopt;
   };
-  absl::flat_hash_map<uint64_t, std::string> strings;  // By address.
+  absl::flat_hash_map<uint64_t, std::string> strings;  // The kernel's constant strings, by address.
 
-  // A line feed at its end is kept.
+  // Writes text from a record so that it is safe for a terminal, but keeps a final line feed.
   void put_traced(TextBuffer& out, std::string_view text) const {
     if (is_compatible) return out.put_printable_lines(text);
     const bool ends_line = text.ends_with('\n');
