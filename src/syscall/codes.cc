@@ -47,7 +47,7 @@ std::pair<std::string_view, std::string_view> describe(int64_t code) {
 
 std::string_view error_name(int64_t code) { return describe(code).first; }
 std::optional<int64_t> error_code(std::string_view name) {
-  // These are second names of a code.
+  // These names are aliases, which error_name() never gives.
   if (name == "EWOULDBLOCK") return EWOULDBLOCK;
   if (name == "EDEADLOCK") return EDEADLOCK;
   if (name == "ENOTSUP") return ENOTSUP;

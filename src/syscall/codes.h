@@ -7,15 +7,15 @@
 
 namespace sonde {
 
-// "ENOENT", the kernel's own codes included. Empty if it has none.
+// The name of an error code, such as "ENOENT", the kernel's internal codes included. Empty if it has none.
 std::string_view error_name(int64_t code);
 std::optional<int64_t> error_code(std::string_view name);
 std::string_view error_text(int64_t code);
-// Whether the program will not see it, because the call is to be made again.
+// Whether the code is one of the kernel's ERESTART codes, which the program never sees.
 bool is_restart(int64_t code);
 
 constexpr int kMostSignals = 64;
-// "SIGINT", "SIGRT_2". Empty if it is no signal.
+// The name of a signal, such as "SIGINT" or "SIGRT_2". Empty if no signal has the number.
 std::string_view signal_name(int64_t number);
 
 }  // namespace sonde

@@ -32,17 +32,16 @@ Parameter parse_parameter(std::string_view text, size_t position) {
   return parameter;
 }
 
-RecordSchema shape_of(const Prototype& prototype) {
+RecordSchema schema_of(const Prototype& prototype) {
   using Style = Field::Style;
   RecordSchema schema{
       .is_syscall = true, .in_kernel = true, .result = Field{.style = Style::integer, .is_signed = true}};
   for (const Parameter& parameter : prototype.parameters) {
     const Kind& kind = *parameter.kind;
-    const bool is_word = &kind == &Kinds::all().get("hex") || &kind == &Kinds::all().get("address");
+    Style style = kind.is_number ? Style::integer : Style::text;
+    if (&kind == &Kinds::all().get("hex") || &kind == &Kinds::all().get("address")) style = Style::pointer;
     schema.arguments.push_back({.name = std::string{parameter.name},
-                                .style = is_word          ? Style::pointer
-                                         : kind.is_number ? Style::integer
-                                                          : Style::text,
+                                .style = style,
                                 .bits = kind.size * 8U,
                                 .is_signed = kind.is_signed});
   }
@@ -63,7 +62,7 @@ Prototype make_prototype(uint64_t number) {
       made.parameters.push_back(parse_parameter(word, made.parameters.size()));
     }
   }
-  made.schema = shape_of(made);
+  made.schema = schema_of(made);
   return made;
 }
 
@@ -90,7 +89,7 @@ const Prototype& prototype_of(uint64_t number) {
   constexpr size_t kMostOthers = 4096;
   static std::array<std::unique_ptr<Prototype>, kTabled> tabled;
   static std::map<uint64_t, std::unique_ptr<Prototype>> others;
-  // A program can try every number there is.
+  // A program can try every possible number, so the cache of unknown calls is bounded.
   if (number >= kTabled && others.size() >= kMostOthers && !others.contains(number)) number = UINT64_MAX;
   std::unique_ptr<Prototype>& prototype = number < kTabled ? tabled[number] : others[number];
   if (!prototype) prototype = std::make_unique<Prototype>(make_prototype(number));
@@ -114,7 +113,10 @@ void print_arguments(const Prototype& prototype, const Call& call, const PrintOp
     parameter.kind->print(out, call.arguments[parameter.argument]);
     event.has_all_arguments = !out.is_deferred;
     if (out.is_deferred) return values.drop(separated);
-    values.text().size() == labelled ? values.drop(before) : values.close();
+    if (values.text().size() == labelled)
+      values.drop(before);
+    else
+      values.close();
     if (std::exchange(out.has_missed, false) && call.result && *call.result != -EFAULT) ++progress.unread;
   }
 }

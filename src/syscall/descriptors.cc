@@ -33,16 +33,13 @@ std::string describe_unix_socket(const chunk::SocketFacts& socket, int64_t inode
 
 std::string describe_socket(const chunk::SocketFacts& socket, int64_t inode, std::string_view path) {
   if (socket.family == AF_UNIX) return describe_unix_socket(socket, inode, path);
-  if (socket.family != AF_INET && socket.family != AF_INET6)
-    return fmt::format("{}:[{}]",
-                       socket.family == AF_NETLINK  ? "NETLINK"
-                       : socket.family == AF_PACKET ? "PACKET"
-                                                    : "socket",
-                       inode);
-  const std::string_view protocol = socket.type == SOCK_RAW          ? "RAW"
-                                    : socket.protocol == IPPROTO_TCP ? "TCP"
-                                    : socket.protocol == IPPROTO_UDP ? "UDP"
-                                                                     : "IP";
+  if (socket.family == AF_NETLINK) return fmt::format("NETLINK:[{}]", inode);
+  if (socket.family == AF_PACKET) return fmt::format("PACKET:[{}]", inode);
+  if (socket.family != AF_INET && socket.family != AF_INET6) return fmt::format("socket:[{}]", inode);
+  std::string_view protocol = "IP";
+  if (socket.protocol == IPPROTO_TCP) protocol = "TCP";
+  if (socket.protocol == IPPROTO_UDP) protocol = "UDP";
+  if (socket.type == SOCK_RAW) protocol = "RAW";
   std::string ends = socket.local_port == 0 ? std::to_string(inode)
                                             : endpoint(socket.family, socket.local, socket.local_port);
   if (socket.remote_port != 0 && socket.local_port != 0)
@@ -50,7 +47,7 @@ std::string describe_socket(const chunk::SocketFacts& socket, int64_t inode, std
   return fmt::format("{}{}:[{}]", protocol, socket.family == AF_INET6 ? "v6" : "", ends);
 }
 
-// As the kernel names those that lie in no folder.
+// The kernel's name for a file that lies in no folder, such as a pipe.
 std::optional<std::string> name_without_path(const chunk::FileFacts& file, std::string_view name) {
   switch (file.file_system) {
     case PIPEFS_MAGIC: return fmt::format("pipe:[{}]", file.inode);

@@ -1,4 +1,4 @@
-// What a descriptor led to, from the chunks that were captured for it.
+// What a file descriptor referred to, decoded from the chunks that were captured for it.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 namespace sonde::decode {
 
 struct Descriptor {
-  std::string text;  // Its path, or as "pipe:[123]".
+  std::string text;  // The file's path, or a description such as "pipe:[123]".
   bool is_escaped = false;
   bool is_deleted = false;
   std::string device;  // "<char 1:3>"

@@ -29,7 +29,7 @@ IntegerShape shape_of_argument(const DeclaredField& field, const decode::Kind* k
   std::string_view spelling = field.spelling;
   if (spelling.starts_with("const ")) spelling.remove_prefix(6);
   if (spelling.find('*') != std::string_view::npos) return {64, false};
-  // The kernel takes a descriptor or a user as unsigned, and programs pass -1.
+  // The kernel declares descriptors and user ids as unsigned, but programs pass -1 for them.
   if (kind != nullptr && kind->is_number && kind->size == 4 && kind->is_signed) return {32, true};
   if (spelling.empty() && kind != nullptr && (kind->is_number || kind->size < 8))
     return {kind->size * 8U, kind->is_number && kind->is_signed};

@@ -20,8 +20,8 @@ struct IntegerShape {
 struct DeclaredField {
   std::string_view event;
   std::string_view name;
-  size_t position;            // Among the event's fields whose names do not begin with two underscores.
-  std::string_view spelling;  // Of its type. Empty in saved text.
+  size_t position;            // The index among the fields whose names do not begin with two underscores.
+  std::string_view spelling;  // The C type. Empty in saved text.
   IntegerShape stored;
 };
 

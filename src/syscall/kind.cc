@@ -16,8 +16,8 @@ void put_unknown(Printer& out, const Names& names, uint64_t value) {
 Kind filled_in(const Kind& plain) {
   Kind kind{[&plain](Printer& out, uint64_t address) {
               if (address != 0 && !out.call.has_ended) return out.defer();
-              out.call.has_succeeded() ? out.from_end([&] { plain.print(out, address); })
-                                       : out.values.address(address);
+              if (!out.call.has_succeeded()) return out.values.address(address);
+              out.from_end([&] { plain.print(out, address); });
             },
             plain.fetches};
   for (Fetch& fetch : kind.fetches) fetch.at_end = true;
@@ -36,22 +36,23 @@ void put_flags(Printer& out, const Names& names, uint64_t value) {
   uint64_t rest = value;
   bool any = false;
   for (const Name& name : names) {
-    const bool is_there = name.mask != 0    ? (value & name.mask) == name.value
-                          : name.value == 0 ? value == 0
-                                            : (rest & name.value) == name.value;
+    bool is_there = name.value == 0 ? value == 0 : (rest & name.value) == name.value;
+    if (name.mask != 0) is_there = (value & name.mask) == name.value;
     if (!is_there) continue;
     if (std::exchange(any, true)) out.put("|");
     out.put(name.text);
     rest &= ~name.value;
   }
-  if (!any) return rest == 0 ? out.put("0") : put_unknown(out, names, rest);
+  if (!any && rest == 0) return out.put("0");
+  if (!any) return put_unknown(out, names, rest);
   if (rest != 0) out.print("|{:#x}", rest);
 }
 
 void put_choice(Printer& out, const Names& names, uint64_t value) {
   const auto found = std::ranges::find(names, static_cast<uint32_t>(value),
                                        [](const Name& name) { return static_cast<uint32_t>(name.value); });
-  found != names.end() ? out.put(found->text) : put_unknown(out, names, static_cast<uint32_t>(value));
+  if (found == names.end()) return put_unknown(out, names, static_cast<uint32_t>(value));
+  out.put(found->text);
 }
 
 Kind flags(Names names) {
@@ -127,14 +128,18 @@ Kind Kinds::by_argument(uint8_t chooser, uint32_t mask,
   Kind kind;
   std::map<uint32_t, const Kind*> by_choice;
   for (const auto& [value, name] : cases) {
-    for (Fetch fetch : (by_choice[value] = &get(name))->fetches) {
-      std::tie(fetch.chooser, fetch.mask, fetch.choice) = std::tuple{chooser, mask, value};
+    by_choice[value] = &get(name);
+    for (Fetch fetch : by_choice[value]->fetches) {
+      fetch.chooser = chooser;
+      fetch.mask = mask;
+      fetch.choice = value;
       kind.fetches.push_back(fetch);
     }
   }
   kind.print = [=, &usual = get(otherwise)](Printer& out, uint64_t value) {
     const auto found = by_choice.find(static_cast<uint32_t>(out.call.arguments[chooser]) & mask);
-    (found != by_choice.end() ? *found->second : usual).print(out, value);
+    const Kind& chosen = found != by_choice.end() ? *found->second : usual;
+    chosen.print(out, value);
   };
   return kind;
 }

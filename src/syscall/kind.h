@@ -1,4 +1,7 @@
-// A kind of argument or result: what a handler must copy for it, and how it is printed.
+// A system call's argument is only a word. To show it as strace does, a handler must copy the memory behind
+// it at the right moment, and sonde must later print that copy. A Kind holds both halves so that they agree:
+// a list of Fetches, which are plain data for a handler to follow, and a function that prints. Kinds have
+// names and are built from one another, so a call's prototype is just a line of those names.
 #pragma once
 
 #include <functional>
@@ -13,19 +16,19 @@ namespace sonde::decode {
 // One copy from the caller's memory, or a look at its descriptors.
 struct Fetch {
   enum How : uint8_t {
-    bytes,     // `count` elements of `unit` bytes.
+    bytes,     // The same, but no more than the limit on buffers.
     elements,  // The same, cut to the limit on buffers.
     path,
     string,
-    strings,       // An array of pointers that ends with a null,
-    string_count,  // and its length.
-    entry_count,   // Of the directory entries in `count` bytes.
+    strings,       // The strings of a null-terminated array of pointers.
+    string_count,  // The length of such an array.
+    entry_count,   // The number of directory entries in `count` bytes.
     iovecs,
     message,
-    bit_set,      // Of `count` bits.
-    saved_mask,   // In the frame of the signal that is being returned from.
-    descriptor,   // The argument itself.
-    descriptors,  // The int that each element begins with.
+    bit_set,      // A set of `count` bits.
+    saved_mask,   // The signal mask in the frame that sigreturn restores.
+    descriptor,   // The file that the argument itself refers to.
+    descriptors,  // The file of the descriptor that each element begins with.
     descriptor_pair,
     descriptor_set,
   };
@@ -34,9 +37,9 @@ struct Fetch {
   uint16_t unit = 1;
   bool at_end = false;
   bool even_on_error = false;
-  uint8_t argument = 0;  // Or kResult.
+  uint8_t argument = 0;  // The argument's index, or kResult.
   Count count;
-  // Only if that argument, under the mask, has this value.
+  // The fetch is made only if (argument number `chooser` & mask) == choice.
   uint8_t chooser = 0;
   uint32_t mask = 0;
   uint32_t choice = 0;
@@ -45,14 +48,14 @@ struct Fetch {
 using Print = std::function<void(Printer&, uint64_t)>;
 
 struct Kind {
-  Print print;  // One that writes nothing leaves its argument out.
+  Print print;  // If this writes nothing, the argument is left out.
   std::vector<Fetch> fetches;
-  uint8_t size = 8;  // Of the value itself, for a filter.
+  uint8_t size = 8;  // The size of the value itself, for a filter.
   bool is_signed = true;
-  bool is_number = false;  // Its value says all that its text does.
+  bool is_number = false;  // The value alone says all that the printed text does.
 };
 
-// A flag; or with a mask, one value of a field of bits.
+// The name of a flag or, if it has a mask, of one value of a bit field.
 struct Name {
   uint64_t value;
   std::string_view text;
@@ -67,31 +70,31 @@ using Names = std::vector<Name>;
 
 void put_flags(Printer& out, const Names& names, uint64_t value);
 void put_choice(Printer& out, const Names& names, uint64_t value);
-// Both of an int.
+// These make the kind of an int that is a set of flags, or one of several constants.
 Kind flags(Names names);
 Kind choice(Names names);
 
 class Kinds {
  public:
-  // The one set, made when it is first asked for.
+  // The registry of all kinds, which is built on first use.
   static Kinds& all();
 
   void add(std::string_view name, Kind kind) { kinds_.insert_or_assign(std::string{name}, std::move(kind)); }
   bool has(std::string_view name) const { return kinds_.contains(name); }
-  // With ">" before its name, one that the call fills in.
+  // A name that begins with ">" gives the output variant of a kind, which is read when the call ends.
   const Kind& get(std::string_view name);
 
   struct Member {
     std::string_view name;
     size_t offset;
-    size_t size;  // A larger one than a word is passed to its kind by its address.
+    size_t size;  // A member that is larger than a word is passed to its kind by address.
     std::string_view kind;
   };
-  // A pointer to one. `tail` follows the last member.
+  // The kind of a pointer to a structure. `tail` is printed after the last member.
   Kind structure(size_t size, const std::vector<Member>& members, std::string_view tail = {});
-  // A pointer to as many as the parameter's count says, or to `fixed` of them.
+  // The kind of a pointer to an array, whose length is `fixed` or else the parameter's count.
   Kind array(size_t size, std::string_view element, size_t fixed = 0);
-  // The kind depends on another argument.
+  // A kind that is chosen by the value of another argument, as fcntl's last is by its command.
   Kind by_argument(uint8_t chooser, uint32_t mask,
                    const std::vector<std::pair<uint32_t, std::string_view>>& cases,
                    std::string_view otherwise);
@@ -108,15 +111,16 @@ template <typename T, typename Body>
 Kind pointer_to(const Body& body) {
   return {[body](Printer& out, uint64_t address) {
             const std::optional<T> value = out.load<T>(address);
-            value ? body(out, *value) : out.values.address(address);
+            if (!value) return out.values.address(address);
+            body(out, *value);
           },
           {{Fetch::bytes, sizeof(T)}}};
 }
 
-// `filled` is how many bytes they hold in all.
+// `filled` is the number of valid bytes in all the buffers together.
 void put_iovecs(Printer& out, uint64_t address, uint64_t count, uint64_t filled);
 
-// Each of these files may use the kinds of those above it.
+// Each of these functions may use the kinds that are added by those above it.
 void add_basic_kinds(Kinds& kinds);
 void add_time_kinds(Kinds& kinds);
 void add_signal_kinds(Kinds& kinds);

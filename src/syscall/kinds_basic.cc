@@ -10,8 +10,8 @@ namespace {
 template <typename T>
 Kind number() {
   return {[](Printer& out, uint64_t word) {
-            std::is_signed_v<T> ? out.values.signed_number(static_cast<T>(word))
-                                : out.values.unsigned_number(static_cast<T>(word));
+            if (std::is_signed_v<T>) return out.values.signed_number(static_cast<T>(word));
+            out.values.unsigned_number(static_cast<T>(word));
           },
           {},
           sizeof(T),
@@ -19,8 +19,9 @@ Kind number() {
           true};
 }
 
-// A forked child has not yet touched its parent's constant strings, and once its exec has succeeded they are
-// gone. So the new program's own copies stand in for them. An interpreter's come before a script's.
+// A handler cannot read strings that a forked child has not paged in, and after a successful exec they are
+// gone. So the new program's own arguments stand in for them. For a script those begin with the
+// interpreter's, which are dropped.
 std::vector<std::string_view> new_arguments(const Printer& out, std::optional<int64_t> count) {
   std::string_view all = out.call.at_end.find(chunk::kNewArguments).value_or("");
   const bool is_whole = all.size() < kLongestPath;
@@ -55,7 +56,8 @@ void put_strings(Printer& out, uint64_t address) {
     if (i < copies.size() && !(own && out.call.at_start.find(*own)))
       return out.values.quoted(copies[i].substr(0, limit), copies[i].size() > limit);
     const std::optional<uint64_t> word = out.load<uint64_t>(address + i * sizeof address);
-    word ? out.string(*word, limit) : out.put("?");
+    if (!word) return out.put("?");
+    out.string(*word, limit);
   });
 }
 
@@ -63,7 +65,7 @@ void put_program(Printer& out, uint64_t address, bool is_at_descriptor) {
   std::optional<std::string_view> copy = out.call.at_end.find(chunk::kNewProgram);
   if (!copy || out.call.at_start.find(static_cast<int64_t>(address)))
     return out.string(address, kLongestPath);
-  // The kernel puts the descriptor before a path that is relative to one.
+  // For a path that is relative to a descriptor, the kernel's copy begins with /dev/fd/N/.
   const std::string base = fmt::format("/dev/fd/{}/", static_cast<int32_t>(out.call.arguments[0]));
   if (is_at_descriptor && (std::string{*copy} + '/').starts_with(base))
     copy->remove_prefix(std::min(copy->size(), base.size()));
@@ -121,7 +123,7 @@ void add_basic_kinds(Kinds& kinds) {
                        {{Fetch::string}}});
   kinds.add("buffer",
             {[](Printer& out, uint64_t address) { out.buffer(address, out.count()); }, {{Fetch::elements}}});
-  // With MSG_TRUNC, the result is the size that the message had.
+  // With MSG_TRUNC the result is the message's full size, which can exceed the buffer's.
   kinds.add("received", {[](Printer& out, uint64_t address) {
                            out.buffer(address, std::min(out.count(), out.call.arguments[2]));
                          },

@@ -29,7 +29,7 @@ Names names_of(const std::vector<Command>& commands) {
   return names;
 }
 
-// "0x1 (flags FD_CLOEXEC)"
+// A result that is printed with its meaning: "0x1 (flags FD_CLOEXEC)".
 Kind explained(std::string_view label, const Kind& meaning, bool even_zero) {
   return {[=, &meaning](Printer& out, uint64_t word) {
     out.values.put_hex(word);

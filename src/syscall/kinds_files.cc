@@ -54,7 +54,10 @@ void put_stat(Printer& out, const struct stat& status) {
   out.put("{st_mode=");
   put_file_mode(out, status.st_mode);
   out.put(is_device(status.st_mode) ? ", st_rdev=" : ", st_size=");
-  is_device(status.st_mode) ? put_device(out, status.st_rdev) : out.values.put_digits(status.st_size);
+  if (is_device(status.st_mode))
+    put_device(out, status.st_rdev);
+  else
+    out.values.put_digits(status.st_size);
   out.put(", ...}");
 }
 

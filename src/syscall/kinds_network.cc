@@ -73,7 +73,7 @@ void put_address(Printer& out, uint64_t address, uint64_t size) {
   out.put("}");
 }
 
-// The kernel reports the size that an address has, and writes no more than there was room for.
+// The size that the caller gave. The kernel reports an address's full size, but writes no more than this.
 uint64_t room_at_start(const Printer& out, uint64_t size_address) {
   return static_cast<uint32_t>(
       out.call.at_start.find_word(static_cast<int64_t>(size_address)).value_or(UINT32_MAX));
@@ -85,7 +85,8 @@ void put_size(Printer& out, uint64_t address) {
   if (!before) return out.values.address(address);
   uint32_t after = *before;
   if (out.call.has_succeeded()) out.from_end([&] { after = out.load<uint32_t>(address).value_or(after); });
-  after == *before ? out.print("[{}]", after) : out.print("[{} => {}]", *before, after);
+  if (after == *before) return out.print("[{}]", after);
+  out.print("[{} => {}]", *before, after);
 }
 
 void put_control(Printer& out, uint64_t address, size_t size) {
@@ -101,8 +102,10 @@ void put_control(Printer& out, uint64_t address, size_t size) {
     put_choice(out, levels(), static_cast<uint32_t>(header.cmsg_level));
     out.put(", cmsg_type=");
     const bool is_general = header.cmsg_level == SOL_SOCKET;
-    is_general ? put_choice(out, kTypes, static_cast<uint32_t>(header.cmsg_type))
-               : out.values.put_hex(static_cast<uint32_t>(header.cmsg_type));
+    if (is_general)
+      put_choice(out, kTypes, static_cast<uint32_t>(header.cmsg_type));
+    else
+      out.values.put_hex(static_cast<uint32_t>(header.cmsg_type));
     if (is_general && header.cmsg_type == SCM_RIGHTS) {
       out.put(", cmsg_data=");
       out.list(data.size() / 4, false, [&](size_t i) {
@@ -149,7 +152,8 @@ void put_option(Printer& out, uint64_t address, uint64_t size) {
   if (size == sizeof(int) && is(SO_ERROR)) kind = "one_error";
   if (size == sizeof(linger) && is(SO_LINGER)) kind = "linger";
   if (size == sizeof(ucred) && is(SO_PEERCRED)) kind = "ucred";
-  kind.empty() ? out.buffer(address, size) : Kinds::all().get(kind).print(out, address);
+  if (kind.empty()) return out.buffer(address, size);
+  Kinds::all().get(kind).print(out, address);
 }
 
 void add_option_kinds(Kinds& kinds) {

@@ -9,7 +9,7 @@
 namespace sonde::decode {
 namespace {
 
-// The call reads it, and then writes over it.
+// For memory that the call reads and then overwrites, this repeats the kind's first fetch at the call's end.
 Kind read_twice(Kind kind) {
   Fetch again = kind.fetches.front();
   again.at_end = true;
@@ -34,7 +34,7 @@ void put_descriptor_set(Printer& out, uint64_t address) {
       members.size(), false, [&](size_t i) { out.descriptor(members[i]); }, " ");
 }
 
-// "1 (WHAT, left TIME)"
+// The result of a poll or select: "1 (WHAT IS READY, left TIME)".
 Kind readiness(const Print& put_ready, const Kind* time, size_t time_argument) {
   return {[=](Printer& out, uint64_t count) {
     out.values.put_digits(count);

@@ -71,7 +71,7 @@ void put_clone_arguments(Printer& out, uint64_t address) {
     out.print(" => {{parent_tid=[{}]}}", out.call.result.value_or(0));
 }
 
-// It is an argument only with one of these bits in another.
+// The value is printed only if the argument at index `argument` has one of these bits.
 Kind only_with(size_t argument, uint64_t bits, Kind kind) {
   kind.print = [=, print = kind.print](Printer& out, uint64_t word) {
     if ((out.call.arguments[argument] & bits) != 0) print(out, word);
@@ -126,8 +126,8 @@ void add_limit_kinds(Kinds& kinds) {
                     NAMED(RLIMIT_MSGQUEUE), NAMED(RLIMIT_NICE), NAMED(RLIMIT_RTPRIO), NAMED(RLIMIT_RTTIME)}));
   kinds.add("one_limit", {[](Printer& out, uint64_t limit) {
               if (limit == RLIM64_INFINITY) return out.put("RLIM64_INFINITY");
-              limit > 1024 && limit % 1024 == 0 ? out.print("{}*1024", limit / 1024)
-                                                : out.values.put_digits(limit);
+              if (limit > 1024 && limit % 1024 == 0) return out.print("{}*1024", limit / 1024);
+              out.values.put_digits(limit);
             }});
   kinds.add("rlimit", kinds.structure(sizeof(rlimit), {MEMBER(rlimit, rlim_cur, "one_limit"),
                                                        MEMBER(rlimit, rlim_max, "one_limit")}));

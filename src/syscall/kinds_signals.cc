@@ -11,7 +11,7 @@
 namespace sonde::decode {
 namespace {
 
-// The kernel's, which is not the C library's.
+// The kernel's struct sigaction, which differs from the C library's.
 struct Action {
   uint64_t handler, flags, restorer, mask;
 };
@@ -20,7 +20,8 @@ constexpr size_t kInfoSize = 48;
 
 void put_signal(Printer& out, uint64_t word) {
   const std::string_view name = signal_name(static_cast<int32_t>(word));
-  name.empty() ? out.values.put_digits(static_cast<int32_t>(word)) : out.put(name);
+  if (name.empty()) return out.values.put_digits(static_cast<int32_t>(word));
+  out.put(name);
 }
 
 void put_set(Printer& out, uint64_t set) {
@@ -47,8 +48,10 @@ void put_action(Printer& out, const Action& action) {
                             NAMED(SA_NOCLDSTOP),
                             NAMED(SA_NOCLDWAIT)};
   out.put("{sa_handler=");
-  action.handler <= 1 ? out.put(action.handler == 0 ? "SIG_DFL" : "SIG_IGN")
-                      : out.values.put_hex(action.handler);
+  if (action.handler <= 1)
+    out.put(action.handler == 0 ? "SIG_DFL" : "SIG_IGN");
+  else
+    out.values.put_hex(action.handler);
   out.put(", sa_mask=");
   put_set(out, action.mask);
   out.put(", sa_flags=");
@@ -109,8 +112,10 @@ void put_info(Printer& out, const siginfo_t& info) {
     put_address(", si_ptr=", info.si_ptr);
   } else if (info.si_code > 0 && number == SIGCHLD) {
     out.put(", si_status=");
-    info.si_code == CLD_EXITED ? out.values.put_digits(info.si_status)
-                               : put_signal(out, static_cast<uint64_t>(info.si_status));
+    if (info.si_code == CLD_EXITED)
+      out.values.put_digits(info.si_status);
+    else
+      put_signal(out, static_cast<uint64_t>(info.si_status));
     out.print(", si_utime={}, si_stime={}", info.si_utime, info.si_stime);
   } else if (info.si_code > 0 && (number == SIGSEGV || number == SIGBUS || number == SIGILL ||
                                   number == SIGFPE || number == SIGTRAP)) {
@@ -144,17 +149,18 @@ void add_signal_kinds(Kinds& kinds) {
   kinds.add("sigset", pointer_to<uint64_t>(put_set));
   kinds.add("sigaction", pointer_to<Action>(put_action));
   kinds.add("sigmask_how", choice({NAMED(SIG_BLOCK), NAMED(SIG_UNBLOCK), NAMED(SIG_SETMASK)}));
-  kinds.add("siginfo",
-            {[](Printer& out, uint64_t address) {
-               const std::optional<std::string_view> bytes = out.memory(address, kInfoSize);
-               bytes ? put_info(out, Chunk{0, bytes}.as<siginfo_t>()) : out.values.address(address);
-             },
-             {{Fetch::bytes, kInfoSize}}});
+  kinds.add("siginfo", {[](Printer& out, uint64_t address) {
+                          const std::optional<std::string_view> bytes = out.memory(address, kInfoSize);
+                          if (!bytes) return out.values.address(address);
+                          put_info(out, Chunk{0, bytes}.as<siginfo_t>());
+                        },
+                        {{Fetch::bytes, kInfoSize}}});
   kinds.add("saved_mask", {[](Printer& out, uint64_t) {
                              const std::optional<int64_t> set =
                                  out.call.at_start.find_word(chunk::kSignalInfo);
+                             if (!set) return out.put("{mask=?}");
                              out.put("{mask=");
-                             set ? put_set(out, static_cast<uint64_t>(*set)) : out.put("?");
+                             put_set(out, static_cast<uint64_t>(*set));
                              out.put("}");
                            },
                            {{Fetch::saved_mask}}});
@@ -170,7 +176,8 @@ void add_signal_kinds(Kinds& kinds) {
   // With WNOHANG and no child to report, nothing is written.
   const Kind status = pointer_to<int>(put_status);
   kinds.add("wait_status", {[status](Printer& out, uint64_t address) {
-                              out.call.result == 0 ? out.values.address(address) : status.print(out, address);
+                              if (out.call.result == 0) return out.values.address(address);
+                              status.print(out, address);
                             },
                             status.fetches});
   kinds.add("wait_flags", flags({NAMED(WNOHANG), NAMED(WEXITED), NAMED(WSTOPPED), NAMED(WCONTINUED),

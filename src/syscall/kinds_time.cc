@@ -18,7 +18,8 @@ Kind remaining_time(const Kind& time) {
   return {[&time](Printer& out, uint64_t address) {
             if (address != 0 && !out.call.has_ended) return out.defer();
             const bool is_written = error_name(-out.call.result.value_or(0)) == "ERESTART_RESTARTBLOCK";
-            is_written ? out.from_end([&] { time.print(out, address); }) : out.values.address(address);
+            if (!is_written) return out.values.address(address);
+            out.from_end([&] { time.print(out, address); });
           },
           {{Fetch::bytes, sizeof(timespec), true, true}}};
 }
@@ -50,9 +51,9 @@ void add_futex_kinds(Kinds& kinds) {
                          {},
                          4});
   kinds.add("futex_bits", {[](Printer& out, uint64_t word) {
-              static_cast<uint32_t>(word) == FUTEX_BITSET_MATCH_ANY
-                  ? out.put("FUTEX_BITSET_MATCH_ANY")
-                  : out.values.put_hex(static_cast<uint32_t>(word));
+              if (static_cast<uint32_t>(word) == FUTEX_BITSET_MATCH_ANY)
+                return out.put("FUTEX_BITSET_MATCH_ANY");
+              out.values.put_hex(static_cast<uint32_t>(word));
             }});
   kinds.add("futex_value", kinds.by_argument(1, kMask,
                                              {{FUTEX_LOCK_PI, "nothing"},

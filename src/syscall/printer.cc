@@ -22,7 +22,12 @@ std::optional<std::string_view> bytes_in(Snapshot snapshot, uint64_t address, si
 
 }  // namespace
 
-void Printer::miss() { call.has_ended ? void(has_missed = true) : defer(); }
+void Printer::miss() {
+  if (call.has_ended)
+    has_missed = true;
+  else
+    defer();
+}
 
 std::optional<std::string_view> Printer::memory(uint64_t address, size_t size) {
   if (!can_be_read(address)) return std::nullopt;
@@ -43,7 +48,8 @@ void Printer::buffer(uint64_t address, uint64_t size, Values::Escapes escapes) {
   const uint64_t shown = std::min<uint64_t>(size, options.buffer_limit);
   const std::optional<std::string_view> bytes =
       shown == 0 && can_be_read(address) ? "" : memory(address, shown);
-  bytes ? values.quoted(*bytes, shown < size, escapes) : values.address(address);
+  if (!bytes) return values.address(address);
+  values.quoted(*bytes, shown < size, escapes);
 }
 
 void Printer::string(uint64_t address, size_t limit) {
@@ -58,7 +64,10 @@ void Printer::string(uint64_t address, size_t limit) {
 void Printer::descriptor(int32_t number) {
   Values::Typed* typed = values.whole();
   values.type_as(Values::Typed::Form::signed_number, number);
-  number == AT_FDCWD ? put("AT_FDCWD") : values.put_digits(number);
+  if (number == AT_FDCWD)
+    put("AT_FDCWD");
+  else
+    values.put_digits(number);
   if (options.descriptors == 0 && paths == nullptr) return;
   const std::optional<Descriptor> found =
       find_descriptor(reads_end_ ? call.at_end : call.at_start, number, options.descriptors > 1);
@@ -67,7 +76,10 @@ void Printer::descriptor(int32_t number) {
   if (options.descriptors == 0) return;
   if (typed != nullptr) typed->path = found->text;
   put("<");
-  found->is_escaped ? put(found->text) : values.put_escaped(found->text, "<>");
+  if (found->is_escaped)
+    put(found->text);
+  else
+    values.put_escaped(found->text, "<>");
   put(found->device);
   put(found->is_deleted ? ">(deleted)" : ">");
 }

@@ -18,7 +18,7 @@ struct PrintOptions {
 
 constexpr uint32_t kMostElements = 1024;
 constexpr uint32_t kLongestPath = 4096;
-constexpr uint32_t kLongestControl = 1024;  // Of a message.
+constexpr uint32_t kLongestControl = 1024;  // The most bytes of a message's control data.
 constexpr int64_t kMostErrors = 4095;
 
 struct Call {
@@ -33,11 +33,11 @@ struct Call {
 
 constexpr uint8_t kResult = 6;
 
-// Where the number of a buffer's bytes or an array's elements is. Only its low 32 bits count.
+// Says where to find a buffer's size or an array's length. Only the low 32 bits of that number are used.
 struct Count {
-  static constexpr uint8_t kOne = 7;
+  static constexpr uint8_t kOne = 7;  // As a source, this means that the count is always 1.
 
-  uint8_t source = kOne;  // An argument, or kResult.
+  uint8_t source = kOne;  // An argument's index, kResult or kOne.
   bool is_pointed_at = false;
 };
 
@@ -51,19 +51,21 @@ class Printer {
   void print(fmt::format_string<Args...> text, Args&&... args) {
     values.put(fmt::format(text, std::forward<Args>(args)...));
   }
-  // "[a, b, ...]"
+  // Prints "[a, b, ...]", and calls `element` with each index.
   template <typename Element>
   void list(size_t count, bool is_cut, Element element, std::string_view separator = ", ") {
     put("[");
-    for (size_t i = 0; i < count + (is_cut ? 1 : 0); ++i) {
+    for (size_t i = 0; i < count; ++i) {
       if (i != 0) put(separator);
-      i < count ? element(i) : put("...");
+      element(i);
     }
+    if (is_cut && count != 0) put(separator);
+    if (is_cut) put("...");
     put("]");
   }
 
-  // What was copied from the address, or under the key. If it is not there, the argument waits for the
-  // call's end, when it is read again.
+  // These return what was copied from an address, or under a key. If that is missing, the argument is
+  // deferred until the call's end, when the handler reads it again; after the end, `has_missed` is set.
   std::optional<std::string_view> memory(uint64_t address, size_t size);
   std::optional<std::string_view> chunk(int64_t key);
   template <typename T>
@@ -71,7 +73,7 @@ class Printer {
     const std::optional<std::string_view> bytes = memory(address, sizeof(T));
     return bytes ? std::optional{Chunk{0, bytes}.as<T>()} : std::nullopt;
   }
-  // Within `body`, memory is as the call left it.
+  // Runs `body` with memory as the call left it, and not as the call found it.
   template <typename Body>
   void from_end(Body body) {
     const bool before = std::exchange(reads_end_, true);
@@ -86,7 +88,7 @@ class Printer {
   uint64_t count();
   size_t most_elements() const { return std::min(options.buffer_limit, kMostElements); }
 
-  // The argument cannot be printed before the call's end.
+  // Marks the current argument as one that cannot be printed until the call ends.
   void defer() { is_deferred = true; }
 
   Values& values;
@@ -94,8 +96,8 @@ class Printer {
   const PrintOptions& options;
   Count count_source;
   bool is_deferred = false;
-  bool has_missed = false;  // Some memory was not there.
-  // If it is set, the paths that are printed, and those of the descriptors, are added to it.
+  bool has_missed = false;  // Some memory was still missing at the call's end.
+  // If this is set, it collects each path that is printed, and the path of each descriptor.
   std::vector<std::string>* paths = nullptr;
 
  private:

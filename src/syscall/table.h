@@ -36,14 +36,14 @@ struct Syscall {
   uint32_t classes;
 };
 
-// By number.
+// All of the machine's system calls, in order of number.
 std::span<const Syscall> syscalls();
 
 // The bit of a class such as "%network".
 std::optional<uint32_t> syscall_class(std::string_view name);
 std::vector<std::string> syscall_class_names();
 
-// What the kernel calls it in its tracepoints: "newstat" for stat.
+// The call's name in the kernel's tracepoints: "newstat" for stat.
 std::string_view kernel_name(const Syscall& call);
 // The kernel's function that the call enters.
 std::string kernel_function(const Syscall& call);

@@ -1,10 +1,12 @@
-// Each call's parameters, under the kernel's names:
+// The parameters of each system call, under the kernel's names for them. A parameter is written as
 //
-//   NAME[=][:KIND][/COUNT][@ARGUMENT]    and last, if the result is no plain number, =KIND or =never
+//   NAME[=][:KIND][/COUNT][@ARGUMENT]
 //
-// A name without a kind is its own kind, or else hexadecimal. ">" before a kind says that the call fills it
-// in. COUNT is the argument that holds a length, *N one that points at it, or r the result. "=" prints the
-// name.
+// "=" prints the name before the value. KIND is a name from syscall/kinds_*.cc, with ">" before it if the
+// call fills the argument in; it defaults to NAME if there is such a kind, and otherwise to hexadecimal.
+// COUNT says where a length is: N for argument N, *N for the int that argument N points at, or r for the
+// result. ARGUMENT is the argument's index, if that is not the parameter's position. A last word =KIND
+// describes a result that is no plain number, and =never a call that does not return.
 #include <algorithm>
 
 #include "syscall/decoder.h"
@@ -12,7 +14,7 @@
 namespace sonde::decode {
 namespace {
 
-// Calls that take the same share a line.
+// Calls with the same parameters share a line.
 constexpr std::pair<std::string_view, std::string_view> kPrototypes[] = {
     // Reading and writing.
     {"read", "fd buf:>buffer/r count:size"},
@@ -374,7 +376,7 @@ bool has_word(std::string_view words, std::string_view word) {
 
 }  // namespace
 
-// The rest were never implemented, have been removed, or are newer than this table.
+// A call that is not in the table was never implemented, has been removed, or is newer than the table.
 std::string_view prototype_text(std::string_view name) {
   const auto* found =
       std::ranges::find_if(kPrototypes, [&](const auto& line) { return has_word(line.first, name); });
