@@ -59,9 +59,13 @@ class Page {
       case KEY_HOME: chosen_ = 0; break;
       case KEY_END: chosen_ = last; break;
       case KEY_RIGHT: unfold(chosen_); break;
-      case KEY_LEFT: lines_[chosen_].is_open ? fold(chosen_) : go_to_parent(); break;
+      case KEY_LEFT:
+        if (lines_[chosen_].is_open) return fold(chosen_);
+        return go_to_parent();
       case '\n':
-      case '+': lines_[chosen_].is_open ? fold(chosen_) : unfold(chosen_); break;
+      case '+':
+        if (lines_[chosen_].is_open) return fold(chosen_);
+        return unfold(chosen_);
       case 'e':
         for (size_t i = chosen_; i < end_of(chosen_); ++i) unfold(i);
         break;
@@ -79,12 +83,9 @@ class Page {
     put(1, "  " + table_.headings(), A_BOLD);
     for (size_t i = top_; i < std::min(lines_.size(), top_ + height()); ++i) {
       const Line& line = lines_[i];
-      put(static_cast<int>(i - top_) + 2,
-          fmt::format("{:{}}{} {}", "", line.depth * 3,
-                      !line.beneath  ? ' '
-                      : line.is_open ? '-'
-                                     : '+',
-                      line.text),
+      char mark = ' ';
+      if (line.beneath) mark = line.is_open ? '-' : '+';
+      put(static_cast<int>(i - top_) + 2, fmt::format("{:{}}{} {}", "", line.depth * 3, mark, line.text),
           i == chosen_ ? A_REVERSE : A_NORMAL);
     }
     put(LINES - 1, status, A_REVERSE);
@@ -126,7 +127,7 @@ class Page {
     return branches;
   }
 
-  // The frames that have no rival come out together.
+  // A run of frames without siblings unfolds in one step.
   void unfold(size_t index) {
     if (!lines_[index].beneath || std::exchange(lines_[index].is_open, true)) return;
     std::vector<Line> added;
@@ -145,7 +146,7 @@ class Page {
       branches = std::move(next);
     }
     lines_.insert(lines_.begin() + static_cast<ptrdiff_t>(index) + 1, added.begin(), added.end());
-    // A row's chains begin with its own function, which alone would tell nothing new.
+    // A row's chains begin with its own function, so if that is all that appeared, it is unfolded too.
     if (lines_[index].depth == 0 && added.size() == 1) unfold(index + 1);
   }
 
@@ -194,10 +195,12 @@ Result<void> browse_samples(const Stacks& stacks, const SampleTableStyle& style)
     page.draw(kHelp);
     const int key = getch();
     if (key == 'q' || key == ERR) break;
-    key == '\t'      ? void(++shown)
-    : key == '/'     ? ask_and_search(page)
-    : key == kEscape ? page.search("")
-                     : page.press(key);
+    switch (key) {
+      case '\t': ++shown; break;
+      case '/': ask_and_search(page); break;
+      case kEscape: page.search(""); break;
+      default: page.press(key);
+    }
   }
   endwin();
   delscreen(screen);

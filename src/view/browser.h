@@ -5,7 +5,7 @@
 
 namespace sonde {
 
-// Returns when the user quits. Fails, having changed nothing, if the terminal cannot show it.
+// Returns when the user quits. Fails, having changed nothing, if the terminal cannot show the browser.
 Result<void> browse_samples(const Stacks& stacks, const SampleTableStyle& style);
 
 }  // namespace sonde

@@ -44,12 +44,12 @@ std::string xml_text(std::string_view text) {
                                                {"\xef\xbf\xbf", R"(\xef\xbf\xbf)"}});
 }
 
-// How many bytes fit. A character of three bytes or more may be a wide one.
+// How many bytes of the text fit in the columns. A character of three bytes or more is taken to be wide.
 size_t fitting_bytes(std::string_view text, size_t columns) {
   size_t used = 0;
   for (size_t at = 0; at < text.size(); ++at) {
     const auto byte = static_cast<uint8_t>(text[at]);
-    used += byte >= 0xe0 ? 2 : (byte & 0xc0) != 0x80 ? 1 : 0;
+    if ((byte & 0xc0) != 0x80) used += byte >= 0xe0 ? 2 : 1;
     if (used > columns) return at;
   }
   return text.size();
@@ -65,7 +65,7 @@ std::string rgb(double red, double green, double blue) {
   return fmt::format("#{:02x}{:02x}{:02x}", std::lround(red), std::lround(green), std::lround(blue));
 }
 
-// The shade goes by the name, so that a function looks the same wherever it is.
+// The shade comes from a hash of the name, so that a function looks the same wherever it is.
 std::string colour_of_kind(const Flame::Entry& function) {
   const double shade = static_cast<double>(std::hash<std::string>{}(function.name) % 64) / 64;
   switch (function.kind) {
@@ -131,9 +131,12 @@ class FlameSvg {
   }
 
   void lay_out() {
-    if (totals_[CallTree::kRoot][0] == 0) return void(picture_.remarks.emplace_back(kEmpty));
+    if (totals_[CallTree::kRoot][0] == 0) {
+      picture_.remarks.emplace_back(kEmpty);
+      return;
+    }
     boxes_.push_back({CallTree::kRoot, 0, kMargin});
-    std::vector<double> next{kMargin};  // By depth less one: where the next frame begins.
+    std::vector<double> next{kMargin};  // Where the next frame begins at each depth, from depth 1.
     bool is_too_deep = false;
     const auto by_name = [&](NodeId a, NodeId b) { return function_of(a).name < function_of(b).name; };
     flame_.tree.walk(by_name, [&](std::span<const NodeId> path) {
@@ -207,10 +210,9 @@ void write_flame_svg(Sink& out, const Profile& profile) {
   const Flame flame = flame_of(profile);
   const Measure& measure = flame.measures.front();
   const uint64_t whole = flame.whole()[0];
-  Picture picture{!run.command.empty() ? shell_words(run.command)
-                  : !run.file.empty()  ? run.file
-                                       : "Flame graph",
+  Picture picture{run.file.empty() ? "Flame graph" : run.file,
                   fmt::format("{}: {}", measure.name, figure_text(whole, measure))};
+  if (!run.command.empty()) picture.title = shell_words(run.command);
   if (run.stacks && !run.stacks->are_samples) picture.subtitle.insert(0, run.stacks->event + ", ");
   if (!run.host.empty()) picture.subtitle += ", on " + run.host;
   if (!run.kernel.empty()) picture.subtitle += ", Linux " + run.kernel;

@@ -13,7 +13,7 @@ extern "C" const char sonde_page_files[];
 namespace sonde {
 namespace {
 
-// The modules become one, so their imports go. main.js, which alone acts when it is loaded, comes last.
+// Joins the modules into one, without their imports. main.js comes last, since it alone runs on loading.
 void write_script(Sink& out, std::vector<EmbeddedFile> files) {
   std::ranges::stable_partition(files, [](const EmbeddedFile& file) { return file.name != "main.js"; });
   for (const EmbeddedFile& file : files) {

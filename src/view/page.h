@@ -11,7 +11,7 @@ namespace sonde {
 
 struct Comparison;
 
-// Either part may be absent. Several profiles are the events of one recording, and the reader picks one.
+// The profiles or the chart may be absent. Several profiles are the events of one recording, to choose from.
 struct PageContent {
   const RunFacts& run;
   std::span<const Profile> profiles;

@@ -14,7 +14,7 @@
 namespace sonde {
 namespace {
 
-// Of all of a page's profiles together. A page of this size is some ten megabytes, and opens in a second.
+// A page's profiles share these limits. A page of this size is some ten megabytes, and opens in a second.
 constexpr size_t kMostPaths = 250'000;
 constexpr size_t kMostFunctions = 100'000;  // Besides those on the paths.
 
@@ -41,7 +41,7 @@ class ProfileData {
   }
 
   const Flame::Entry& function(FunctionId id) const { return flame_.functions[id]; }
-  // Gives a row to a function that has no weight.
+  // Lists the function even if it has no weight, unless the table has been cut.
   void keep(FunctionId id) {
     if (places_[id] == kNoPlace && !is_cut_) place(id);
   }
@@ -127,8 +127,8 @@ class ProfileData {
   Flame flame_;
   Figures whole_;
   std::vector<std::string> notes_;
-  std::vector<FunctionId> functions_;  // Those on the page.
-  std::vector<uint32_t> places_;       // Among them, by FunctionId.
+  std::vector<FunctionId> functions_;  // The functions that are on the page.
+  std::vector<uint32_t> places_;       // Each FunctionId's index in `functions_`.
   bool is_cut_ = false;
 };
 
@@ -144,7 +144,7 @@ Json stacks_json(const Profile& profile, const ProfileData& data) {
                          return (are_samples ? data.function(id).self : data.function(id).total)[1];
                        }});
   }
-  // All of the weight of `callers` is the probe's own, so that self would rank nothing.
+  // In a profile from `callers` the probed function has all of the self weight, so that would rank nothing.
   Json json = data.json(columns, are_samples ? "Self" : "Total");
   json["event"] = printable(profile.run.stacks->event);
   json["kind"] = "stacks";

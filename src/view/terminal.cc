@@ -27,7 +27,7 @@ class PagingSink : public Sink {
   }
 
  private:
-  // The first block is all of the text, or far more than a screen.
+  // The first block is either all of the text or far more than a screen, so it decides whether to page.
   Result<void> emit(std::string_view block) override {
     if (std::exchange(first_, false) && static_cast<size_t>(std::ranges::count(block, '\n')) >= rows_)
       start_pager();
@@ -63,7 +63,8 @@ std::optional<Screen> screen_of(int fd) {
 
 std::string styled(const std::optional<Screen>& screen, Style style, std::string_view text) {
   if (!screen || !screen->colour) return std::string{text};
-  return fmt::format("\x1b[{}m{}\x1b[0m", style == Style::heading ? 1 : style == Style::faint ? 2 : 33, text);
+  constexpr int kCodes[] = {1, 2, 33};  // By Style: bold, faint and yellow.
+  return fmt::format("\x1b[{}m{}\x1b[0m", kCodes[static_cast<size_t>(style)], text);
 }
 
 std::unique_ptr<Sink> paging_sink(int fd, const Screen& screen) {

@@ -15,7 +15,7 @@ struct Screen {
   bool colour;
 };
 
-// Nothing if the descriptor is no terminal.
+// Returns nothing if the descriptor is not a terminal.
 std::optional<Screen> screen_of(int fd);
 
 enum class Style { heading, faint, warning };

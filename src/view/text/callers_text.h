@@ -7,7 +7,7 @@
 
 namespace sonde {
 
-// Where neither is given, the tree is cut to fit a screen.
+// If neither limit is given, the tree is cut to fit a screen.
 struct CallersStyle {
   std::optional<uint64_t> depth;
   std::optional<double> least_percent;

@@ -5,7 +5,7 @@
 
 namespace sonde {
 
-// A table of these functions, of which `hidden` more were left out, and then the caveats.
+// Writes a table of the functions in `rows`, a line for the `hidden` others, and then the caveats.
 void write_comparison_text(Sink& out, const Comparison& comparison, std::span<const FunctionId> rows,
                            size_t hidden, const std::optional<Screen>& screen);
 

@@ -28,10 +28,11 @@ std::string subject_of(const Count& count, bool by_cpu, bool by_thread) {
 }
 
 std::string rate_text(const Rate& rate) {
-  const std::string number = fmt::format("{:.{}f}{}", rate.value, rate.decimals,
-                                         rate.is_percentage  ? "%"
-                                         : rate.decimals < 3 ? " "
-                                                             : "");
+  std::string number = fmt::format("{:.{}f}", rate.value, rate.decimals);
+  if (rate.is_percentage)
+    number += '%';
+  else if (rate.decimals < 3)
+    number += ' ';
   return fmt::format(" # {:>8} {}", number, rate.unit);
 }
 
@@ -64,7 +65,7 @@ void write_count_table(Sink& out, const CountTable& table, std::string_view subj
             table.runs > 1 ? fmt::format(" ({} runs)", table.runs) : "");
   write_rows(out, table, digits);
   if (table.runs > 1) {
-    // As many decimals as the spread gives meaning to.
+    // The spread decides how many decimals are meaningful.
     const int decimals =
         static_cast<int>(std::clamp(std::ceil(-std::log10(table.seconds_spread)), 0.0, 7.0)) + 2;
     out.print("\n {:17.{}f} +- {:.{}f} seconds time elapsed  ( +-{:6.2f}% )\n\n", table.seconds, decimals,
@@ -78,9 +79,8 @@ void write_count_table(Sink& out, const CountTable& table, std::string_view subj
 }
 
 void write_interval_heading(Sink& out, const CountTable& table) {
-  const char* subject = table.by_cpu()      ? " CPU       "
-                        : table.by_thread() ? "             comm-pid     "
-                                            : "";
+  const char* subject = table.by_thread() ? "             comm-pid     " : "";
+  if (table.by_cpu()) subject = " CPU       ";
   out.print("#           time{}             counts unit events\n", subject);
 }
 

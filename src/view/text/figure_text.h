@@ -13,7 +13,8 @@ inline std::string figure_text(uint64_t figure, const Measure& measure) {
 // "+1.20 ms", "-300" or "0".
 inline std::string change_text(const Flame::Figures& figures, const Measure& measure) {
   const auto [least, most] = std::minmax(figures[kOld], figures[kNew]);
-  return (least == most ? "" : most == figures[kNew] ? "+" : "-") + figure_text(most - least, measure);
+  if (least == most) return "0";
+  return (most == figures[kNew] ? "+" : "-") + figure_text(most - least, measure);
 }
 
 // "+12.5%", or "new" or "gone". Empty if both are zero.

@@ -64,7 +64,7 @@ class GraphText final : public GraphSink {
   struct Thread {
     std::string heading;
     TextBuffer text;
-    TextBuffer latest;             // A call that may yet take only one line.
+    TextBuffer latest;             // The latest call, which takes only one line if it has no callees.
     std::vector<uint64_t> starts;  // The line of each call in progress.
     uint64_t lines = 0;
     uint64_t flushed = 0;
@@ -97,7 +97,10 @@ class GraphText final : public GraphSink {
 
   void flush(Thread& thread) {
     if (thread.text.size() == 0) return;
-    if (heading_ != thread.heading) out_.write(heading_ = thread.heading);
+    if (heading_ != thread.heading) {
+      heading_ = thread.heading;
+      out_.write(heading_);
+    }
     out_.write(thread.text.text());
     thread.text.cut();
     thread.flushed = thread.lines;
@@ -105,7 +108,7 @@ class GraphText final : public GraphSink {
 
   Sink& out_;
   std::map<int64_t, Thread> threads_;
-  std::string heading_;  // The latest.
+  std::string heading_;  // The heading that was written last.
 };
 
 }  // namespace

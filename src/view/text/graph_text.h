@@ -7,8 +7,7 @@
 
 namespace sonde {
 
-// Nested calls with their durations. A thread's lines are kept together under its name, as far as they can
-// be.
+// Prints nested calls with their durations. A thread's lines stay together under its name, if possible.
 std::unique_ptr<GraphSink> graph_text(Sink& out);
 
 }  // namespace sonde

@@ -9,7 +9,7 @@
 
 namespace sonde {
 
-// As perf list lays it out.
+// Writes the listing in the layout of perf list.
 void write_listing(Sink& out, const Listing& listing);
 
 void write_checks(Sink& out, std::string_view kernel_release, std::span<const Check> checks,

@@ -33,7 +33,7 @@ void LogText::put_time(uint64_t time) {
   if (const uint64_t second = rounded / 1'000'000'000; second != second_.first)
     second_ = {second, fmt::format(" {:5}", second)};
   text_.put(second_.second);
-  // Its leading one keeps the zeros, and gives way to the point.
+  // Adding a leading 1 keeps the fraction's leading zeros. The point then overwrites that digit.
   const size_t point = text_.size();
   text_.put_digits(layout_.nanoseconds ? 1'000'000'000 + fraction : 1'000'000 + fraction / 1000);
   text_.set(point, '.');
@@ -54,8 +54,10 @@ void LogText::put_thread(const LoggedEvent& event) {
   text_.put(layout_.latency ? " " : " [");
   text_.put_digits(static_cast<uint64_t>(event.cpu), 10, 3, layout_.latency ? ' ' : '0');
   if (!layout_.latency) text_.put(']');
-  std::tie(latest.cpu, latest.tid, latest.comm, latest.text) =
-      std::tuple{event.cpu, event.tid, event.comm, text_.text().substr(first)};
+  latest.cpu = event.cpu;
+  latest.tid = event.tid;
+  latest.comm = event.comm;
+  latest.text = text_.text().substr(first);
 }
 
 void LogText::put_heading(const LoggedEvent& event) {
@@ -77,11 +79,12 @@ void LogText::put_heading(const LoggedEvent& event) {
 }
 
 void LogText::put_duration(uint64_t nanoseconds) {
-  text_.put(nanoseconds > 1'000'000'000 ? "$ "
-            : nanoseconds > 1'000'000   ? "# "
-            : nanoseconds > 100'000     ? "! "
-            : nanoseconds > 10'000      ? "+ "
-                                        : "  ");
+  std::string_view mark = "  ";
+  if (nanoseconds > 10'000) mark = "+ ";
+  if (nanoseconds > 100'000) mark = "! ";
+  if (nanoseconds > 1'000'000) mark = "# ";
+  if (nanoseconds > 1'000'000'000) mark = "$ ";
+  text_.put(mark);
   const size_t start = text_.size();
   text_.put_digits(nanoseconds / 1000);
   if (text_.size() - start < 7) {
@@ -109,7 +112,10 @@ void LogText::put_exit(const LoggedEvent& event) {
     put_heading(event);
   }
   put_duration(event.duration_ns);
-  is_leaf ? text_.put(held_.call.text()) : text_.put_repeated(' ', size_t{2} * event.depth);
+  if (is_leaf)
+    text_.put(held_.call.text());
+  else
+    text_.put_repeated(' ', size_t{2} * event.depth);
   text_.put(is_leaf ? ';' : '}');
   if (!is_leaf && layout_.names_exits && !event.function.empty())
     text_.put(fmt::format(" /* {} */", event.function));
@@ -132,16 +138,20 @@ void LogText::write(const LoggedEvent& event) {
   if (step == LoggedEvent::Step::entry) {
     held_.function = event.function;
     held_.instance = event.instance;
-    std::tie(held_.cpu, held_.tid) = std::pair{event.cpu, event.tid};
+    held_.cpu = event.cpu;
+    held_.tid = event.tid;
     held_.call.put_repeated(' ', size_t{2} * event.depth);
     held_.call.put(event.function);
     held_.call.put('(');
     event.body->write_values(held_.call);
     held_.call.put(')');
   } else {
-    step == LoggedEvent::Step::exit ? put_exit(event)
-    : layout_.raw                   ? event.body->write_raw(text_)
-                                    : event.body->write(text_);
+    if (step == LoggedEvent::Step::exit)
+      put_exit(event);
+    else if (layout_.raw)
+      event.body->write_raw(text_);
+    else
+      event.body->write(text_);
     text_.put('\n');
   }
   if (text_.size() < kBlock) return;

@@ -11,14 +11,14 @@ struct LogLayout {
   bool nanoseconds = false;
   bool latency = false;
   bool raw = false;
-  bool names_exits = false;  // For when their entries may be left out.
+  bool names_exits = false;  // Names the function at each exit, for when entries may be filtered out.
 };
 
 class LogText {
  public:
   LogText(Sink& out, const LogFacts& facts, LogLayout layout);
 
-  // The line that says what was dropped before it.
+  // Writes the line that says how many events were dropped before this one.
   void write_gap(const LoggedEvent& event);
   void write(const LoggedEvent& event);
   void finish();
@@ -38,9 +38,9 @@ class LogText {
   size_t instance_width_ = 0;
   TextBuffer text_;
   TextBuffer values_;
-  std::pair<uint64_t, std::string> second_{UINT64_MAX, ""};  // The latest, and its text.
+  std::pair<uint64_t, std::string> second_{UINT64_MAX, ""};  // A cache of the latest second's text.
 
-  // A CPU's events come in runs of one thread's.
+  // A CPU logs many events of one thread in a row, so the text that names the thread is cached by CPU.
   struct Place {
     int32_t cpu = -1;
     int32_t tid = 0;
@@ -49,7 +49,7 @@ class LogText {
   };
   std::array<Place, 64> places_;
 
-  // A call's entry waits for the next event, with which it shares a line if that is its exit.
+  // A call's entry is held until the next event, because it shares a line with that if it is the call's exit.
   struct Held {
     TextBuffer call;  // Empty if there is none.
     std::string function;

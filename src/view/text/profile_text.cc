@@ -66,7 +66,10 @@ class ProfileText {
       if (run_.per_thread)
         line(Style::heading,
              fmt::format("{} (pid {}, tid {})", printable(thread.name), thread.pid, thread.tid));
-      presentation_.tree ? write_tree(thread.tree) : write_table(thread);
+      if (presentation_.tree)
+        write_tree(thread.tree);
+      else
+        write_table(thread);
       if (run_.has_histograms) write_histograms(thread);
     }
     if (!footer.empty()) out_.write("\n");
@@ -167,12 +170,14 @@ class ProfileText {
     if (hidden > 0) line(Style::faint, fmt::format("... and {}; --limit 0 shows all", counted(hidden, what)));
   }
 
-  // By node: time, or calls where there is no time, with all beneath it. A parent is never lighter.
+  // Each node's inclusive time, or its inclusive calls if there are no times. A parent is never lighter.
   std::vector<int64_t> weights(const CallTree& tree) const {
     if (run_.has_times) return tree.inclusive_ns();
     std::vector<int64_t> calls(tree.size());
-    for (NodeId id = tree.size() - 1; id > 0; --id)
-      calls[tree[id].parent] += calls[id] += static_cast<int64_t>(tree[id].calls);
+    for (NodeId id = tree.size() - 1; id > 0; --id) {
+      calls[id] += static_cast<int64_t>(tree[id].calls);
+      calls[tree[id].parent] += calls[id];
+    }
     return calls;
   }
 

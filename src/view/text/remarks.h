@@ -14,13 +14,13 @@ struct Remark {
   std::string text;  // One line, safe for a terminal.
 };
 
-// Whether the times of these calls include what it cost to take them.
+// Says whether the times include the cost of the probes that measured them.
 std::string cost_remark(const RunFacts& run, uint64_t calls);
 
-// Which sampler gave the sampled times, and how to read them. Empty if there were no samples.
+// Says which sampler gave the sampled times, and how to read them. Empty if there were no samples.
 std::string sampling_remark(const Profile& profile);
 
-// Losses and notes: every way in which the figures are less than the whole truth.
+// A warning for each loss, and a line for each note.
 std::vector<Remark> caveats(const Losses& losses, const std::vector<std::string>& notes);
 
 // The hook's cost, untimed and skipped functions, and then the caveats. `brief` counts the skipped

@@ -12,7 +12,7 @@ struct ChainStyle {
 
   Shape shape = Shape::graph;
   double least_percent = 0.5;
-  uint64_t most_chains = 0;  // Of each row, if they are flat or folded; zero for all.
+  uint64_t most_chains = 0;  // The limit for each row's flat or folded chains. Zero for all.
   Value value = Value::percent;
   bool by_source = false;
 };
@@ -25,7 +25,7 @@ struct SampleTableStyle {
   bool shows_counts = false;
 };
 
-// The rows that are heavy enough, and their text, which the browser shares.
+// The rows that are heavy enough to show, and their text. The browser uses this too.
 class SampleTable {
  public:
   SampleTable(const Stacks& stacks, const StackSet& set, const SampleTableStyle& style);

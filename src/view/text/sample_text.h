@@ -22,8 +22,8 @@ class SampleText {
   Binaries& binaries_;
   FrameDetail detail_;
   bool in_nanoseconds_;
-  size_t name_width_ = 0;  // Of the events' names,
-  size_t measured_ = 0;    // as far as this one. A pipe may add more.
+  size_t name_width_ = 0;  // The width of the longest event's name.
+  size_t measured_ = 0;    // How many events that covers. A pipe may add more.
   absl::flat_hash_map<std::pair<CodePlace, bool>, std::string> lines_;
 };
 

@@ -8,7 +8,7 @@
 namespace sonde {
 namespace {
 
-// To two significant digits, by `to_integer`.
+// Rounds to two significant digits, with `to_integer` as the rounding function.
 std::string rough_duration(double ns, double (*to_integer)(double)) {
   const double step = std::pow(10, std::floor(std::log10(std::max(ns, 10.0))) - 1);
   std::string text = duration_text(to_integer(ns / step) * step);

@@ -43,7 +43,10 @@ class TraceText : public EventSink {
       if (event.shown) line_.put("} ");
       put_call(event);
     }
-    is_syscall ? put_syscall_end(event) : put_function_end(event);
+    if (is_syscall)
+      put_syscall_end(event);
+    else
+      put_function_end(event);
     end_line();
     put_stack(event);
   }
@@ -54,7 +57,7 @@ class TraceText : public EventSink {
     end_line();
   }
 
-  // A call that is waiting shows as half a line.
+  // Writes the line so far, so that a call which is blocked shows as half a line.
   void rest() override {
     out_.write(line_.text());
     column_ += line_.text().size();
@@ -98,10 +101,10 @@ class TraceText : public EventSink {
     Values name;
     name.put_escaped(event.comm, "<>");
     const std::string suffix = layout_.names ? fmt::format("<{}>", name.text()) : "";
-    prefix_ = layout_.ids == TraceLayout::Ids::first_column
-                  ? fmt::format("{:<5} ", fmt::format("{}{}", event.tid, suffix))
-              : layout_.ids == TraceLayout::Ids::bracketed ? fmt::format("[pid {:5}{}] ", event.tid, suffix)
-                                                           : "";
+    prefix_.clear();
+    if (layout_.ids == TraceLayout::Ids::first_column)
+      prefix_ = fmt::format("{:<5} ", fmt::format("{}{}", event.tid, suffix));
+    if (layout_.ids == TraceLayout::Ids::bracketed) prefix_ = fmt::format("[pid {:5}{}] ", event.tid, suffix);
   }
 
   void start_line(const Event& event, int64_t time_ns) {
@@ -124,9 +127,10 @@ class TraceText : public EventSink {
   void put_notice(const Event& event) {
     start_line(event, event.start_ns);
     const std::string_view mark = event.kind == Event::Kind::signal ? "---" : "+++";
-    event.kind == Event::Kind::point
-        ? put_call(event)
-        : line_.put(fmt::format("{0} {1} {2} {0}", mark, event.name, event.arguments.text()));
+    if (event.kind == Event::Kind::point)
+      put_call(event);
+    else
+      line_.put(fmt::format("{0} {1} {2} {0}", mark, event.name, event.arguments.text()));
     end_line();
     put_stack(event);
   }
@@ -175,9 +179,9 @@ class TraceText : public EventSink {
 
   Sink& out_;
   TraceLayout layout_;
-  Values line_;        // What is not yet written of it,
-  size_t column_ = 0;  // and how much is.
-  const Event* open_ = nullptr;
+  Values line_;                  // The part of the current line that is not yet written.
+  size_t column_ = 0;            // The length of the part that is.
+  const Event* open_ = nullptr;  // The call whose beginning is on the current line.
   std::optional<int32_t> tid_;
   std::string comm_;
   std::string prefix_;

@@ -16,10 +16,10 @@ struct TraceLayout {
   };
 
   Ids ids = Ids::once_several;
-  bool names = false;      // After each id.
+  bool names = false;      // Shows each thread's name after its id.
   size_t time_detail = 0;  // As strace's -t, -tt and -ttt.
   bool syscall_durations = false;
-  int64_t unix_offset_ns = 0;  // From the monotonic clock.
+  int64_t unix_offset_ns = 0;  // Added to a monotonic time to give a Unix time.
 };
 
 std::unique_ptr<EventSink> trace_text(Sink& out, const TraceLayout& layout);
