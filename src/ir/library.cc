@@ -8,7 +8,7 @@
 namespace sonde::ir {
 namespace {
 
-// The length of the piece that matches one character.
+// Returns the length of the pattern's first piece: a character, an escape or a [set].
 size_t piece_size(std::string_view pattern) {
   if (pattern.front() == '\\') return std::min<size_t>(2, pattern.size());
   if (pattern.front() != '[') return 1;
@@ -32,7 +32,7 @@ Int extend(Int value, uint32_t bits, bool is_signed) {
                    : value & static_cast<int64_t>((uint64_t{1} << bits) - 1);
 }
 
-// Without branches, which the verifier would have to follow in every combination.
+// This is a binary search without branches, since the verifier would follow every combination of them.
 Int bit_width(Builder& builder, Int value) {
   const Int rest = builder.variable(value);
   Int width = 0;
@@ -51,7 +51,7 @@ std::vector<std::string_view> glob_pieces(std::string_view pattern) {
   return pieces;
 }
 
-// Bit N of the state is set while the text so far can match the pattern's first N characters.
+// The Shift-And algorithm: bit N of the state is set while the text so far matches the first N characters.
 Result<Int> glob_match(Builder& builder, Text text, std::string_view pattern) {
   std::array<int64_t, 256> accepts{};
   uint64_t starred = 0;
@@ -80,21 +80,6 @@ Result<Int> glob_match(Builder& builder, Text text, std::string_view pattern) {
   });
   builder.place(done);
   return state >> characters & 1;
-}
-
-// The extremes are kept so that a row of zeros is an empty one, and the unsigned greater is the better.
-void Statistics::add_sample(Builder& builder, Row row, uint32_t first_word, Int sample) {
-  builder.increase(row, first_word, 1);
-  builder.increase(row, first_word + 1, sample);
-  builder.raise(row, first_word + 2, sample ^ INT64_MAX);
-  builder.raise(row, first_word + 3, sample ^ INT64_MIN);
-}
-
-void Statistics::merge(std::span<const int64_t, kWords> words) {
-  count += words[0];
-  sum = compute(Op::add, sum, words[1]);
-  least = std::min(least, words[2] ^ INT64_MAX);
-  greatest = std::max(greatest, words[3] ^ INT64_MIN);
 }
 
 }  // namespace sonde::ir

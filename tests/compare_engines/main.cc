@@ -6,10 +6,10 @@
 #include <array>
 #include <random>
 
+#include "../support/machine.h"
 #include "base/text.h"
 #include "engine/bpf/loaded.h"
 #include "ir/builder.h"
-#include "ir/machine.h"
 #include "random_program.h"
 
 namespace sonde {

@@ -3,6 +3,7 @@
 #include <array>
 #include <random>
 
+#include "../support/statistics.h"
 #include "ir/library.h"
 
 namespace sonde::ir {

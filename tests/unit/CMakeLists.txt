@@ -5,6 +5,6 @@ if(NOT GTest_FOUND OR NOT rapidcheck_FOUND)
 endif()
 
 file(GLOB test_sources CONFIGURE_DEPENDS *.cc)
-add_executable(unit_tests ${test_sources})
+add_executable(unit_tests ${test_sources} ${PROJECT_SOURCE_DIR}/tests/support/machine.cc)
 join_sources(unit_tests)
 target_link_libraries(unit_tests PRIVATE sonde_layers GTest::gtest GTest::gmock GTest::gtest_main rapidcheck)

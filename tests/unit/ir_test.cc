@@ -7,9 +7,10 @@
 
 #include <bit>
 
+#include "../support/machine.h"
+#include "../support/statistics.h"
 #include "ir/filter/filter.h"
 #include "ir/library.h"
-#include "ir/machine.h"
 #include "ir/records/call_capture.h"
 #include "property.h"
 

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "ir/machine.h"
+#include "../support/machine.h"
 #include "property.h"
 #include "script/compile/format.h"
 #include "script/compile/statistics.h"

@@ -1,4 +1,4 @@
-#include "ir/machine.h"
+#include "machine.h"
 
 #include <sched.h>
 #include <sys/prctl.h>

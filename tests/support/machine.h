@@ -1,4 +1,4 @@
-// The interpreter's world in sonde itself: tables in memory, events in a ring, and sonde's own address space.
+// Runs handlers in a test: tables in memory, events in a ring, and the test's own address space.
 #pragma once
 
 #include <map>
@@ -16,10 +16,10 @@ class Machine {
   Machine(std::vector<Table> tables, Ring events)
       : tables_(std::move(tables)), rows_(tables_.size()), events_(events) {}
 
-  // `words` are the handler's inputs of that kind. Yields its frame as it ended.
+  // `words` are what Input::word yields. Returns the handler's frame as it ended.
   std::vector<int64_t> run(const Program& program, std::span<const int64_t> words = {});
 
-  // By key. An array has only the rows that a handler has asked for.
+  // The rows by key. An array has only the rows that a handler has asked for.
   const Rows& rows(const Table& table) const { return rows_[table.number]; }
 
   // What interpret() asks of a world.
