@@ -43,7 +43,9 @@ Instruction& Builder::add(Op op, Operand a, Operand b, Operand c) {
 }
 
 Int Builder::add_integer(Op op, Operand a, Operand b, Operand c) {
-  return {*this, add(op, a, b, c).to = allocate(Kind::integer)};
+  const uint32_t result = allocate(Kind::integer);
+  add(op, a, b, c).to = result;
+  return {*this, result};
 }
 
 Text Builder::add_text(Text to, Op op, Operand a, Operand b, Operand c) {
@@ -53,9 +55,9 @@ Text Builder::add_text(Text to, Op op, Operand a, Operand b, Operand c) {
   return to;
 }
 
-void Builder::aim_last_at(Label label) {
+void Builder::set_last_target(Label label) {
   INVARIANT(!labels_[label.number]);
-  aims_.emplace_back(program_.instructions.size() - 1, label);
+  fixups_.emplace_back(program_.instructions.size() - 1, label);
 }
 
 Int Builder::variable(Int initial) { return add_integer(Op::move, initial.operand_); }
@@ -73,7 +75,7 @@ void Builder::place(Label label) {
 
 void Builder::jump(Label label) {
   add(Op::jump);
-  aim_last_at(label);
+  set_last_target(label);
 }
 
 void Builder::branch(Int a, Condition condition, Int b, Label label) {
@@ -82,7 +84,7 @@ void Builder::branch(Int a, Condition condition, Int b, Label label) {
     return;
   }
   add(Op::branch, a.operand_, b.operand_).detail = static_cast<uint8_t>(condition);
-  aim_last_at(label);
+  set_last_target(label);
 }
 
 void Builder::when(Int a, Condition condition, Int b, const std::function<void()>& body) {
@@ -119,17 +121,17 @@ void Builder::loop(Int rounds, const std::function<void(Int round)>& body) {
 Routine Builder::define(const std::function<void()>& body) {
   const Label past = label();
   jump(past);
-  program_.instructions.back().detail = 1;  // Tells without_calls() that a routine lies beneath.
+  program_.instructions.back().detail = 1;  // Tells without_calls() that this jump skips a routine.
   const Routine routine{static_cast<uint32_t>(program_.instructions.size()), allocate(Kind::integer)};
   body();
-  add(Op::end_call).to = routine.way_back;
+  add(Op::end_call).to = routine.return_slot;
   place(past);
   return routine;
 }
 
 void Builder::call(Routine routine) {
   Instruction& instruction = add(Op::call);
-  instruction.to = routine.way_back;
+  instruction.to = routine.return_slot;
   instruction.target = routine.start;
 }
 
@@ -149,7 +151,7 @@ Int Builder::read(Int address, size_t size, Label fault) {
   INVARIANT(size >= 1 && size <= sizeof(int64_t));
   const Int value = add_integer(Op::read, address.operand_);
   program_.instructions.back().detail = static_cast<uint8_t>(size);
-  aim_last_at(fault);
+  set_last_target(fault);
   return value;
 }
 
@@ -201,20 +203,21 @@ Int Builder::compare(Text a, Text b) { return add_integer(Op::text_compare, oper
 
 Text Builder::read_text(Int address, size_t length, Label fault) {
   const Text text = add_text(new_text(length), Op::text_read, address.operand_);
-  aim_last_at(fault);
+  set_last_target(fault);
   return text;
 }
 
 Text Builder::read_text(Int address, Int size, size_t length, Label fault) {
   const Text bytes = add_text(new_text(length), Op::text_read_all, address.operand_, size.operand_);
-  aim_last_at(fault);
+  set_last_target(fault);
   return slice(bytes, 0, size);
 }
 
 Text Builder::thread_name() { return add_text(new_text(kNameCapacity - 1), Op::text_name); }
 
-std::pair<Operand, Operand> Builder::side_by_side(std::span<const Part> parts,
-                                                  std::span<const uint16_t> capacities) {
+// Copies the parts to consecutive new variables. Returns the index of their first word, and the word count.
+std::pair<Operand, Operand> Builder::pack_into_frame(std::span<const Part> parts,
+                                                     std::span<const uint16_t> capacities) {
   INVARIANT(parts.size() == capacities.size());
   const size_t first = program_.frame.size();
   for (size_t i = 0; i < parts.size(); ++i) {
@@ -226,10 +229,10 @@ std::pair<Operand, Operand> Builder::side_by_side(std::span<const Part> parts,
 }
 
 Row Builder::look_up(Op op, const Table& table, std::span<const Part> key, Label failure) {
-  const auto [first, words] = side_by_side(key, table.key);
+  const auto [first, words] = pack_into_frame(key, table.key);
   const Row found{allocate(Kind::row), table.words};
   add(op, constant(table.number), first, words).to = found.index;
-  aim_last_at(failure);
+  set_last_target(failure);
   return found;
 }
 
@@ -243,7 +246,7 @@ Row Builder::insert(const Table& table, std::span<const Part> key, Label full) {
 
 void Builder::erase(const Table& table, std::span<const Part> key) {
   INVARIANT(table.kind == Table::Kind::hash);
-  const auto [first, words] = side_by_side(key, table.key);
+  const auto [first, words] = pack_into_frame(key, table.key);
   add(Op::erase, constant(table.number), first, words);
 }
 
@@ -264,8 +267,9 @@ void Builder::add_on_row(Op op, Row row, Int word, Operand value) {
 }
 
 Int Builder::load(Row row, Int word) {
-  add_on_row(Op::load, row, word, {});
-  return {*this, program_.instructions.back().to = allocate(Kind::integer)};
+  const Int value = add_integer(Op::load, {row.index, 0, true}, word.operand_);
+  program_.instructions.back().target = row.words;
+  return value;
 }
 
 void Builder::store(Row row, Int word, Int value) { add_on_row(Op::store, row, word, value.operand_); }
@@ -273,8 +277,9 @@ void Builder::increase(Row row, Int word, Int amount) {
   add_on_row(Op::increase, row, word, amount.operand_);
 }
 Int Builder::fetch_add(Row row, Int word, Int amount) {
-  add_on_row(Op::fetch_add, row, word, amount.operand_);
-  return {*this, program_.instructions.back().to = allocate(Kind::integer)};
+  const Int old = add_integer(Op::fetch_add, {row.index, 0, true}, word.operand_, amount.operand_);
+  program_.instructions.back().target = row.words;
+  return old;
 }
 void Builder::raise(Row row, Int word, Int value) { add_on_row(Op::raise, row, word, value.operand_); }
 
@@ -294,58 +299,58 @@ void Builder::emit(std::span<const Part> parts, Label full) {
   std::vector<uint16_t> capacities;
   for (const Part& part : parts)
     capacities.push_back(std::holds_alternative<Text>(part) ? std::get<Text>(part).capacity : 0);
-  const auto [first, words] = side_by_side(parts, capacities);
+  const auto [first, words] = pack_into_frame(parts, capacities);
   add(Op::emit, {}, first, words);
-  aim_last_at(full);
+  set_last_target(full);
 }
 
 void Builder::limit_event(size_t bytes) {
   program_.event_limit = std::max(program_.event_limit, static_cast<uint32_t>(bytes / 8));
 }
 
-void Builder::add_piece(Op op, size_t most, Operand a, Operand b) {
+void Builder::add_put(Op op, size_t most, Operand a, Operand b) {
   INVARIANT(program_.event_limit != 0);
   program_.longest_piece = std::max(program_.longest_piece, static_cast<uint32_t>(most / 8 + 2));
   add(op, a, b, constant(most));
 }
 
-void Builder::put(Int word) { add_piece(Op::put_word, 0, word.operand_); }
-void Builder::put(Text text) { add_piece(Op::put_text, text.capacity, operand_of(text)); }
-void Builder::put_short(Text text) { add_piece(Op::put_short_text, text.capacity - 1, operand_of(text)); }
+void Builder::put(Int word) { add_put(Op::put_word, 0, word.operand_); }
+void Builder::put(Text text) { add_put(Op::put_text, text.capacity, operand_of(text)); }
+void Builder::put_short(Text text) { add_put(Op::put_short_text, text.capacity - 1, operand_of(text)); }
 
 void Builder::put_bytes(Int address, Int size, size_t most, Label fault) {
-  add_piece(Op::put_bytes, most, address.operand_, size.operand_);
-  aim_last_at(fault);
+  add_put(Op::put_bytes, most, address.operand_, size.operand_);
+  set_last_target(fault);
 }
 
 void Builder::put_string(Int address, size_t most, Label fault) {
-  add_piece(Op::put_string, most, address.operand_);
-  aim_last_at(fault);
+  add_put(Op::put_string, most, address.operand_);
+  set_last_target(fault);
 }
 
 Int Builder::put_kernel_stack(size_t most_frames) {
   const Int hash = variable();
-  add_piece(Op::put_kernel_stack, most_frames * 8, {});
+  add_put(Op::put_kernel_stack, most_frames * 8, {});
   program_.instructions.back().to = hash.index();
   return hash;
 }
 
 void Builder::send(Label full) {
-  add_piece(Op::send, 0, {});
-  aim_last_at(full);
+  add_put(Op::send, 0, {});
+  set_last_target(full);
 }
 
 void Builder::rehearse_reads_since(size_t start) {
   for (Instruction& one : std::span{program_.instructions}.subspan(start)) {
-    one.is_rehearsed = one.op == Op::read || one.op == Op::text_read || one.op == Op::text_read_all ||
-                       one.op == Op::put_bytes || one.op == Op::put_string;
+    one.needs_prefault = one.op == Op::read || one.op == Op::text_read || one.op == Op::text_read_all ||
+                         one.op == Op::put_bytes || one.op == Op::put_string;
   }
 }
 
 Program Builder::finish() {
   place(end());
   if (program_.frame.empty()) allocate(Kind::integer);
-  for (const auto& [instruction, label] : aims_) {
+  for (const auto& [instruction, label] : fixups_) {
     const std::optional<uint32_t> place = labels_[label.number];
     INVARIANT(place);
     program_.instructions[instruction].target = *place;

@@ -1,4 +1,5 @@
-// Writes a handler. Its handles are typed, so what C++ accepts is a well-typed program.
+// Builds a handler: each call appends instructions, to be run later at a probe hit. The handles (Int, Text,
+// Row, Label) are typed, so what C++ accepts is a well-typed program. core/code.h defines the operations.
 #pragma once
 
 #include <optional>
@@ -50,7 +51,8 @@ struct Text {
   uint16_t capacity;  // In bytes, with the terminator.
 };
 
-// Usable from where it was found to the end of that loop's body, but not within a further loop.
+// A pointer to a table's row. It is valid to the end of the loop body that found it, but not in a nested
+// loop.
 struct Row {
   uint32_t index;
   uint32_t words;
@@ -62,7 +64,7 @@ struct Label {
 
 struct Routine {
   uint32_t start;
-  uint32_t way_back;
+  uint32_t return_slot;
 };
 
 using Part = std::variant<Int, Text>;
@@ -75,12 +77,11 @@ class Builder {
 
   Int variable(Int initial = 0);
   void set(Int variable, Int value);
-  // These cost nothing where they are made, and are zero or empty until they are first set.
+  // These emit no instruction. The variable is zero or empty until it is first set.
   Int declare() { return {*this, allocate(Kind::integer)}; }
   Text declare_text(size_t length) { return new_text(length); }
 
-  // A label is placed once, after every jump to it, and never within a loop or routine that a jump is
-  // outside.
+  // A label is placed once, after every jump to it. No jump may lead into a loop or a routine from outside.
   Label label();
   void place(Label label);
   void jump(Label label);
@@ -90,9 +91,9 @@ class Builder {
 
   void when(Int a, Condition condition, Int b, const std::function<void()>& body);
   void when(Int nonzero, const std::function<void()>& body) { when(nonzero, Condition::not_equal, 0, body); }
-  // 1 or 0.
+  // Returns 1 if the condition holds, and otherwise 0.
   Int test(Int a, Condition condition, Int b);
-  // At most kMostRounds rounds. The body may jump out, and must not set `round`.
+  // Repeats the body `rounds` times, up to kMostRounds. The body may jump out, and must not set `round`.
   void loop(Int rounds, const std::function<void(Int round)>& body);
   // A routine works on the handler's variables, may call earlier ones, and may not jump out.
   Routine define(const std::function<void()>& body);
@@ -103,10 +104,10 @@ class Builder {
   Int read(Int address, size_t size, Label fault);
   Int table_word(std::span<const int64_t> words, Int index);
 
-  // An empty one that holds `length` bytes or a few more.
+  // Makes an empty text with room for at least `length` bytes.
   Text text(size_t length);
   Text text(std::string_view constant);
-  // An index past them means the last.
+  // Returns texts[index], or the last text if the index is out of range.
   Text pick(std::span<const std::string> texts, Int index);
   void set(Text to, Text from);
   void append(Text to, Text from);
@@ -124,7 +125,7 @@ class Builder {
   void erase(const Table& table, std::span<const Part> key);
   void copy_rows(const Table& from, const Table& to);
   void erase_rows(const Table& table);
-  // Of an array, where the index is known to be within it.
+  // Returns a row of an array. The handler ends if the index is out of range.
   Row row(const Table& table, Int index = 0);
   Int load(Row row, Int word);
   void store(Row row, Int word, Int value);
@@ -136,19 +137,19 @@ class Builder {
 
   void emit(std::span<const Part> parts, Label full);
 
-  // An event of any length is drafted a piece at a time. Pieces that begin beyond the limit are dropped.
+  // These fill the event buffer (see Op::put_word). limit_event() or widen_event() must come first.
   void limit_event(size_t bytes);
   void widen_event(size_t bytes) { program_.event_limit += static_cast<uint32_t>(bytes / 8); }
   void put(Int word);
   void put(Text text);
   void put_short(Text text);
-  void discard_event() { add_piece(Op::discard_event, 0, {}); }
+  void discard_event() { add_put(Op::discard_event, 0, {}); }
   void put_bytes(Int address, Int size, size_t most, Label fault);
   void put_string(Int address, size_t most, Label fault);
   Int put_kernel_stack(size_t most_frames);
   void send(Label full);
 
-  // Marks the reads that have been written since `start`, a former size(), as ones to rehearse.
+  // Marks the reads emitted since `start`, an earlier size(), as needing their pages faulted in (prefault.h).
   size_t size() const { return program_.instructions.size(); }
   void rehearse_reads_since(size_t start);
   void mark_as_holding_locks() { program_.holds_locks = true; }
@@ -163,15 +164,16 @@ class Builder {
   Instruction& add(Op op, Operand a = {}, Operand b = {}, Operand c = {});
   Int add_integer(Op op, Operand a = {}, Operand b = {}, Operand c = {});
   Text add_text(Text to, Op op, Operand a = {}, Operand b = {}, Operand c = {});
-  void add_piece(Op op, size_t most, Operand a, Operand b = {});
-  void aim_last_at(Label label);
+  void add_put(Op op, size_t most, Operand a, Operand b = {});
+  void set_last_target(Label label);
   void add_on_row(Op op, Row row, Int word, Operand value);
-  std::pair<Operand, Operand> side_by_side(std::span<const Part> parts, std::span<const uint16_t> capacities);
+  std::pair<Operand, Operand> pack_into_frame(std::span<const Part> parts,
+                                              std::span<const uint16_t> capacities);
   Row look_up(Op op, const Table& table, std::span<const Part> key, Label failure);
 
   Program program_;
-  std::vector<std::optional<uint32_t>> labels_{std::nullopt};
-  std::vector<std::pair<size_t, Label>> aims_;
+  std::vector<std::optional<uint32_t>> labels_{std::nullopt};  // The instruction that each label is at.
+  std::vector<std::pair<size_t, Label>> fixups_;  // The instructions whose targets finish() fills in.
 };
 
 }  // namespace sonde::ir

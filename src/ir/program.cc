@@ -16,7 +16,7 @@ void expand(const std::vector<Instruction>& code, uint32_t first, uint32_t last,
     places[at] = static_cast<uint32_t>(out.size());
     const Instruction& instruction = code[at];
     if (instruction.op == Op::call) {
-      // A routine lies under a jump to just past its end.
+      // Each routine is preceded by a jump to just past its end, which gives its length.
       expand(code, instruction.target, code[instruction.target - 1].target - 1, out);
     } else if (instruction.op == Op::jump && instruction.detail != 0) {
       at = instruction.target - 1;

@@ -9,21 +9,21 @@
 
 namespace sonde::ir {
 
-// Rows of `words` words, all zero at first.
+// Describes a table, whose rows have `words` words each and start as zeros. In BPF a table is a map.
 struct Table {
   enum class Kind {
     array,  // Its key is one integer below its capacity, and it has every row from the start.
     hash,
   };
 
-  uint32_t number = 0;  // Among a run's tables.
+  uint32_t number = 0;  // Its index among the run's tables.
   std::string name;
   Kind kind = Kind::array;
   uint32_t capacity = 1;
   uint32_t words = 1;
   std::vector<uint16_t> key{0};  // Each part's capacity if it is a text, or else zero.
   bool per_cpu = false;          // Each CPU has its own copy of every row, where that is cheaper.
-  bool evicts = false;           // A hash that is nearly full lets go of rows that have lain unused.
+  bool evicts = false;           // When a hash table is full, its least recently used rows are dropped.
 
   uint32_t key_words() const;
 };
@@ -37,33 +37,33 @@ struct VariableType {
 
 struct Program {
   std::vector<Instruction> instructions;
-  std::vector<VariableType> frame;  // For each word.
+  std::vector<VariableType> frame;  // The type of each word of the frame.
   std::vector<int64_t> constants;
-  uint32_t event_limit = 0;    // In words,
-  uint32_t longest_piece = 0;  // as is the most that one instruction adds.
+  uint32_t event_limit = 0;    // In words. Nothing is added to an event buffer that is this long.
+  uint32_t longest_piece = 0;  // The most words that one instruction adds to the event buffer.
   bool holds_locks = false;    // Other handlers may be waiting for it, so it should not be preempted.
 
   Code code() const {
     return {instructions.data(), static_cast<uint32_t>(instructions.size()), constants.data(), event_limit};
   }
+  // The size of the event buffer in words. The last piece may begin just below the limit.
   uint32_t event_room() const { return event_limit == 0 ? 0 : event_limit + longest_piece + 2; }
-  // The same for two programs that do the same.
+  // Programs with equal fingerprints behave alike, so that one can stand in for the other.
   std::string fingerprint() const;
 };
 
-// As the detail of a rehearsal's insert: in place of a missing row it yields zeros, which must not be
-// changed.
+// As an insert's `detail`, in a prefault program: a missing row is not made, and reads as shared zeros.
 constexpr uint8_t kInsertsNothing = 1;
 
 bool may_go_to_target(Op op);
 bool may_fall_through(Op op);
 
-// The variables that an instruction reads, and then the one that it sets.
+// Visits each variable that an instruction reads.
 void for_each_use(const Instruction& instruction, const Program& program,
                   const std::function<void(uint32_t)>& visit);
 bool sets_variable(Op op);
 
-// The program with a copy of the routine in place of each call.
+// Returns the program with each call replaced by a copy of its routine.
 Program without_calls(const Program& program);
 
 }  // namespace sonde::ir

@@ -28,7 +28,7 @@ struct LinkRequest {
 
 uint64_t word_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
-// The error holds the bare errno.
+// An error has only an errno, and no message.
 Result<Fd> create_link(const Loaded& handler, int target, bpf_attach_type type,
                        const std::array<uint64_t, 6>& details) {
   const LinkRequest request{static_cast<uint32_t>(handler.descriptor()), static_cast<uint32_t>(target), type,
@@ -67,7 +67,7 @@ Result<Fd> link_program(const Loaded& handler, const std::string& path, std::spa
 }
 
 // Whether the failure says nothing about the site.
-bool is_general(int code) {
+bool is_unrelated_to_site(int code) {
   return is_denial(code) || code == EMFILE || code == ENFILE || code == ENOMEM || code == ESRCH;
 }
 
@@ -77,7 +77,8 @@ Result<void> attach_in_batches(size_t first, size_t count,
                                Refusals& refusals) {
   const Result<void> whole = count == 0 ? Result<void>{} : attach(first, count);
   if (whole) return {};
-  if (is_general(whole.error().os_code)) return explain_bpf_failure(whole.error().os_code, "attach probes");
+  if (is_unrelated_to_site(whole.error().os_code))
+    return explain_bpf_failure(whole.error().os_code, "attach probes");
   if (count == 1) {
     refusals[first] = whole.error().os_code;
     return {};
@@ -95,11 +96,11 @@ Result<Refusals> attach_all(size_t count, bool in_bulk,
   return refusals;
 }
 
-Result<Loaded> load_nothing(Hook hook) { return Loaded::load(ir::Builder{}.finish(), hook, Maps{}); }
+Result<Loaded> load_empty_handler(Hook hook) { return Loaded::load(ir::Builder{}.finish(), hook, Maps{}); }
 
 }  // namespace
 
-// Most of a detachment is waiting for a grace period, which many can do at once.
+// Closing a link mostly waits for an RCU grace period, so several threads close links at once.
 void Attachments::close_all(std::vector<Link> links) {
   constexpr size_t kMostThreads = 32;
   std::atomic<size_t> next = 0;
@@ -136,23 +137,23 @@ Attachments::~Attachments() {
   close_in_background(std::move(kprobes));
 }
 
-// Linux 0dcac2725406 added these links. One that has them looks the name up; any other refuses the type.
+// Linux 0dcac2725406 added multi-kprobe links. A kernel that has them answers ESRCH for an unknown function.
 Hook Attachments::hook_for_kernel_functions() {
   if (for_kernel_) return *for_kernel_;
   const char* name = "sonde: no such function";
-  const Result<Loaded> handler = load_nothing(Hook::kprobe_multi);
+  const Result<Loaded> handler = load_empty_handler(Hook::kprobe_multi);
   const Result<Fd> link =
       handler ? create_link(*handler, 0, BPF_TRACE_KPROBE_MULTI, {uint64_t{1} << 32, word_of(&name)})
               : handler.error();
   return for_kernel_.emplace(!link && link.error().os_code == ESRCH ? Hook::kprobe_multi : Hook::probe);
 }
 
-// Linux 89ae89f53d20 added these links, and 46ba0e49b642 made their filter take all of a process's threads.
-// Only from then on is a negative process refused before the path is looked at.
+// Linux 89ae89f53d20 added multi-uprobe links, and 46ba0e49b642 made their pid filter cover all of a
+// process's threads. Only kernels with that fix refuse a negative pid before they look at the path.
 Hook Attachments::hook_for_programs() {
   if (for_programs_) return *for_programs_;
   const ProgramSite site{};
-  const Result<Loaded> handler = load_nothing(Hook::uprobe_multi);
+  const Result<Loaded> handler = load_empty_handler(Hook::uprobe_multi);
   const auto refusal = [&](pid_t pid) {
     const Result<Fd> link = link_program(*handler, "/", {&site, 1}, pid);
     return link ? 0 : link.error().os_code;
@@ -164,7 +165,7 @@ Hook Attachments::hook_for_programs() {
 std::optional<ReturnLayout> Attachments::returns_for(std::span<const ProgramSite> sites,
                                                      RunningKernel& kernel) {
   if (std::ranges::none_of(sites, &ProgramSite::is_plain_return)) return std::nullopt;
-  if (!returns_) returns_ = try_returning(kernel, *this);
+  if (!returns_) returns_ = try_return_emulation(kernel, *this);
   return *returns_;
 }
 
@@ -187,12 +188,13 @@ Result<void> Attachments::to_event(const Loaded& handler, const perf_event_attr&
 
 // The handler runs on every CPU, whichever the event is opened on.
 Result<void> Attachments::to_tracepoint(const Loaded& handler, uint64_t id, uint64_t number) {
-  // Programs run here in the order in which they came. Only the events of system calls take one that may
-  // sleep.
-  if (handler.rehearsal() != nullptr) static_cast<void>(to_tracepoint(*handler.rehearsal(), id, number));
-  const Result<void> tied =
+  // A tracepoint runs its programs in the order of attachment, so the prefault program goes first. A failure
+  // is ignored, because only the events of system calls accept a sleepable program.
+  if (handler.prefault_program() != nullptr)
+    static_cast<void>(to_tracepoint(*handler.prefault_program(), id, number));
+  const Result<void> attached =
       to_event(handler, attributes_for(PERF_TYPE_TRACEPOINT, id), 0, ::sched_getcpu(), number);
-  return tied ? tied : explain_bpf_failure(tied.error().os_code, "attach to it");
+  return attached ? attached : explain_bpf_failure(attached.error().os_code, "attach to it");
 }
 
 Result<void> Attachments::to_perf_event(const Loaded& handler, perf_event_attr attributes,
@@ -200,8 +202,8 @@ Result<void> Attachments::to_perf_event(const Loaded& handler, perf_event_attr a
   if (attributes.sample_period == 0) attributes.sample_period = 1;
   attributes.disabled = 0;
   for (const int cpu : cpus) {
-    if (const Result<void> tied = to_event(handler, attributes, 0, cpu, number); !tied)
-      return explain_bpf_failure(tied.error().os_code, "attach to it");
+    if (const Result<void> attached = to_event(handler, attributes, 0, cpu, number); !attached)
+      return explain_bpf_failure(attached.error().os_code, "attach to it");
   }
   return {};
 }
@@ -266,8 +268,8 @@ Result<Refusals> Attachments::to_program(const Loaded& handler, const Fd& file,
     return {};
   }));
   if (in_bulk && scope.thread != scope.process) TRY(hold_breakpoints(file, sites, scope));
-  // A uprobe runs its latest handler first.
-  if (handler.rehearsal() != nullptr) TRY(to_program(*handler.rehearsal(), file, sites, scope));
+  // A uprobe runs its newest handler first, so the prefault program is attached last.
+  if (handler.prefault_program() != nullptr) TRY(to_program(*handler.prefault_program(), file, sites, scope));
   return refusals;
 }
 
@@ -284,7 +286,7 @@ Result<void> Attachments::hold_breakpoints(const Fd& file, std::span<const Progr
     Result<Fd> event = open_perf_event(TRY(uprobe_attributes(path, site)), {scope.thread, -1});
     if (event) {
       links_.push_back({event.take(), {}, scope.process, file.get()});
-    } else if (is_general(event.error().os_code)) {
+    } else if (is_unrelated_to_site(event.error().os_code)) {
       return explain_bpf_failure(event.error().os_code, "attach probes");
     }
   }
@@ -299,7 +301,7 @@ void Attachments::drop_uprobes(const std::function<bool(pid_t process, int file)
   close_all(std::move(dropped));
 }
 
-// Linux e2b2cd592adb added the count to what a multi-kprobe link tells of itself.
+// Linux e2b2cd592adb added `missed` to a multi-kprobe link's bpf_link_info.
 uint64_t Attachments::misses() const {
   struct {
     uint32_t type, id, program, padding;

@@ -1,4 +1,4 @@
-// Ties loaded handlers to their sites. A descriptor owns each tie, so none outlives sonde.
+// Attaches loaded handlers to their sites. A descriptor owns each link, so none outlives sonde.
 #pragma once
 
 #include "engine/bpf/loaded.h"
@@ -13,16 +13,16 @@ struct KernelSite {
 };
 
 struct ProgramSite {
-  uint64_t offset;  // In the file, as is the semaphore's, or zero.
-  uint64_t semaphore;
-  uint64_t number;
-  bool is_plain_return = false;  // As a ProbePoint is.
+  uint64_t offset;               // In the file.
+  uint64_t semaphore;            // The file offset of a marker's semaphore, or zero.
+  uint64_t number;               // What Input::site yields there.
+  bool is_plain_return = false;  // See ProbePoint.
 };
 
-// Without a link for many, each takes the kernel tens of milliseconds to remove.
+// Without multi-uprobe links, the kernel takes tens of milliseconds to remove each uprobe.
 constexpr size_t kMostSingleUprobes = 4096;
 
-// Whom uprobes are for. With zeros they are for all processes.
+// The process that uprobes are placed in. Zeros mean all processes.
 struct UprobeScope {
   pid_t process = 0;
   pid_t thread = 0;  // One of its threads that is alive.
@@ -38,43 +38,43 @@ class Attachments {
   Attachments& operator=(const Attachments&) = delete;
   ~Attachments();
 
-  // The hook that serves many such sites at least cost on this kernel, found by trying.
+  // These return the multi-probe hook if a trial shows that this kernel has it, and otherwise Hook::probe.
   Hook hook_for_kernel_functions();
   Hook hook_for_programs();
-  // What to load the handler of these sites with, so that it does their returns.
+  // Returns what Loaded::load() needs to emulate `ret` at these sites (calls/returns.h), if that is possible.
   std::optional<ReturnLayout> returns_for(std::span<const ProgramSite> sites, RunningKernel& kernel);
 
-  // A system_call handler knows its own, and takes no name.
+  // `name` is null for a Hook::system_call handler, whose tracepoint was chosen when it was loaded.
   Result<void> to_raw_tracepoint(const Loaded& handler, const char* name);
   Result<void> to_tracepoint(const Loaded& handler, uint64_t id, uint64_t number);
-  // On each of the CPUs: at each sample of an event, or each occurrence if it has no period.
+  // Runs the handler at each sample of an event on these CPUs, or at each occurrence if it has no period.
   Result<void> to_perf_event(const Loaded& handler, perf_event_attr attributes, std::span<const int> cpus,
                              uint64_t number);
   Result<void> to_typed_function(const Loaded& handler, Hook hook, uint64_t number);
-  // These fail only where the kernel can take no site at all.
+  // These two report single bad sites as refusals, and fail only for a cause that would stop any site.
   Result<Refusals> to_kernel_functions(const Loaded& handler, std::span<const KernelSite> sites,
                                        bool on_return);
   Result<Refusals> to_program(const Loaded& handler, const Fd& file, std::span<const ProgramSite> sites,
                               UprobeScope scope);
   // A multi-uprobe link for one process asks for breakpoints in the memory of its first thread, and so gets
-  // none once that has ended. This asks for them on behalf of another thread, and the link then sees the
+  // none once that thread has ended. This asks for them on behalf of another thread, so that the link sees
   // hits.
   Result<void> hold_breakpoints(const Fd& file, std::span<const ProgramSite> sites, UprobeScope scope);
 
-  // Lets go of the ties since `mark`, a former size().
+  // drop_since() closes the links that were made after size() returned `mark`.
   size_t size() const { return links_.size(); }
   void drop_since(size_t mark) { links_.resize(mark); }
   // `is_chosen` is given the process and the file's descriptor that a uprobe was attached with.
   void drop_uprobes(const std::function<bool(pid_t process, int file)>& is_chosen);
 
-  // Returns that the kernel had no room to follow, and hits that came within a handler.
+  // Counts the hits that multi-kprobe links missed: returns with no room to follow them, and nested hits.
   uint64_t misses() const;
 
  private:
   struct Link {
     Fd event;
     Fd link;
-    pid_t process = 0;  // These two are a uprobe's.
+    pid_t process = 0;  // Only a uprobe has `process` and `file`.
     int file = -1;
     bool is_kprobe = false;
   };
@@ -93,7 +93,7 @@ class Attachments {
   std::optional<std::optional<ReturnLayout>> returns_;
 };
 
-// The BTF of a loaded module, as the kernel holds it.
+// Opens the kernel's BTF object for a loaded module. The descriptor is invalid if there is none.
 Fd open_module_types(std::string_view module);
 
 }  // namespace sonde::bpf

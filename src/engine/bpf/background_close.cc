@@ -13,7 +13,7 @@
 namespace sonde::bpf {
 namespace {
 
-// `go_ahead` reaches its end once every other process has closed its copy of the share.
+// Reading `go_ahead` gives end-of-file once every other process has closed its copy of the share.
 [[noreturn]] void close_share(std::span<const int> share, int go_ahead, int own_writer) {
   ::close(own_writer);
   for (char byte = 0; ::read(go_ahead, &byte, 1) < 0 && errno == EINTR;) {
@@ -25,7 +25,7 @@ namespace {
 }  // namespace
 
 void close_in_background(std::vector<Fd> descriptors) {
-  // The kernel takes them in turn for about half of the work, so more closers would gain little.
+  // The kernel serializes about half of the work, so more closers would gain little.
   constexpr size_t kClosers = 4;
   std::array<int, 2> ends{};
   if (descriptors.empty() || ::pipe2(ends.data(), O_CLOEXEC) != 0) return;

@@ -63,7 +63,8 @@ class Walk {
     builder_.jump(done_);
   }
 
-  // Up to the process's own root, or to the first mount.
+  // Adds the path's components from the last upwards, across mounts, as far as the process's root or the top
+  // mount.
   void write_path(Int first, Int first_mount, Int context) {
     const int64_t within_mount = layout_.offset("mount", "mnt");
     const Int root = field(context, "fs_struct", "root.dentry");

@@ -1,4 +1,5 @@
-// Handler code that records what a descriptor leads to, at the moment of the call. /proc would be too late.
+// Handler code that records the file or socket behind a descriptor, by walking the kernel's structures during
+// the call. By the time that sonde could look in /proc, the descriptor may have been closed or reused.
 #pragma once
 
 #include "ir/builder.h"
@@ -6,7 +7,7 @@
 
 namespace sonde::bpf {
 
-// Adds the chunks of model/snapshot.h, if the descriptor is open. The caller checks the layout afterwards.
+// Adds chunks (model/events/snapshot.h) if the descriptor is open. The caller must then call layout.check().
 void write_descriptor_walk(ir::Builder& builder, KernelLayout& layout, ir::Int number);
 
 }  // namespace sonde::bpf

@@ -44,13 +44,13 @@ Result<std::unique_ptr<Gate>> Gate::create(const Scope& scope, RunningKernel& ke
                                            Attachments& attachments) {
   std::unique_ptr<Gate> gate{new Gate{scope, maps}};
   gate->control_ = TRY(maps.add({.name = "control", .words = kControlWords}));
-  TRY(gate->learn_kernel(kernel));
+  TRY(gate->read_kernel_layout(kernel));
   if (!scope.cgroup.empty()) TRY(maps.set_cgroup(TRY(open_cgroup(scope.cgroup, Hierarchy::unified))));
   if (follows_tasks(scope)) TRY(gate->follow_tasks(attachments));
   return gate;
 }
 
-Result<void> Gate::learn_kernel(RunningKernel& kernel) {
+Result<void> Gate::read_kernel_layout(RunningKernel& kernel) {
   const Btf& types = *TRY(kernel.types());
   KernelLayout layout{types};
   const auto in_task = [&](std::string_view field) { return layout.offset("task_struct", field); };
@@ -63,7 +63,7 @@ Result<void> Gate::learn_kernel(RunningKernel& kernel) {
   offsets_.number_size = layout.size("upid");
   TRY(layout.check("follow tasks"));
 
-  // Only the kernel knows how deep our namespace lies, so ask it as ourselves.
+  // To learn the depth and address of sonde's PID namespace, run a BPF program once in this task.
   ir::Builder builder;
   const Int own = builder.read(builder.input(Input::task) + offsets_.thread_pid, 8, builder.end());
   const Int level = builder.read(own + offsets_.level, 4, builder.end());
@@ -77,7 +77,7 @@ Result<void> Gate::learn_kernel(RunningKernel& kernel) {
   return {};
 }
 
-// Every new task's bit is set or cleared as it is made, so a number that is used again needs no more care.
+// Every new task's bit is set or cleared at its fork, so reused ids need no other care.
 Result<void> Gate::follow_tasks(Attachments& attachments) {
   constexpr size_t kEventBytes = 256 << 10;
   // Without inheritance, even a process's new threads are left out.
@@ -89,15 +89,15 @@ Result<void> Gate::follow_tasks(Attachments& attachments) {
   TRY(maps_.open_events(kEventBytes));
 
   ir::Builder fork;
-  const Int maker = write_ids(fork);
+  const Int parent = write_ids(fork);
   const Int child = fork.input(Input::word, 1);
   const Int id = write_id_of(fork, child);
-  const Int inherits = scope_.inherits ? write_is_member(fork, maker) : 0;
+  const Int inherits = scope_.inherits ? write_is_member(fork, parent) : 0;
   write_membership(fork, kThreads, id, inherits);
   const Int leader = fork.read(child + offsets_.leader, 8, fork.end());
   write_membership(fork, kProcesses, id, inherits & fork.test(leader, Condition::equal, child));
   fork.when(inherits & fork.test(leader, Condition::equal, child),
-            [&] { write_event(fork, static_cast<int64_t>(ProcessEvent::Kind::fork), id, maker >> 32); });
+            [&] { write_event(fork, static_cast<int64_t>(ProcessEvent::Kind::fork), id, parent >> 32); });
   handlers_.push_back(TRY(Loaded::load(fork.finish(), Hook::raw_tracepoint, maps_)));
   TRY(attachments.to_raw_tracepoint(handlers_.back(), "sched_process_fork"));
 
@@ -118,7 +118,7 @@ Result<void> Gate::follow_tasks(Attachments& attachments) {
   TRY(attachments.to_raw_tracepoint(handlers_.back(), "sched_process_exec"));
 
   for (const pid_t pid : scope_.processes) admit(pid);
-  // They are listed only now, so that a child which is born meanwhile comes in one way or the other.
+  // Descendants are listed only now, so that a child born meanwhile is either listed or seen at its fork.
   for (const pid_t pid : TRY(processes_to_join(scope_))) admit(pid);
   for (const pid_t thread : scope_.threads) set_bit(kThreads, thread);
   return {};
@@ -133,6 +133,7 @@ Result<void> Gate::watch_first_threads(RunningKernel& kernel, Attachments& attac
   const Int ids = write_ids(exit);
   exit.branch(ids >> 32, Condition::not_equal, ir::extend(ids, 32, false), end);
   exit.branch(write_is_member(exit, ids), Condition::equal, 0, end);
+  // No event is sent if the whole process is ending, or if another thread's exec is ending this one.
   const Int group = exit.read(exit.input(Input::task) + layout.offset("task_struct", "signal"), 8, end);
   const auto in_group = [&](std::string_view field, size_t size) {
     return exit.read(group + layout.offset("signal_struct", field), size, end);
@@ -234,7 +235,7 @@ Int Gate::write_awaited_process(ir::Builder& builder) const {
   return builder.load(builder.row(control_), kAwaitingExec);
 }
 
-// Nobody else changes this bit now, so adding the difference sets it without touching its neighbours.
+// Nobody else changes this bit now, so an atomic add of the difference sets it and spares its neighbours.
 void Gate::write_membership(ir::Builder& builder, int64_t first_word, Int id, Int is_member) const {
   const ir::Row members = builder.row(members_);
   const Int word = (id >> 6) + first_word;
@@ -258,7 +259,7 @@ Int Gate::write_check(ir::Builder& builder, Int is_exec) const {
     builder.jump(end);
   } else {
     builder.branch(ids >> 32, Condition::equal, ::getpid(), end);
-    write_surroundings_check(builder);
+    write_system_wide_check(builder);
   }
   builder.place(belongs);
   return ids;
@@ -273,12 +274,15 @@ bool Gate::can_check_others() const {
 Int Gate::write_check_of(ir::Builder& builder, Int task) const {
   builder.branch(builder.load(builder.row(control_), kArmed), Condition::equal, 0, builder.end());
   const Int ids = write_ids_of(builder, task);
-  follows_tasks(scope_) ? builder.branch(write_is_member(builder, ids), Condition::equal, 0, builder.end())
-                        : builder.branch(ids >> 32, Condition::equal, ::getpid(), builder.end());
+  if (follows_tasks(scope_)) {
+    builder.branch(write_is_member(builder, ids), Condition::equal, 0, builder.end());
+  } else {
+    builder.branch(ids >> 32, Condition::equal, ::getpid(), builder.end());
+  }
   return ids;
 }
 
-void Gate::write_surroundings_check(ir::Builder& builder) const {
+void Gate::write_system_wide_check(ir::Builder& builder) const {
   const ir::Label end = builder.end();
   if (const Result<std::vector<int>> online = online_cpus(); !online || *online != scope_.cpus) {
     std::vector<int64_t> chosen(static_cast<size_t>(scope_.cpus.back()) + 2);

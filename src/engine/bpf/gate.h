@@ -1,4 +1,9 @@
-// Decides in the kernel whether a hit belongs to the run: it must be armed, and the task in its scope.
+// The gate decides in the kernel whether a probe hit belongs to the run.
+//
+// A probe in the kernel fires for every task, and from the moment that it is attached. So a handler begins
+// with the gate's check. One word *arms* the run, so that all probes start and stop together. If the scope is
+// a command or given tasks, a bitmap of ids says who its *members* are, and a handler on fork adds children
+// before they run. A system-wide scope checks the CPU, cgroup and name instead, and leaves sonde out.
 #pragma once
 
 #include "engine/bpf/attach.h"
@@ -20,54 +25,54 @@ struct ProcessEvent {
 
 class Gate {
  public:
-  // From here on the scope follows forks.
+  // Children that members fork are followed from this call on.
   static Result<std::unique_ptr<Gate>> create(const Scope& scope, RunningKernel& kernel, Maps& maps,
                                               Attachments& attachments);
 
   void admit(pid_t process);
-  // So that nothing which sonde does in a new child is seen.
+  // Makes a process a member at its next exec, so that what sonde does in a new child is not traced.
   void admit_at_exec(pid_t process);
   void set_armed(bool armed);
   // Whether any process that the scope has taken in is still running.
   bool has_running_members() const;
 
-  // ProcessEvents go to the events of `maps`, from when they are wanted.
+  // Starts sending ProcessEvents to the event ring of `maps`, for take_events().
   void want_events();
-  // The ends of first threads are among them only after this, since that takes a handler of its own.
+  // Attaches the extra handler that first_thread_ended events need.
   Result<void> watch_first_threads(RunningKernel& kernel, Attachments& attachments);
   std::vector<ProcessEvent> take_events();
   uint64_t lost_events() const;
-  // Forks and execs for which the kernel skipped its handler.
+  // Counts the forks and execs for which the kernel skipped the gate's handlers.
   uint64_t misses() const;
 
-  // Goes to the handler's end unless the hit belongs, and yields the ids. A hit that `is_exec` belongs to a
-  // process that is to be admitted at its exec.
+  // Ends the handler unless the hit belongs to the run, and returns the task's ids. If `is_exec` is nonzero,
+  // a hit in the process that admit_at_exec() named belongs too.
   ir::Int write_check(ir::Builder& builder, ir::Int is_exec = 0) const;
-  // The same for a task that need not be running. Only some scopes can tell.
+  // write_check_of() checks a task other than the running one. It is valid only if can_check_others().
   bool can_check_others() const;
   ir::Int write_check_of(ir::Builder& builder, ir::Int task) const;
-  // As Input::ids, in sonde's PID namespace; zero for a task outside it.
+  // Returns pid << 32 | tid in sonde's PID namespace, or zero for a task outside it.
   ir::Int write_ids(ir::Builder& builder) const;
-  // For a scope that follows tasks: 1 for one of them; and the process that is to be admitted at its exec.
+  // For a scope with members: the first returns 1 for a member, and the second admit_at_exec()'s process.
   ir::Int write_is_member(ir::Builder& builder, ir::Int ids) const;
   ir::Int write_awaited_process(ir::Builder& builder) const;
-  // How deep sonde's PID namespace lies.
+  // The nesting depth of sonde's PID namespace.
   int64_t level() const { return level_; }
-  // Not zero during a 32-bit system call, whose numbers mean something else.
+  // Returns nonzero during a 32-bit system call, whose numbers mean something else.
   ir::Int write_is_foreign_call(ir::Builder& builder) const;
 
  private:
-  // In the kernel's structures.
+  // Offsets of fields in the kernel's structures, from BTF.
   struct Offsets {
     int64_t tid, pid, leader, name, thread_pid, status, level, numbers, number_size, number_namespace;
   };
 
   Gate(const Scope& scope, Maps& maps) : scope_(scope), maps_(maps) {}
-  Result<void> learn_kernel(RunningKernel& kernel);
+  Result<void> read_kernel_layout(RunningKernel& kernel);
   Result<void> follow_tasks(Attachments& attachments);
   ir::Int write_id_of(ir::Builder& builder, ir::Int task) const;
   ir::Int write_ids_of(ir::Builder& builder, ir::Int task) const;
-  void write_surroundings_check(ir::Builder& builder) const;
+  void write_system_wide_check(ir::Builder& builder) const;
   void write_membership(ir::Builder& builder, int64_t first_word, ir::Int id, ir::Int is_member) const;
   void write_event(ir::Builder& builder, ir::Int kind, ir::Int pid, ir::Int parent) const;
   void set_bit(int64_t first_word, pid_t id);
@@ -77,8 +82,8 @@ class Gate {
   ir::Table control_;
   ir::Table members_;  // A bit for each process, and then one for each thread.
   Offsets offsets_{};
-  int64_t level_ = 0;  // Of sonde's PID namespace, and its address.
-  int64_t namespace_ = 0;
+  int64_t level_ = 0;
+  int64_t namespace_ = 0;  // The kernel's address of sonde's PID namespace.
   std::vector<Loaded> handlers_;
 };
 

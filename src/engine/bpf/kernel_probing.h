@@ -8,16 +8,16 @@
 
 namespace sonde::bpf {
 
-// Trampolines are the cheapest at each hit and the dearest to attach.
+// Trampolines (fentry and fexit) cost the least at each hit, but the most to attach.
 constexpr size_t kMostTrampolines = 16;
 
-// A wildcard must leave these out.
+// Whether probing the function could hang the kernel. A wildcard must leave such functions out.
 bool is_part_of_tracing(std::string_view name);
 
 class TraceableFunctions {
  public:
   void read(RunningKernel& kernel);
-  // True of all until they are read, or if they cannot be.
+  // Allows every name until read() has been called, or if the kernel's list cannot be read.
   bool allows(std::string_view name) const { return names_.empty() || names_.contains(name); }
 
  private:
@@ -35,7 +35,7 @@ struct Trampoline {
   Fd module_types;
 };
 
-// Whether so many kprobes, or uprobes, can be attached and removed again.
+// These fail if the kernel would take too long to remove `count` kprobes, or uprobes, one by one.
 Result<void> check_kernel_probes(size_t count, RunningKernel& kernel, Attachments& attachments);
 Result<void> check_program_probes(size_t count, Attachments& attachments);
 

@@ -8,7 +8,7 @@
 #include <filesystem>
 
 #include "base/text.h"
-#include "ir/rehearsal.h"
+#include "ir/prefault.h"
 
 namespace sonde::bpf {
 namespace {
@@ -47,7 +47,8 @@ Result<Fd> map_constants(const ir::Program& program, const Linkage& linkage) {
   return map;
 }
 
-// The kernel takes a function's address only where BTF describes the program's functions.
+// The kernel lets a program take a function's address, as bpf_loop needs, only if BTF describes its
+// functions.
 struct FunctionTypes {
   std::unique_ptr<btf, void (*)(btf*)> types{btf__new_empty(), btf__free};
   std::vector<bpf_func_info> functions;
@@ -84,18 +85,18 @@ Result<Loaded> Loaded::load(const ir::Program& handler, Hook hook, const Maps& m
   linkage.returns = returns;
   Loaded loaded = TRY(load_one(handler, std::move(linkage), function));
   if (hook != Hook::probe && hook != Hook::uprobe_multi && hook != Hook::tracepoint) return loaded;
-  if (std::optional<Loaded> rehearsal = load_rehearsal(handler, hook, maps))
-    loaded.rehearsal_ = std::make_unique<Loaded>(*std::move(rehearsal));
+  if (std::optional<Loaded> prefault = load_prefault_program(handler, hook, maps))
+    loaded.prefault_ = std::make_unique<Loaded>(*std::move(prefault));
   return loaded;
 }
 
-std::optional<Loaded> Loaded::load_rehearsal(const ir::Program& handler, Hook hook, const Maps& maps,
-                                             TypedFunction function) {
-  const std::optional<ir::Program> rehearsal = ir::rehearsal_of(handler);
-  if (!rehearsal) return std::nullopt;
+std::optional<Loaded> Loaded::load_prefault_program(const ir::Program& handler, Hook hook, const Maps& maps,
+                                                    TypedFunction function) {
+  const std::optional<ir::Program> prefault = ir::prefault_program_of(handler);
+  if (!prefault) return std::nullopt;
   Linkage linkage = maps.linkage(hook);
   linkage.may_sleep = true;
-  Result<Loaded> loaded = load_one(*rehearsal, std::move(linkage), function);
+  Result<Loaded> loaded = load_one(*prefault, std::move(linkage), function);
   return loaded ? std::optional{loaded.take()} : std::nullopt;
 }
 
@@ -142,6 +143,7 @@ Result<Loaded> Loaded::load_one(const ir::Program& handler, Linkage linkage, Typ
   if (loaded.program_) return loaded;
   if (descriptor == -EMFILE || descriptor == -ENFILE || linkage.may_sleep)
     return explain_bpf_failure(-descriptor, "load a BPF program");
+  // If the verifier refused the emulated return, try again without it.
   if (std::exchange(linkage.returns, std::nullopt)) return load_one(handler, std::move(linkage), function);
   if (function.id != 0 && hook != Hook::system_call)
     return os_error(-descriptor, "cannot attach through BTF");

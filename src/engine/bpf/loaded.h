@@ -1,4 +1,4 @@
-// A handler that the kernel has verified.
+// A handler that has been compiled to BPF, verified and loaded into the kernel.
 #pragma once
 
 #include "engine/bpf/maps.h"
@@ -13,32 +13,32 @@ struct TypedFunction {
 
 class Loaded {
  public:
-  // If the verifier refuses it, that is a bug in sonde: the error says so, and where its log is. Only for a
-  // kernel function is the refusal taken to be the function's, and plain.
+  // A refusal by the verifier is reported as a bug in sonde, with the path of its log. The exception is a
+  // trampoline on a kernel function, whose refusal is put down to the function and is an ordinary error.
   static Result<Loaded> load(const ir::Program& program, Hook hook, const Maps& maps,
                              TypedFunction function = {}, const std::optional<ReturnLayout>& returns = {});
 
-  // The handler's rehearsal (ir/rehearsal.h), as a program that may sleep. Nothing if the handler needs none,
-  // or the kernel lets nothing sleep at this hook.
-  static std::optional<Loaded> load_rehearsal(const ir::Program& handler, Hook hook, const Maps& maps,
-                                              TypedFunction function = {});
-  // For a uprobe or a tracepoint, load() has loaded that too. It is to run just before this. It may be null.
-  const Loaded* rehearsal() const { return rehearsal_.get(); }
+  // Loads the handler's prefault program (ir/prefault.h) as a sleepable one. Returns nothing if the handler
+  // needs none, or the kernel lets nothing sleep at this hook.
+  static std::optional<Loaded> load_prefault_program(const ir::Program& handler, Hook hook, const Maps& maps,
+                                                     TypedFunction function = {});
+  // For a uprobe or tracepoint, load() also loads the prefault program, to run just before this. May be null.
+  const Loaded* prefault_program() const { return prefault_.get(); }
 
   int descriptor() const { return program_.get(); }
-  // Whether it was given `returns`, and the verifier allowed that.
+  // Whether the handler emulates `ret`: it was given `returns`, and the verifier allowed that.
   bool can_return() const { return can_return_; }
 
   // Runs a raw_tracepoint handler here and now.
   Result<void> run(Words words) const;
 
-  // Hits for which it did not run, because it or too many others were in progress on that CPU.
+  // Counts the hits that were skipped because the kernel forbade recursion, or no scratch area was free.
   uint64_t misses() const;
 
  private:
   static Result<Loaded> load_one(const ir::Program& handler, Linkage linkage, TypedFunction function);
 
-  std::unique_ptr<Loaded> rehearsal_;
+  std::unique_ptr<Loaded> prefault_;
   Fd program_;
   Fd scratch_;
   size_t scratch_size_ = 0;

@@ -48,9 +48,9 @@ Result<ir::Table> Maps::add(ir::Table table) {
   table.number = static_cast<uint32_t>(tables_.size());
   const bool is_array = table.kind == ir::Table::Kind::array;
   const bool is_shared_row = is_array && table.capacity == 1 && !table.per_cpu;
-  const bpf_map_type type = is_array       ? (table.per_cpu ? BPF_MAP_TYPE_PERCPU_ARRAY : BPF_MAP_TYPE_ARRAY)
-                            : table.evicts ? BPF_MAP_TYPE_LRU_HASH
-                                           : (table.per_cpu ? BPF_MAP_TYPE_PERCPU_HASH : BPF_MAP_TYPE_HASH);
+  bpf_map_type type = table.per_cpu ? BPF_MAP_TYPE_PERCPU_HASH : BPF_MAP_TYPE_HASH;
+  if (table.evicts) type = BPF_MAP_TYPE_LRU_HASH;
+  if (is_array) type = table.per_cpu ? BPF_MAP_TYPE_PERCPU_ARRAY : BPF_MAP_TYPE_ARRAY;
   const size_t size = size_t{table.words} * 8;
   Fd map = TRY(create_map(type, table.name, is_array ? 4 : table.key_words() * 8, size, table.capacity,
                           is_shared_row ? BPF_F_MMAPABLE : 0));
@@ -74,12 +74,12 @@ Result<void> Maps::set_cgroup(const Fd& folder) {
 
 Result<void> Maps::open_events(size_t bytes) {
   events_ = TRY(create_map(BPF_MAP_TYPE_RINGBUF, "events", 0, 0, bytes));
-  taker_ = std::make_unique<std::function<void(Words)>>();
-  const auto pass_on = [](void* taker, void* data, size_t size) {
-    (*static_cast<std::function<void(Words)>*>(taker))({static_cast<const int64_t*>(data), size / 8});
+  callback_ = std::make_unique<std::function<void(Words)>>();
+  const auto pass_on = [](void* callback, void* data, size_t size) {
+    (*static_cast<std::function<void(Words)>*>(callback))({static_cast<const int64_t*>(data), size / 8});
     return 0;
   };
-  reader_ = {ring_buffer__new(events_.get(), pass_on, taker_.get(), nullptr), ring_buffer__free};
+  reader_ = {ring_buffer__new(events_.get(), pass_on, callback_.get(), nullptr), ring_buffer__free};
   if (!reader_) return os_error(errno, "cannot map the ring of events");
   return {};
 }
@@ -100,7 +100,7 @@ Result<void> Maps::send_to_perf_events(const std::map<int, int>& events) {
 }
 
 void Maps::read_events(const std::function<void(Words)>& take) {
-  *taker_ = take;
+  *callback_ = take;
   ring_buffer__consume(reader_.get());
 }
 
@@ -136,7 +136,7 @@ bool Maps::has_rows(const ir::Table& table) const {
   return bpf_map_get_next_key(maps_[table.number].get(), nullptr, key.data()) == 0;
 }
 
-// Linux 1ae80cf31938 made a change to a map of maps wait for them.
+// Since Linux 1ae80cf31938, an update of a map of maps waits for the BPF programs that are running.
 Result<void> Maps::wait_for_handlers() {
   if (!outer_) {
     inner_ = TRY(create_map(BPF_MAP_TYPE_ARRAY, "inner", 4, 4, 1));

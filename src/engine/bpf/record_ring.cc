@@ -18,7 +18,8 @@ Result<std::shared_ptr<void>> map_pages(int ring, size_t offset, size_t size, in
 
 }  // namespace
 
-// The reader's position has a page, and the writers' the next. Then come the data twice, so no record wraps.
+// The kernel maps a page with the reader's position, one with the writers', and then the data twice over, so
+// that no record wraps around.
 Result<std::unique_ptr<RecordRing>> RecordRing::create(Maps& maps, size_t bytes, const Btf& types,
                                                        const ir::RecordOptions& options) {
   const auto page = static_cast<size_t>(::getpagesize());
@@ -36,7 +37,8 @@ Result<std::unique_ptr<RecordRing>> RecordRing::create(Maps& maps, size_t bytes,
 
 std::span<const int64_t> RecordRing::next() {
   if (read_ == written_ || read_ - released_ > bytes_ / 16) {
-    position_in(own_page_).store(released_ = read_, std::memory_order_release);
+    released_ = read_;
+    position_in(own_page_).store(released_, std::memory_order_release);
     written_ = position_in(kernel_pages_).load(std::memory_order_acquire);
   }
   if (read_ == written_) return {};

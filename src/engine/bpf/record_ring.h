@@ -1,7 +1,7 @@
-// The ring that handlers send records to.
+// Reads the BPF ring buffer that handlers send records to.
 //
-// libbpf's reader tells the kernel of its place after every record, which takes a cache line from the traced
-// CPU each time, and cannot be asked for one record.
+// libbpf's reader is not used. It cannot be asked for one record, and it publishes its position after every
+// record, which takes a cache line from the traced CPU each time.
 #pragma once
 
 #include "engine/bpf/maps.h"
@@ -21,8 +21,8 @@ class RecordRing : public ir::RecordSource {
   const ir::Table& tallies() const { return tallies_; }
 
   std::span<const int64_t> next() override;
-  // Places in the stream of records: the end of those that have been begun, and of those that next() has
-  // given.
+  // Positions in the stream, in bytes: the end of what handlers have reserved, and of what next() has
+  // returned.
   uint64_t reserved() const;
   uint64_t consumed() const { return read_; }
   Losses losses() const override;

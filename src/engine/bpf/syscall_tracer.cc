@@ -82,11 +82,14 @@ class Tracer : public ir::SyscallTracer, ir::SyscallPlatform {
 
   void write_send(ir::Builder& builder, ir::Label full) const override {
     const StackWriter* stacks = ring_->stack_tables();
-    stacks != nullptr ? stacks->write_and_send(builder, ir::SiteKind::syscall, 0, 0, full)
-                      : builder.send(full);
+    if (stacks != nullptr) {
+      stacks->write_and_send(builder, ir::SiteKind::syscall, 0, 0, full);
+    } else {
+      builder.send(full);
+    }
   }
 
-  // The path lies just above the environment.
+  // exec leaves the program's path on the new stack, just above the environment.
   void write_new_program(ir::Builder& builder) const override {
     const ir::Label past = builder.label();
     const Int memory =
@@ -101,7 +104,7 @@ class Tracer : public ir::SyscallTracer, ir::SyscallPlatform {
     builder.place(past);
   }
 
-  // `add_chunks` comes after the task's name.
+  // Finishes a handler with code that sends one record. `add_chunks` emits the chunks after the task's name.
   ir::Program send_record(ir::Builder& builder, Int head, Int task, Int ids, Int detail,
                           const std::function<void()>& add_chunks) const {
     const auto lost_events = static_cast<int64_t>(ir::Ring::Tally::lost_events);
@@ -121,7 +124,8 @@ class Tracer : public ir::SyscallTracer, ir::SyscallPlatform {
     return builder.finish();
   }
 
-  // A fatal signal ends every thread with a SIGKILL of the kernel's making, so only its sending tells of it.
+  // A fatal signal is delivered as a SIGKILL to every thread. Those are skipped; for_sending() reports the
+  // signal.
   ir::Program for_delivery() const {
     ir::Builder builder;
     const Int number = ir::extend(builder.input(Input::word, 0), 32, false);
@@ -133,8 +137,8 @@ class Tracer : public ir::SyscallTracer, ir::SyscallPlatform {
     });
   }
 
-  // The words are the signal, its details, the receiver, whether it is for the process, and what became of
-  // it.
+  // signal_generate's arguments are the signal, its siginfo, the receiver, whether it is for the whole
+  // process, and what became of it. In place of a siginfo there may be a Sender.
   ir::Program for_sending() const {
     enum Fate : int64_t { kQueued, kIgnored };
     enum Sender : int64_t { kThisProcess, kKernel };
@@ -189,7 +193,7 @@ class Tracer : public ir::SyscallTracer, ir::SyscallPlatform {
 Result<std::unique_ptr<ir::SyscallTracer>> make_syscall_tracer(const ir::SyscallSelection& selection,
                                                                const Scope& scope, size_t ring_bytes,
                                                                RunningKernel& kernel) {
-  // Cheaper to find out than by reading BTF first.
+  // Finding out whether BPF is allowed is much cheaper than reading BTF, so it comes first.
   TRY(create_map(BPF_MAP_TYPE_RINGBUF, "trial", 0, 0, static_cast<size_t>(::getpagesize())));
   const Result<const Btf*> types = kernel.types();
   if (!types) return Error{types.error().message, ENOENT};

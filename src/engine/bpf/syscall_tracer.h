@@ -7,7 +7,7 @@
 
 namespace sonde::bpf {
 
-// An error has an os_code if BPF is not to be had.
+// An error has an os_code if BPF is unavailable.
 Result<std::unique_ptr<ir::SyscallTracer>> make_syscall_tracer(const ir::SyscallSelection& selection,
                                                                const Scope& scope, size_t ring_bytes,
                                                                RunningKernel& kernel);

@@ -1,10 +1,11 @@
-// Raw tracepoints are the cheapest. But the newest kernels may preempt their handlers, and skip a handler on
-// a CPU for as long as it lies preempted there: most of a busy program's calls. As perf events they cannot be
-// preempted.
+// Raw tracepoints are the cheapest hooks for system calls. But the newest kernels may preempt a handler
+// there, and skip it on that CPU for as long as it lies preempted, which can lose most of a busy program's
+// calls. On such kernels the handlers are attached through perf events, where they cannot be preempted.
 //
-// Those kernels also let a handler's rehearsal sleep there. Elsewhere, a handler that finds a page
-// missing at a call's start is put off until the kernel has read that page itself: to the call's end, or the
-// middle of an exec. It then runs with the same registers, and with the time of the start.
+// Those kernels also let a prefault program (ir/prefault.h) sleep at a raw tracepoint. Where none can run, a
+// handler that finds a page missing at a call's start is *deferred* until the kernel has read that page
+// itself: to the call's end, or the middle of an exec. It then runs with the caller's saved registers, and
+// with the time of the start.
 #include "engine/bpf/task_hooks.h"
 
 #include <bpf/bpf.h>
@@ -14,7 +15,7 @@
 #include <array>
 
 #include "ir/builder.h"
-#include "ir/rehearsal.h"
+#include "ir/prefault.h"
 #include "kernel/private_mount.h"
 #include "symbols/code/calling_convention.h"
 
@@ -23,7 +24,7 @@ namespace {
 
 constexpr const char* kThreadEnd = "sched_process_exit";
 
-// Handlers became preemptible there when they were allowed to sleep.
+// Tries loading a sleepable program. The kernels that accept one also preempt the tracepoint's handlers.
 bool may_sleep_at(uint32_t tracepoint) {
   const std::array<bpf_insn, 2> nothing{
       {{.code = BPF_ALU64 | BPF_MOV | BPF_K}, {.code = BPF_JMP | BPF_EXIT}}};
@@ -35,7 +36,7 @@ bool may_sleep_at(uint32_t tracepoint) {
                                             nothing.size(), &options)});
 }
 
-// In lockdown only the boot line tells, and it knows nothing of later changes.
+// Lockdown hides debugfs. Then only the kernel's command line tells the mode, and it misses later changes.
 bool is_known_not_to_preempt() {
   const Fd debugfs = mount_privately("debugfs");
   const Result<std::string> current = read_file(proc_path(debugfs) + "/sched/preempt");
@@ -62,7 +63,8 @@ std::optional<TaskHook> hook_within_exec(const Btf& types) {
   return function ? std::optional{TaskHook{Hook::function_entry, {*function}}} : std::nullopt;
 }
 
-ir::Program putting_off(const ir::Table& waiting, bool can_wait_in_exec) {
+// Builds the code that notes a deferred call and its time. A call that has no later hook is not deferred.
+ir::Program deferral_program(const ir::Table& waiting, bool can_wait_in_exec) {
   ir::Builder builder;
   const ir::Int number = builder.input(ir::Input::word, 1);
   std::vector<int64_t> cannot_wait{SYS_exit, SYS_exit_group, SYS_rt_sigreturn};
@@ -74,8 +76,8 @@ ir::Program putting_off(const ir::Table& waiting, bool can_wait_in_exec) {
   return builder.finish();
 }
 
-// The caller's saved registers serve at any hook.
-ir::Program resuming(const ir::Program& handler, const ir::Table& waiting) {
+// Builds the handler that runs later for a deferred call. It reads the saved user registers instead.
+ir::Program resumed_handler(const ir::Program& handler, const ir::Table& waiting) {
   using ir::Input;
   ir::Builder builder;
   const std::array<ir::Part, 1> task{builder.input(Input::task)};
@@ -101,17 +103,17 @@ Result<void> add_at(const TaskHook& site, const ir::Program& program, const Maps
   return {};
 }
 
-Result<void> add_with_second_chance(const TaskHooks& hooks, const TaskHooks::CallHandler& handler, Maps& maps,
-                                    Attachments& attachments, std::deque<Loaded>& loaded) {
+Result<void> add_with_deferral(const TaskHooks& hooks, const TaskHooks::CallHandler& handler, Maps& maps,
+                               Attachments& attachments, std::deque<Loaded>& loaded) {
   constexpr uint32_t kMostWaiting = 1024;
   const ir::Table waiting =
       TRY(maps.add({.name = "put_off", .kind = ir::Table::Kind::hash, .capacity = kMostWaiting}));
-  const ir::Program resumed = resuming(handler.program, waiting);
+  const ir::Program resumed = resumed_handler(handler.program, waiting);
   TRY(add_at(hooks.call_end, resumed, maps, &attachments, loaded));
   const bool can_wait_in_exec = handler.sees_exec && hooks.within_exec &&
                                 add_at(*hooks.within_exec, resumed, maps, &attachments, loaded);
   const std::optional<ir::Program> first =
-      ir::unless_page_is_missing(handler.program, putting_off(waiting, can_wait_in_exec));
+      ir::unless_page_is_missing(handler.program, deferral_program(waiting, can_wait_in_exec));
   INVARIANT(first);
   return add_at(hooks.call_start, *first, maps, &attachments, loaded);
 }
@@ -121,13 +123,13 @@ Result<void> add_with_second_chance(const TaskHooks& hooks, const TaskHooks::Cal
 Result<void> TaskHooks::add(const CallHandler& handler, Maps& maps, Attachments* attachments,
                             std::deque<Loaded>& loaded) const {
   if (attachments != nullptr && can_sleep) {
-    // A tracepoint runs its programs in the order in which they came. The link keeps this one loaded.
-    const std::optional<Loaded> rehearsal = Loaded::load_rehearsal(handler.program, Hook::system_call, maps,
-                                                                   system_call(handler.at_end).tracepoint);
-    if (rehearsal) TRY(attachments->to_raw_tracepoint(*rehearsal, nullptr));
-  } else if (attachments != nullptr && !handler.at_end && ir::rehearsal_of(handler.program)) {
-    // With its rehearsal in it, a handler may be too large for the kernel, and then does without.
-    if (add_with_second_chance(*this, handler, maps, *attachments, loaded)) return {};
+    // A tracepoint runs its programs in the order of attachment. The link keeps the prefault program loaded.
+    const std::optional<Loaded> prefault = Loaded::load_prefault_program(
+        handler.program, Hook::system_call, maps, system_call(handler.at_end).tracepoint);
+    if (prefault) TRY(attachments->to_raw_tracepoint(*prefault, nullptr));
+  } else if (attachments != nullptr && !handler.at_end && ir::prefault_program_of(handler.program)) {
+    // With the check for missing pages, a handler may be too large for the kernel. It is then loaded without.
+    if (add_with_deferral(*this, handler, maps, *attachments, loaded)) return {};
   }
   return add_at(system_call(handler.at_end), handler.program, maps, attachments, loaded);
 }
@@ -138,13 +140,13 @@ Result<TaskHooks> TaskHooks::choose(RunningKernel& kernel) {
   const std::optional<uint32_t> exit = types.typedef_id("btf_trace_sys_exit");
   if (!entry || !exit) return Error{"this kernel has no tracepoints on system calls", ENOSYS};
   TaskHooks hooks{{Hook::system_call, {*entry}}, {Hook::system_call, {*exit}}, TaskHook::raw(kThreadEnd)};
-  // Before Linux 6.3 the verifier takes such a program for any tracepoint, though none could really sleep.
+  // Before Linux 6.3 the verifier accepts a sleepable program anywhere, so sched_switch serves as a control.
   const std::optional<uint32_t> atomic = types.typedef_id("btf_trace_sched_switch");
   const bool may_sleep = may_sleep_at(*entry) && atomic && !may_sleep_at(*atomic);
-  // Without tracefs, skipped calls are at least counted.
+  // Without tracefs the raw tracepoints stay, and skipped calls are at least counted.
   if (Result<TaskHooks> events = may_sleep && !is_known_not_to_preempt() ? as_events(kernel) : Error{})
     hooks = events.take();
-  // All perf events run at one place in a tracepoint's order, which may be before any rehearsal's.
+  // A tracepoint runs all its perf events at one point in its order, which may precede a prefault program.
   hooks.can_sleep = may_sleep && hooks.call_start.event == 0;
   hooks.within_exec = hook_within_exec(types);
   return hooks;

@@ -1,4 +1,4 @@
-// Where the handlers of system calls and of a thread's end attach, so that none is missed.
+// Chooses where the handlers of system calls and of a thread's end attach, so that no hit is missed.
 #pragma once
 
 #include <deque>
@@ -21,7 +21,8 @@ struct TaskHook {
 struct TaskHooks {
   static Result<TaskHooks> choose(RunningKernel& kernel);
 
-  // Word 1 is the call's number, or at its end its result. The registers are the caller's.
+  // At these hooks Input::word 1 is the call's number, or at the end its result. The registers are the
+  // caller's.
   const TaskHook& system_call(bool at_end) const { return at_end ? call_end : call_start; }
 
   struct CallHandler {
@@ -29,14 +30,15 @@ struct TaskHooks {
     bool at_end = false;
     bool sees_exec = true;
   };
-  // Loads it, with whatever it takes to read pages that the caller has yet to touch, and attaches it unless
-  // `attachments` is null. A run's handlers of calls' starts must be added before those of their ends.
+  // Loads a handler, with what it needs to read pages that the caller has yet to touch, and attaches it
+  // unless `attachments` is null. All of a run's handlers for calls' starts must be added before those for
+  // their ends.
   Result<void> add(const CallHandler& handler, Maps& maps, Attachments* attachments,
                    std::deque<Loaded>& loaded) const;
 
   TaskHook call_start, call_end, thread_end;
-  bool can_sleep = false;  // A rehearsal can, at the first two.
-  // Within an exec, once the kernel has read its arguments and before the old program is gone.
+  bool can_sleep = false;  // A prefault program can run at call_start and call_end.
+  // A hook within an exec, after the kernel has read the arguments and before the old program is gone.
   std::optional<TaskHook> within_exec;
 };
 

@@ -51,8 +51,8 @@ Result<std::unique_ptr<UprobePlacement>> UprobePlacement::create(Gate& gate, Map
     epoll_event readable{EPOLLIN, {}};
     if (source >= 0) ::epoll_ctl(made->poller_.get(), EPOLL_CTL_ADD, source, &readable);
   }
-  // Single uprobes stop at once when their thread ends. A process may be gone before the next tick shows
-  // that.
+  // Single uprobes stop as soon as their thread ends, and the process may be gone before the next tick of the
+  // timer. So the gate must report such ends at once.
   if (attachments.hook_for_programs() != Hook::uprobe_multi)
     TRY(gate.watch_first_threads(kernel, attachments));
   return made;
@@ -69,7 +69,7 @@ void UprobePlacement::add_process(pid_t pid) {
   if (!processes_.contains(pid)) processes_[pid].watch = watch_process(pid);
 }
 
-// One census serves all the files of a program that has just started.
+// A census of who maps which file is kept for a second, so that one serves all of a new program's files.
 const CodeCensus& UprobePlacement::census() {
   if (!census_ || std::chrono::steady_clock::now() - census_time_ > 1s) {
     census_ = CodeCensus::take();
@@ -105,7 +105,7 @@ Result<void> UprobePlacement::attach(const File& file, UprobeScope scope) {
 }
 
 Result<void> UprobePlacement::attach_in(FileNumber number, pid_t pid, Process& process) {
-  // A process that has ended keeps its list, for the sake of children that it has left.
+  // The file is listed even for a process that has ended, since its children take their list from it.
   if (!process.files.insert(number).second || has_ended(process.watch)) return {};
   if (process.thread == 0) process.thread = live_thread(pid);
   const Result<void> attached = attach(files_[number], {pid, process.thread});
@@ -142,11 +142,12 @@ bool UprobePlacement::covers(FileNumber number, pid_t pid) const {
 
 void UprobePlacement::serve() {
   withdraw_overwritten_files();
-  // To remove a probe takes a while, so those of ended processes are removed together, and seldom.
+  // Removing a probe is slow, so those of ended processes are removed together, about once a second.
   constexpr uint64_t kTicksPerSweep = 10;
   uint64_t ticks = 0;
   const bool has_ticked = ::read(timer_.get(), &ticks, sizeof ticks) > 0 && !is_stopped_;
-  // They are listed before the events are read, so that none is forgotten while news of its child waits.
+  // Ended processes are listed before the events are read, so that none is dropped while its fork event
+  // waits.
   std::set<pid_t> ended;
   if (has_ticked && ++ticks_ % kTicksPerSweep == 0) {
     for (const auto& [pid, process] : processes_) {
@@ -163,15 +164,15 @@ void UprobePlacement::serve() {
     const auto process = processes_.find(event.pid);
     if (process == processes_.end() || process->second.files.empty()) continue;
     if (event.kind == ProcessEvent::Kind::exec_by_other_thread) {
-      attach_anew(event.pid, process->second, kExecByOtherThread);
+      reattach(event.pid, process->second, kExecByOtherThread);
     } else if (process->second.thread == event.pid) {
-      attach_anew(event.pid, process->second, kThreadEnded);
+      reattach(event.pid, process->second, kThreadEnded);
     }
   }
 
-  // This comes before any removal, at which the kernel takes out breakpoints that seem to serve nobody.
+  // Probes move to live threads first, since any removal makes the kernel drop breakpoints that seem unused.
   for (auto& [pid, process] : processes_) {
-    if (has_ticked) retie_if_needed(pid, process);
+    if (has_ticked) move_to_live_thread(pid, process);
   }
   if (ended.empty()) return;
   attachments_.drop_uprobes([&](pid_t pid, int /*file*/) { return ended.contains(pid); });
@@ -179,7 +180,7 @@ void UprobePlacement::serve() {
 }
 
 void UprobePlacement::take_fork(pid_t parent, pid_t child) {
-  // The number may have been used before.
+  // The child's pid may be that of an earlier process.
   if (const auto former = processes_.find(child);
       former != processes_.end() && has_ended(former->second.watch)) {
     attachments_.drop_uprobes([&](pid_t pid, int /*file*/) { return pid == child; });
@@ -192,36 +193,37 @@ void UprobePlacement::take_fork(pid_t parent, pid_t child) {
   for (const FileNumber number : maker->second.files) {
     if (files_[number].reach == Reach::one_process || covers(number, child)) continue;
     is_late = true;
-    keep_going(attach_in(number, child, processes_.at(child)));
+    note_failure(attach_in(number, child, processes_.at(child)));
   }
   if (is_late) losses_.add(Loss::late_processes);
 }
 
-void UprobePlacement::attach_anew(pid_t pid, Process& process, const char* why) {
+void UprobePlacement::reattach(pid_t pid, Process& process, const char* why) {
   notes_.insert(why);
   losses_.add(Loss::late_objects);
   if (is_stopped_) return;
   attachments_.drop_uprobes([&](pid_t owner, int /*file*/) { return owner == pid; });
   process.thread = 0;
   for (const FileNumber number : std::exchange(process.files, {}))
-    keep_going(attach_in(number, pid, process));
+    note_failure(attach_in(number, pid, process));
 }
 
-void UprobePlacement::retie_if_needed(pid_t pid, Process& process) {
+void UprobePlacement::move_to_live_thread(pid_t pid, Process& process) {
   if (process.files.empty() || process.thread == 0 || is_thread_alive(pid, process.thread)) return;
   const pid_t successor = live_thread(pid);
   if (!is_thread_alive(pid, successor)) return;
-  if (attachments_.hook_for_programs() != Hook::uprobe_multi) return attach_anew(pid, process, kThreadEnded);
-  // A link goes on counting for as long as its breakpoints stay.
+  if (attachments_.hook_for_programs() != Hook::uprobe_multi) return reattach(pid, process, kThreadEnded);
+  // A multi-uprobe link still sees hits as long as the breakpoints stay, so only those need a new owner.
   process.thread = successor;
   for (const FileNumber number : process.files) {
     for (const UprobeBatch& batch : files_[number].batches)
-      keep_going(
+      note_failure(
           attachments_.hold_breakpoints(files_[number].elf->descriptor(), batch.sites, {pid, successor}));
   }
 }
 
-// The kernel would put the old breakpoints into the new code, in the middle of its instructions.
+// If a probed file is overwritten, the kernel would put the old breakpoints in the middle of new
+// instructions.
 void UprobePlacement::withdraw_overwritten_files() {
   // A watch on a file gives no name, so each event has the same size.
   for (inotify_event event{}; ::read(writes_.get(), &event, sizeof event) > 0;) {
@@ -238,7 +240,7 @@ void UprobePlacement::withdraw_overwritten_files() {
   }
 }
 
-void UprobePlacement::keep_going(const Result<void>& outcome) {
+void UprobePlacement::note_failure(const Result<void>& outcome) {
   if (outcome || outcome.error().os_code == ESRCH) return;
   losses_.add(Loss::unhooked_objects);
   notes_.insert(outcome.error().message);

@@ -4,10 +4,10 @@
 // instruction, but every process that runs the file pays for each hit. If it is placed in one process, nobody
 // else pays, but each child needs its own and runs for a moment without. So a file is probed everywhere if
 // only the run's processes are using it. A file that others use, or are sure to, is probed in each of the
-// run's processes, and every moment that this misses is counted as a loss.
+// run's processes, and each child that is probed late is counted as a loss.
 //
 // The kernel ties a probe in one process to one of its threads. When that thread ends, or another thread
-// replaces it by calling exec, the probe stops working, and is tied here to a thread that is alive.
+// replaces it by calling exec, the probe stops working. This class then moves it to a thread that is alive.
 #pragma once
 
 #include <chrono>
@@ -31,7 +31,7 @@ class UprobePlacement {
  public:
   enum class Reach {
     family,             // A process and the children that it goes on to make, by whichever means suits.
-    family_separately,  // The same, but never everywhere, since other processes may hook the file.
+    family_separately,  // As `family`, but never everywhere, since other processes may hook the file.
     family_with_hooks,  // As `family`, for sites that keep off the hooks which this run has in the file.
     one_process,
   };
@@ -51,10 +51,10 @@ class UprobePlacement {
 
   bool is_everywhere(FileNumber number) const { return files_[number].spread == Spread::everywhere; }
   bool covers(FileNumber number, pid_t pid) const;
-  // Its probes have been removed for good, because other code was written over the file.
+  // Whether the file's probes have been removed for good, because it was overwritten.
   bool is_withdrawn(FileNumber number) const { return files_[number].spread == Spread::withdrawn; }
 
-  // It is readable when serve() has something to do.
+  // This descriptor is readable when serve() has something to do.
   int descriptor() const { return poller_.get(); }
   // Follows the forks, execs and ends of the run's processes.
   void serve();
@@ -72,13 +72,13 @@ class UprobePlacement {
     std::vector<UprobeBatch> batches;
     Reach reach;
     Spread spread = Spread::undecided;
-    int watch = -1;  // In `writes_`.
+    int watch = -1;  // The file's inotify watch in `writes_`.
   };
 
   struct Process {
     Fd watch;
-    std::set<FileNumber> files;  // Those that are probed in it separately,
-    pid_t thread = 0;            // and the thread that their probes are tied to.
+    std::set<FileNumber> files;  // The files that are probed in this process separately.
+    pid_t thread = 0;            // The thread that those probes are tied to.
   };
 
   UprobePlacement(Gate& gate, Maps& maps, Attachments& attachments)
@@ -89,10 +89,10 @@ class UprobePlacement {
   Result<void> attach(const File& file, UprobeScope scope);
   Result<void> attach_in(FileNumber number, pid_t pid, Process& process);
   void take_fork(pid_t parent, pid_t child);
-  void attach_anew(pid_t pid, Process& process, const char* why);
-  void retie_if_needed(pid_t pid, Process& process);
+  void reattach(pid_t pid, Process& process, const char* why);
+  void move_to_live_thread(pid_t pid, Process& process);
   void withdraw_overwritten_files();
-  void keep_going(const Result<void>& outcome);
+  void note_failure(const Result<void>& outcome);
 
   Gate& gate_;
   Maps& maps_;

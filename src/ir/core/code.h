@@ -1,14 +1,17 @@
-// The handler language, as plain data that can be copied into another process.
+// The handler language. A handler is the code that runs when a probe is hit. The same filter or capture may
+// have to run in the kernel, inside the target, or in sonde, so it is written once in this small language,
+// and then compiled to BPF or interpreted. A program is plain data, which can be copied into another process.
 //
 // A handler's variables lie side by side in one frame of 64-bit words, all zero at its start, and each is
-// known by the index of its first word. A text is zero-terminated and zero-padded to its capacity. Control
-// only goes forward, except at the end of a loop, so every handler ends.
+// known by the index of its first word. A text is a string of fixed capacity, zero-terminated and
+// zero-padded. Control only goes forward, except at the end of a bounded loop, so every handler ends.
 #pragma once
 
 #include <cstdint>
 
 namespace sonde::ir {
 
+// The comments name the fields of Instruction: the result `to`, the operands a, b and c, and `target`.
 enum class Op : uint8_t {
   move,  // to = a
 
@@ -27,63 +30,64 @@ enum class Op : uint8_t {
   shift_right,
   shift_right_signed,
 
-  jump,      // To `target`.
-  branch,    // The same, if a CONDITION b.
+  jump,      // Goes to `target`.
+  branch,    // Goes to `target` if a CONDITION b.
   loop,      // Runs what follows `a` times, counting in `to`. `target` is just past its end_loop.
   end_loop,  // `target` is its loop.
-  call,      // Runs the routine at `target`, keeping the way back in `to`.
-  end_call,  // Goes back by `to`.
+  call,      // Runs the routine at `target`, and keeps the return position in `to`.
+  end_call,  // Returns to the position in `to`.
 
   input,       // to = the Input, which may take `a`.
   read,        // to = `detail` bytes at address a. If they cannot be read: 0, and goes to `target`.
   table_word,  // to = word b of the c constant words from a. An index past them means the last.
-  page_in,     // Waits for the program's page that is b pages after address a. Only a rehearsal has it.
+  page_in,     // Faults in the user page that is b pages after address a. See ir/prefault.h.
 
   text_constant,  // to = the b constant bytes from word a. Here and below, what does not fit is cut.
   text_pick,      // to = text b of the c constant ones from word a. An index past them means the last.
   text_move,      // to = a
   text_append,    // to += a
   text_slice,     // to = at most c bytes of a, from b
-  text_length,    // to = that of a
+  text_length,    // to = the length of a
   text_byte,      // to = byte b of a, or 0 past its end
   text_compare,   // to = -1, 0 or 1, as a sorts against b
   text_read,      // to = the text at address a. If it cannot be read: "", and goes to `target`.
-  text_read_all,  // The same for b bytes, or as many as fit. What follows a terminator is left in.
+  text_read_all,  // As text_read, for b bytes or as many as fit. Bytes after a terminator are kept.
   text_name,      // to = the running thread's name
 
-  // The key is the c words of the frame from b, and the table is a.
+  // Table operations. The table's number is a, and the key is the c words of the frame from b.
   find,    // to = the key's row. Without one, goes to `target`.
-  insert,  // The same, but makes a row of zeros. Goes to `target` if the table is full.
+  insert,  // As find, but makes a missing row, of zeros. Goes to `target` if the table is full.
   erase,
 
-  // These are on whole hash tables, and only the kernel runs them.
+  // These work on whole hash tables. Only BPF has them: the interpreter ignores them.
   copy_rows,   // Puts every row of table a in table b.
   erase_rows,  // Empties table a.
 
-  // On word b of row a, which has `target` words. An index past them means the last.
+  // These work on word b of row a, which has `target` words. An index past the end means the last word.
   load,        // to = the word
   store,       // The word = c
   increase,    // The word += c, atomically
-  fetch_add,   // The same, and to = what it was
+  fetch_add,   // As increase, and to = the word's old value
   raise,       // The word = the unsigned greater of itself and c, atomically
   load_text,   // to = the text from that word on
   store_text,  // The text from that word on = c
 
   emit,  // Sends the c words of the frame from b as an event. Goes to `target` if there is no room.
 
-  // These add to the draft, an event of any length, unless it has reached the handler's limit.
-  put_word,          // a
-  put_text,          // All the words of a
-  put_short_text,    // The length of a, and then its bytes, padded
-  discard_event,     // Empties the draft.
-  put_kernel_stack,  // A size and then at most c bytes of return addresses. to = a hash of them.
-  put_bytes,   // A size and then that many bytes from address a, padded: b, or the constant c if that is
-               // less
-  put_string,  // The same for at most c bytes of the text there. For both, if it cannot be read: only a
-               // size of -1, and goes to `target`.
-  send,        // Sends the draft and empties it. Goes to `target` if there is no room.
+  // A handler has one event buffer, in which it builds an event whose length is not known in advance. Each
+  // put_* appends to the buffer, or does nothing once the buffer has reached Program::event_limit.
+  put_word,          // Appends a.
+  put_text,          // Appends the whole capacity of text a.
+  put_short_text,    // Appends the length of text a, and then its bytes, padded to a word.
+  discard_event,     // Empties the buffer.
+  put_kernel_stack,  // Appends a size and at most c bytes of return addresses. to = their hash.
+  // If these two cannot read their memory, they append only a size of -1, and go to `target`.
+  put_bytes,   // Appends the size min(b, c), and that many bytes from address a, padded. c is a constant.
+  put_string,  // Appends the length of the string at address a, cut to c, and its bytes, padded.
+  send,        // Sends the buffer and empties it. Goes to `target` if the ring has no room.
 };
 
+// Each condition is next to its opposite, which opposite() relies on.
 enum class Condition : uint8_t {
   equal,
   not_equal,
@@ -102,18 +106,18 @@ constexpr Condition opposite(Condition condition) {
 }
 
 enum class Input : uint8_t {
-  machine_register,  // By DWARF's number.
-  program_register,  // The same, of the program that has entered the kernel.
-  word,              // The a-th that the event comes with, such as a raw tracepoint's argument.
+  machine_register,  // Register a, by its DWARF number, at the probe.
+  program_register,  // Register a of the user program, as saved when it entered the kernel.
+  word,              // The event's a-th argument, such as a raw tracepoint's.
   record,            // The address of a tracepoint's record.
-  result,            // Of the function that is returning.
-  site,              // The number that the site was attached with.
-  ids,               // The process's, shifted up by 32, and the thread's.
+  result,            // The value that the function is returning.
+  site,              // The number that the site was attached with: BPF's attach cookie.
+  ids,               // pid << 32 | tid
   user,
   cpu,
   time,        // In nanoseconds, monotonic.
   task,        // The address of the kernel's task_struct.
-  task_field,  // Its four bytes at offset a, which must be a field of that size. Cheaper than to read them.
+  task_field,  // The 32-bit field at offset a of the task_struct. This is cheaper than Op::read.
   in_cgroup,   // 1 if the task is within the run's cgroup.
   // The address of the kernel's vm_area_struct that holds the program's address a, which may be a variable.
   // It is zero if there is none, and -1 while the mappings are being changed.
@@ -132,7 +136,7 @@ struct Instruction {
   uint16_t capacity = 0;  // Of `to`, if it is a text.
   uint32_t to = 0;
   uint32_t target = 0;
-  bool is_rehearsed = false;  // It reads what may lie in a page that the program has yet to touch.
+  bool needs_prefault = false;  // This read may meet a page that the program has yet to touch.
   Operand a;
   Operand b;
   Operand c;

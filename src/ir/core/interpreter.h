@@ -1,5 +1,5 @@
-// Runs a handler. It needs no library, allocates nothing and does not recurse, so the agent can use it
-// between any two instructions of a program.
+// The interpreter of the handler language. It needs no library, allocates nothing and does not recurse, so
+// the agent can run it between any two instructions of a program.
 #pragma once
 
 #include <atomic>
@@ -26,7 +26,7 @@ inline uint64_t length_of(const char* text) {
   return length;
 }
 
-// Fills all of `to`.
+// Copies at most `most` bytes of a string, and fills the rest of `to` with zeros.
 inline void copy_text(char* to, uint64_t capacity, const char* from, uint64_t most) {
   uint64_t at = 0;
   for (most = lesser(most, capacity - 1); at < most && from[at] != '\0'; ++at) to[at] = from[at];
@@ -40,11 +40,11 @@ inline int64_t compare_texts(const char* a, const char* b) {
   return static_cast<uint8_t>(*a) < static_cast<uint8_t>(*b) ? -1 : 1;
 }
 
-// Yields the size, or -1.
+// Copies the bytes of a put_bytes or put_string. Returns their size, or -1 if they cannot be read.
 template <typename World>
-int64_t put_memory(const Instruction& now, uint64_t address, uint64_t size, char* to, World& world) {
-  const auto most = static_cast<uint64_t>(now.c.value);
-  if (now.op == Op::put_bytes) {
+int64_t put_memory(const Instruction& insn, uint64_t address, uint64_t size, char* to, World& world) {
+  const auto most = static_cast<uint64_t>(insn.c.value);
+  if (insn.op == Op::put_bytes) {
     size = lesser(size, most);
     if (size != 0 && !world.read(address, to, size)) return -1;
   } else {
@@ -57,15 +57,15 @@ int64_t put_memory(const Instruction& now, uint64_t address, uint64_t size, char
 
 }  // namespace detail
 
-// The world has these members:
+// Runs a handler on `frame`, which must be all zeros. The world is its environment, with these members:
 //   int64_t input(Input, int64_t);
 //   bool read(uint64_t address, void* to, size_t size);
 //   bool read_text(uint64_t address, char* to, size_t capacity);   Need not pad or terminate.
 //   void read_name(char* to);                                      Likewise.
 //   int64_t* find(size_t table, const int64_t* key, size_t words, bool make);
 //   void erase(size_t table, const int64_t* key, size_t words);
-//   bool emit(const int64_t* words, size_t count);                 Drafts too.
-//   int64_t* draft();                                              With the program's draft_room().
+//   bool emit(const int64_t* words, size_t count);                 Serves both Op::emit and Op::send.
+//   int64_t* event_buffer();                                       Holds Program::event_room() words.
 template <typename World>
 void interpret(const Code& code, int64_t* frame, World& world) {
   using detail::copy_text;
@@ -78,103 +78,103 @@ void interpret(const Code& code, int64_t* frame, World& world) {
   };
   uint64_t event_words = 0;
   for (uint32_t next = 0; next < code.size;) {
-    const Instruction& now = code.instructions[next++];
-    int64_t& to = frame[now.to];
+    const Instruction& insn = code.instructions[next++];
+    int64_t& to = frame[insn.to];
     char* const to_text = reinterpret_cast<char*>(&to);
-    const int64_t a = value(now.a);
-    const int64_t b = value(now.b);
-    const auto word = [&]() -> int64_t& { return reinterpret_cast<int64_t*>(a)[lesser(b, now.target - 1)]; };
-    const auto go_if = [&](bool condition) { next = condition ? now.target : next; };
-    switch (now.op) {
-      case Op::jump: next = now.target; break;
-      case Op::branch: go_if(holds(static_cast<Condition>(now.detail), a, b)); break;
+    const int64_t a = value(insn.a);
+    const int64_t b = value(insn.b);
+    const auto word = [&]() -> int64_t& { return reinterpret_cast<int64_t*>(a)[lesser(b, insn.target - 1)]; };
+    const auto go_if = [&](bool condition) { next = condition ? insn.target : next; };
+    switch (insn.op) {
+      case Op::jump: next = insn.target; break;
+      case Op::branch: go_if(holds(static_cast<Condition>(insn.detail), a, b)); break;
       case Op::loop:
         to = 0;
         go_if(a <= 0);
         break;
       case Op::end_loop:
-        if (to + 1 >= value(code.instructions[now.target].a)) break;
+        if (to + 1 >= value(code.instructions[insn.target].a)) break;
         ++to;
-        next = now.target + 1;
+        next = insn.target + 1;
         break;
       case Op::call:
         to = next;
-        next = now.target;
+        next = insn.target;
         break;
       case Op::end_call: next = static_cast<uint32_t>(to); break;
-      case Op::input: to = world.input(static_cast<Input>(now.detail), a); break;
+      case Op::input: to = world.input(static_cast<Input>(insn.detail), a); break;
       case Op::read: {
         int64_t bytes = 0;
-        const bool could = world.read(a, &bytes, now.detail);
+        const bool could = world.read(a, &bytes, insn.detail);
         to = could ? bytes : 0;
         go_if(!could);
         break;
       }
-      case Op::table_word: to = code.constants[a + lesser(b, now.c.value - 1)]; break;
+      case Op::table_word: to = code.constants[a + lesser(b, insn.c.value - 1)]; break;
       case Op::text_constant:
-        copy_text(to_text, now.capacity, reinterpret_cast<const char*>(code.constants + a), b);
+        copy_text(to_text, insn.capacity, reinterpret_cast<const char*>(code.constants + a), b);
         break;
       case Op::text_pick: {
-        const int64_t* const words = code.constants + a + lesser(b, now.c.value - 1) * (now.capacity / 8);
-        copy_text(to_text, now.capacity, reinterpret_cast<const char*>(words), now.capacity);
+        const int64_t* const words = code.constants + a + lesser(b, insn.c.value - 1) * (insn.capacity / 8);
+        copy_text(to_text, insn.capacity, reinterpret_cast<const char*>(words), insn.capacity);
         break;
       }
-      case Op::text_move: copy_text(to_text, now.capacity, text(now.a), now.a.capacity); break;
+      case Op::text_move: copy_text(to_text, insn.capacity, text(insn.a), insn.a.capacity); break;
       case Op::text_append: {
         const uint64_t length = detail::length_of(to_text);
-        copy_text(to_text + length, now.capacity - length, text(now.a), now.a.capacity);
+        copy_text(to_text + length, insn.capacity - length, text(insn.a), insn.a.capacity);
         break;
       }
       case Op::text_slice:
-        copy_text(to_text, now.capacity, text(now.a) + lesser(b, now.a.capacity - 1), value(now.c));
+        copy_text(to_text, insn.capacity, text(insn.a) + lesser(b, insn.a.capacity - 1), value(insn.c));
         break;
-      case Op::text_length: to = static_cast<int64_t>(detail::length_of(text(now.a))); break;
-      case Op::text_byte: to = static_cast<uint8_t>(text(now.a)[lesser(b, now.a.capacity - 1)]); break;
-      case Op::text_compare: to = detail::compare_texts(text(now.a), text(now.b)); break;
+      case Op::text_length: to = static_cast<int64_t>(detail::length_of(text(insn.a))); break;
+      case Op::text_byte: to = static_cast<uint8_t>(text(insn.a)[lesser(b, insn.a.capacity - 1)]); break;
+      case Op::text_compare: to = detail::compare_texts(text(insn.a), text(insn.b)); break;
       case Op::text_read: {
-        const bool could = world.read_text(a, to_text, now.capacity);
-        copy_text(to_text, now.capacity, to_text, could ? now.capacity : 0);
+        const bool could = world.read_text(a, to_text, insn.capacity);
+        copy_text(to_text, insn.capacity, to_text, could ? insn.capacity : 0);
         go_if(!could);
         break;
       }
       case Op::text_read_all: {
-        const uint64_t size = lesser(b, now.capacity - 1);
+        const uint64_t size = lesser(b, insn.capacity - 1);
         const bool could = size == 0 || world.read(a, to_text, size);
-        for (uint64_t at = could ? size : 0; at < now.capacity; ++at) to_text[at] = '\0';
+        for (uint64_t at = could ? size : 0; at < insn.capacity; ++at) to_text[at] = '\0';
         go_if(!could);
         break;
       }
       case Op::text_name:
         world.read_name(to_text);
-        copy_text(to_text, now.capacity, to_text, kNameCapacity - 1);
+        copy_text(to_text, insn.capacity, to_text, kNameCapacity - 1);
         break;
       case Op::find:
       case Op::insert:
-        to = reinterpret_cast<int64_t>(world.find(a, frame + b, now.c.value, now.op == Op::insert));
+        to = reinterpret_cast<int64_t>(world.find(a, frame + b, insn.c.value, insn.op == Op::insert));
         go_if(to == 0);
         break;
-      case Op::erase: world.erase(a, frame + b, now.c.value); break;
+      case Op::erase: world.erase(a, frame + b, insn.c.value); break;
       case Op::page_in:
       case Op::copy_rows:
       case Op::erase_rows: break;
       case Op::load: to = word(); break;
-      case Op::store: word() = value(now.c); break;
-      case Op::increase: std::atomic_ref{word()}.fetch_add(value(now.c)); break;
-      case Op::fetch_add: to = std::atomic_ref{word()}.fetch_add(value(now.c)); break;
+      case Op::store: word() = value(insn.c); break;
+      case Op::increase: std::atomic_ref{word()}.fetch_add(value(insn.c)); break;
+      case Op::fetch_add: to = std::atomic_ref{word()}.fetch_add(value(insn.c)); break;
       case Op::raise: {
         const std::atomic_ref shared{word()};
-        for (int64_t seen = shared.load(); holds(Condition::below, seen, value(now.c)) &&
-                                           !shared.compare_exchange_weak(seen, value(now.c));) {
+        for (int64_t seen = shared.load(); holds(Condition::below, seen, value(insn.c)) &&
+                                           !shared.compare_exchange_weak(seen, value(insn.c));) {
         }
         break;
       }
       case Op::load_text:
-        copy_text(to_text, now.capacity, reinterpret_cast<const char*>(&word()), now.capacity);
+        copy_text(to_text, insn.capacity, reinterpret_cast<const char*>(&word()), insn.capacity);
         break;
       case Op::store_text:
-        copy_text(reinterpret_cast<char*>(&word()), now.c.capacity, text(now.c), now.c.capacity);
+        copy_text(reinterpret_cast<char*>(&word()), insn.c.capacity, text(insn.c), insn.c.capacity);
         break;
-      case Op::emit: go_if(!world.emit(frame + b, now.c.value)); break;
+      case Op::emit: go_if(!world.emit(frame + b, insn.c.value)); break;
       case Op::put_word:
         if (event_words < code.event_limit) world.event_buffer()[event_words++] = a;
         break;
@@ -184,15 +184,15 @@ void interpret(const Code& code, int64_t* frame, World& world) {
         break;
       case Op::put_text:
         if (event_words >= code.event_limit) break;
-        for (int i = 0; i < now.a.capacity / 8; ++i)
-          world.event_buffer()[event_words++] = frame[now.a.value + i];
+        for (int i = 0; i < insn.a.capacity / 8; ++i)
+          world.event_buffer()[event_words++] = frame[insn.a.value + i];
         break;
       case Op::put_short_text: {
         if (event_words >= code.event_limit) break;
-        const uint64_t length = detail::length_of(text(now.a));
+        const uint64_t length = detail::length_of(text(insn.a));
         world.event_buffer()[event_words++] = static_cast<int64_t>(length);
         for (uint64_t i = 0; i * 8 < length; ++i)
-          world.event_buffer()[event_words++] = frame[now.a.value + i];
+          world.event_buffer()[event_words++] = frame[insn.a.value + i];
         break;
       }
       case Op::discard_event: event_words = 0; break;
@@ -200,7 +200,7 @@ void interpret(const Code& code, int64_t* frame, World& world) {
       case Op::put_string: {
         if (event_words >= code.event_limit) break;
         int64_t* const size = world.event_buffer() + event_words;
-        *size = detail::put_memory(now, a, b, reinterpret_cast<char*>(size + 1), world);
+        *size = detail::put_memory(insn, a, b, reinterpret_cast<char*>(size + 1), world);
         event_words += 1 + (*size + 7) / 8;
         go_if(*size < 0);
         break;
@@ -209,7 +209,7 @@ void interpret(const Code& code, int64_t* frame, World& world) {
         go_if(!world.emit(world.event_buffer(), event_words));
         event_words = 0;
         break;
-      default: to = compute(now.op, a, b);
+      default: to = compute(insn.op, a, b);
     }
   }
 }

@@ -1,60 +1,61 @@
-// What every engine sends for a trace. A record is a few words, and then the chunks of model/snapshot.h.
+// The format in which every engine sends a trace: a few words, and then chunks (model/events/snapshot.h).
 #pragma once
 
 #include <cstdint>
 
 namespace sonde::ir::record {
 
-// The head is the kind, flags, and from kLostShift how many events its engine had lost by then.
+// A record's first words. kHead holds a Kind, flags, and from bit kLostShift the events lost so far.
 enum Word : uint32_t {
   kHead,
   kIds,
   kTime,
   kDetail,
-  kContext = kDetail + 1,  // Of a call: its stack, unless that is its thread's.
+  kContext = kDetail + 1,  // In a call's record: its goroutine or fiber, or zero for a thread's stack.
   kCallValues,
 };
 
-// A context is a goroutine's address, unless it has this bit.
+// A context with this bit is a fiber. One without it is a goroutine's address.
 constexpr int64_t kFiberMark = 1;
 
 constexpr int64_t kKindMask = 0xff;
 constexpr int kLostShift = 32;
 
+// Each comment lists what the record holds from kDetail on.
 enum Kind : int64_t {
-  kSyscall,     // Its number, and six arguments.
-  kSyscallEnd,  // Its result.
-  kCall,        // Its shape, shifted up by 32, and its depth; its context; argument registers.
-  kCallEnd,     // Its depth, its context and its result.
+  kSyscall,     // The call's number, and six arguments.
+  kSyscallEnd,  // The result.
+  kCall,        // The schema's number << 32 | the depth; the context; argument registers.
+  kCallEnd,     // The depth, the context and the result.
   kSignalSent,  // The signal's number. The ids are the receiver's.
-  kSignal,      // The same, as it is delivered.
-  kThreadEnd,   // Its status, as wait() gives it.
+  kSignal,      // The signal's number, at its delivery.
+  kThreadEnd,   // The status, as wait() gives it.
 };
 
 constexpr int64_t kSuperseded = -1;  // In place of a status: another thread's exec has taken its id.
 
-constexpr int64_t kTentative = 1 << 8;    // A filter awaits the end.
-constexpr int64_t kRejected = 1 << 9;     // That filter has failed.
-constexpr int64_t kUnfollowed = 1 << 10;  // No end will come.
+constexpr int64_t kTentative = 1 << 8;    // The call is shown only if a filter passes at its end.
+constexpr int64_t kRejected = 1 << 9;     // On an end: that filter has failed.
+constexpr int64_t kUnfollowed = 1 << 10;  // No record of the call's end will come.
 constexpr int64_t kNoResult = 1 << 11;    // The call ended without returning.
 constexpr int64_t kHooked = 1 << 12;      // The depth is among hooked calls, and not the kernel's.
 constexpr int64_t kDiscarded = 1 << 13;   // The signal is ignored, and will not be delivered.
 
-// A call's stack is its last chunk, whose size is given as kToTheEnd. It holds the CPU; the size in bytes of
-// the kernel's frames, and those; the program's frames, and a zero; an Ending; and a hash, or zero if it is
-// not counted. If it is unfinished, there follow the image, an unwind::State, and pages of the stack, as
-// StackCopy::add_pages() takes them.
+// A call's stack is its record's last chunk, whose size is given as kToTheEnd. The chunk holds the CPU; the
+// size in bytes of the kernel's frames, and those frames; the program's frames, and a zero; an Ending; and
+// the stack's hash, or zero if it is not counted. After kUnfinished there follow the image (see StackTables),
+// a mapping id that had no rule or zero, an unwind::State, and pages of the stack for StackCopy::add_pages().
 constexpr int64_t kStackChunk = (int64_t{3} << 57) + 16;
 constexpr int64_t kWeightChunk = kStackChunk + 1;
 constexpr int64_t kToTheEnd = -2;
 constexpr int64_t kMostKernelFrames = 127;
 enum Ending : int64_t { kStuck, kWhole, kUnfinished };
 
-// A hook gives a frame as its object's number, shifted, and the address in that.
+// The agent writes a frame as its object's number << kBinaryShift | the address within that object.
 constexpr int kBinaryShift = 40;
 constexpr uint64_t kUnknownPlace = 1;
 
-// Set in each hash. Calls whose stack could not be sent are counted under their shape's number.
+// Every stack hash has this bit. A call whose stack could not be sent is counted under its schema's number.
 constexpr uint64_t kHashMark = uint64_t{1} << 62;
 
 template <typename Word>
@@ -63,13 +64,13 @@ Word mixed(Word hash, Word word) {
   return spread ^ spread >> 32;
 }
 
-// Where hooks count stacks: after their ring, by open addressing.
+// The agent counts stacks in a hash table of these, with open addressing, which lies just after its ring.
 struct alignas(32) StackCount {
   uint64_t hash, calls, weight;
 };
 constexpr uint64_t kStackCounts = 1 << 19;
 
-// A system call of the agent's has this in port::kAgentMarkRegister, exclusive-ored with the stack pointer.
+// The agent marks its own system calls by putting kAgentMark ^ the stack pointer in port::kAgentMarkRegister.
 constexpr int32_t kAgentMark = 0x50d4e5a7;
 
 }  // namespace sonde::ir::record

@@ -1,5 +1,9 @@
-// Events in shared memory, from any number of threads, processes and signal handlers to one reader, which
-// trusts nothing there.
+// A ring of events in shared memory, from many writers to one reader.
+//
+// A writer may be a signal handler, or may be killed at any moment, so writers cannot take a lock. Each
+// reserves its words by compare-and-swap, fills them, and stores the event's header last. The header holds
+// the length and a tag made from the position, which tells it from what an earlier lap left there. The traced
+// program can overwrite the memory, so the reader trusts nothing in it.
 #pragma once
 
 #include <atomic>
@@ -24,46 +28,48 @@ class Ring {
   // Where the next event would start, in words.
   size_t next_place() const { return shared(kReserved).load(std::memory_order_relaxed) & (capacity_ - 1); }
 
-  // False if there is no room. A writer may have mapped only the first `reachable` words. It then leaves out
-  // the rest of a round rather than go beyond those, and tells the reader where it did so.
+  // Returns false if there is no room. A writer may have mapped only the first `reachable` words. It then
+  // skips the rest of the lap rather than go beyond those, and records where it did so for the reader.
   bool write(const int64_t* words, size_t count, size_t reachable = SIZE_MAX) {
     uint64_t reserved = shared(kReserved).load();
     uint64_t start = 0;
     do {
       const bool fits = reachable >= capacity_ || (reserved & (capacity_ - 1)) + count + 1 <= reachable;
-      start = fits ? reserved : next_round(reserved);
+      start = fits ? reserved : next_lap(reserved);
       if (count >= reachable || start + count + 1 > consumed() + capacity_) return false;
     } while (!shared(kReserved).compare_exchange_weak(reserved, start + count + 1));
-    if (start != reserved) shared(kLeftOutFrom).store(reserved);
+    if (start != reserved) shared(kSkippedFrom).store(reserved);
     for (size_t i = 0; i < count; ++i)
       cell(start + 1 + i).store(static_cast<uint64_t>(words[i]), std::memory_order_relaxed);
-    cell(start).store(seal(start) | (count + 1), std::memory_order_release);
+    cell(start).store(tag_of(start) | (count + 1), std::memory_order_release);
     return true;
   }
 
-  // Grows as the reader makes room.
+  // The number of words that the reader has given back to the writers so far.
   uint64_t consumed() const { return shared(kRead).load(std::memory_order_acquire); }
   std::atomic_ref<uint64_t> tally(Tally which) const { return shared(kTallies + static_cast<size_t>(which)); }
 
   int64_t* tallies() const { return reinterpret_cast<int64_t*>(memory_ + kTallies); }
 
-  // Copies out the next event, cut to `most` words, and yields its length. Yields -1 if it is not yet whole.
+  // Copies out the next event, cut to `most` words, and returns its length, or -1 if no event is complete.
   ptrdiff_t read(int64_t* words, size_t most) {
     uint64_t length = length_at(read_);
-    if (length == 0 && read_ != 0 && shared(kLeftOutFrom).load() == read_) {
-      read_ = next_round(read_);
+    if (length == 0 && read_ != 0 && shared(kSkippedFrom).load() == read_) {
+      read_ = next_lap(read_);
       length = length_at(read_);
     }
     for (uint64_t i = 1; i < length && i <= most; ++i)
       words[i - 1] = static_cast<int64_t>(cell(read_ + i).load(std::memory_order_relaxed));
     read_ += length;
-    // Each store takes a cache line from the writers.
-    if (read_ != released_ && (length == 0 || read_ - released_ > capacity_ / 16))
-      shared(kRead).store(released_ = read_, std::memory_order_release);
+    // The reader publishes its position seldom, because each store takes a cache line from the writers.
+    if (read_ != released_ && (length == 0 || read_ - released_ > capacity_ / 16)) {
+      released_ = read_;
+      shared(kRead).store(released_, std::memory_order_release);
+    }
     return static_cast<ptrdiff_t>(length <= most ? length : most + 1) - 1;
   }
 
-  // Whether a writer has begun an event that read() has not yielded.
+  // Whether a writer has reserved an event that read() has not returned.
   bool is_unfinished() const { return shared(kReserved).load() != read_; }
 
   // Passes over an event whose writer died, to the next whole one or to the end.
@@ -76,18 +82,18 @@ class Ring {
  private:
   // The writers' words and the reader's are on different cache lines.
   static constexpr size_t kReserved = 0;
-  static constexpr size_t kLeftOutFrom = 1;
+  static constexpr size_t kSkippedFrom = 1;
   static constexpr size_t kRead = 8;
   static constexpr size_t kTallies = 16;
   static constexpr uint64_t kLengthMask = (1 << 24) - 1;
 
-  // An event's first word is tied to its position, so what an earlier round left there needs no clearing.
-  static uint64_t seal(uint64_t position) { return (position + 1) * 0x9e3779b97f4a7c15 & ~kLengthMask; }
+  // The tag in an event's header depends on its position, so the reader need not clear what it has read.
+  static uint64_t tag_of(uint64_t position) { return (position + 1) * 0x9e3779b97f4a7c15 & ~kLengthMask; }
 
-  uint64_t next_round(uint64_t position) const { return (position | (capacity_ - 1)) + 1; }
+  uint64_t next_lap(uint64_t position) const { return (position | (capacity_ - 1)) + 1; }
 
   uint64_t length_at(uint64_t position) const {
-    const uint64_t length = cell(position).load(std::memory_order_acquire) ^ seal(position);
+    const uint64_t length = cell(position).load(std::memory_order_acquire) ^ tag_of(position);
     return length <= kLengthMask && length <= capacity_ ? length : 0;
   }
 

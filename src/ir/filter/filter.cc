@@ -13,21 +13,21 @@ using Form = Expression::Kind;
 
 constexpr size_t kLongestText = 255;
 
-// What an entry saves for its return in place of a value that it could not read, since the return may turn
-// out not to need it. It is no address, and no number that a program is likely to pass.
+// The entry saves this in place of a value that it could not read, which is an error only if the return turns
+// out to need the value. It is no valid address, and no number that a program is likely to pass.
 constexpr int64_t kUnreadValue = static_cast<int64_t>(0x9e37'79b9'7f4a'7c15);
 
 struct Number {
   Int value;
-  bool is_unsigned = false;      // And of 64 bits: a narrower one fits a signed word.
-  bool is_unsigned_int = false;  // It is a variable of that type, which a comparison may take as signed.
+  bool is_unsigned = false;      // Set only for 64-bit values, since narrower ones fit a signed word.
+  bool is_unsigned_int = false;  // A 32-bit unsigned variable, which asks_about_sign() may make signed.
 };
 
 bool waits_for_return(const Expression& expression) {
   return expression.mentions("retval") || expression.mentions("duration");
 }
 
-// The greatest parts of a filter that can be worked out at a call's entry, other than constants.
+// Collects the largest subexpressions that can be evaluated at a call's entry, other than constants.
 void find_early_parts(const Expression& expression, std::vector<const Expression*>& parts) {
   if (waits_for_return(expression)) {
     for (const Expression& operand : expression.operands) find_early_parts(operand, parts);
@@ -48,7 +48,7 @@ class Compiler {
            Label fault)
       : builder_(builder), filter_(filter), signature_(signature), inputs_(inputs), fault_(fault) {}
 
-  // From here on, these stand for the parts that were worked out at the entry.
+  // Switches to compiling for the return. `early` has the values that the entry saved, by subexpression.
   void at_return(const CallPredicates::AtReturn& call, std::map<const Expression*, Number> early) {
     call_ = &call;
     early_ = std::move(early);
@@ -59,6 +59,7 @@ class Compiler {
     longest_text_ = longest_text;
   }
 
+  // Emits a jump to `label` that is taken if the predicate's truth equals `outcome`. && and || short-circuit.
   Result<void> branch_if(const Expression& predicate, bool outcome, Label label) {
     const std::string& spelling = predicate.spelling;
     const bool is_operator =
@@ -116,7 +117,7 @@ class Compiler {
         {"%", is_unsigned ? Op::remainder_unsigned : Op::remainder},
         {">>", a.is_unsigned ? Op::shift_right : Op::shift_right_signed}};
     const Int result = apply(operations.at(spelling), a.value, b.value);
-    // The handler language leaves the dividend as the remainder of a division by zero.
+    // A filter's x % 0 is 0, whereas the handler language's is x.
     if (spelling == "%" && b.value.constant().value_or(0) == 0)
       return Number{result * builder_.test(b.value, Condition::not_equal, 0), is_unsigned};
     return Number{result, is_unsigned};
@@ -134,7 +135,7 @@ class Compiler {
   bool is_own(std::string_view name) const {
     return std::ranges::count(signature_.variables, name, &Variable::name) > 0;
   }
-  // `names` are its own, and those that the kernel's filters have for it.
+  // `names` lists a built-in variable's spellings: sonde's, and those of the kernel's event filters.
   bool is_builtin(const Expression& path, std::string_view names) const {
     return !is_recorded_ && path.kind == Form::path && !is_own(path.spelling) &&
            std::ranges::count(words_of(names), path.spelling) > 0;
@@ -230,7 +231,7 @@ class Compiler {
         is_array ? last_address(value.place) : TRY(load(operand, value)).value, length, fault_);
     if (own != signature_.variables.end() && !own->counted_by.empty())
       return builder_.slice(read, 0, TRY(number({Form::path, own->counted_by})).value);
-    // A full array has no terminator.
+    // An array of characters that is full has no terminator, so the text is cut to the array's size.
     return is_array && facts.size != 0 && facts.size < read.capacity
                ? builder_.slice(read, 0, static_cast<int64_t>(facts.size))
                : read;
@@ -239,7 +240,7 @@ class Compiler {
   Result<void> branch_on_texts(const Expression& predicate, bool outcome, Label label) {
     const Expression& left = predicate.operands[0];
     Expression bare{Form::text, predicate.operands[1].spelling};
-    // Where the left is surely a string, as in comm == bash, the right needs no quotes.
+    // If the left operand is a string, as in comm == bash, the right needs no quotes.
     const bool is_bare = predicate.operands[1].kind == Form::number ||
                          (predicate.operands[1].kind == Form::path && !is_text(predicate.operands[1]) &&
                           !is_own(predicate.operands[1].variable()));
@@ -250,7 +251,7 @@ class Compiler {
       const Text subject = TRY(text(left, longest_text_));
       const Result<Int> matches = glob_match(builder_, subject, right.spelling);
       if (!matches) return fault(right, matches.error().message);
-      // The end of a longer text is not known, which matters unless its start decides.
+      // A text that fills the buffer may have been cut. It counts as unreadable unless its start decides.
       const std::vector<std::string_view> pieces = glob_pieces(right.spelling);
       const bool is_open = !pieces.empty() && pieces.back() == "*";
       if (std::ranges::count(pieces, "*") > (is_open ? 1 : 0)) {
@@ -305,9 +306,9 @@ class Compiler {
   std::map<const Expression*, Number> early_;
 };
 
-// Runs `body`, which may go to either label, and otherwise sets the bit in `passed`.
-Result<void> decide(Builder& builder, Int passed, size_t bit, Int unreadable,
-                    const std::function<Result<void>(Label failed, Label fault)>& body) {
+// Emits one predicate. Its bit is set in `passed` unless `body` jumps to `failed` or, on a bad read, `fault`.
+Result<void> write_predicate(Builder& builder, Int passed, size_t bit, Int unreadable,
+                             const std::function<Result<void>(Label failed, Label fault)>& body) {
   const Label fault = builder.label();
   const Label past = builder.label();
   const size_t start = builder.size();
@@ -382,7 +383,7 @@ Result<Program> CallPredicates::as_handler() const {
         builder.input(Input::word, 1), {}, builder.input(Input::word, 2), 1, builder.input(Input::word, 3)};
     while (call.saved.size() < kMostSaved)
       call.saved.push_back(builder.input(Input::word, 4 + std::ssize(call.saved)));
-    // The entry's code comes second here, and its errors first.
+    // The entry's code is emitted second, but its errors should be reported first, so it gets a trial run.
     Builder trial;
     TRY(write_entry(trial, no_inputs()));
     builder.set(outputs[0], TRY(write_return(builder, inputs, call)));
@@ -417,20 +418,20 @@ Result<CallPredicates::AtEntry> CallPredicates::write_entry(Builder& builder, co
           "a function's filters can take only {} values from its entry to its return; put the tests of "
           "arguments together in parentheses",
           kMostSaved);
-    TRY(decide(builder, predicate.needs_return() ? entry.pending : entry.passed, i, entry.passed,
-               [&](Label failed, Label fault) -> Result<void> {
-                 if (!predicate.filter) return {};
-                 if (!predicate.needs_return())
-                   return Compiler{builder, *predicate.filter, signature_, inputs, fault}.branch_if(
-                       predicate.filter->root, false, failed);
-                 for (size_t part = 0; part < parts.size(); ++part) {
-                   const Label past = builder.label();
-                   Compiler compiler{builder, *predicate.filter, signature_, inputs, past};
-                   builder.set(entry.saved[first + part], TRY(compiler.number(*parts[part])).value);
-                   builder.place(past);
-                 }
-                 return {};
-               }));
+    TRY(write_predicate(builder, predicate.needs_return() ? entry.pending : entry.passed, i, entry.passed,
+                        [&](Label failed, Label fault) -> Result<void> {
+                          if (!predicate.filter) return {};
+                          if (!predicate.needs_return())
+                            return Compiler{builder, *predicate.filter, signature_, inputs, fault}.branch_if(
+                                predicate.filter->root, false, failed);
+                          for (size_t part = 0; part < parts.size(); ++part) {
+                            const Label past = builder.label();
+                            Compiler compiler{builder, *predicate.filter, signature_, inputs, past};
+                            builder.set(entry.saved[first + part], TRY(compiler.number(*parts[part])).value);
+                            builder.place(past);
+                          }
+                          return {};
+                        }));
   }
   return entry;
 }
@@ -441,10 +442,11 @@ Result<Int> CallPredicates::write_return(Builder& builder, const Inputs& inputs,
   for (size_t i = 0; i < predicates_.size(); ++i) {
     const Predicate& predicate = predicates_[i];
     if (!predicate.needs_return()) continue;
-    TRY(decide(builder, passed, i, passed, [&](Label failed, Label fault) -> Result<void> {
+    TRY(write_predicate(builder, passed, i, passed, [&](Label failed, Label fault) -> Result<void> {
       builder.branch(call.pending & int64_t{1} << i, Condition::equal, 0, failed);
       if (!predicate.filter) return {};
       std::map<const Expression*, Number> early;
+      // Each saved part is compiled again, into a builder that is thrown away, to learn its signedness.
       for (const Expression* part : early_parts(predicate)) {
         Builder unused;
         const Inputs none = no_inputs();

@@ -1,30 +1,36 @@
-// Filters as handler code.
+// Compiles --filter expressions to handler code.
+//
+// A filter such as `fd == 3 && retval < 0` can be decided only at the call's return, when the arguments are
+// gone from their registers. So it is split in two. At the entry, the handler evaluates each largest
+// subexpression that mentions neither retval nor duration, saves its value, and marks the predicate as
+// *pending*. At the return, the handler evaluates the rest of the filter from the saved values.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <memory>
 
-#include <algorithm>
 #include "ir/builder.h"
 #include "ir/filter/filter_syntax.h"
 #include "symbols/types/value.h"
 
 namespace sonde::ir {
 
-// How a handler comes by what only its engine knows.
+// Callbacks that emit code for the values that each engine gets in its own way.
 struct Inputs {
   std::function<Int(uint64_t number, Label fault)> machine_register;
   std::function<Int()> ids;  // As Input::ids, in sonde's PID namespace.
   bool has_vector_registers = false;
 };
 
-// For trying whether something can be written.
+// Returns dummy inputs, for a trial compilation that only looks for errors.
 Inputs no_inputs();
 
-// The address that the place's last load is from, if it has loads; otherwise its value.
+// Emits all of a place's loads but the last, and returns that one's address. Without loads, returns the
+// value.
 Int write_last_address(Builder& builder, const Inputs& inputs, const Place& place, Int result, Label fault);
 
-// The value of an expression that does not wait for the return.
+// Emits code for the value of an expression, which must mention neither retval nor duration.
 Result<Int> write_number(Builder& builder, const Inputs& inputs, const Filter& expression,
                          const Signature& signature, Label fault);
 
@@ -35,23 +41,23 @@ Result<void> write_recorded_filter(Builder& builder, const Filter& filter, const
 
 class CallCapture;
 
-// One reason to count a call or an event.
+// What one probe asks of a call or an event before it is counted or traced.
 struct Predicate {
   std::optional<Filter> filter;
   bool on_return = false;
-  std::vector<Filter> shows;  // For a trace.
-  bool only_beneath = false;  // A trace needs it only within another traced call.
+  std::vector<Filter> shows;  // The --show or --weight expressions.
+  bool only_beneath = false;  // A trace shows the call only within another traced call.
 
   bool is_trivial() const { return !filter && !on_return; }
   bool needs_return() const { return on_return || (filter && filter->needs_return()); }
 };
 
-// The tests of one function. Their outcomes are masks, with a bit for each test.
+// The predicates of all the probes on one function. An outcome is a mask, with a bit for each predicate.
 class CallPredicates {
  public:
   static constexpr size_t kMostPredicates = 32;
   static constexpr size_t kMostSaved = 4;
-  // Set in an outcome if a test failed for want of a value that could not be read.
+  // This bit is set in an outcome if a predicate failed because a value could not be read.
   static constexpr int64_t kUnreadable = int64_t{1} << 32;
 
   CallPredicates(std::vector<Predicate> predicates, Signature signature,
@@ -71,8 +77,8 @@ class CallPredicates {
 
   struct AtEntry {
     Int passed;
-    Int pending;             // Those that await the return.
-    std::vector<Int> saved;  // What they will need then.
+    Int pending;             // The predicates that wait for the return.
+    std::vector<Int> saved;  // The values that they will need then.
   };
   Result<AtEntry> write_entry(Builder& builder, const Inputs& inputs) const;
 
@@ -80,14 +86,15 @@ class CallPredicates {
     Int pending;
     std::vector<Int> saved;  // kMostSaved of them.
     Int result;
-    Int has_result;  // Zero where the function left by a jump.
+    Int has_result;  // Zero if the function left by a tail call.
     Int duration;
   };
   Result<Int> write_return(Builder& builder, const Inputs& inputs, const AtReturn& call) const;
 
-  // Both as one handler, which takes its registers and ids as inputs. Its input words are 0 at an entry; or
-  // 1, the pending tests, the result, the duration and what was saved. Its first variables are the tests that
-  // passed and, if it needs the return, those that are pending and what to save.
+  // Builds one handler for both entry and return, for the interpreter. Input::word 0 is 0 at an entry. At a
+  // return it is 1, and the next words are the pending mask, the result, the duration and the saved values.
+  // The outputs are the first variables: the passed mask and, if needs_return(), the pending mask and the
+  // values.
   Result<Program> as_handler() const;
 
  private:

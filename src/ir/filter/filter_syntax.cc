@@ -11,7 +11,7 @@ namespace {
 using Form = Expression::Kind;
 constexpr size_t kNone = std::string_view::npos;
 
-// Loosest first. Unlike C's, the bitwise operators bind more tightly than comparisons.
+// The binary operators by precedence, loosest first. Unlike in C, bitwise operators outrank comparisons.
 constexpr std::string_view kLevels[] = {"||",  "&&",   "== != <= >= !~ < > ~", "|", "^", "&", "<< >>",
                                         "+ -", "* / %"};
 constexpr size_t kComparisons = 2;
@@ -68,7 +68,7 @@ class Parser {
     return left;
   }
 
-  // This bounds the depth of every walk over the tree.
+  // The limit on a filter's size bounds the depth of every recursion over its tree.
   Result<void> count_part() {
     constexpr int kMostParts = 400;
     if (++parts_ > kMostParts)
@@ -87,9 +87,8 @@ class Parser {
       if (!cast_shape(outer.spelling)) return parenthesised();
       next_ += close;
     } else if (here.find_first_of("!-~") != 0) {
-      return here.find_first_of("\"'") == 0          ? quoted()
-             : here.find_first_of("0123456789") == 0 ? number()
-                                                     : path();
+      if (here.find_first_of("\"'") == 0) return quoted();
+      return here.find_first_of("0123456789") == 0 ? number() : path();
     }
     ++next_;
     Expression inner = TRY(unary());
@@ -155,10 +154,10 @@ class Parser {
       if (!here.starts_with("->") && here.find_first_of(".[]") != 0) break;
       next_ += here.starts_with("->") ? 2 : 1;
     }
-    // The kernel's set of CPUs is one word here.
+    // The kernel's syntax for a set of CPUs, CPUS{...}, is kept as a single name.
     if (word_at(start) == "CPUS" && text_.substr(next_).starts_with('{'))
       next_ = std::min(text_.find('}', next_), text_.size() - 1) + 1;
-    // The kernel must be told that a string is in user memory.
+    // The kernel's filters need .ustring on a string in user memory. sonde accepts the suffix and drops it.
     std::string_view spelling = text_.substr(start, next_ - start);
     if (spelling.ends_with(".ustring")) spelling = spelling.substr(0, spelling.rfind('.'));
     if (const std::optional<int64_t> code = error_code(spelling))

@@ -18,13 +18,13 @@ struct Expression {
   // An operator, a cast's type, a number as it was written, a text's bytes, or a name with its fields.
   std::string spelling;
   int64_t number = 0;
-  size_t offset = 0;  // In the filter, of the operator or operand.
+  size_t offset = 0;  // Where the operator or operand is in the filter's text.
   std::vector<Expression> operands;
   bool is_field = false;  // The event has a field of this name, which hides any other meaning.
 
   // The name that a path begins with.
   std::string_view variable() const;
-  // Whether it has the name, other than as a field.
+  // Whether the expression uses this name, other than as an event's field.
   bool mentions(std::string_view name) const;
   // A number from 2^63 up is unsigned, as in C.
   bool is_unsigned_number() const { return kind == Kind::number && number < 0 && !spelling.starts_with('-'); }
@@ -34,19 +34,19 @@ struct Filter {
   std::string text;
   Expression root;
 
-  // Whether it can be judged only when the call has returned.
+  // Whether the filter can be evaluated only when the call has returned.
   bool needs_return() const { return root.mentions("retval") || root.mentions("duration"); }
-  // False if it names nothing but duration.
+  // Returns false if the filter names no variable but duration.
   bool needs_signature() const;
-  // The filter for an event, whose fields may be called retval or duration. At the event of a system call's
-  // end, retval is the field ret.
+  // Returns a copy for an event, whose own fields may be called retval or duration. In a sys_exit event,
+  // retval means the field ret.
   Filter for_event(std::string_view event, const std::function<bool(std::string_view name)>& is_field) const;
 };
 
-// An error has a caret under the fault.
+// An error's message quotes the filter, with a caret under the mistake.
 Result<Filter> parse_filter(std::string_view text);
 
-// Of a type that a cast may name.
+// Returns the size and sign of a type that a cast may name, or nothing for any other text.
 std::optional<IntegerShape> cast_shape(std::string_view type);
 
 bool is_comparison(std::string_view spelling);

@@ -14,10 +14,10 @@ namespace {
 
 using Form = Expression::Kind;
 using Wide = __int128_t;
-// In the kernel's grammar. Nothing if the kernel cannot do it exactly.
-using KernelTest = std::optional<std::string>;
+// A predicate in the kernel's grammar, or nothing if the kernel cannot evaluate it exactly.
+using KernelPredicate = std::optional<std::string>;
 
-// The kernel takes less than a page.
+// The kernel accepts only a filter that is shorter than a page.
 constexpr size_t kLongestKernelFilter = 4000;
 constexpr size_t kLongestKernelText = 250;
 
@@ -25,9 +25,12 @@ std::string negated(const std::string& test) { return fmt::format("!({})", test)
 std::string joined(const std::string& a, std::string_view how, const std::string& b) {
   return fmt::format("({} {} {})", a, how, b);
 }
-std::string constant_test(bool outcome) { return outcome ? negated("common_pid & 0") : "common_pid & 0"; }
+std::string constant_predicate(bool outcome) {
+  return outcome ? negated("common_pid & 0") : "common_pid & 0";
+}
 
-// A field that holds a number in the low bits of what the kernel compares.
+// A numeric field. The kernel compares it as the type `stored`, but its value is the low bits, as the type
+// `meant`: an int argument is stored as an unsigned long. Where they differ, comparisons are built from `&`.
 struct NumberField {
   std::string name;
   IntegerShape stored;
@@ -37,7 +40,7 @@ struct NumberField {
   Wide highest() const { return lowest() + (Wide{1} << meant.bits) - 1; }
   uint64_t top_bit() const { return uint64_t{1} << (meant.bits - 1); }
 
-  // The kernel reads a constant by the stored sign.
+  // The kernel parses a constant as signed or unsigned according to the stored type.
   std::string test(std::string_view how, Wide constant) const {
     const uint64_t bits = low_bits(static_cast<uint64_t>(constant), stored.bits);
     if (stored.is_signed) return fmt::format("{} {} {}", name, how, sign_extended(bits, stored.bits));
@@ -51,7 +54,7 @@ struct NumberField {
   }
 
   std::string equals(Wide value) const {
-    if (value < lowest() || value > highest()) return constant_test(false);
+    if (value < lowest() || value > highest()) return constant_predicate(false);
     if (stored.bits == meant.bits) return test("==", value);
     const uint64_t ones = low_bits(static_cast<uint64_t>(value), meant.bits);
     std::string all = negated(test("&", low_bits(~ones, meant.bits)));
@@ -62,7 +65,7 @@ struct NumberField {
   }
 
   std::string is_at_least(Wide value) const {
-    if (value <= lowest() || value > highest()) return constant_test(value <= lowest());
+    if (value <= lowest() || value > highest()) return constant_predicate(value <= lowest());
     if (stored == meant) return test(">=", value);
     const uint64_t bits = low_bits(static_cast<uint64_t>(value), meant.bits);
     if (!meant.is_signed) return has_at_least(bits, top_bit());
@@ -73,8 +76,8 @@ struct NumberField {
     return joined(is_positive, value > 0 ? "&&" : "||", rest);
   }
 
-  // Compares the bits from `first` down as an unsigned number, one at a time. Not all of those are zero in
-  // `bits`.
+  // Builds an unsigned `field >= bits`, one bit at a time from `first` down. `bits` must have one of those
+  // set.
   std::string has_at_least(uint64_t bits, uint64_t first) const {
     uint64_t zeros = 0;
     for (; (bits & first) == 0; first >>= 1) zeros |= first;
@@ -95,9 +98,9 @@ bool is_simple_set(std::string_view set) {
   return set.empty();
 }
 
-// An escaped character keeps the kernel from its shortcuts for simple patterns, some of which look beyond the
-// end of the text.
-KernelTest kernel_pattern(std::string_view pattern) {
+// Every literal character is escaped. That keeps the kernel from its shortcuts for simple patterns, some of
+// which read beyond the end of the text.
+KernelPredicate kernel_pattern(std::string_view pattern) {
   std::string written;
   for (const std::string_view piece : glob_pieces(pattern)) {
     const bool is_set = piece.size() > 1 && piece[0] == '[';
@@ -115,19 +118,20 @@ class Translator {
              const KernelFilterOptions& options)
       : filter_(filter), event_(event), fields_(fields), options_(options) {}
 
-  // A test that holds when the expression has this outcome.
-  KernelTest translate(const Expression& test, bool outcome) const {
+  // Returns a kernel predicate that holds exactly when the expression's truth equals `outcome`.
+  KernelPredicate translate(const Expression& test, bool outcome) const {
     const std::string& how = test.spelling;
     if (test.kind == Form::unary && how == "!") return translate(test.operands[0], !outcome);
     if (test.kind == Form::binary && (how == "&&" || how == "||")) {
-      const KernelTest a = translate(test.operands[0], outcome);
-      const KernelTest b = translate(test.operands[1], outcome);
+      const KernelPredicate a = translate(test.operands[0], outcome);
+      const KernelPredicate b = translate(test.operands[1], outcome);
       if (!a || !b) return std::nullopt;
       return joined(*a, (how == "&&") == outcome ? "&&" : "||", *b);
     }
     const bool compares = test.kind == Form::binary && is_comparison(how);
-    if (const KernelTest of_texts = compares ? compare_texts(test, outcome) : std::nullopt) return of_texts;
-    KernelTest leaf = kernels_own_form(test);
+    if (const KernelPredicate of_texts = compares ? compare_texts(test, outcome) : std::nullopt)
+      return of_texts;
+    KernelPredicate leaf = kernels_own_form(test);
     if (!leaf) leaf = compares ? compare_numbers(test) : is_not_zero(test);
     return leaf && !outcome ? negated(*leaf) : leaf;
   }
@@ -143,8 +147,8 @@ class Translator {
            std::ranges::count(words_of(names), operand.spelling) > 0;
   }
 
-  // sonde has no meaning of its own for these.
-  static KernelTest kernels_own_form(const Expression& test) {
+  // CPUS{...} and FIELD.function mean something only to the kernel, and are passed on unchanged.
+  static KernelPredicate kernels_own_form(const Expression& test) {
     if (test.kind != Form::binary || test.operands[0].kind != Form::path) return std::nullopt;
     const std::string& left = test.operands[0].spelling;
     const std::string& right = test.operands[1].spelling;
@@ -166,7 +170,7 @@ class Translator {
     return NumberField{field->name, {field->size * 8, field->is_signed}, shape_of(event_, fields_, *field)};
   }
 
-  KernelTest is_not_zero(const Expression& value) const {
+  KernelPredicate is_not_zero(const Expression& value) const {
     if (const std::optional<NumberField> field = number_field(value)) return field->has_any_of(-1);
     if (value.kind != Form::binary || value.spelling != "&") return std::nullopt;
     const size_t mask = value.operands[0].kind == Form::number ? 0 : 1;
@@ -175,18 +179,18 @@ class Translator {
     return field->has_any_of(value.operands[mask].number);
   }
 
-  KernelTest compare_numbers(const Expression& test) const {
+  KernelPredicate compare_numbers(const Expression& test) const {
     const bool is_mirrored = test.operands[0].kind == Form::number;
     const Expression& subject = test.operands[is_mirrored ? 1 : 0];
     const Expression& constant = test.operands[is_mirrored ? 0 : 1];
     const std::string_view how = is_mirrored ? mirrored(test.spelling) : test.spelling;
     if (constant.kind != Form::number || how.ends_with('~')) return std::nullopt;
-    // The kernel can compare the CPU's number, and not test its bits.
+    // The kernel can compare the CPU's number but cannot apply & to it, so number_field() leaves it out.
     std::optional<NumberField> field = is_builtin(subject, "cpu CPU common_cpu")
                                            ? NumberField{subject.spelling, {32, true}, {32, true}}
                                            : number_field(subject);
     if (!field) {
-      const KernelTest masked = constant.number == 0 ? is_not_zero(subject) : std::nullopt;
+      const KernelPredicate masked = constant.number == 0 ? is_not_zero(subject) : std::nullopt;
       if (masked && how == "==") return negated(*masked);
       return how == "!=" ? masked : std::nullopt;
     }
@@ -206,7 +210,7 @@ class Translator {
 
   struct TextField {
     std::string name;
-    size_t room;  // With the terminator.
+    size_t room;  // In bytes, with the terminator.
   };
 
   std::optional<TextField> text_field(const Expression& operand, const Expression& other) const {
@@ -222,8 +226,8 @@ class Translator {
     return TextField{field->name + (is_programs ? ".ustring" : ""), SIZE_MAX};
   }
 
-  // The negation is within the test, so that a text which cannot be read fails it either way.
-  KernelTest compare_texts(const Expression& test, bool outcome) const {
+  // Negation goes into the operator, not around it, so that an unreadable string fails both == and !=.
+  KernelPredicate compare_texts(const Expression& test, bool outcome) const {
     const Expression& right = test.operands[1];
     const std::optional<TextField> field = text_field(test.operands[0], right);
     const bool is_bare = right.kind == Form::path && field_named(right.variable()) == nullptr &&
@@ -231,7 +235,7 @@ class Translator {
     if (!field || (right.kind != Form::text && right.kind != Form::number && !is_bare)) return std::nullopt;
     const bool wants_match = test.spelling.starts_with('!') != outcome;
     const bool is_glob = test.spelling.ends_with('~');
-    const KernelTest text = is_glob ? kernel_pattern(right.spelling) : right.spelling;
+    const KernelPredicate text = is_glob ? kernel_pattern(right.spelling) : right.spelling;
     if (!text || text->size() > kLongestKernelText) return std::nullopt;
     const char quote = text->find('"') == std::string::npos ? '"' : '\'';
     if (text->find(quote) != std::string::npos) return std::nullopt;
@@ -239,7 +243,7 @@ class Translator {
       return fmt::format("{0} ~ {1}{2}{3}{1}", field->name, quote, wants_match ? "" : "!", *text);
     if (is_glob || (test.spelling != "==" && test.spelling != "!=")) return std::nullopt;
     // The kernel compares no more bytes than the field has.
-    if (text->size() > field->room) return constant_test(!wants_match);
+    if (text->size() > field->room) return constant_predicate(!wants_match);
     return fmt::format("{0} {1} {2}{3}{2}", field->name, wants_match ? "==" : "!=", quote, *text);
   }
 
@@ -255,7 +259,7 @@ void divide(const Expression& test, const Filter& filter, const Translator& tran
     for (const Expression& operand : test.operands) divide(operand, filter, translator, parts);
     return;
   }
-  const KernelTest written = translator.translate(test, true);
+  const KernelPredicate written = translator.translate(test, true);
   if (written && parts.for_kernel.size() + written->size() < kLongestKernelFilter) {
     parts.for_kernel += (parts.for_kernel.empty() ? "" : " && ") + *written;
   } else if (!parts.for_sonde) {

@@ -1,9 +1,10 @@
-// Filters for the kernel's own event filters, which need no BPF.
+// Translates filters for the kernel's own event filters, which need no BPF.
 //
 // The kernel's grammar looks like sonde's, and means something else: it cuts a constant to the size of the
 // field, takes every argument of a system call as unsigned, and reads a pattern that begins with a digit or a
-// ! in its own way. So it is never given what the user wrote. Each test that it can do exactly is written
-// anew, in the forms whose meaning is certain, and the others are left to sonde.
+// ! in its own way. So the kernel is never given what the user wrote. A filter is split at its top-level &&.
+// Each term that the kernel can evaluate exactly is rewritten in forms whose meaning is certain, and the
+// other terms are left to sonde.
 #pragma once
 
 #include "ir/filter/filter_syntax.h"
@@ -13,15 +14,15 @@
 
 namespace sonde::ir {
 
-// An event passes if it passes both.
+// The two halves of a filter. An event must pass both.
 struct DividedFilter {
-  std::string for_kernel;  // Empty if it has nothing to test.
+  std::string for_kernel;  // Empty if the kernel has nothing to check.
   std::optional<Filter> for_sonde;
 };
 
 struct KernelFilterOptions {
-  // The kernel takes text that it cannot read for a mismatch, and counts no loss. It is for a recording,
-  // where nothing else can read that text.
+  // Whether the kernel may compare strings behind pointers. It treats an unreadable string as a mismatch and
+  // counts no loss, so this is only for a recording, where nothing else can read the string.
   bool follows_pointers = false;
   bool shares_thread_ids = true;  // sonde is in the first PID namespace.
 };
@@ -29,7 +30,7 @@ struct KernelFilterOptions {
 DividedFilter divide_filter(const Filter& filter, const Tracepoint& event, std::span<const EventField> fields,
                             const KernelFilterOptions& options);
 
-// The same for an event of the running kernel, and a filter that may be empty.
+// Divides a filter for an event of the running kernel. The filter may be empty.
 Result<DividedFilter> divide_filter(std::string_view filter, const Tracepoint& event, const Tracefs& tracefs,
                                     bool follows_pointers);
 

@@ -11,7 +11,7 @@ namespace {
 
 using Form = Expression::Kind;
 
-// Each field has an address range of its own. A number is a word there, and so is each element of a list.
+// Field N appears at address N << kFieldShift. A number is a word there, and so is each element of a list.
 constexpr int kFieldShift = 40;
 constexpr size_t kShortText = 255;
 constexpr size_t kLongText = 4095;
@@ -28,7 +28,7 @@ std::string_view bytes_of(const FieldValue& value) {
       value);
 }
 
-// What interpret() asks of a world. A filter uses no table and sends nothing.
+// The environment for interpret(). A filter uses no table and sends nothing.
 class FieldWorld {
  public:
   FieldWorld(const EventFields& fields, std::vector<int64_t>& frame) : fields_(fields), frame_(frame) {}
@@ -59,7 +59,7 @@ class FieldWorld {
   std::vector<int64_t>& frame_;
 };
 
-// The types of fields that are no numbers. An id is the index of an alternative of FieldValue.
+// Describes string and list fields as arrays. An id is the index of an alternative of FieldValue.
 class ArrayTypes final : public TypeSource {
  public:
   TypeFacts facts_of(uint64_t id) const override {
@@ -106,10 +106,14 @@ RecordedFilter::RecordedFilter(Filter filter, bool knows_tasks)
 }
 
 Result<RecordedFilter> RecordedFilter::of_trace_cmd(std::string text) {
+  // =~ becomes ~ wherever it is outside quotes.
   char quote = 0;
   for (size_t i = 0; i < text.size(); ++i) {
-    if (quote != 0 ? text[i] == quote : text[i] == '"' || text[i] == '\'')
-      quote = quote != 0 ? '\0' : text[i];
+    if (quote == 0 && (text[i] == '"' || text[i] == '\'')) {
+      quote = text[i];
+    } else if (text[i] == quote) {
+      quote = 0;
+    }
     if (quote == 0 && text.compare(i, 2, "=~") == 0) text[i] = ' ';
   }
   RecordedFilter made{TRY(parse_filter(text))};
@@ -140,7 +144,8 @@ void RecordedFilter::note_names(const Expression& expression) {
   }
 }
 
-// They come after the event's own, which hide them.
+// Appends the built-in names and the regular expressions' outcomes. A field of the same name comes first, and
+// wins.
 void RecordedFilter::add_other_fields(const LoggedEvent& event) {
   for (const auto& [name, is_text] : names_) {
     if (name == "cpu" || name == "CPU" || name == "common_cpu") {
@@ -222,15 +227,15 @@ bool RecordedFilter::passes(const LoggedEvent& event) {
     Result<Program> compiled = compile(event, own_fields, longest_text);
     if (compiled) {
       handler = compiled.take();
-    } else if (!misfit_) {
-      misfit_ = error("{}: {}", event.full_name(), compiled.error().message);
+    } else if (!first_error_) {
+      first_error_ = error("{}: {}", event.full_name(), compiled.error().message);
     }
     for (const auto& [name, is_text] : names_) {
       if (field_named(fields_, name) != nullptr) found_.insert(name);
     }
   }
   if (!handler) return false;
-  has_fitted_ = true;
+  has_compiled_ = true;
   frame_.assign(handler->frame.size(), 0);
   FieldWorld world{fields_, frame_};
   interpret(handler->code(), frame_.data(), world);
@@ -238,7 +243,7 @@ bool RecordedFilter::passes(const LoggedEvent& event) {
 }
 
 Result<void> RecordedFilter::check() const {
-  if (misfit_ && !has_fitted_) return *misfit_;
+  if (first_error_ && !has_compiled_) return *first_error_;
   for (const std::string& name : handlers_.empty() ? std::set<std::string>{} : tested_) {
     if (!found_.contains(name))
       return error("the filter '{}' names {}, which none of its events has", printable(filter_.text), name);

@@ -1,8 +1,7 @@
 // A filter over events that have been recorded.
 //
-// It is compiled as a live filter is, so the two cannot differ in meaning. Each kind of event gets a
-// signature made from its fields, and the interpreter runs the handler in a world whose only memory is those
-// fields.
+// The filter is compiled as a live one is, so the two cannot differ in meaning. Each kind of event gets a
+// signature made from its fields, and the interpreter runs the handler with those fields as its only memory.
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -34,16 +33,16 @@ class RecordedFilter {
  public:
   // Without `knows_tasks`, an event has only the number of its thread, and no name or process.
   explicit RecordedFilter(Filter filter, bool knows_tasks = true);
-  // Here =~ and !~ take regular expressions, and a comparison of a field that the event lacks is false.
+  // Parses trace-cmd's dialect: =~ and !~ take regular expressions, and comparing a missing field is false.
   static Result<RecordedFilter> of_trace_cmd(std::string text);
 
-  // An event that the filter does not fit does not pass.
+  // An event for which the filter does not compile does not pass.
   bool passes(const LoggedEvent& event);
-  // Fails if it has judged events, and fitted none, or compares a field that none had.
+  // Fails if the filter compiled for none of the events so far, or compares a field that none of them had.
   Result<void> check() const;
 
  private:
-  // A test by a regular expression, which the handler takes as one more field.
+  // A match against a regular expression. It is evaluated first, and the handler sees it as one more field.
   struct Match {
     std::string name;
     std::string subject;
@@ -62,11 +61,11 @@ class RecordedFilter {
   std::vector<Match> matches_;
   std::set<std::string> tested_;                    // The fields that trace-cmd's filter compares.
   std::set<std::string> found_;                     // The names that some event has had.
-  std::map<std::string, bool, std::less<>> names_;  // With whether each is compared with a string.
-  // By the kind of event and the forms of its fields, which in saved text differ from line to line.
+  std::map<std::string, bool, std::less<>> names_;  // The filter's names; true if compared with a string.
+  // The compiled filters, by the kind of event and its fields' types, which in saved text vary by line.
   absl::flat_hash_map<std::string, std::optional<Program>> handlers_;
-  std::optional<Error> misfit_;
-  bool has_fitted_ = false;
+  std::optional<Error> first_error_;
+  bool has_compiled_ = false;
   EventFields fields_;
   std::vector<int64_t> frame_;
 };

@@ -47,11 +47,11 @@ CallCapture::CallCapture(uint32_t number, SiteKind kind, Signature signature, co
       signature_(std::move(signature)),
       options_(options),
       variables_(signature_.variables) {
-  shape_.is_call = kind != SiteKind::marker && kind != SiteKind::tracepoint;
-  shape_.is_syscall = kind == SiteKind::syscall;
-  shape_.in_kernel = kind == SiteKind::kernel_function || kind == SiteKind::tracepoint;
+  schema_.is_call = kind != SiteKind::marker && kind != SiteKind::tracepoint;
+  schema_.is_syscall = kind == SiteKind::syscall;
+  schema_.in_kernel = kind == SiteKind::kernel_function || kind == SiteKind::tracepoint;
   const TypeFacts result = signature_.result.underlying().facts();
-  if (shape_.is_call)
+  if (schema_.is_call)
     variables_.push_back({"retval", signature_.result,
                           result.kind == TypeKind::floating
                               ? Place{Base::in_register, port::kFirstVectorRegister}
@@ -59,17 +59,17 @@ CallCapture::CallCapture(uint32_t number, SiteKind kind, Signature signature, co
   if (kind == SiteKind::syscall || !options.values) return;
   const bool is_typed = signature_.why_no_names.empty();
   for (size_t i = 0; i < signature_.variables.size(); ++i) {
-    // A parameter may have no name, or one that another hides.
+    // A parameter may be unnamed, or hidden by another's name, so it is looked up under a temporary alias.
     const std::string name = variables_[i].name.empty() ? fmt::format("_{}", i + 1) : variables_[i].name;
-    if (shape_.is_call ? is_typed && !variables_[i].is_parameter : name.starts_with("__")) continue;
+    if (schema_.is_call ? is_typed && !variables_[i].is_parameter : name.starts_with("__")) continue;
     variables_.insert(variables_.begin(), Variable{variables_[i]})->name = "value";
-    shape_.arguments.push_back(add_field("value", name, false));
+    schema_.arguments.push_back(add_field("value", name, false));
     variables_.erase(variables_.begin());
-    if (!is_typed) shape_.arguments.back().style = Style::word;
+    if (!is_typed) schema_.arguments.back().style = Style::word;
   }
-  if (!shape_.is_call || result.kind == TypeKind::none || !signature_.shows_result) return;
-  shape_.result = add_field("retval", "", false);
-  if (!is_typed) shape_.result->style = Style::word;
+  if (!schema_.is_call || result.kind == TypeKind::none || !signature_.shows_result) return;
+  schema_.result = add_field("retval", "", false);
+  if (!is_typed) schema_.result->style = Style::word;
 }
 
 Result<void> CallCapture::show(const Filter& expression) {
@@ -88,8 +88,9 @@ Result<void> CallCapture::show(const Filter& expression) {
   const std::string name{trimmed(expression.text)};
   if (is_path) {
     TRY(find_value(root.spelling, variables_, expression.text, root.offset));
-    (root.variable() == "retval" ? shape_.after : shape_.arguments)
-        .push_back(add_field(root.spelling, name, true));
+    Field field = add_field(root.spelling, name, true);
+    std::vector<Field>& fields = root.variable() == "retval" ? schema_.after : schema_.arguments;
+    fields.push_back(std::move(field));
     return {};
   }
   if (expression.needs_return())
@@ -97,8 +98,8 @@ Result<void> CallCapture::show(const Filter& expression) {
                          "of a call's end, --show takes only retval and its fields");
   Builder trial;
   TRY(write_number(trial, no_inputs(), expression, signature_, trial.end()));
-  shape_.arguments.push_back({.name = name, .style = Style::integer, .is_signed = true, .key = ++keys_});
-  at_entry_.push_back({shape_.arguments.back(), {}, 0, expression});
+  schema_.arguments.push_back({.name = name, .style = Style::integer, .is_signed = true, .key = ++keys_});
+  at_entry_.push_back({schema_.arguments.back(), {}, 0, expression});
   event_bytes_ += 24;
   return {};
 }
@@ -110,13 +111,13 @@ void CallCapture::describe(Field& field, const Value& value, bool is_shown) cons
   field.bit_offset = value.place.bit_offset;
   field.bits = value.place.bit_size != 0 ? value.place.bit_size : static_cast<uint32_t>(facts.size * 8);
   field.is_signed = facts.is_signed;
-  // Nobody wants a tracepoint's path cut.
+  // A tracepoint's strings are often paths, so the usual limit on strings does not apply to them.
   field.limit =
       kind_ == SiteKind::tracepoint ? kLongestCaptured : std::min(options_.text_limit, kLongestCaptured);
   if (facts.kind == TypeKind::integer && is_word) {
-    field.style = facts.name == "_Bool" || facts.name == "bool" ? Style::boolean
-                  : facts.name == "char" && !shape_.in_kernel   ? Style::character
-                                                                : Style::integer;
+    field.style = Style::integer;
+    if (facts.name == "char" && !schema_.in_kernel) field.style = Style::character;
+    if (facts.name == "_Bool" || facts.name == "bool") field.style = Style::boolean;
   } else if (facts.kind == TypeKind::enumeration && is_word) {
     field.style = Style::enumeration;
     for (const Enumerator& one : type.enumerators())
@@ -152,7 +153,7 @@ Field CallCapture::add_field(std::string_view path, std::string name, bool is_sh
   }
   const Place& place = value->place;
   if (field.style == Style::structure) {
-    // Where a structure that is returned lies depends on what DWARF does not say.
+    // DWARF does not say where a returned structure lies, so its members are left out.
     const std::vector<Member> members = depth > 1 || (place.base == Base::result && place.loads.empty())
                                             ? std::vector<Member>{}
                                             : named_fields(value->type);
@@ -164,16 +165,16 @@ Field CallCapture::add_field(std::string_view path, std::string name, bool is_sh
   }
   if (field.style == Style::unknown) return field;
   if (place.loads.empty() && place.base == Base::result) field.word = 0;
-  if (place.loads.empty() && place.base == Base::in_register && shape_.is_call && kind_ != SiteKind::syscall)
+  if (place.loads.empty() && place.base == Base::in_register && schema_.is_call && kind_ != SiteKind::syscall)
     field.word = argument_position(place.number);
-  // Rounded up, so that most functions come to the same code.
+  // The count of registers is rounded up, so that most functions can share a handler.
   if (field.word && place.base == Base::in_register)
-    shape_.registers = std::max(shape_.registers, *field.word < 2 ? 2 : kArgumentWords);
+    schema_.registers = std::max(schema_.registers, *field.word < 2 ? 2 : kArgumentWords);
   if (!field.word && !is_in_memory(field.style)) field.key = ++keys_;
   if (field.style == Style::pointer_to_text || is_in_memory(field.style)) field.content_key = ++keys_;
   if (field.key == 0 && field.content_key == 0) return field;
-  (path.substr(0, path.find_first_of("-.[")) == "retval" ? at_end_ : at_entry_)
-      .push_back({field, place, value->type.underlying().facts().size, {}, std::move(length)});
+  std::vector<Step>& steps = path.substr(0, path.find_first_of("-.[")) == "retval" ? at_end_ : at_entry_;
+  steps.push_back({field, place, value->type.underlying().facts().size, {}, std::move(length)});
   event_bytes_ = std::min(event_bytes_ + 56 + (field.content_key != 0 ? field.limit : 0), kLongestEvent);
   return field;
 }
@@ -189,16 +190,19 @@ void CallCapture::write_step(Builder& builder, const Inputs& inputs, const Step&
   if (!place.loads.empty() && !is_in_memory(field.style))
     value = builder.read(value, (field.bit_offset + field.bits + 7) / 8, past);
   if (field.key != 0) add_chunk(builder, field.key, {value});
-  // One more than is shown tells that there are more.
+  // One more element is copied than is shown, so that the decoder can tell that the value was cut.
   const uint64_t most = field.limit + (field.style == Style::list ? field.bits / 8 : 1);
   if (field.style == Style::pointer_to_text) {
     builder.branch(value, Condition::below, chunk::kLowestAddress, past);
     // A program's pointer must not lead sonde into the kernel.
     builder.branch(value, Condition::not_below,
-                   shape_.in_kernel ? -chunk::kLowestAddress : chunk::kAddressLimit, past);
-    step.length ? add_memory(builder, field.content_key, value,
-                             write_number(builder, inputs, *step.length, signature_, past).take(), most)
-                : add_string(builder, field.content_key, value, most);
+                   schema_.in_kernel ? -chunk::kLowestAddress : chunk::kAddressLimit, past);
+    if (step.length) {
+      const Int length = write_number(builder, inputs, *step.length, signature_, past).take();
+      add_memory(builder, field.content_key, value, length, most);
+    } else {
+      add_string(builder, field.content_key, value, most);
+    }
   } else if (field.style == Style::text) {
     add_string(builder, field.content_key, value, step.size != 0 ? std::min(step.size, most) : most);
   } else if (field.style == Style::list) {
@@ -220,7 +224,7 @@ void CallCapture::write_result_chunks(Builder& builder, const Inputs& inputs, In
   for (const Step& step : at_end_) write_step(builder, inputs, step, result);
 }
 
-// One that is negative, or cannot be read, is zero.
+// A weight that is negative, or cannot be read, counts as zero.
 Int CallCapture::write_weight(Builder& builder, const Inputs& inputs) const {
   if (!weight_) return 0;
   const Label past = builder.label();
@@ -236,7 +240,7 @@ Int CallCapture::write_call(Builder& builder, const Inputs& inputs, const Positi
   begin_record(builder, place.head | record::kCall, place.lost, inputs.ids(), builder.input(Input::time));
   builder.put(schema << 32 | place.depth);
   builder.put(place.context);
-  for (size_t i = 0; i < shape_.registers; ++i)
+  for (size_t i = 0; i < schema_.registers; ++i)
     builder.put(builder.input(Input::machine_register, static_cast<int64_t>(argument_register(i))));
   add_thread_name(builder, options_);
   write_argument_chunks(builder, inputs);

@@ -1,4 +1,5 @@
-// What a trace records of one function or event: worked out from its types, and written as handler code.
+// Decides from its types what a trace records of one function or event. The result is in two matching halves:
+// handler code that copies the values into a record, and a RecordSchema with which sonde decodes them.
 #pragma once
 
 #include "ir/filter/filter.h"
@@ -11,15 +12,15 @@ enum class SiteKind { program_function, kernel_function, syscall, marker, tracep
 
 class CallCapture {
  public:
-  // `number` is its shape's, among a run's. A system call's own arguments are left to its decoder.
+  // `number` is the schema's index in the run. A system call's own arguments are left to its decoder.
   CallCapture(uint32_t number, SiteKind kind, Signature signature, const RecordOptions& options);
 
-  // Fails, with a caret, for an expression that does not fit the signature.
+  // Adds a --show or --weight expression. Fails, with a caret, if it does not compile for the signature.
   Result<void> show(const Filter& expression);
 
   uint32_t number() const { return number_; }
   SiteKind kind() const { return kind_; }
-  const RecordSchema& schema() const { return shape_; }
+  const RecordSchema& schema() const { return schema_; }
 
   struct Position {
     Int head;  // Only the flags.
@@ -27,30 +28,30 @@ class CallCapture {
     Int depth;
     Int context;
   };
-  // These draft whole records. The first yields the call's weight.
+  // These build whole records in the event buffer, without sending them. write_call() returns the weight.
   Int write_call(Builder& builder, const Inputs& inputs, const Position& place, Int schema) const;
   void write_end(Builder& builder, const Inputs& inputs, const Position& place, Int time, Int result) const;
-  // These add only the chunks, and leave the draft's limit alone.
+  // These add only the chunks. The caller must have raised the buffer's limit by event_bytes().
   void write_argument_chunks(Builder& builder, const Inputs& inputs) const;
   void write_result_chunks(Builder& builder, const Inputs& inputs, Int result) const;
-  size_t put_bytes() const { return event_bytes_; }
+  size_t event_bytes() const { return event_bytes_; }
 
-  // Both records as one handler, which sends them. Its input words are 0 for the call or 1 for its end, and
-  // then the flags, the lost events, the depth, the result and the context. Its first variable is 1 if the
-  // record was sent.
+  // Builds one handler that sends either record, for the interpreter. Input::word 0 is 0 for the call or 1
+  // for its end; the next words are the flags, the lost events, the depth, the result and the context. The
+  // handler's first variable is 1 if the record was sent.
   Program as_handler(const std::function<bool(uint64_t number)>& has_register, Int schema) const;
 
-  // Its first variable is the weight. Nothing if there is none.
+  // Builds a handler that leaves the call's weight in its first variable. Returns nothing without --weight.
   std::optional<Program> as_weigher(const std::function<bool(uint64_t number)>& has_register) const;
 
  private:
-  // One value's chunks.
+  // How to copy one value into a record.
   struct Step {
     Field field;
     Place place;
-    uint64_t size = 0;  // Of a text or a list that lies there. Zero if the record says.
+    uint64_t size = 0;  // Of an array that lies at `place`. Zero if the event's record gives the size.
     std::optional<Filter> expression;
-    std::optional<Filter> length;  // Of a buffer.
+    std::optional<Filter> length;  // The length of a buffer that has no terminator.
   };
 
   Field add_field(std::string_view path, std::string name, bool is_shown, int depth = 0);
@@ -64,7 +65,7 @@ class CallCapture {
   Signature signature_;
   RecordOptions options_;
   std::vector<Variable> variables_;
-  RecordSchema shape_;
+  RecordSchema schema_;
   std::vector<Step> at_entry_;
   std::vector<Step> at_end_;
   std::optional<Filter> weight_;
@@ -72,7 +73,8 @@ class CallCapture {
   size_t event_bytes_ = 256;
 };
 
-// The same for tests that come to the same code, whichever function they are for.
+// Equal for predicates and captures that compile to the same code, so that their functions can share a
+// handler.
 Result<std::string> fingerprint_of(const CallPredicates& predicates);
 
 }  // namespace sonde::ir

@@ -8,8 +8,8 @@ namespace sonde::ir {
 
 PredicateSet::PredicateSet(std::vector<Predicate> predicates, bool apart,
                            std::optional<RecordOptions> tracing)
-    : predicates_(std::move(predicates)), misfits_(predicates_.size()), apart_(apart), tracing_(tracing) {
-  for (size_t i = 0; i < predicates_.size(); ++i) misfits_[i].shows.resize(predicates_[i].shows.size());
+    : predicates_(std::move(predicates)), errors_(predicates_.size()), apart_(apart), tracing_(tracing) {
+  for (size_t i = 0; i < predicates_.size(); ++i) errors_[i].shows.resize(predicates_[i].shows.size());
 }
 
 bool PredicateSet::needs_return() const { return std::ranges::any_of(predicates_, &Predicate::needs_return); }
@@ -20,8 +20,8 @@ bool PredicateSet::needs_return(std::span<const uint32_t> probes) const {
 
 bool PredicateSet::is_trivial() const { return std::ranges::all_of(predicates_, &Predicate::is_trivial); }
 
-void PredicateSet::Misfits::add(std::string_view function, const Result<void>& outcome) {
-  ever_fitted |= static_cast<bool>(outcome);
+void PredicateSet::BindErrors::add(std::string_view function, const Result<void>& outcome) {
+  ever_bound |= static_cast<bool>(outcome);
   if (outcome) return;
   functions.emplace(function);
   if (!first) first = error("{}: {}", function, outcome.error().message);
@@ -37,7 +37,7 @@ PredicateSet::Fitted PredicateSet::fit(std::span<const uint32_t> probes,
         return (predicate.filter && predicate.filter->needs_signature()) || !predicate.shows.empty();
       });
   const Signature known = needs_types ? signature() : Signature{};
-  std::vector<uint32_t> fitting;
+  std::vector<uint32_t> bound;
   std::vector<Predicate> predicates;
   for (const uint32_t probe : probes) {
     std::optional<Filter>& filter = predicates.emplace_back(predicates_[probe]).filter;
@@ -46,11 +46,15 @@ PredicateSet::Fitted PredicateSet::fit(std::span<const uint32_t> probes,
         return std::ranges::count(known.variables, name, &Variable::name) > 0;
       });
     const Result<void> checked = CallPredicates{predicates, known}.check(can_return);
-    misfits_[probe].add(site.name, checked);
-    checked ? fitting.push_back(probe) : predicates.pop_back();
+    errors_[probe].add(site.name, checked);
+    if (checked) {
+      bound.push_back(probe);
+    } else {
+      predicates.pop_back();
+    }
   }
-  auto capture = tracing_ && !fitting.empty() ? plan_capture(fitting, known, site, *tracing_) : nullptr;
-  return {std::move(fitting), {std::move(predicates), known, std::move(capture)}};
+  auto capture = tracing_ && !bound.empty() ? plan_capture(bound, known, site, *tracing_) : nullptr;
+  return {std::move(bound), {std::move(predicates), known, std::move(capture)}};
 }
 
 std::shared_ptr<const CallCapture> PredicateSet::plan_capture(std::span<const uint32_t> probes,
@@ -59,7 +63,7 @@ std::shared_ptr<const CallCapture> PredicateSet::plan_capture(std::span<const ui
   auto capture = std::make_shared<CallCapture>(schemas_.size(), site.kind, signature, options);
   for (const uint32_t probe : probes) {
     for (size_t i = 0; i < predicates_[probe].shows.size(); ++i)
-      misfits_[probe].shows[i].add(site.name, capture->show(predicates_[probe].shows[i]));
+      errors_[probe].shows[i].add(site.name, capture->show(predicates_[probe].shows[i]));
   }
   if (!signature.why_no_names.empty() && options.values && site.kind != SiteKind::syscall &&
       !predicates_[probes.front()].only_beneath)
@@ -72,25 +76,25 @@ std::shared_ptr<const CallCapture> PredicateSet::plan_capture(std::span<const ui
 }
 
 std::optional<Error> PredicateSet::failure(uint32_t probe) const {
-  for (const Misfits& show : misfits_[probe].shows) {
-    if (!show.ever_fitted && show.first) return show.first;
+  for (const BindErrors& show : errors_[probe].shows) {
+    if (!show.ever_bound && show.first) return show.first;
   }
-  return fits_nothing(probe) ? misfits_[probe].first : std::nullopt;
+  return fits_nothing(probe) ? errors_[probe].first : std::nullopt;
 }
 
 std::vector<std::string> PredicateSet::notes() const {
   std::vector<std::string> notes;
-  const auto note = [&](const Misfits& misfits, std::string_view what) {
-    if (!misfits.first) return;
-    const std::string& why = misfits.first->message;
+  const auto note = [&](const BindErrors& errors, std::string_view what) {
+    if (!errors.first) return;
+    const std::string& why = errors.first->message;
     notes.push_back(fmt::format("{} {}, such as {}",
-                                counted(misfits.functions.size(), "function is", "functions are"), what,
+                                counted(errors.functions.size(), "function is", "functions are"), what,
                                 why.substr(0, why.find('\n'))));
   };
-  for (const Misfits& misfits : misfits_) {
-    if (misfits.ever_fitted) note(misfits, "left out, which a filter or %return does not fit");
-    for (const Misfits& show : misfits.shows) {
-      if (show.ever_fitted)
+  for (const BindErrors& errors : errors_) {
+    if (errors.ever_bound) note(errors, "left out, which a filter or %return does not fit");
+    for (const BindErrors& show : errors.shows) {
+      if (show.ever_bound)
         note(show, record_options().weighs ? "without weight, since --weight does not fit"
                                            : "shown without a --show value that does not fit");
     }

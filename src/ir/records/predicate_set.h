@@ -1,4 +1,5 @@
-// The tests of a run's probes, fitted to each function that they select.
+// The predicates of a run's probes. A probe may select many functions, and its filter may compile for only
+// some. *Binding* checks a predicate against one function's signature, and remembers failures for the report.
 #pragma once
 
 #include <deque>
@@ -10,50 +11,50 @@ namespace sonde::ir {
 
 class PredicateSet {
  public:
-  // By probe. With `apart`, each probe has its own count; otherwise a call counts once if any test passes.
-  // With `tracing`, the calls that pass are recorded.
+  // `predicates` has one entry for each probe. With `apart`, each probe has its own count; otherwise a call
+  // counts once if any predicate passes. With `tracing`, the calls that pass are recorded.
   PredicateSet(std::vector<Predicate> predicates, bool apart, std::optional<RecordOptions> tracing = {});
 
   bool is_tracing() const { return tracing_.has_value(); }
   RecordOptions record_options() const { return tracing_.value_or(RecordOptions{}); }
-  // Of each function that has been fitted, by its capture's number.
+  // The schema of each traced function, indexed by CallCapture::number().
   const std::deque<RecordSchema>& schemas() const { return schemas_; }
 
   bool counts_apart() const { return apart_; }
   bool needs_return() const;
   bool needs_return(std::span<const uint32_t> probes) const;
   bool is_trivial() const;
-  // A call counts apart only under tests that differ.
+  // A function needs a counter for each probe only if it has several, and some have a filter or %return.
   bool counts_apart(const CallPredicates& predicates) const {
     return apart_ && !predicates.is_trivial() && predicates.size() > 1;
   }
 
   struct Fitted {
-    std::vector<uint32_t> probes;  // Those whose tests fit, in the order of their bits.
+    std::vector<uint32_t> probes;  // The probes whose predicates were bound, in the order of their bits.
     CallPredicates predicates;
   };
   struct Site {
     SiteKind kind;
     std::string_view name;
-    std::string prefix;  // What makes a probe of the name.
+    std::string prefix;  // Such as "kernel:". With the name, it spells a probe.
   };
-  // `signature` is asked for only if it is needed.
+  // Binds the probes' predicates to one site. `signature` is called only if types are needed.
   Fitted fit(std::span<const uint32_t> probes, const std::function<Signature()>& signature, bool can_return,
              const Site& site);
 
-  // Why the probe's test fits nothing that it has been tried on, if so.
+  // Returns the error if the probe's filter, or one of its --show values, could be bound to no site so far.
   std::optional<Error> failure(uint32_t probe) const;
-  // It has been tried on something, and its filter fitted none of that.
-  bool fits_nothing(uint32_t probe) const { return !misfits_[probe].ever_fitted && misfits_[probe].first; }
-  // One for each probe whose test fits only some of its functions.
+  // Whether binding the probe's filter has been tried, and has always failed.
+  bool fits_nothing(uint32_t probe) const { return !errors_[probe].ever_bound && errors_[probe].first; }
+  // Returns a note for each filter or --show value that could be bound to only some of its functions.
   std::vector<std::string> notes() const;
 
  private:
-  struct Misfits {
-    bool ever_fitted = false;
+  struct BindErrors {
+    bool ever_bound = false;
     std::set<std::string> functions;
     std::optional<Error> first;
-    std::vector<Misfits> shows;
+    std::vector<BindErrors> shows;
 
     void add(std::string_view function, const Result<void>& outcome);
   };
@@ -63,11 +64,11 @@ class PredicateSet {
                                                   const RecordOptions& options);
 
   std::vector<Predicate> predicates_;
-  std::vector<Misfits> misfits_;
+  std::vector<BindErrors> errors_;
   bool apart_;
   std::optional<RecordOptions> tracing_;
   std::deque<RecordSchema> schemas_;
-  Misfits untyped_;
+  BindErrors untyped_;
 };
 
 }  // namespace sonde::ir

@@ -35,12 +35,14 @@ Result<std::unique_ptr<SharedRing>> SharedRing::create(size_t bytes, bool counts
 std::span<const int64_t> SharedRing::next() {
   using namespace std::chrono_literals;
   ptrdiff_t length = ring_.read(copy_.get(), bytes_ / 8);
+  // A record that stays unfinished for long is taken to be a dead writer's, and is skipped.
   if (length < 0 && ring_.is_unfinished()) {
     const auto now = std::chrono::steady_clock::now();
     if (!stuck_since_) stuck_since_ = now;
     if (!closed_ && now - *stuck_since_ < 250ms) return {};
     // The writer may have finished since.
-    if ((length = ring_.read(copy_.get(), bytes_ / 8)) < 0) {
+    length = ring_.read(copy_.get(), bytes_ / 8);
+    if (length < 0) {
       ring_.skip_unfinished();
       ++ring_.tally(Ring::Tally::lost_events);
       length = ring_.read(copy_.get(), bytes_ / 8);
@@ -50,7 +52,7 @@ std::span<const int64_t> SharedRing::next() {
   return {copy_.get(), static_cast<size_t>(std::max<ptrdiff_t>(length, 0))};
 }
 
-// Reading the file, and not the mapping, spares the pages that nothing has touched.
+// This reads the file instead of mapping it, so that untouched pages are not allocated.
 void SharedRing::for_each_count(const CountVisitor& visit) const {
   std::vector<record::StackCount> block(4096);
   const size_t size = block.size() * sizeof block[0];

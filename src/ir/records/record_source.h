@@ -15,21 +15,22 @@
 
 namespace sonde::ir {
 
-// What an engine that takes stacks keeps of them.
-// What tells one mapping of a file from another, in a handler and in sonde alike. `bias` leads from an
-// address to its offset in the file. An overlay may add high bits to an inode's number.
+// Identifies one mapping of a file, by the same arithmetic in a handler and in sonde. `bias` is a file offset
+// minus its address. Only the inode's low half is used, because overlayfs may add high bits.
 template <typename Word>
 Word witness_of(Word inode, Word bias) {
   return record::mixed(inode & 0xffffffff, bias) | 1;
 }
 
-// An image has a lesson at this address once other code has taken the place of some of its own.
+// A rule at this address is only a flag: in that image, one library has been mapped in place of another.
 constexpr uint64_t kAddressOfSwaps = 0;
 
+// An engine's cache of unwind rules (see engine/bpf/stacks/stack_writer.h), and its counts of stacks.
 class StackTables {
  public:
-  // Of one program in one process. `place` is the same for the same code in any; or zero, where there is
-  // none. Code that may be unloaded has a `witness`, and its rule holds only while that is mapped there.
+  // Caches the rule for an address in an `image`, which identifies one program in one process. `place`
+  // identifies the code whichever process maps it, and is zero if there is no code. A rule for code that may
+  // be unloaded has a nonzero mapping id, and holds only while that mapping is at the address.
   virtual void teach(uint64_t /*image*/, uint64_t /*address*/, unwind::Rule /*rule*/, uint64_t /*place*/,
                      uint64_t /*witness*/) {}
   virtual void forget(uint64_t /*image*/, uint64_t /*address*/) {}
@@ -47,12 +48,12 @@ class RecordSource {
   RecordSource& operator=(const RecordSource&) = delete;
   virtual ~RecordSource() = default;
 
-  // Valid until the next call. Empty if there is none yet.
+  // Returns the next record, which is valid until the next call, or an empty span if none is ready.
   virtual std::span<const int64_t> next() = 0;
-  // No more will be sent.
+  // Says that the writers have ended, so that next() need not wait for an unfinished record.
   virtual void close() {}
   virtual Losses losses() const = 0;
-  // Null unless it takes stacks.
+  // Returns null unless the engine takes stacks.
   virtual StackTables* stack_tables() { return nullptr; }
 };
 

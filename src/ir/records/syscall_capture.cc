@@ -15,8 +15,8 @@ namespace {
 
 using Thread = SyscallPlatform;
 
-// A call's plan is a word: where its fetches begin, how many are for its start and for its end, whether it
-// runs a program, and its group's number plus one.
+// A call's plan is one word, with fields at these shifts: the index of its first fetch, the numbers of
+// fetches at its start and at its end, whether it is an exec, and its group's number plus one.
 enum PlanShift { kFirst = 0, kAtStart = 16, kAtEnd = 24, kIsExec = 32, kGroup = 40 };
 
 class HandlerWriter {
@@ -32,7 +32,7 @@ class HandlerWriter {
     plans_.assign(syscalls().back().number + 2, calls.has_unknown ? mark : 0);
     for (const Syscall& call : syscalls()) plans_[call.number] = 0;
     for (const uint32_t number : calls.numbers) plans_[number] = mark | plan_fetches(number);
-    builder_.limit_event(fetches_.put_bytes() + predicates_.capture()->put_bytes());
+    builder_.limit_event(fetches_.put_bytes() + predicates_.capture()->event_bytes());
   }
 
   Result<Program> for_start() {
@@ -92,8 +92,8 @@ class HandlerWriter {
     builder_.store(thread, Thread::kPlan, 0);
     const Int result = builder_.input(Input::word, 1);
     const Int time = now();
-    const Int is_rejected = TRY(judge_end(thread, result, time));
-    // A thread that runs a program takes its leader's id.
+    const Int is_rejected = TRY(write_return_filter(thread, result, time));
+    // The ids are those saved at the start, because exec gives a thread its leader's id.
     begin_record(builder_, is_rejected * record::kRejected | record::kSyscallEnd, lost_events(),
                  builder_.load(thread, Thread::kIds), time);
     builder_.put(result);
@@ -128,7 +128,7 @@ class HandlerWriter {
     return plan;
   }
 
-  // Yields the call's plan.
+  // Ends the handler unless the call and the thread are traced. Returns the call's plan.
   Int begin(Int number) {
     const Int plan = builder_.table_word(plans_, number);
     builder_.branch(plan, Condition::equal, 0, builder_.end());
@@ -157,8 +157,8 @@ class HandlerWriter {
     return mask & (CallPredicates::kUnreadable - 1);
   }
 
-  // Yields 1 if the call turns out not to be wanted.
-  Result<Int> judge_end(Row thread, Int result, Int time) {
+  // Evaluates the pending predicates. Returns 1 if the call turns out not to be wanted.
+  Result<Int> write_return_filter(Row thread, Int result, Int time) {
     if (!predicates_.needs_return()) return Int{};
     CallPredicates::AtReturn call{
         builder_.load(thread, Thread::kPending), {}, result, 1, time - builder_.load(thread, Thread::kStart)};
@@ -178,7 +178,7 @@ class HandlerWriter {
   const CallPredicates& predicates_;
   const SyscallPlatform& platform_;
   SyscallFetches fetches_;
-  std::vector<int64_t> plans_;  // By number. The last is for every greater one.
+  std::vector<int64_t> plans_;  // By the call's number. The last entry serves every greater number.
   Builder builder_;
   Int ids_;
   const Inputs inputs_{[this](uint64_t number, Label) { return read_register(number); },
@@ -190,7 +190,7 @@ class HandlerWriter {
 Result<SyscallSelection> select_syscalls(std::span<const Probe> include, std::span<const Probe> exclude,
                                          PredicateSet& predicates,
                                          const std::function<Signature(const Syscall&)>& signature_of) {
-  // It stands for the numbers that have no name.
+  // This entry stands for all the numbers that have no name.
   static constexpr Syscall kUnknown{UINT32_MAX, "unknown", 0};
   std::map<const Syscall*, std::vector<uint32_t>> chosen;
   for (uint32_t i = 0; i < include.size(); ++i) {
@@ -211,7 +211,11 @@ Result<SyscallSelection> select_syscalls(std::span<const Probe> include, std::sp
     const auto [place, is_new] = groups.try_emplace(TRY(fingerprint_of(fitted.predicates)), groups.size());
     if (is_new) selection.groups.push_back({fitted.predicates});
     SyscallGroup& group = selection.groups[place->second];
-    &call == &kUnknown ? void(group.has_unknown = true) : group.numbers.push_back(call.number);
+    if (&call == &kUnknown) {
+      group.has_unknown = true;
+    } else {
+      group.numbers.push_back(call.number);
+    }
     const RecordSchema& schema = fitted.predicates.capture()->schema();
     if (!schema.arguments.empty() || !schema.after.empty())
       selection.schemas[call.number] = fitted.predicates.capture()->number();

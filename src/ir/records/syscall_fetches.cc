@@ -13,7 +13,7 @@ namespace {
 
 using decode::Fetch;
 
-// In a fetch's first word. Its second is the mask, shifted up by 32, and the choice.
+// A fetch is two words. These are the fields of the first; the second is Fetch::mask << 32 | Fetch::choice.
 enum Shift {
   kHow = 0,
   kArgument = 4,
@@ -32,7 +32,7 @@ int64_t elements_shown(const RecordOptions& options) {
   return std::min(options.buffer_limit, decode::kMostElements);
 }
 
-// The code for one fetch.
+// Emits the loop's body, which decodes one fetch and carries it out.
 class Writer {
  public:
   Writer(Builder& builder, const RecordOptions& options, uint32_t kinds, Int result, Int missed)
@@ -82,6 +82,7 @@ class Writer {
   }
 
  private:
+  // Emits one case of the switch on Fetch::how, unless no fetch in the table needs it.
   void on(std::initializer_list<Fetch::How> hows, const std::function<void()>& body) {
     int64_t set = 0;
     for (const Fetch::How how : hows) set |= 1 << how;
@@ -92,7 +93,7 @@ class Writer {
     });
   }
 
-  // By Count::source.
+  // Returns the argument at a run-time index: 0 to 5, decode::kResult for the result, or else the constant 1.
   Int argument(Int index) {
     const Int value = builder_.variable(1);
     const Label found = builder_.label();
@@ -121,7 +122,7 @@ class Writer {
                     chunk::kAddressLimit - chunk::kLowestAddress, bad);
   }
 
-  // Goes on to `otherwise` if the memory is missing.
+  // Emits a read of user memory. It goes to `otherwise` if the address is bad or the page is missing.
   void attempt(Int address, Label otherwise, const std::function<void(Label fault)>& body) {
     const Label fault = builder_.label();
     const Label past = builder_.label();
@@ -182,7 +183,7 @@ class Writer {
     });
   }
 
-  // Leaves its iovecs as the address and the count.
+  // Copies a msghdr with its name and control data, and points address_ and count_ at its iovecs.
   void write_message() {
     const auto field = [&](size_t offset, size_t size = 8) {
       return read(address_ + static_cast<int64_t>(offset), size);
@@ -196,7 +197,7 @@ class Writer {
     builder_.set(address_, field(offsetof(msghdr, msg_iov)));
   }
 
-  // Buffers beyond what the call has filled may never have been touched.
+  // At a call's end, only as many bytes as the result are copied: later buffers may never have been touched.
   void write_iovecs() {
     const Int shown = at_most(count_, elements_shown(options_));
     const Int left = builder_.variable(result_.constant() ? -1 : result_);
@@ -252,9 +253,9 @@ class Writer {
 }  // namespace
 
 void SyscallFetches::add(const Fetch& fetch) {
-  const int64_t most = fetch.how != Fetch::elements ? kMostBytes
-                       : fetch.unit == 1            ? options_.buffer_limit
-                                                    : elements_shown(options_) * fetch.unit;
+  int64_t most = kMostBytes;
+  if (fetch.how == Fetch::elements)
+    most = fetch.unit == 1 ? options_.buffer_limit : elements_shown(options_) * fetch.unit;
   words_.push_back(fetch.how << kHow | fetch.argument << kArgument | fetch.count.source << kSource |
                    fetch.count.is_pointed_at << kPointedAt |
                    (fetch.even_on_error || !fetch.at_end) << kOnError | fetch.chooser << kChooser |

@@ -1,5 +1,6 @@
-// Handler code that copies what system calls' decoders will need. It is one loop over a table of fetches, so
-// its size does not grow with the number of calls.
+// Handler code that copies the memory that system calls' decoders will need. A *fetch* describes one such
+// copy. The code is one loop that interprets a table of fetches, so its size does not grow with the number of
+// calls.
 #pragma once
 
 #include "ir/records/records.h"
@@ -16,8 +17,8 @@ class SyscallFetches {
   size_t put_bytes() const;
 
   using Describe = std::function<void(Int descriptor)>;
-  // Makes `count` fetches from `first`. `result` is zero at a call's start. Yields 1 if any memory was
-  // missing.
+  // Emits a loop over `count` fetches from `first`. `result` is zero at a call's start. Returns 1 if any
+  // memory could not be read.
   Int write(Builder& builder, Int first, Int count, Int result, const Describe& describe) const;
 
  private:

@@ -51,7 +51,7 @@ Result<const Loaded*> CallEngine::load(const ir::Program& program, Hook hook, Ty
   return &loaded_.emplace(std::move(key), std::move(loaded)).first->second;
 }
 
-std::optional<uint32_t> CallEngine::add_subject(Function function, const ir::PredicateSet::Fitted& fitted) {
+std::optional<uint32_t> CallEngine::add_counters(Function function, const ir::PredicateSet::Fitted& fitted) {
   const auto counters =
       static_cast<uint32_t>(predicates_.counts_apart(fitted.predicates) ? fitted.probes.size() : 1);
   if (counters > free_counters_) {
@@ -60,14 +60,15 @@ std::optional<uint32_t> CallEngine::add_subject(Function function, const ir::Pre
   }
   free_counters_ -= counters;
   function.probes = fitted.probes;
-  const uint32_t counter = subjects_.empty() ? 0 : subjects_.back().counter + subjects_.back().counters;
-  subjects_.push_back({std::move(function), counter, counters});
+  const uint32_t counter = functions_.empty() ? 0 : functions_.back().counter + functions_.back().counters;
+  functions_.push_back({std::move(function), counter, counters});
   return counter;
 }
 
 void CallEngine::withdraw(uint32_t counter, std::string reason) {
   if (withdrawn_.insert(counter).second)
-    skip(std::ranges::lower_bound(subjects_, counter, {}, &Subject::counter)->function, std::move(reason));
+    skip(std::ranges::lower_bound(functions_, counter, {}, &CountedFunction::counter)->function,
+         std::move(reason));
 }
 
 void CallEngine::skip(const Function& function, std::string reason) {
@@ -100,7 +101,7 @@ Result<void> CallEngine::stop() {
 }
 
 Result<Profile> CallEngine::profile() const {
-  Profile profile = TRY(tables_.read(maps_, subjects_));
+  Profile profile = TRY(tables_.read(maps_, functions_));
   RunFacts& run = profile.run;
   run.skipped = facts_.skipped;
   run.notes = facts_.notes;
@@ -109,9 +110,9 @@ Result<Profile> CallEngine::profile() const {
   run.losses.add(Loss::missed_hits, attachments_.misses() + gate_->misses());
   for (const auto& [key, handler] : loaded_) run.losses.add(Loss::missed_hits, handler.misses());
   for (const Loaded& handler : of_system_calls_) run.losses.add(Loss::missed_hits, handler.misses());
-  // What some of a function's sites counted is not its count.
-  for (size_t i = 0; i < subjects_.size(); ++i) {
-    if (!withdrawn_.contains(subjects_[i].counter)) continue;
+  // A withdrawn function's other sites may have counted some calls. That partial count is dropped.
+  for (size_t i = 0; i < functions_.size(); ++i) {
+    if (!withdrawn_.contains(functions_[i].counter)) continue;
     profile.functions[i + 1].probes.clear();
     for (ThreadProfile& thread : profile.threads) thread.totals.erase(static_cast<FunctionId>(i + 1));
   }

@@ -12,7 +12,7 @@ namespace sonde::bpf {
 
 class CallEngine {
  public:
-  // `counters` is room for all that will be added: one for each probe of each function.
+  // `counters` must cover all that will be added: one for each probe of each function.
   static Result<std::unique_ptr<CallEngine>> create(const Scope& scope, const CallOptions& options,
                                                     ir::PredicateSet& predicates, RunningKernel& kernel,
                                                     uint32_t counters);
@@ -21,7 +21,7 @@ class CallEngine {
   // Ends the calls that are still in progress.
   Result<void> stop();
   Result<Profile> profile() const;
-  // Null unless the run is a trace.
+  // Returns null unless the run is a trace.
   ir::RecordSource* records() const { return records_.get(); }
 
   // For the files that attach each kind of site.
@@ -34,9 +34,9 @@ class CallEngine {
   KernelSignatures& signatures() { return signatures_; }
   CallHandlers handlers() const { return {*gate_, tables_, predicates_.counts_apart()}; }
 
-  // Yields its first counter, or nothing if they have run out.
-  std::optional<uint32_t> add_subject(Function function, const ir::PredicateSet::Fitted& fitted);
-  // After the kernel has refused a subject's site.
+  // Allocates a function's counters. Returns the first, or nothing if they have run out.
+  std::optional<uint32_t> add_counters(Function function, const ir::PredicateSet::Fitted& fitted);
+  // Reports the function with this first counter as skipped, after the kernel has refused one of its sites.
   void withdraw(uint32_t counter, std::string reason);
   void skip(const Function& function, std::string reason);
   void note(const std::string& text);
@@ -64,7 +64,7 @@ class CallEngine {
   std::unique_ptr<RecordRing> records_;
   CallTables tables_;
   FiberStacks fibers_;
-  std::vector<Subject> subjects_;
+  std::vector<CountedFunction> functions_;
   std::set<uint32_t> withdrawn_;
   uint32_t free_counters_ = 0;
   RunFacts facts_;

@@ -1,4 +1,4 @@
-// The handler for each kind of site.
+// Builds the handler for each kind of site: the gate's check, and then CallWriter's code.
 #pragma once
 
 #include "engine/bpf/calls/call_writer.h"
@@ -7,7 +7,7 @@
 
 namespace sonde::bpf {
 
-// 1 if a conditional jump with this code, or ProbePoint::kAlways, is taken.
+// Returns 1 if a conditional jump with this condition code, or ProbePoint::kAlways, is taken under `flags`.
 ir::Int is_taken(ir::Int flags, ir::Int code);
 
 class CallHandlers {
@@ -15,18 +15,18 @@ class CallHandlers {
   CallHandlers(const Gate& gate, const CallTables& tables, bool apart)
       : gate_(gate), tables_(tables), apart_(apart) {}
 
-  // Whether a function with these tests has its returns probed, where they can be.
+  // Whether a function with these predicates is *followed*: its returns are probed too, where they can be.
   bool follows(const ir::CallPredicates& predicates) const {
     return tables_.options.paths || (tables_.options.traces() && !tables_.options.entries_only) ||
            predicates.needs_return();
   }
 
-  // By a system call's number: its site_number(), plus one; or zero.
+  // From a system call's number to its site_number() plus one, so that zero can mean "not selected".
   using SyscallCounters = std::map<uint32_t, uint64_t>;
   Result<ir::Program> for_syscalls(const ir::CallPredicates& predicates, const SyscallCounters& counters,
                                    bool on_return) const;
 
-  // These take site_number() as their site's.
+  // Many sites share a handler. This packs what differs between them into each site's attach cookie.
   static uint64_t site_number(uint32_t counter, const ir::CallPredicates& predicates,
                               const ProbePoint& point = {});
   Result<ir::Program> for_kernel_function(const ir::CallPredicates& predicates, bool on_return) const;
@@ -40,7 +40,8 @@ class CallHandlers {
 
   ir::Program for_thread_exit() const;
   ir::Program for_task_release() const;
-  // Run with a stack's key and the time.
+  // sonde runs this one itself, for each stack with open calls. Its input words are the stack's key and the
+  // time.
   ir::Program for_end_of_run() const;
 
  private:

@@ -20,15 +20,15 @@ ir::Table hash_table(std::string name, size_t key_words, uint32_t capacity, int6
 
 class Reader {
  public:
-  Reader(const CallTables& tables, const Maps& maps, std::span<const Subject> subjects)
-      : tables_(tables), options_(tables.options), maps_(maps), subjects_(subjects) {
+  Reader(const CallTables& tables, const Maps& maps, std::span<const CountedFunction> functions)
+      : tables_(tables), options_(tables.options), maps_(maps), functions_(functions) {
     RunFacts& run = profile_.run;
     run.has_max = run.has_times = options_.times;
     run.has_paths = options_.paths;
     run.per_thread = options_.per_thread || options_.per_cpu;
-    run.hooked_functions = subjects.size();
+    run.hooked_functions = functions.size();
     profile_.functions.push_back({std::string{kFoldedName}});
-    for (const Subject& subject : subjects) profile_.functions.push_back(subject.function);
+    for (const CountedFunction& counted : functions) profile_.functions.push_back(counted.function);
     if (!run.per_thread) thread_of(0);
   }
 
@@ -69,31 +69,29 @@ class Reader {
   }
 
   FunctionId function_of(int64_t counter) const {
-    return static_cast<FunctionId>(std::ranges::upper_bound(subjects_, counter, {}, &Subject::counter) -
-                                   subjects_.begin());
+    return static_cast<FunctionId>(
+        std::ranges::upper_bound(functions_, counter, {}, &CountedFunction::counter) - functions_.begin());
   }
 
-  // A jump back to an entry is taken off before that entry is added, so a count may be below zero for a
-  // moment.
+  // A jump back to an entry subtracts one before the entry adds one, so a count may be negative for a moment.
   void add_count(int64_t thread_key, int64_t counter, int64_t count) {
     if (count <= 0) return;
     const FunctionId function = function_of(counter);
-    const Subject& subject = subjects_[function - 1];
+    const CountedFunction& counted = functions_[function - 1];
     const auto calls = static_cast<uint64_t>(count);
     ThreadProfile& thread = thread_of(thread_key);
     FunctionTotals& totals = thread.totals[function];
     totals.calls += calls;
-    if (subject.counters > 1) {
-      totals.matches.resize(subject.counters);
-      totals.matches[static_cast<size_t>(counter) - subject.counter] += calls;
+    if (counted.counters > 1) {
+      totals.matches.resize(counted.counters);
+      totals.matches[static_cast<size_t>(counter) - counted.counter] += calls;
     }
     // With paths, these are the calls that the tree had no room for.
     profile_.run.losses.add(Loss::untimed_crowded_calls, options_.paths ? calls : 0);
     totals.untimed_calls += options_.times ? calls : 0;
-    thread
-        .tree[thread.tree.child(options_.paths ? thread.tree.child(CallTree::kRoot, 0) : CallTree::kRoot,
-                                function)]
-        .calls += calls;
+    const NodeId parent = options_.paths ? thread.tree.child(CallTree::kRoot, 0) : CallTree::kRoot;
+    const NodeId place = thread.tree.child(parent, function);
+    thread.tree[place].calls += calls;
   }
 
   Result<void> read_thread_counts() {
@@ -103,7 +101,7 @@ class Reader {
 
   Result<void> read_cpu_counts() {
     constexpr uint32_t kPerRow = CallTables::kCountersPerRow;
-    const uint32_t used = subjects_.empty() ? 0 : subjects_.back().counter + subjects_.back().counters;
+    const uint32_t used = functions_.empty() ? 0 : functions_.back().counter + functions_.back().counters;
     for (uint32_t first = 0; first < used; first += kPerRow) {
       const std::vector<int64_t> copies = TRY(maps_.read_row(tables_.counts, first / kPerRow));
       for (uint32_t counter = first; counter < std::min(used, first + kPerRow); ++counter) {
@@ -177,7 +175,7 @@ class Reader {
   const CallTables& tables_;
   const CallOptions& options_;
   const Maps& maps_;
-  std::span<const Subject> subjects_;
+  std::span<const CountedFunction> functions_;
   Profile profile_;
   std::map<int64_t, size_t> threads_;
 };
@@ -205,8 +203,8 @@ Result<CallTables> CallTables::create(Maps& maps, const CallOptions& options, bo
   return tables;
 }
 
-Result<Profile> CallTables::read(const Maps& maps, std::span<const Subject> subjects) const {
-  return Reader{*this, maps, subjects}.read();
+Result<Profile> CallTables::read(const Maps& maps, std::span<const CountedFunction> functions) const {
+  return Reader{*this, maps, functions}.read();
 }
 
 }  // namespace sonde::bpf

@@ -1,4 +1,4 @@
-// Where the kernel adds up calls, and how sonde reads the sums.
+// The tables in which handlers add up calls, and the code that reads them into a Profile.
 #pragma once
 
 #include "engine/bpf/maps.h"
@@ -23,32 +23,34 @@ struct CallOptions {
   bool traces() const { return ring_bytes != 0; }
 };
 
-// One call in progress. The innermost lies in its stack's row, and each of the others has a row of its own.
+// The words of a frame, which is one call in progress. A stack's innermost frame lies at the start of its row
+// in `stacks`, so that most hits need one look-up. Each outer frame has a row in `frames`.
 namespace frame {
 enum : int64_t {
   kFunction,
-  kSlot,           // Where its return address is, or else kInKernel or kInSyscall, which lie below any.
-  kReturnAddress,  // If that has changed, the call is over. Zero if it is not to be checked.
+  kSlot,           // The address of its return address; or kInKernel or kInSyscall, which are lower.
+  kReturnAddress,  // If the slot no longer holds this, the call is over. Zero if it is not to be checked.
   kStart,
   kChildren,  // The time of the counted calls directly beneath it.
-  kParent,    // The node that it was called from,
-  kNode,      // and the one that its own calls are made from.
-  kCounted,   // In a trace: its record was sent.
-  kPending,   // The tests that await its return,
-  kSaved,     // and what they need.
+  kParent,    // The node that it was called from.
+  kNode,      // The node that its own calls are made from.
+  kCounted,   // It was counted at a node or, in a trace, its record was sent.
+  kPending,   // The predicates that wait for its return.
+  kSaved,     // The values that they saved at the entry.
   kWords = kSaved + ir::CallPredicates::kMostSaved,
 };
 constexpr int64_t kInKernel = 0;
 constexpr int64_t kInSyscall = 1;
 }  // namespace frame
 
+// The words of a row of `stacks` that follow the innermost frame.
 namespace stack {
 enum : int64_t {
   kDepth = frame::kWords,
   kLatest,  // When the thread last hit a probe.
   kRoot,
-  kComesRound,  // The next entry is no new call.
-  kEnded,       // The thread is exiting, and will not be seen to return.
+  kLoopsToEntry,  // The next hit of an entry is a jump back from within the function, and not a call.
+  kEnded,         // The thread is exiting, and will not be seen to return.
   kWords,
 };
 }
@@ -69,8 +71,8 @@ inline ir::Int node_id(ir::Int parent, ir::Int function) {
   return mix(mix(parent + 1) + function);
 }
 
-// What is counted under a run of consecutive counters, which is also its number among sites.
-struct Subject {
+// A function or event, and its range of consecutive counters. Handlers know it by the first counter.
+struct CountedFunction {
   Function function;
   uint32_t counter = 0;
   uint32_t counters = 1;  // One for each of its probes, if they are counted apart.
@@ -83,16 +85,16 @@ struct CallTables {
   static Result<CallTables> create(Maps& maps, const CallOptions& options, bool follows_calls,
                                    uint32_t counters);
 
-  // `subjects` are in the order of their counters.
-  Result<Profile> read(const Maps& maps, std::span<const Subject> subjects) const;
+  // `functions` are in the order of their counters.
+  Result<Profile> read(const Maps& maps, std::span<const CountedFunction> functions) const;
 
   CallOptions options;
   bool follows_calls = false;
   const StackWriter* stack_writer = nullptr;
-  const FiberStacks* fibers = nullptr;  // If it follows calls.
+  const FiberStacks* fibers = nullptr;  // Null unless follows_calls.
   ir::Table losses;
-  ir::Table tallies;    // Of a trace's ring.
-  ir::Table counts;     // An array for each CPU; or by counter and thread.
+  ir::Table tallies;    // The losses of a trace's ring, by ir::Ring::Tally.
+  ir::Table counts;     // A per-CPU array; or with per_thread, a hash table by counter and thread.
   ir::Table names;      // By thread.
   ir::Table stacks;     // By task and zero, or by process and coroutine.
   ir::Table frames;     // By stack and depth.

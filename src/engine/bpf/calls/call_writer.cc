@@ -29,8 +29,9 @@ Int CallWriter::now() {
 
 void CallWriter::lose(CallLoss loss) { builder_.increase(builder_.row(tables_.losses), loss, 1); }
 
-void CallWriter::unless_full(const ir::Table& table, std::span<const ir::Part> key,
-                             const std::function<void(Row)>& body, const std::function<void()>& otherwise) {
+void CallWriter::insert_or_else(const ir::Table& table, std::span<const ir::Part> key,
+                                const std::function<void(Row)>& body,
+                                const std::function<void()>& otherwise) {
   const Label full = builder_.label();
   const Label past = builder_.label();
   body(builder_.insert(table, key, full));
@@ -40,11 +41,11 @@ void CallWriter::unless_full(const ir::Table& table, std::span<const ir::Part> k
   builder_.place(past);
 }
 
-// Yields the thread's ids, having noted its name; or zero if threads are not kept apart.
+// Records the thread's name and returns its ids. Returns zero unless counts are per thread.
 Int CallWriter::write_thread() {
   if (!options_.per_thread) return 0;
   const Int ids = inputs_.ids();
-  unless_full(
+  insert_or_else(
       tables_.names, key_of(ids), [&](Row row) { builder_.store_text(row, 0, builder_.thread_name()); },
       [&] { lose(kNoRoom); });
   return ids;
@@ -64,7 +65,7 @@ void CallWriter::count(Int function, Int passed, int64_t amount) {
       if (!options_.per_thread)
         return builder_.increase(builder_.row(tables_.counts, counter >> std::countr_zero<uint64_t>(kPerRow)),
                                  counter & (kPerRow - 1), amount);
-      unless_full(
+      insert_or_else(
           tables_.counts, key_of(counter, write_thread()),
           [&](Row row) { builder_.increase(row, 0, amount); }, [&] { lose(kNoRoom); });
     });
@@ -72,7 +73,7 @@ void CallWriter::count(Int function, Int passed, int64_t amount) {
 }
 
 void CallWriter::count_at_node(Int parent, Int function, Int calls, Int untimed, Int has_node) {
-  unless_full(
+  insert_or_else(
       tables_.nodes, key_of(parent, function),
       [&](Row row) {
         builder_.increase(row, node::kCalls, calls);
@@ -82,16 +83,16 @@ void CallWriter::count_at_node(Int parent, Int function, Int calls, Int untimed,
       [&] { count(function, calls, 1); });
 }
 
-// The same function's tests passed or failed just the same at the jump as they will at the entry.
-Result<void> CallWriter::write_coming_round(const CallSite& site) {
+// Without a stack, the jump subtracts what the entry will add: the predicates have the same outcome at both.
+Result<void> CallWriter::write_loop_to_entry(const CallSite& site) {
   if (!keeps_stack()) {
     count(site.function,
           TRY(predicates_.write_entry(builder_, inputs_)).passed & (ir::CallPredicates::kUnreadable - 1), -1);
     return {};
   }
-  unless_full(
+  insert_or_else(
       tables_.stacks, key_of(site.stack.owner, site.stack.coroutine),
-      [&](Row row) { builder_.store(row, stack::kComesRound, 1); }, [] {});
+      [&](Row row) { builder_.store(row, stack::kLoopsToEntry, 1); }, [] {});
   return {};
 }
 
@@ -110,17 +111,17 @@ Result<void> CallWriter::write_entry(const CallSite& site, bool is_followed) {
   const ir::CallPredicates::AtEntry entry = TRY(decide());
   const bool in_program = !site.slot.constant();
   if (options_.traces() && !is_followed && !in_program) {
-    announce_call(site, entry, 0, 1);
+    send_call_record(site, entry, 0, 1);
     return {};
   }
   const Row row = builder_.insert(tables_.stacks, key_of(site.stack.owner, site.stack.coroutine), no_stack);
   if (in_program) {
-    builder_.when(builder_.load(row, stack::kComesRound), [&] {
-      builder_.store(row, stack::kComesRound, 0);
+    builder_.when(builder_.load(row, stack::kLoopsToEntry), [&] {
+      builder_.store(row, stack::kLoopsToEntry, 0);
       builder_.jump(done);
     });
-    // An exception or a jump may have left calls behind.
-    unwind(
+    // Pop the calls that an exception or a longjmp has left: their slots have been passed or overwritten.
+    pop_ended_calls(
         row, site.stack,
         [&](Row top, Label alive) {
           const Label over = builder_.label();
@@ -139,11 +140,12 @@ Result<void> CallWriter::write_entry(const CallSite& site, bool is_followed) {
     builder_.store(row, stack::kRoot, root);
     builder_.store(row, frame::kNode, root);
   });
-  // The frame beneath has to make room first, so that a call is known to be untimed when it is counted.
+  // The caller's frame is moved out of the row first, so that a failure marks this call untimed before it
+  // counts.
   const Int untimed = builder_.variable(is_followed ? builder_.load(row, stack::kEnded) : 1);
   if (is_followed) {
     builder_.when(builder_.test(depth, Condition::not_equal, 0) & (untimed ^ 1), [&] {
-      unless_full(
+      insert_or_else(
           tables_.frames, key_of(site.stack.owner, site.stack.coroutine, depth),
           [&](Row beneath) { copy_frame(builder_, beneath, row); },
           [&] {
@@ -161,10 +163,10 @@ Result<void> CallWriter::write_entry(const CallSite& site, bool is_followed) {
   } else if (!options_.traces()) {
     count(site.function, entry.passed, 1);
   }
-  const Int announced = options_.traces() ? announce_call(site, entry, depth, untimed) : 0;
+  const Int sent = options_.traces() ? send_call_record(site, entry, depth, untimed) : 0;
   builder_.branch(untimed, Condition::not_equal, 0, done);
   if (is_followed) push(row, site, entry, counted, has_node);
-  if (is_followed && options_.traces()) builder_.store(row, frame::kCounted, announced);
+  if (is_followed && options_.traces()) builder_.store(row, frame::kCounted, sent);
   builder_.jump(done);
 
   builder_.place(no_stack);
@@ -190,7 +192,7 @@ void CallWriter::push(Row row, const CallSite& site, const ir::CallPredicates::A
   if (!apart_) builder_.when(counted, [&] { builder_.store(row, frame::kPending, 0); });
   for (size_t i = 0; i < entry.saved.size(); ++i)
     builder_.store(row, frame::kSaved + static_cast<int64_t>(i), entry.saved[i]);
-  // Last, so that this handler's own work is no part of the call.
+  // The clock is read last, so that this handler's own work is no part of the call.
   const Int time = now();
   builder_.store(row, frame::kStart, time);
   builder_.store(row, stack::kLatest, time);
@@ -211,7 +213,7 @@ void CallWriter::pop(Row row, const StackKey& key, Int end) {
     if (options_.histograms) {
       // The bucket is numbered as Durations describes.
       const Int shift = ir::bit_width(builder_, duration >> 4);
-      unless_full(
+      insert_or_else(
           tables_.durations,
           key_of(builder_.load(row, stack::kRoot), function, shift * 8 + (duration >> shift)),
           [&](Row bucket) { builder_.increase(bucket, 0, 1); }, [&] { lose(kNoRoom); });
@@ -228,16 +230,18 @@ void CallWriter::pop(Row row, const StackKey& key, Int end) {
   builder_.place(bottom);
 }
 
-// Without `end`, these are calls that ended unseen, at some time after their thread's latest hit.
-void CallWriter::unwind(Row row, const StackKey& key,
-                        const std::function<void(Row, Label alive)>& unless_over, std::optional<Int> end) {
+// Pops frames until `branch_if_alive` jumps to `alive`. They end at the time `end`; without it, their returns
+// were missed, and they are taken to have ended at the thread's latest hit.
+void CallWriter::pop_ended_calls(Row row, const StackKey& key,
+                                 const std::function<void(Row, Label alive)>& branch_if_alive,
+                                 std::optional<Int> end) {
   const Label done = builder_.label();
   const Int depth = builder_.load(row, stack::kDepth);
   builder_.branch(depth, Condition::equal, 0, done);
-  unless_over(row, done);
+  branch_if_alive(row, done);
   builder_.loop(depth, [&](Int) {
     const Row top = builder_.find(tables_.stacks, key_of(key.owner, key.coroutine), done);
-    unless_over(top, done);
+    branch_if_alive(top, done);
     if (!end)
       builder_.when(
           (options_.times ? builder_.load(top, frame::kCounted) : 0) | builder_.load(top, frame::kPending),
@@ -247,40 +251,41 @@ void CallWriter::unwind(Row row, const StackKey& key,
   builder_.place(done);
 }
 
-// Leaves it on top. The call may have begun before the run, and those above it may have ended unseen.
+// Brings the returning call's frame to the top, by popping calls whose returns were missed. Goes to `none` if
+// the call has no frame, as when it began before the run.
 void CallWriter::find_returning_frame(Row row, const CallSite& site, Label none) {
   constexpr int64_t kFarthest = 32;
   const Label found = builder_.label();
-  const auto if_it = [&](Row frame_row, Label label) {
+  const auto branch_if_match = [&](Row frame_row, Label label) {
     const Int differs = (builder_.load(frame_row, frame::kFunction) ^ site.function) |
                         (builder_.load(frame_row, frame::kSlot) ^ site.slot);
     builder_.branch(differs, Condition::equal, 0, label);
   };
   const Int depth = builder_.load(row, stack::kDepth);
   builder_.branch(depth, Condition::equal, 0, none);
-  if_it(row, found);
+  branch_if_match(row, found);
   if (!site.slot.constant()) {
-    unwind(
+    pop_ended_calls(
         row, site.stack,
         [&](Row top, Label alive) {
           builder_.branch(builder_.load(top, frame::kSlot), Condition::above, site.slot, alive);
-          if_it(top, alive);
+          branch_if_match(top, alive);
         },
         std::nullopt);
     builder_.branch(builder_.load(row, stack::kDepth), Condition::equal, 0, none);
-    if_it(row, found);
+    branch_if_match(row, found);
     builder_.jump(none);
   } else {
     const Label beneath = builder_.label();
     builder_.branch(builder_.load(row, frame::kSlot), Condition::above, frame::kInSyscall, none);
     builder_.loop(kFarthest, [&](Int round) {
-      if_it(builder_.find(tables_.frames, key_of(site.stack.owner, site.stack.coroutine, depth - 1 - round),
-                          none),
-            beneath);
+      branch_if_match(builder_.find(tables_.frames,
+                                    key_of(site.stack.owner, site.stack.coroutine, depth - 1 - round), none),
+                      beneath);
     });
     builder_.jump(none);
     builder_.place(beneath);
-    unwind(row, site.stack, if_it, std::nullopt);
+    pop_ended_calls(row, site.stack, branch_if_match, std::nullopt);
     builder_.branch(builder_.load(row, stack::kDepth), Condition::equal, 0, none);
   }
   builder_.place(found);
@@ -319,10 +324,10 @@ Result<void> CallWriter::write_return(const CallSite& site, Int result, Int has_
       builder_.store(row, frame::kCounted, has_node);
     });
   }
-  if (options_.traces()) announce_end(row, site, flags, time, result);
+  if (options_.traces()) send_end_record(row, site, flags, time, result);
   pop(row, site.stack, time);
   builder_.store(row, stack::kLatest, time);
-  // Nothing tells of a coroutine's end.
+  // No probe reports the end of a coroutine, so its stack is erased whenever it is empty.
   builder_.when(site.stack.coroutine, [&] {
     builder_.when(builder_.load(row, stack::kDepth), Condition::equal, 0,
                   [&] { builder_.erase(tables_.stacks, key_of(site.stack.owner, site.stack.coroutine)); });
@@ -334,7 +339,7 @@ Result<void> CallWriter::write_return(const CallSite& site, Int result, Int has_
 void CallWriter::write_end(const StackKey& key, Int time) {
   const Row row = builder_.find(tables_.stacks, key_of(key.owner, key.coroutine), builder_.end());
   builder_.store(row, stack::kEnded, 1);
-  unwind(
+  pop_ended_calls(
       row, key, [](Row, Label) {}, time);
 }
 

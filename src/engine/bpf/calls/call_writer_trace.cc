@@ -10,7 +10,7 @@ using ir::Int;
 using ir::Label;
 using Tally = ir::Ring::Tally;
 
-// The idle tasks all have the same ids, and so do those outside sonde's PID namespace.
+// Idle tasks, and tasks outside sonde's PID namespace, all have ids of zero. Their addresses tell them apart.
 Int CallWriter::context_of(const StackKey& key) {
   const Int context = builder_.variable(key.coroutine);
   builder_.when(inputs_.ids(), Condition::equal, 0, [&] { builder_.set(context, key.owner); });
@@ -25,9 +25,9 @@ void CallWriter::tally(Tally which) {
   builder_.increase(builder_.row(tables_.tallies), static_cast<int64_t>(which), 1);
 }
 
-// Yields 1 if the record was sent.
-Int CallWriter::announce_call(const CallSite& site, const ir::CallPredicates::AtEntry& entry, Int depth,
-                              Int unfollowed) {
+// Returns 1 if the record was sent.
+Int CallWriter::send_call_record(const CallSite& site, const ir::CallPredicates::AtEntry& entry, Int depth,
+                                 Int unfollowed) {
   const Label full = builder_.label();
   const Label past = builder_.label();
   const Int sent = builder_.variable(0);
@@ -40,9 +40,11 @@ Int CallWriter::announce_call(const CallSite& site, const ir::CallPredicates::At
   const ir::CallCapture& capture = *predicates_.capture();
   const Int weight = capture.write_call(builder_, inputs_,
                                         {flags, lost_events(), depth, context_of(site.stack)}, site.schema);
-  tables_.stack_writer != nullptr
-      ? tables_.stack_writer->write_and_send(builder_, capture.kind(), site.schema, weight, full)
-      : builder_.send(full);
+  if (tables_.stack_writer != nullptr) {
+    tables_.stack_writer->write_and_send(builder_, capture.kind(), site.schema, weight, full);
+  } else {
+    builder_.send(full);
+  }
   builder_.set(sent, 1);
   builder_.jump(past);
   builder_.place(full);
@@ -51,7 +53,7 @@ Int CallWriter::announce_call(const CallSite& site, const ir::CallPredicates::At
   return sent;
 }
 
-void CallWriter::announce_end(Row row, const CallSite& site, Int flags, Int time, Int result) {
+void CallWriter::send_end_record(Row row, const CallSite& site, Int flags, Int time, Int result) {
   const Label full = builder_.label();
   const Label past = builder_.label();
   builder_.branch(builder_.load(row, frame::kCounted), Condition::equal, 0, past);
@@ -65,7 +67,7 @@ void CallWriter::announce_end(Row row, const CallSite& site, Int flags, Int time
   builder_.place(past);
 }
 
-void CallWriter::announce_thread_end(const StackKey& key) {
+void CallWriter::send_thread_end(const StackKey& key) {
   const Label past = builder_.label();
   const Row row = builder_.find(tables_.stacks, std::array<ir::Part, 2>{key.owner, key.coroutine}, past);
   builder_.branch(builder_.load(row, stack::kDepth), Condition::equal, 0, past);

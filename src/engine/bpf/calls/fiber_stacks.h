@@ -1,9 +1,10 @@
 // Tells which of a program's stacks a uprobe was hit on, so that each fiber has its own calls in progress.
 //
-// Hooks see every switch of stacks, but a uprobe on each would cripple a program that is built on fibers. So
-// a stack is known by its addresses. The thread's own is the one beneath its top. A call on any other joins
-// the fiber whose innermost call lies a little above it, or else begins a fiber. A table notes the page of
-// each call's return address, so its return finds the same fiber on any thread.
+// The agent's hooks see every switch of stacks, but a uprobe on each switch would cripple a program that is
+// built on fibers. So a stack is recognized by its addresses. A call just beneath the top of the thread's
+// stack is the thread's own. Any other call joins the fiber whose innermost call lies a little above it, or
+// else begins a new fiber. A table maps the page of each call's return address to its fiber, so that the
+// return finds the same fiber on any thread.
 #pragma once
 
 #include "engine/bpf/calls/call_writer.h"
@@ -20,7 +21,7 @@ class FiberStacks {
 
  private:
   StackPages own_stack_;
-  ir::Table fibers_;  // By process and page.
+  ir::Table fibers_;  // From a process and a page to the fiber there.
 };
 
 }  // namespace sonde::bpf

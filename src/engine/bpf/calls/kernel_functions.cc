@@ -1,5 +1,5 @@
-// A few functions get trampolines, which are the cheapest at each hit and the dearest to attach. Many get
-// one multi-kprobe link where the kernel has those, and otherwise a kprobe each.
+// Attaches to kernel functions. A few functions get trampolines, which cost the least at each hit but the
+// most to attach. Many get one multi-kprobe link where the kernel has those, and otherwise a kprobe each.
 #include <absl/container/flat_hash_set.h>
 
 #include <algorithm>
@@ -33,22 +33,23 @@ class Attacher {
     if (!few) traceable_.read(engine_.kernel());
     for (const KernelFunction* function : functions) TRY(add(*function));
     size_t sites = 0;
-    for (auto& [fingerprint, kind] : kinds_) {
-      const ir::CallPredicates& predicates = kind.predicates;
+    for (auto& [fingerprint, group] : groups_) {
+      const ir::CallPredicates& predicates = group.predicates;
       if (few)
-        std::erase_if(kind.sites, [&](const Site& site) {
+        std::erase_if(group.sites, [&](const Site& site) {
           return static_cast<bool>(attach_trampolines(predicates, site));
         });
-      sites += kind.sites.size();
+      sites += group.sites.size();
     }
     if (sites == 0) return {};
     TRY(check_kernel_probes(sites, engine_.kernel(), engine_.attachments()));
-    for (const auto& [fingerprint, kind] : kinds_) TRY(attach_probes(kind));
+    for (const auto& [fingerprint, group] : groups_) TRY(attach_probes(group));
     return {};
   }
 
  private:
-  // A call that reaches a function's split-off tail has passed its head, unless a caller has inlined that.
+  // Leaves out a function's .part clones: a call reaches them through the head, unless a caller has inlined
+  // that.
   std::vector<const KernelSymbol*> entries_of(const KernelFunction& function, const std::string& name) {
     std::vector<const KernelSymbol*> entries = function.pieces;
     const auto is_tail = [](const KernelSymbol* piece) {
@@ -84,10 +85,10 @@ class Attacher {
           engine_.predicates().fit(function.probes, [&] { return engine_.signatures().of(*entry); }, true,
                                    {ir::SiteKind::kernel_function, entry->name, "kernel:"});
       if (fitted.probes.empty()) continue;
-      if (!counter || fitted.probes != counted_for) counter = engine_.add_subject(described, fitted);
+      if (!counter || fitted.probes != counted_for) counter = engine_.add_counters(described, fitted);
       counted_for = fitted.probes;
       if (counter)
-        kinds_.try_emplace(TRY(fingerprint_of(fitted.predicates)), SiteGroup{fitted.predicates})
+        groups_.try_emplace(TRY(fingerprint_of(fitted.predicates)), SiteGroup{fitted.predicates})
             .first->second.sites.push_back({entry, CallHandlers::site_number(*counter, fitted.predicates)});
     }
     return {};
@@ -109,22 +110,24 @@ class Attacher {
     return {};
   }
 
-  Result<void> attach_probes(const SiteGroup& kind) {
+  Result<void> attach_probes(const SiteGroup& group) {
     std::vector<KernelSite> sites;
-    sites.reserve(kind.sites.size());
-    for (const Site& site : kind.sites) sites.push_back({site.symbol->address, site.number});
-    // Returns first: an entry whose return cannot be probed would leave its frame open.
+    sites.reserve(group.sites.size());
+    for (const Site& site : group.sites) sites.push_back({site.symbol->address, site.number});
+    // Returns are attached first, because an entry whose return cannot be probed would leave its frame open.
     for (const bool on_return : {true, false}) {
-      if (sites.empty() || (on_return && !handlers_.follows(kind.predicates))) continue;
+      if (sites.empty() || (on_return && !handlers_.follows(group.predicates))) continue;
       const Loaded& handler =
-          *TRY(engine_.load(TRY(handlers_.for_kernel_function(kind.predicates, on_return)),
+          *TRY(engine_.load(TRY(handlers_.for_kernel_function(group.predicates, on_return)),
                             engine_.attachments().hook_for_kernel_functions()));
       const Refusals refusals = TRY(engine_.attachments().to_kernel_functions(handler, sites, on_return));
       std::vector<KernelSite> taken;
       for (size_t i = 0; i < sites.size(); ++i) {
-        refusals.contains(i) ? engine_.withdraw(static_cast<uint32_t>(sites[i].number),
-                                                "the kernel lets no probe be put there")
-                             : taken.push_back(sites[i]);
+        if (refusals.contains(i)) {
+          engine_.withdraw(static_cast<uint32_t>(sites[i].number), "the kernel lets no probe be put there");
+        } else {
+          taken.push_back(sites[i]);
+        }
       }
       sites = std::move(taken);
     }
@@ -135,7 +138,7 @@ class Attacher {
   const CallHandlers handlers_;
   TraceableFunctions traceable_;
   absl::flat_hash_set<uint64_t> addresses_;
-  std::map<std::string, SiteGroup> kinds_;
+  std::map<std::string, SiteGroup> groups_;
 };
 
 }  // namespace

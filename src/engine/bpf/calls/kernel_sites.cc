@@ -37,7 +37,7 @@ Result<void> KernelSites::add(const Probe& probe, uint32_t index, RunningKernel&
     if (!probe.modifiers.empty())
       return error("{}: a modifier cannot be combined with this filter or scope", probe.text);
     for (const Tracepoint& tracepoint : TRY(match_tracepoints(kernel, probe.scope, probe.name))) {
-      // Probes share a handler, since the kernel would refuse two that came to the same program.
+      // Probes on one tracepoint share a handler, since the kernel refuses to attach a program there twice.
       const std::string name = tracepoint.text();
       const auto shared = std::ranges::find_if(events_, [&](const Event& event) {
         return event.name == name && event.probes.size() < ir::CallPredicates::kMostPredicates;
@@ -64,7 +64,7 @@ Result<void> KernelSites::add(const Probe& probe, uint32_t index, RunningKernel&
   return {};
 }
 
-// A bare name leaves out whatever has it.
+// A name without a prefix excludes both system calls and kernel functions.
 Result<void> KernelSites::remove(const Probe& probe) {
   if (probe.kind == ProbeKind::syscall || probe.kind == ProbeKind::bare) {
     const Result<std::vector<const Syscall*>> calls = match_syscalls(probe.name);
@@ -94,7 +94,7 @@ Result<void> KernelSites::attach(CallEngine& engine) const {
   return attach_kernel_functions(functions, engine);
 }
 
-// One pair of handlers serves all the calls whose tests come to the same code.
+// One pair of handlers serves all the calls whose predicates compile to the same code.
 Result<void> KernelSites::attach_syscalls(CallEngine& engine) const {
   struct Kind {
     ir::CallPredicates predicates;
@@ -109,7 +109,7 @@ Result<void> KernelSites::attach_syscalls(CallEngine& engine) const {
     Function function{std::string{call.name}, "[syscall]", std::string{call.name}};
     function.spelling = spelling;
     const std::optional<uint32_t> counter =
-        fitted.probes.empty() ? std::nullopt : engine.add_subject(std::move(function), fitted);
+        fitted.probes.empty() ? std::nullopt : engine.add_counters(std::move(function), fitted);
     if (counter)
       kinds.try_emplace(TRY(fingerprint_of(fitted.predicates)), Kind{fitted.predicates})
           .first->second.counters[call.number] = CallHandlers::site_number(*counter, fitted.predicates) + 1;
@@ -136,19 +136,20 @@ Result<void> KernelSites::attach_event(const Event& event, CallEngine& engine) c
   function.untimed_reason = "it is an event, which has no duration";
   function.spelling = event.name;
   const std::optional<uint32_t> counter =
-      fitted.probes.empty() ? std::nullopt : engine.add_subject(std::move(function), fitted);
+      fitted.probes.empty() ? std::nullopt : engine.add_counters(std::move(function), fitted);
   if (!counter) return {};
   const Loaded& handler = *TRY(engine.load(TRY(engine.handlers().for_event(fitted.predicates)),
                                            tracepoint != nullptr ? Hook::tracepoint : Hook::perf_event));
   const uint64_t number = CallHandlers::site_number(*counter, fitted.predicates);
-  const Result<void> tied =
+  const Result<void> attached =
       tracepoint != nullptr
           ? engine.attachments().to_tracepoint(
                 handler, TRY(TRY(engine.kernel().tracefs())->id_of(*tracepoint)), number)
           : engine.attachments().to_perf_event(handler, std::get<perf_event_attr>(event.source),
                                                TRY(online_cpus()), number);
-  if (!tied && is_denial(tied.error().os_code)) return error("{}: {}", event.name, tied.error().message);
-  if (!tied)
+  if (!attached && is_denial(attached.error().os_code))
+    return error("{}: {}", event.name, attached.error().message);
+  if (!attached)
     engine.withdraw(*counter,
                     "BPF cannot read such an event; a named probe takes only filters that compare its fields "
                     "with constants");

@@ -6,10 +6,10 @@
 
 namespace sonde::bpf {
 
-// Each site, with the probes that select it.
+// The sites in the kernel that a run's probes select, each with the indices of those probes.
 class KernelSites {
  public:
-  // Probes of programs are left alone. Fails for a probe that matches nothing.
+  // Probes on user programs are ignored. Fails for a probe that matches nothing.
   static Result<KernelSites> select(std::span<const Probe> include, std::span<const Probe> exclude,
                                     RunningKernel& kernel);
 
@@ -21,7 +21,7 @@ class KernelSites {
   struct KernelFunction {
     std::vector<const KernelSymbol*> pieces;
     Probes probes;
-    bool named_outright = false;
+    bool named_outright = false;  // Some probe names it without a wildcard.
   };
 
  private:

@@ -14,9 +14,9 @@ const DebugInfo* ProgramSites::debug_info() {
 Result<std::vector<uint32_t>> ProgramSites::add_functions(std::span<const SelectedUnit> selected,
                                                           const IsPatched& is_patched) {
   std::vector<uint32_t> taken;
-  // The planner of hooks leaves only functions that it has seen called.
+  // The hook planner passes on only functions that it has seen called.
   for (std::vector<const SelectedUnit*>& pieces : group_functions(*code_, selected, is_patched != nullptr)) {
-    // The whole function's probes follow a call into its tail, which then cannot have probes of its own.
+    // The probes of a whole function follow a call into its .part, which then cannot have probes of its own.
     if (!std::ranges::all_of(pieces, &SelectedUnit::is_counted_at_heads))
       std::erase_if(pieces, [](const SelectedUnit* piece) { return piece->is_counted_at_heads; });
     if (!TRY(add_function(pieces, is_patched))) continue;
@@ -40,7 +40,7 @@ Result<void> ProgramSites::add_inlined_copies(const SelectedUnit& choice) {
   for (const uint64_t entry : choice.inlined_entries) {
     if (!can_probe_at(*code_, entry)) {
       engine_.skip(function, fmt::format("the kernel cannot probe its inlined copy at {:#x}", entry));
-    } else if (const std::optional<uint32_t> counter = engine_.add_subject(function, fitted)) {
+    } else if (const std::optional<uint32_t> counter = engine_.add_counters(function, fitted)) {
       TRY(add_site(fitted.predicates, {false, false}, *counter, {entry, 1, nullptr, true}));
     }
   }
@@ -76,7 +76,7 @@ Result<bool> ProgramSites::add_function(std::span<const SelectedUnit* const> pie
     return false;
   }
 
-  // Each clone has parameters of its own, and a test must fit them all.
+  // Each clone has parameters of its own, and the same predicates must bind to every clone.
   const bool can_return = found.untimed_reason.empty();
   std::map<const CodeUnit*, ir::PredicateSet::Fitted> fitted;
   for (const CodeUnit* entry : entries) {
@@ -90,7 +90,7 @@ Result<bool> ProgramSites::add_function(std::span<const SelectedUnit* const> pie
       return false;
   }
   const std::optional<uint32_t> counter =
-      engine_.add_subject(std::move(function), fitted.at(entries.front()));
+      engine_.add_counters(std::move(function), fitted.at(entries.front()));
   for (size_t i = 0; counter && i < found.points.size(); ++i)
     TRY(add_site(fitted.at(found.points[i].unit).predicates, {wants_exits && can_return, found.on_goroutine},
                  *counter, found.points[i]));
@@ -119,7 +119,7 @@ Result<void> ProgramSites::add_markers(std::span<const std::pair<Marker, uint32_
           engine_.predicates().fit(place.second, [&] { return signature_of(marker); }, false,
                                    {ir::SiteKind::marker, name, fmt::format("usdt:{}:", short_name(label_))});
       if (fitted.probes.empty()) continue;
-      if (!counters.contains(fitted.probes)) counters[fitted.probes] = engine_.add_subject(function, fitted);
+      if (!counters.contains(fitted.probes)) counters[fitted.probes] = engine_.add_counters(function, fitted);
       if (const std::optional<uint32_t> counter = counters[fitted.probes])
         TRY(add_site(fitted.predicates, {false, false}, *counter, {address, 1, nullptr, true},
                      marker.semaphore));

@@ -13,9 +13,9 @@ class ProgramSites {
                std::string root)
       : engine_(engine), code_(std::move(code)), label_(std::move(label)), root_(std::move(root)) {}
 
-  // In an object that also has hooks, a probe must keep off their bytes, and only counts.
+  // `is_patched` is given for an object that also has hooks. A probe there must avoid them, and only counts.
   using IsPatched = std::function<bool(uint64_t start, uint64_t end)>;
-  // Yields the units that it took.
+  // Returns the code units that will be probed.
   Result<std::vector<uint32_t>> add_functions(std::span<const SelectedUnit> selected,
                                               const IsPatched& is_patched = {});
   Result<void> add_markers(std::span<const std::pair<Marker, uint32_t>> markers_and_probes);
@@ -27,6 +27,7 @@ class ProgramSites {
   Result<std::vector<UprobeBatch>> load();
 
  private:
+  // Sites that share a handler.
   struct Kind {
     ir::CallPredicates predicates;
     CallHandlers::ProgramKind program_kind;

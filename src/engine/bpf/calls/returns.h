@@ -1,5 +1,8 @@
-// A handler on a program's `ret` can do the return itself. That spares the kernel a single step, which takes
-// several times as long as the breakpoint and the handler together.
+// Emulates a program's `ret` in the handler that probes it.
+//
+// After a uprobe's handler, the kernel single-steps the probed instruction, which takes several times as long
+// as the breakpoint and the handler together. New kernels skip that step if the handler has changed the
+// instruction pointer. So a handler on a `ret` pops the return address itself.
 #pragma once
 
 #include "engine/bpf/codegen/assembler.h"
@@ -12,21 +15,22 @@ namespace sonde::bpf {
 
 class Attachments;
 
-// Marks a site's number where the handler is to return.
+// This bit is set in the number of each site where the handler is to emulate the return.
 constexpr uint64_t kDoesReturn = uint64_t{1} << 63;
 
-// Where such a handler learns, in the kernel's structures, that it would do no harm.
+// Offsets in the kernel's structures, by which the handler checks that emulation is safe.
 struct ReturnLayout {
   std::optional<int64_t> thread_features;  // In the task, if the kernel has shadow stacks.
   int64_t run_context;                     // In the task.
   int64_t probe;                           // In the run context.
-  int64_t next_user, previous_user;        // In the probe.
+  int64_t next_user, previous_user;        // In the probe: its links in the list of the uprobe's consumers.
 };
 
-// Nothing unless this kernel is seen to let a handler return.
-std::optional<ReturnLayout> try_returning(RunningKernel& kernel, Attachments& attachments);
+// Returns nothing unless a trial shows that this kernel lets a handler emulate a return.
+std::optional<ReturnLayout> try_return_emulation(RunningKernel& kernel, Attachments& attachments);
 
-// The handler's last act. Wherever a return would not be exactly the processor's, it is left to the kernel.
-void emit_return(Assembler& out, const ReturnLayout& layout);
+// Emits the end of a handler. If emulation might differ from the processor's `ret`, the kernel steps as
+// usual.
+void emit_emulated_return(Assembler& out, const ReturnLayout& layout);
 
 }  // namespace sonde::bpf

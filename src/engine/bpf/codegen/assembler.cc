@@ -5,7 +5,7 @@
 namespace sonde::bpf {
 namespace {
 
-constexpr uint8_t kWide = BPF_LD | BPF_DW;  // Its mode, BPF_IMM, is zero.
+constexpr uint8_t kWide = BPF_LD | BPF_DW;  // Loads 64 bits, and takes two slots. BPF_IMM is zero.
 
 }  // namespace
 
@@ -22,16 +22,16 @@ void Assembler::begin_function(Label label) {
 }
 
 void Assembler::add(int code, Register to, uint8_t from, int offset, int32_t immediate,
-                    std::optional<Label> aim) {
+                    std::optional<Label> target) {
   INVARIANT(offset == static_cast<int16_t>(offset));
   bpf_insn instruction{static_cast<uint8_t>(code), 0, 0, static_cast<int16_t>(offset), immediate};
   instruction.dst_reg = to & 0xf;
   instruction.src_reg = from & 0xf;
-  entries_.push_back({instruction, aim});
+  entries_.push_back({instruction, target});
 }
 
-void Assembler::add_wide(Register to, uint8_t kind, uint64_t value, std::optional<Label> aim) {
-  add(kWide, to, kind, 0, static_cast<int32_t>(value), aim);
+void Assembler::add_wide(Register to, uint8_t kind, uint64_t value, std::optional<Label> target) {
+  add(kWide, to, kind, 0, static_cast<int32_t>(value), target);
   add(0, r0, 0, 0, static_cast<int32_t>(value >> 32));
 }
 
@@ -40,8 +40,11 @@ void Assembler::move(Register to, Register from) {
 }
 
 void Assembler::move(Register to, int64_t value) {
-  value == static_cast<int32_t>(value) ? compute(BPF_MOV, to, static_cast<int32_t>(value))
-                                       : add_wide(to, 0, static_cast<uint64_t>(value));
+  if (value == static_cast<int32_t>(value)) {
+    compute(BPF_MOV, to, static_cast<int32_t>(value));
+  } else {
+    add_wide(to, 0, static_cast<uint64_t>(value));
+  }
 }
 
 void Assembler::address(Register to, Memory memory) {
@@ -101,7 +104,7 @@ std::vector<bool> Assembler::reachable() const {
     if (reached[at]) continue;
     reached[at] = true;
     const Entry& entry = entries_[at];
-    if (entry.aim) pending.push_back(labels_[*entry.aim]);
+    if (entry.target) pending.push_back(labels_[*entry.target]);
     if (entry.instruction.code != (BPF_JMP | BPF_JA) && entry.instruction.code != (BPF_JMP | BPF_EXIT))
       pending.push_back(at + 1);
   }
@@ -117,8 +120,8 @@ Result<Assembled> Assembler::finish() const {
     if (!reached[at]) continue;
     const Entry& entry = entries_[at];
     bpf_insn& instruction = assembled.instructions.emplace_back(entry.instruction);
-    const int distance = entry.aim ? places[labels_[*entry.aim]] - places[at] - 1 : 0;
-    if (!entry.aim) continue;
+    const int distance = entry.target ? places[labels_[*entry.target]] - places[at] - 1 : 0;
+    if (!entry.target) continue;
     if (instruction.code == kWide) {
       instruction.imm = distance;
     } else if (distance == static_cast<int16_t>(distance)) {

@@ -1,4 +1,4 @@
-// BPF instructions, with labels.
+// An assembler for BPF instructions, with labels.
 #pragma once
 
 #include <linux/bpf.h>
@@ -20,7 +20,7 @@ struct Memory {
 
 struct Assembled {
   std::vector<bpf_insn> instructions;
-  std::vector<uint32_t> functions;  // Where each begins.
+  std::vector<uint32_t> functions;  // The index of each function's first instruction.
 };
 
 class Assembler {
@@ -46,7 +46,7 @@ class Assembler {
   void atomic(int32_t operation, Memory memory, Register value);
 
   void load_map(Register to, int map);
-  // The address of the one value of an array.
+  // Loads an address within the value of an array map that has one element.
   void load_map_value(Register to, int map, int32_t offset);
   void load_function(Register to, Label function);
 
@@ -55,21 +55,22 @@ class Assembler {
   void jump_if(Register a, uint8_t test, Register b, Label label);
   void jump_if(Register a, uint8_t test, int32_t b, Label label);
   void call(bpf_func_id helper);
-  // `id` is the function's in the kernel's BTF.
+  // Calls a kfunc, by its id in the kernel's BTF.
   void call_kernel_function(uint32_t id);
   void exit();
 
-  // Drops what cannot be reached, which the verifier would refuse.
+  // Resolves the labels, and drops unreachable code, which the verifier would refuse.
   Result<Assembled> finish() const;
 
  private:
   struct Entry {
     bpf_insn instruction;
-    std::optional<Label> aim;
+    std::optional<Label> target;
   };
 
-  void add(int code, Register to, uint8_t from, int offset, int32_t immediate, std::optional<Label> aim = {});
-  void add_wide(Register to, uint8_t kind, uint64_t value, std::optional<Label> aim = {});
+  void add(int code, Register to, uint8_t from, int offset, int32_t immediate,
+           std::optional<Label> target = {});
+  void add_wide(Register to, uint8_t kind, uint64_t value, std::optional<Label> target = {});
   std::vector<bool> reachable() const;
 
   std::vector<Entry> entries_;

@@ -12,8 +12,8 @@ namespace {
 using ir::Op;
 using CodeLabel = Assembler::Label;
 
-// By ir::Condition.
-constexpr std::array<uint8_t, 10> kTests = {BPF_JEQ,  BPF_JNE, BPF_JSLT, BPF_JSGE, BPF_JSGT,
+// The jump for each ir::Condition.
+constexpr std::array<uint8_t, 10> kJumps = {BPF_JEQ,  BPF_JNE, BPF_JSLT, BPF_JSGE, BPF_JSGT,
                                             BPF_JSLE, BPF_JLT, BPF_JGE,  BPF_JGT,  BPF_JLE};
 
 uint8_t operation_of(Op op) {
@@ -53,31 +53,36 @@ class Generator : Emitter {
  private:
   void emit_region(size_t index) {
     region = &layout.regions[index];
-    ways.clear();
+    labels.clear();
     out.begin_function(functions_[index]);
     const CodeLabel leave = out.label();
-    index == 0 ? begin_handler(leave) : begin_body();
+    if (index == 0) {
+      begin_handler(leave);
+    } else {
+      begin_body();
+    }
     for (uint32_t at = region->first; at < region->end; ++at) {
       if (layout.region_of[at] != index) continue;
-      out.place(way_to(at));
+      out.place(label_for(at));
       emit(program.instructions[at], at);
     }
     if (index == 0) {
-      out.place(way_to(region->end));
+      out.place(label_for(region->end));
       if (layout.scratch_size != 0) out.store(kScratchInUse, 0);
       out.place(leave);
       if (forbids_preemption()) out.call_kernel_function(linkage.preemption->enable);
-      if (linkage.returns) emit_return(out, *linkage.returns);
-      // A tracepoint's program must answer 1, or every other perf event there goes without the hit.
-      // So must one that adds to a sample, or the kernel would drop the sample.
+      if (linkage.returns) emit_emulated_return(out, *linkage.returns);
+      // A tracepoint's program must return 1, or every other perf event there loses the hit. So must a
+      // program that adds to a sample, or the kernel would drop the sample.
       const bool keeps_hit = linkage.hook == Hook::tracepoint || is_system_call_event(linkage.hook) ||
                              linkage.records_are_samples;
       out.move(r0, int64_t{keeps_hit ? 1 : 0});
       return out.exit();
     }
-    for (const auto& [target, way] : ways) {
+    // A loop's body cannot jump out of its function. It leaves the target for emit_loop(), and stops.
+    for (const auto& [target, label] : labels) {
       if (region->holds(target)) continue;
-      out.place(way);
+      out.place(label);
       out.store(kLoopExit, static_cast<int32_t>(target));
       out.move(r0, int64_t{1});
       out.exit();
@@ -88,20 +93,24 @@ class Generator : Emitter {
 
   void begin_handler(CodeLabel leave) {
     out.store(kContextSlot, r1);
-    if (linkage.hook == Hook::probe || linkage.hook == Hook::uprobe_multi) keep_own_stack();
+    if (linkage.hook == Hook::probe || linkage.hook == Hook::uprobe_multi) avoid_private_stack();
     if (forbids_preemption()) out.call_kernel_function(linkage.preemption->disable);
     if (layout.scratch_size != 0) claim_scratch(leave);
     if (program.event_limit != 0) out.store(layout.event_buffer + -8, 0);
     for (const uint32_t variable : layout.read_unset) {
       out.move(r0, int64_t{0});
       const int capacity = program.frame[variable].capacity;
-      capacity != 0 ? zero(home_of(variable).memory, capacity) : put(variable, r0);
+      if (capacity != 0) {
+        zero(home_of(variable).memory, capacity);
+      } else {
+        put(variable, r0);
+      }
     }
   }
 
-  // Since Linux 6.13 a program's stack may be one for each CPU, though a uprobe's handler can be preempted by
-  // another run of itself. A program with a tail call is spared that, even if the call is never made.
-  void keep_own_stack() {
+  // Since Linux 6.13 a program may get a private stack, one for each CPU, though a uprobe's handler can be
+  // preempted by another run of itself. A program with a tail call gets none, even if the call is never made.
+  void avoid_private_stack() {
     const CodeLabel past = out.label();
     out.move(r0, int64_t{0});
     out.jump_if(r0, BPF_JEQ, 0, past);
@@ -109,7 +118,8 @@ class Generator : Emitter {
     out.place(past);
   }
 
-  // A preempted handler may finish after a later one, so a count of those in progress would not do.
+  // Takes the first free scratch area of this CPU by atomic exchange, or counts a miss and leaves. A nesting
+  // counter would not do, because a preempted handler may finish after a later one.
   void claim_scratch(CodeLabel leave) {
     const CodeLabel claimed = out.label();
     const int slots = linkage.slots();
@@ -138,7 +148,7 @@ class Generator : Emitter {
     out.store(kScratchSlot, kScratch);
   }
 
-  // bpf_loop passes the round in r1, and in r2 the address of the caller's kScratchSlot.
+  // bpf_loop passes the iteration's index in r1, and in r2 the address of the caller's kScratchSlot.
   void begin_body() {
     out.load(kScratch, {r2, 0});
     out.store(kScratchSlot, kScratch);
@@ -148,54 +158,56 @@ class Generator : Emitter {
       put(round, r1);
   }
 
-  void emit(const ir::Instruction& now, uint32_t at) {
-    switch (now.op) {
-      case Op::move: return put(now.to, get(now.a, r0));
+  void emit(const ir::Instruction& insn, uint32_t at) {
+    switch (insn.op) {
+      case Op::move: return put(insn.to, get(insn.a, r0));
       case Op::divide:
-      case Op::remainder: return emit_signed_division(now);
-      case Op::jump: return out.jump(way_to(now.target));
+      case Op::remainder: return emit_signed_division(insn);
+      case Op::jump: return out.jump(label_for(insn.target));
       case Op::branch: {
-        const Register a = get(now.a, r0);
-        return is_small(now.b)
-                   ? out.jump_if(a, kTests[now.detail], static_cast<int32_t>(now.b.value), way_to(now.target))
-                   : out.jump_if(a, kTests[now.detail], get(now.b, r1), way_to(now.target));
+        const Register a = get(insn.a, r0);
+        if (!is_small(insn.b))
+          return out.jump_if(a, kJumps[insn.detail], get(insn.b, r1), label_for(insn.target));
+        return out.jump_if(a, kJumps[insn.detail], static_cast<int32_t>(insn.b.value),
+                           label_for(insn.target));
       }
-      case Op::loop: return emit_loop(now, layout.region_of[at + 1]);
+      case Op::loop: return emit_loop(insn, layout.region_of[at + 1]);
       case Op::end_loop: out.move(r0, int64_t{0}); return out.exit();
-      case Op::input: return emit_input(*this, now);
-      case Op::read: return emit_read(now);
-      case Op::page_in: return emit_page_in(now);
+      case Op::input: return emit_input(*this, insn);
+      case Op::read: return emit_read(insn);
+      case Op::page_in: return emit_page_in(insn);
       case Op::table_word:
-        copy_at_most(r1, now.b, static_cast<int32_t>(now.c.value - 1));
+        copy_at_most(r1, insn.b, static_cast<int32_t>(insn.c.value - 1));
         out.compute(BPF_LSH, r1, 3);
-        out.load_map_value(r0, linkage.constants, static_cast<int32_t>(now.a.value * 8));
+        out.load_map_value(r0, linkage.constants, static_cast<int32_t>(insn.a.value * 8));
         out.compute(BPF_ADD, r0, r1);
         out.load(r0, {r0});
-        return put(now.to, r0);
+        return put(insn.to, r0);
       default:
-        if (now.op >= Op::put_word) return emit_event_operation(*this, now);
-        if (now.op >= Op::find) return emit_table_operation(*this, now);
-        return now.op >= Op::text_constant ? emit_text_operation(*this, now) : emit_arithmetic(now);
+        if (insn.op >= Op::put_word) return emit_event_operation(*this, insn);
+        if (insn.op >= Op::find) return emit_table_operation(*this, insn);
+        if (insn.op >= Op::text_constant) return emit_text_operation(*this, insn);
+        return emit_arithmetic(insn);
     }
   }
 
-  void emit_arithmetic(const ir::Instruction& now) {
-    const uint8_t operation = operation_of(now.op);
-    const bool shifts = now.op >= Op::shift_left;
-    copy(r0, now.a);
+  void emit_arithmetic(const ir::Instruction& insn) {
+    const uint8_t operation = operation_of(insn.op);
+    const bool shifts = insn.op >= Op::shift_left;
+    copy(r0, insn.a);
     // The verifier refuses a constant divisor of zero.
-    if (is_small(now.b) && now.b.value != 0) {
-      out.compute(operation, r0, static_cast<int32_t>(shifts ? now.b.value & 63 : now.b.value));
+    if (is_small(insn.b) && insn.b.value != 0) {
+      out.compute(operation, r0, static_cast<int32_t>(shifts ? insn.b.value & 63 : insn.b.value));
     } else {
-      copy(r1, now.b);
+      copy(r1, insn.b);
       if (shifts) out.compute(BPF_AND, r1, 63);
       out.compute(operation, r0, r1);
     }
-    put(now.to, r0);
+    put(insn.to, r0);
   }
 
   // Before Linux 6.6, BPF divides only unsigned numbers.
-  void emit_signed_division(const ir::Instruction& now) {
+  void emit_signed_division(const ir::Instruction& insn) {
     const auto negate_by = [&](Register value, Register sign) {
       out.compute(BPF_XOR, value, sign);
       out.compute(BPF_SUB, value, sign);
@@ -206,44 +218,45 @@ class Generator : Emitter {
       out.compute(BPF_ARSH, sign, 63);
       negate_by(value, sign);
     };
-    magnitude(r0, r2, now.a);
-    magnitude(r1, r3, now.b);
-    out.compute(operation_of(now.op), r0, r1);
-    if (now.op == Op::divide) out.compute(BPF_XOR, r2, r3);
+    magnitude(r0, r2, insn.a);
+    magnitude(r1, r3, insn.b);
+    out.compute(operation_of(insn.op), r0, r1);
+    if (insn.op == Op::divide) out.compute(BPF_XOR, r2, r3);
     negate_by(r0, r2);
-    put(now.to, r0);
+    put(insn.to, r0);
   }
 
-  void emit_read(const ir::Instruction& now) {
+  void emit_read(const ir::Instruction& insn) {
     out.store(kWordSlot, 0);
-    copy(r3, now.a);
+    copy(r3, insn.a);
     out.address(r1, kWordSlot);
-    out.move(r2, int64_t{now.detail});
-    call_reader(BPF_FUNC_probe_read_user, BPF_FUNC_probe_read_kernel);
+    out.move(r2, int64_t{insn.detail});
+    call_probe_read(BPF_FUNC_probe_read_user, BPF_FUNC_probe_read_kernel);
     out.load(r1, kWordSlot);
-    put(now.to, r1);
-    out.jump_if(r0, BPF_JNE, 0, way_to(now.target));
+    put(insn.to, r1);
+    out.jump_if(r0, BPF_JNE, 0, label_for(insn.target));
   }
 
-  // To copy one byte makes the kernel handle the page fault. Null and the kernel's addresses are spared it.
-  void emit_page_in(const ir::Instruction& now) {
+  // Copying one byte makes the kernel handle the page fault. The null page and kernel addresses are skipped.
+  void emit_page_in(const ir::Instruction& insn) {
     constexpr int32_t kPageSize = port::kPageSize;
     const CodeLabel past = out.label();
-    copy(r3, now.a);
+    copy(r3, insn.a);
     out.jump_if(r3, BPF_JSLT, kPageSize, past);
-    out.compute(BPF_ADD, r3, static_cast<int32_t>(now.b.value) * kPageSize);
+    out.compute(BPF_ADD, r3, static_cast<int32_t>(insn.b.value) * kPageSize);
     out.address(r1, kWordSlot);
     out.move(r2, int64_t{1});
     out.call(BPF_FUNC_copy_from_user);
     out.place(past);
   }
 
-  void emit_loop(const ir::Instruction& now, uint32_t body_index) {
+  // Calls bpf_loop, and then makes the jump out of the loop that the body left in kLoopExit, if any.
+  void emit_loop(const ir::Instruction& insn, uint32_t body_index) {
     const Region& body = layout.regions[body_index];
-    copy(r1, now.a);
+    copy(r1, insn.a);
     out.move(r0, int64_t{0});
-    put(now.to, r0);
-    out.jump_if(r1, BPF_JSLE, 0, way_to(now.target));
+    put(insn.to, r0);
+    out.jump_if(r1, BPF_JSLE, 0, label_for(insn.target));
     out.store(kLoopExit, 0);
     out.load_function(r2, functions_[body_index]);
     out.address(r3, kScratchSlot);
@@ -257,7 +270,7 @@ class Generator : Emitter {
       if (ir::may_go_to_target(inner.op) && inner.target > body.end) exits.insert(inner.target);
     }
     for (const uint32_t target : exits)
-      out.jump_if(r0, BPF_JEQ, static_cast<int32_t>(target), way_to(target));
+      out.jump_if(r0, BPF_JEQ, static_cast<int32_t>(target), label_for(target));
   }
 
   std::vector<CodeLabel> functions_;  // By region.

@@ -1,5 +1,8 @@
-// A draft lies in scratch space behind its length. That is loaded and checked at each use, so the verifier
-// never sees two paths differ by it.
+// The event buffer lies in scratch space, just after a word that holds its length in bytes.
+//
+// If the length were kept in a register, the verifier would track its value, and would have to explore every
+// combination of optional pieces separately. So each operation loads the length afresh and checks it against
+// the limit, which also proves to the verifier that the write stays within the buffer.
 #include "engine/bpf/codegen/emitter.h"
 
 namespace sonde::bpf {
@@ -9,7 +12,7 @@ using ir::Op;
 
 Memory length_of_event(const Emitter& emitter) { return emitter.layout.event_buffer + -8; }
 
-// Leaves the length in r1, and yields the place after it, by r3.
+// Goes to `full` at the limit. Otherwise leaves the buffer's length in r1, and its end's address in r3.
 Memory end_of_event(Emitter& emitter, Assembler::Label full) {
   Assembler& out = emitter.out;
   out.load(r1, length_of_event(emitter));
@@ -19,30 +22,40 @@ Memory end_of_event(Emitter& emitter, Assembler::Label full) {
   return {r3};
 }
 
+// r1 must hold the old length.
 void lengthen(Emitter& emitter, int32_t bytes) {
   emitter.out.compute(BPF_ADD, r1, bytes);
   emitter.out.store(length_of_event(emitter), r1);
 }
 
-void put_memory(Emitter& emitter, const ir::Instruction& now, Assembler::Label done) {
+void put_memory(Emitter& emitter, const ir::Instruction& insn, Assembler::Label done) {
   Assembler& out = emitter.out;
-  const auto most = static_cast<int32_t>(now.c.value);
+  const auto most = static_cast<int32_t>(insn.c.value);
   const Assembler::Label readable = out.label();
   out.address(r1, end_of_event(emitter, done) + 8);
-  now.op == Op::put_bytes ? emitter.copy_at_most(r2, now.b, most) : out.move(r2, int64_t{most + 1});
+  if (insn.op == Op::put_bytes) {
+    emitter.copy_at_most(r2, insn.b, most);
+  } else {
+    out.move(r2, int64_t{most + 1});
+  }
   out.store(kWordSlot, r2);
-  now.op == Op::put_short_text ? out.address(r3, emitter.text(now.a)) : emitter.copy(r3, now.a);
-  now.op == Op::put_short_text ? out.call(BPF_FUNC_probe_read_kernel_str)
-  : now.op == Op::put_bytes
-      ? emitter.call_reader(BPF_FUNC_probe_read_user, BPF_FUNC_probe_read_kernel)
-      : emitter.call_reader(BPF_FUNC_probe_read_user_str, BPF_FUNC_probe_read_kernel_str);
+  if (insn.op == Op::put_short_text) {
+    out.address(r3, emitter.text(insn.a));
+    out.call(BPF_FUNC_probe_read_kernel_str);
+  } else if (insn.op == Op::put_bytes) {
+    emitter.copy(r3, insn.a);
+    emitter.call_probe_read(BPF_FUNC_probe_read_user, BPF_FUNC_probe_read_kernel);
+  } else {
+    emitter.copy(r3, insn.a);
+    emitter.call_probe_read(BPF_FUNC_probe_read_user_str, BPF_FUNC_probe_read_kernel_str);
+  }
   const Memory size = end_of_event(emitter, done);
   out.jump_if(r0, BPF_JSGE, 0, readable);
   out.store(size, -1);
   lengthen(emitter, 8);
-  out.jump(now.op == Op::put_short_text ? done : emitter.way_to(now.target));
+  out.jump(insn.op == Op::put_short_text ? done : emitter.label_for(insn.target));
   out.place(readable);
-  if (now.op == Op::put_bytes) {
+  if (insn.op == Op::put_bytes) {
     out.load(r0, kWordSlot);
   } else {
     // The result counts the terminator, except that older kernels give 0 for a program's empty string.
@@ -61,13 +74,13 @@ void put_memory(Emitter& emitter, const ir::Instruction& now, Assembler::Label d
   lengthen(emitter, 8);
 }
 
-// The helper fills the rest of its buffer with zeros, so the hash can take all of it without a branch.
-void put_kernel_stack(Emitter& emitter, const ir::Instruction& now, Assembler::Label done) {
+// bpf_get_stack fills the rest of its buffer with zeros, so the hash can cover all of it without a branch.
+void put_kernel_stack(Emitter& emitter, const ir::Instruction& insn, Assembler::Label done) {
   Assembler& out = emitter.out;
-  const auto most = static_cast<int32_t>(now.c.value);
+  const auto most = static_cast<int32_t>(insn.c.value);
   const Assembler::Label taken = out.label();
   out.move(r0, int64_t{0});
-  emitter.put(now.to, r0);
+  emitter.put(insn.to, r0);
   out.address(r2, end_of_event(emitter, done) + 8);
   out.load(r1, kContextSlot);
   out.move(r3, int64_t{most});
@@ -89,13 +102,13 @@ void put_kernel_stack(Emitter& emitter, const ir::Instruction& now, Assembler::L
     out.compute(BPF_RSH, r2, 32);
     out.compute(BPF_XOR, r0, r2);
   }
-  emitter.put(now.to, r0);
+  emitter.put(insn.to, r0);
 }
 
-// The reader looks every few milliseconds. To wake it would cost an interrupt for each event.
-void send(Emitter& emitter, const ir::Instruction& now) {
+// sonde polls the ring every few milliseconds, because a wake-up would cost an interrupt for each event.
+void send(Emitter& emitter, const ir::Instruction& insn) {
   Assembler& out = emitter.out;
-  const Assembler::Label full = emitter.way_to(now.target);
+  const Assembler::Label full = emitter.label_for(insn.target);
   out.load(r3, length_of_event(emitter));
   out.store(length_of_event(emitter), 0);
   out.jump_if(r3, BPF_JGT, static_cast<int32_t>(emitter.program.event_room() * 8), full);
@@ -117,22 +130,24 @@ void send(Emitter& emitter, const ir::Instruction& now) {
 
 }  // namespace
 
-void emit_event_operation(Emitter& emitter, const ir::Instruction& now) {
+void emit_event_operation(Emitter& emitter, const ir::Instruction& insn) {
   Assembler& out = emitter.out;
   const Assembler::Label done = out.label();
-  if (now.op == Op::put_word) {
+  if (insn.op == Op::put_word) {
     const Memory end = end_of_event(emitter, done);
-    out.store(end, emitter.get(now.a, r0));
+    out.store(end, emitter.get(insn.a, r0));
     lengthen(emitter, 8);
-  } else if (now.op == Op::discard_event) {
+  } else if (insn.op == Op::discard_event) {
     out.store(length_of_event(emitter), 0);
-  } else if (now.op == Op::put_kernel_stack) {
-    put_kernel_stack(emitter, now, done);
-  } else if (now.op == Op::put_text) {
-    emitter.copy_words(end_of_event(emitter, done), emitter.text(now.a), now.a.capacity);
-    lengthen(emitter, now.a.capacity);
+  } else if (insn.op == Op::put_kernel_stack) {
+    put_kernel_stack(emitter, insn, done);
+  } else if (insn.op == Op::put_text) {
+    emitter.copy_words(end_of_event(emitter, done), emitter.text(insn.a), insn.a.capacity);
+    lengthen(emitter, insn.a.capacity);
+  } else if (insn.op == Op::send) {
+    send(emitter, insn);
   } else {
-    now.op == Op::send ? send(emitter, now) : put_memory(emitter, now, done);
+    put_memory(emitter, insn, done);
   }
   out.place(done);
 }

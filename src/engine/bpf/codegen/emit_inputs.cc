@@ -14,8 +14,8 @@ void load_program_register(Assembler& out, uint64_t number) {
   out.load(r0, {r0, saved_register_offset(number)});
 }
 
-// Leaves it in r0. The verifier would take a word of a trampoline's context for a typed pointer, on which
-// it allows no arithmetic; through a helper it comes as a number.
+// Loads one of the probed code's registers into r0. At fentry and fexit this takes a helper: the verifier
+// would treat a word of the context as a typed pointer, on which it allows no arithmetic.
 void load_register(Emitter& emitter, uint64_t number) {
   Assembler& out = emitter.out;
   const Hook hook = emitter.linkage.hook;
@@ -61,8 +61,8 @@ void load_mapping(Emitter& emitter, const ir::Operand& address) {
 
 }  // namespace
 
-// It is given the mapping in r2, and the caller's kWordSlot in r3. Copying the pointer through a helper makes
-// it a number.
+// Emits bpf_find_vma's callback, which gets the mapping in r2 and the caller's kWordSlot in r3. Copying the
+// pointer through a helper turns it into a plain number for the verifier.
 void emit_mapping_visitor(Emitter& emitter) {
   if (!emitter.mapping_visitor) return;
   Assembler& out = emitter.out;
@@ -76,20 +76,21 @@ void emit_mapping_visitor(Emitter& emitter) {
   out.exit();
 }
 
-void emit_input(Emitter& emitter, const ir::Instruction& now) {
+void emit_input(Emitter& emitter, const ir::Instruction& insn) {
   using ir::Input;
   Assembler& out = emitter.out;
-  switch (static_cast<Input>(now.detail)) {
-    case Input::machine_register: load_register(emitter, static_cast<uint64_t>(now.a.value)); break;
-    case Input::program_register: load_program_register(out, static_cast<uint64_t>(now.a.value)); break;
+  switch (static_cast<Input>(insn.detail)) {
+    case Input::machine_register: load_register(emitter, static_cast<uint64_t>(insn.a.value)); break;
+    case Input::program_register: load_program_register(out, static_cast<uint64_t>(insn.a.value)); break;
     case Input::result: load_result(emitter); break;
     case Input::word:
       out.load(r1, kContextSlot);
-      // That event's record has the call's number before its result.
-      out.load(r0, {r1, static_cast<int>(now.a.value * 8) +
+      // The record of sys_exit has the call's number before its result, so one word is skipped.
+      out.load(r0, {r1, static_cast<int>(insn.a.value * 8) +
                             (emitter.linkage.hook == Hook::system_call_exit_event ? 8 : 0)});
       break;
     case Input::record:
+      // Copying the context pointer through a helper turns it into a plain number for the verifier.
       out.address(r1, kWordSlot);
       out.move(r2, int64_t{8});
       out.address(r3, kContextSlot);
@@ -114,15 +115,15 @@ void emit_input(Emitter& emitter, const ir::Instruction& now) {
     case Input::task: out.call(BPF_FUNC_get_current_task); break;
     case Input::task_field:
       out.call(BPF_FUNC_get_current_task_btf);
-      out.load(r0, {r0, static_cast<int>(now.a.value)}, BPF_W);
+      out.load(r0, {r0, static_cast<int>(insn.a.value)}, BPF_W);
       break;
-    case Input::mapping: load_mapping(emitter, now.a); break;
+    case Input::mapping: load_mapping(emitter, insn.a); break;
     case Input::in_cgroup:
       out.load_map(r1, emitter.linkage.cgroup);
       out.move(r2, int64_t{0});
       out.call(BPF_FUNC_current_task_under_cgroup);
   }
-  emitter.put(now.to, r0);
+  emitter.put(insn.to, r0);
 }
 
 }  // namespace sonde::bpf

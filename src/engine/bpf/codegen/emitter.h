@@ -1,5 +1,5 @@
-// What the code generator's files share: operands in and out of registers. r0 to r5 are theirs to use
-// within one instruction of the handler.
+// The state that the code generator's files share, and helpers that move operands in and out of registers. r0
+// to r5 are temporaries: they hold nothing from one instruction of the handler to the next.
 #pragma once
 
 #include "engine/bpf/codegen/codegen.h"
@@ -21,7 +21,7 @@ class Emitter {
     return home_of(static_cast<uint32_t>(operand.value)).memory;
   }
 
-  // The register that holds the operand: its own, which must not be changed, or else `spare`.
+  // Returns a register with the operand's value: its home, which must not be changed, or else `spare`.
   Register get(const ir::Operand& operand, Register spare) {
     if (!operand.is_variable) {
       out.move(spare, operand.value);
@@ -34,7 +34,7 @@ class Emitter {
 
   void copy(Register to, const ir::Operand& operand) { out.move(to, get(operand, to)); }
 
-  // The operand, or `most` if it is greater as unsigned.
+  // Loads the unsigned minimum of the operand and `most`, which gives the verifier a bound.
   void copy_at_most(Register to, const ir::Operand& operand, int32_t most) {
     const Assembler::Label within = out.label();
     copy(to, operand);
@@ -45,14 +45,18 @@ class Emitter {
 
   void put(uint32_t variable, Register from) {
     const Home home = home_of(variable);
-    home.in_register ? out.move(*home.in_register, from) : out.store(home.memory, from);
+    if (home.in_register) {
+      out.move(*home.in_register, from);
+    } else {
+      out.store(home.memory, from);
+    }
   }
 
   void zero(Memory memory, int bytes) {
     for (int at = 0; at < bytes; at += 8) out.store(memory + at, 0);
   }
 
-  // Uses r0.
+  // Clobbers r0.
   void copy_words(Memory to, Memory from, int bytes) {
     for (int at = 0; at < bytes; at += 8) {
       out.load(r0, from + at);
@@ -60,8 +64,8 @@ class Emitter {
     }
   }
 
-  // With the arguments in r1 to r3. Which helper can read an address follows from its sign.
-  void call_reader(bpf_func_id for_user, bpf_func_id for_kernel) {
+  // Calls one of two read helpers, with the arguments in r1 to r3. A negative address is the kernel's.
+  void call_probe_read(bpf_func_id for_user, bpf_func_id for_kernel) {
     const Assembler::Label kernel = out.label();
     const Assembler::Label done = out.label();
     out.jump_if(r3, BPF_JSLT, 0, kernel);
@@ -72,11 +76,11 @@ class Emitter {
     out.place(done);
   }
 
-  // The label that leads from the current region to an instruction, within it or not.
-  Assembler::Label way_to(uint32_t instruction) {
-    const auto [way, added] = ways.try_emplace(instruction);
-    if (added) way->second = out.label();
-    return way->second;
+  // Returns the label by which the current region jumps to a handler instruction, inside the region or not.
+  Assembler::Label label_for(uint32_t instruction) {
+    const auto [label, added] = labels.try_emplace(instruction);
+    if (added) label->second = out.label();
+    return label->second;
   }
 
   const ir::Program& program;
@@ -84,7 +88,7 @@ class Emitter {
   const Linkage& linkage;
   Assembler out;
   const Region* region = nullptr;
-  std::map<uint32_t, Assembler::Label> ways;
+  std::map<uint32_t, Assembler::Label> labels;
   // Each operation on a whole table, with the function that the kernel is to call for every row.
   std::vector<std::pair<ir::Instruction, Assembler::Label>> row_visitors;
   std::optional<Assembler::Label> mapping_visitor;  // The function that bpf_find_vma is to call.

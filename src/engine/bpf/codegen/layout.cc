@@ -14,6 +14,7 @@ constexpr int kLargestStackKey = 32;
 constexpr uint32_t kDeepestLoop = 4;
 constexpr int kLargestScratch = 32'752;
 
+// A variable's live range, in instructions.
 struct Span {
   uint32_t first = UINT32_MAX;
   uint32_t last = 0;
@@ -33,7 +34,7 @@ std::vector<uint32_t> by_start(const Spans& spans) {
   return variables;
 }
 
-// Hands out places of any size, and takes each back when its span has ended. Ask in the order of starts.
+// Allocates offsets, and reuses one of the same size once its span has ended. Call it in the order of starts.
 class Slots {
  public:
   int take(int size, const Span& span) {
@@ -59,9 +60,9 @@ class Slots {
   int used_ = 0;
 };
 
-class Planner {
+class HomeAllocator {
  public:
-  explicit Planner(const ir::Program& program)
+  explicit HomeAllocator(const ir::Program& program)
       : program_(program), code_(program.instructions), liveness_(program) {}
 
   Result<Layout> plan() {
@@ -70,7 +71,7 @@ class Planner {
     TRY(find_shared());
     const bool has_large_key = std::ranges::any_of(
         code_, [](const ir::Instruction& one) { return key_size(one) > kLargestStackKey; });
-    // r9 is free only if nothing at all comes to need scratch space, which a spill may.
+    // r9 can hold variables only if there is no scratch space. If a spill then needs some, allocate again.
     bool uses_scratch =
         layout_.regions.size() > 1 || !in_scratch_.empty() || has_large_key || program_.event_limit != 0;
     for (size_t region = 0; region < layout_.regions.size(); ++region)
@@ -197,7 +198,8 @@ class Planner {
 
     const int bottom = -(kStackSize / static_cast<int>(deepest_ + 1) / kStackRounding * kStackRounding);
     const std::vector<uint32_t> spilled = assign_registers(local_[index], has_r9, region.homes);
-    // The verifier follows a pointer to the stack and no further, so rows have the first claim.
+    // The verifier keeps track of a pointer on the stack, but not in scratch space, so rows get the stack
+    // first.
     for (const ir::Kind kind : {ir::Kind::row, ir::Kind::integer}) {
       Slots slots;
       for (const uint32_t variable : spilled) {
@@ -225,7 +227,8 @@ class Planner {
       layout_.shared[variable] = {std::nullopt,
                                   {kScratch, first + slots.take(std::max(capacity, 8), whole_.at(variable))}};
     }
-    // The verifier cannot tell that an offset within a text and the length from there add up to its capacity.
+    // The padding is for the verifier, which bounds an offset into a text and the length from there
+    // separately.
     const int size = first + slots.used() + longest_text;
     if (size > kLargestScratch)
       return error("the handler's strings take {} bytes at once, and the kernel has room for {}", size,
@@ -256,6 +259,6 @@ std::optional<Home> Layout::home_of(uint32_t variable, const Region& region) con
   return std::nullopt;
 }
 
-Result<Layout> lay_out(const ir::Program& program) { return Planner{program}.plan(); }
+Result<Layout> lay_out(const ir::Program& program) { return HomeAllocator{program}.plan(); }
 
 }  // namespace sonde::bpf

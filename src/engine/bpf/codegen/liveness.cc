@@ -13,7 +13,8 @@ Liveness::Liveness(const ir::Program& program) : live_(program.instructions.size
   }
   const std::vector<uint32_t> starts(borders.begin(), borders.end());
 
-  // Only loops lead backwards, so one pass for each level of nesting settles it.
+  // A backward data-flow analysis. Only loops jump backwards, so it takes about one pass for each nesting
+  // level.
   for (bool changed = true; std::exchange(changed, false);) {
     for (size_t block = starts.size() - 1; block-- > 0;) {
       const uint32_t end = starts[block + 1];

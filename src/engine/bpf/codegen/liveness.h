@@ -7,12 +7,12 @@
 
 namespace sonde::bpf {
 
-// Of a program without calls.
+// The program must have no calls.
 class Liveness {
  public:
   explicit Liveness(const ir::Program& program);
 
-  // Before the first instruction of a basic block, or at the program's end.
+  // The variables that are live at the first instruction of a basic block, or at the program's end.
   const std::set<uint32_t>& live_at(uint32_t block_start) const { return live_[block_start]; }
 
  private:

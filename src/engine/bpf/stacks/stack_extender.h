@@ -16,28 +16,29 @@ namespace sonde::bpf {
 
 class StackExtender {
  public:
-  // The counters are the sampler's, and must not have started. `command` is zero, or waits to run.
+  // The counters are the sampler's, and must not have started. `command` is a child held before its exec, or
+  // zero.
   static Result<std::unique_ptr<StackExtender>> attach(perf::Sampler& sampler,
                                                        std::span<perf::SampledCounter> counters,
                                                        const Scope& scope, pid_t command,
                                                        RunningKernel& kernel);
 
-  // Keeps a sample's record if it is one of those that carry pages, and yields whether it was.
+  // Keeps the record if it carries pages from the handler, and returns whether it did.
   bool take(const PerfRecord& record);
   // After records have been lost, the pages that are held may belong to a lost sample.
   void drop_pages() { waiting_.clear(); }
 
-  // Adds the pages that were sent for a sample, and yields how many the handler tried to read. They stay
-  // valid until the next take().
+  // Adds to `copy` the pages that were sent for a sample, and returns how many the handler tried to read. The
+  // pages stay valid until the next take().
   size_t extend(const PerfSample& sample, StackCopy& copy);
-  // Tells what the unwinder made of that copy, so that later copies fit their stacks.
+  // Reports which pages the unwinder read or lacked in that copy, so that the handler sends those next time.
   void learn(std::span<const uint64_t> pages_read, std::optional<uint64_t> wanted);
 
   // Hits of tracepoints that the kernel dropped because they came during a handler.
   uint64_t misses() const;
 
  private:
-  // What has come for a CPU's next sample.
+  // The pages that have arrived for a CPU's next sample.
   struct Pages {
     int32_t tid = 0;
     uint64_t stack_pointer = 0;

@@ -15,10 +15,10 @@ using ir::Condition;
 using ir::Input;
 using ir::Int;
 
-// Above a program site's counter.
-enum SiteBit { kEnters = 32, kLeaves, kHasResult, kComesRound, kFirstConditionBit, kFirstSchemaBit = 43 };
+// A site's number has its first counter in the low 32 bits, and these fields above.
+enum SiteBit { kEnters = 32, kLeaves, kHasResult, kLoopsToEntry, kFirstConditionBit, kFirstSchemaBit = 43 };
 
-const ir::CallPredicates& no_tests() {
+const ir::CallPredicates& no_predicates() {
   static const ir::CallPredicates none{{}, {}};
   return none;
 }
@@ -31,9 +31,10 @@ Int is_taken(Int flags, Int code) {
   const Int sign = flags >> 7 & 1;
   const Int overflow = flags >> 11 & 1;
   const Int less = sign ^ overflow;
-  const Int predicates = overflow | carry << 1 | zero << 2 | (carry | zero) << 3 | sign << 4 |
-                         (flags & 4) << 3 | less << 6 | (less | zero) << 7 | 1 << 8;
-  return (predicates >> (code >> 1) ^ code) & 1;
+  // Bit N is the outcome of condition code 2N, and an odd code is its negation. Bit 8 serves kAlways.
+  const Int outcomes = overflow | carry << 1 | zero << 2 | (carry | zero) << 3 | sign << 4 |
+                       (flags & 4) << 3 | less << 6 | (less | zero) << 7 | 1 << 8;
+  return (outcomes >> (code >> 1) ^ code) & 1;
 }
 
 ir::Inputs CallHandlers::inputs_for(ir::Builder& builder) const {
@@ -107,7 +108,7 @@ uint64_t CallHandlers::site_number(uint32_t counter, const ir::CallPredicates& p
   if (point.size == 0) return counter | schema << kFirstSchemaBit;
   return counter | schema << kFirstSchemaBit | uint64_t{point.enters} << kEnters |
          uint64_t{point.leaves} << kLeaves | uint64_t{point.has_result} << kHasResult |
-         uint64_t{point.loops_to_entry} << kComesRound | uint64_t{point.condition} << kFirstConditionBit;
+         uint64_t{point.loops_to_entry} << kLoopsToEntry | uint64_t{point.condition} << kFirstConditionBit;
 }
 
 Result<ir::Program> CallHandlers::for_program(const ir::CallPredicates& predicates, ProgramKind kind) const {
@@ -123,7 +124,7 @@ Result<ir::Program> CallHandlers::for_program(const ir::CallPredicates& predicat
   if (writer.keeps_stack()) {
     site.slot = builder.input(Input::machine_register, port::kStackPointer);
     site.stack = {builder.input(Input::task), 0};
-    // A goroutine moves between threads, and its stack in memory, but not its distance from the stack's top.
+    // A goroutine changes threads and Go moves its stack, so a slot is measured from the stack's top.
     if (kind.on_goroutine && kind.is_followed) {
       site.stack = {builder.input(Input::ids) >> 32,
                     builder.input(Input::machine_register, port::kGoroutineRegister)};
@@ -144,13 +145,13 @@ Result<ir::Program> CallHandlers::for_program(const ir::CallPredicates& predicat
   TRY(writer.write_entry(site, kind.is_followed));
   builder.place(entered);
 
-  builder.branch(has(kLeaves) | has(kComesRound), Condition::equal, 0, builder.end());
+  builder.branch(has(kLeaves) | has(kLoopsToEntry), Condition::equal, 0, builder.end());
   builder.branch(
       is_taken(builder.input(Input::machine_register, port::kFlagsRegister), number >> kFirstConditionBit),
       Condition::equal, 0, builder.end());
   const ir::Label leaves = builder.label();
-  builder.branch(has(kComesRound), Condition::equal, 0, leaves);
-  TRY(writer.write_coming_round(site));
+  builder.branch(has(kLoopsToEntry), Condition::equal, 0, leaves);
+  TRY(writer.write_loop_to_entry(site));
   builder.jump(builder.end());
   builder.place(leaves);
   if (writer.keeps_stack() && kind.is_followed)
@@ -160,9 +161,9 @@ Result<ir::Program> CallHandlers::for_program(const ir::CallPredicates& predicat
 
 ir::Program CallHandlers::for_thread_exit() const {
   ir::Builder builder;
-  CallWriter writer{builder, tables_, no_tests(), apart_, inputs_for(builder)};
+  CallWriter writer{builder, tables_, no_predicates(), apart_, inputs_for(builder)};
   const StackKey key{builder.input(Input::task), 0};
-  if (tables_.options.traces()) writer.announce_thread_end(key);
+  if (tables_.options.traces()) writer.send_thread_end(key);
   writer.write_end(key, builder.input(Input::time));
   return builder.finish();
 }
@@ -175,7 +176,7 @@ ir::Program CallHandlers::for_task_release() const {
 
 ir::Program CallHandlers::for_end_of_run() const {
   ir::Builder builder;
-  CallWriter{builder, tables_, no_tests(), apart_, {}}.write_end(
+  CallWriter{builder, tables_, no_predicates(), apart_, {}}.write_end(
       {builder.input(Input::word, 0), builder.input(Input::word, 1)}, builder.input(Input::word, 2));
   return builder.finish();
 }

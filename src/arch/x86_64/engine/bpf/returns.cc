@@ -28,8 +28,8 @@ Result<ReturnLayout> find_return_layout(RunningKernel& kernel) {
   return found;
 }
 
-// Linux 7384893d970e lets a handler change registers, and 4363264111e1 then leaves the instruction out. A
-// kernel with only the first would return twice, so try it on a function that survives that:
+// Linux 7384893d970e lets a handler change registers, and 4363264111e1 then skips the probed instruction. A
+// kernel with only the first would return twice, so the trial uses a function that survives that:
 //   xor eax, eax; mov rdx, rsp; (the probe) inc eax; mov rsp, rdx; ret
 Result<bool> handler_returns(const ReturnLayout& layout, Attachments& attachments) {
   constexpr std::string_view kCode = "\x31\xc0\x48\x89\xe2\xff\xc0\x48\x89\xd4\xc3";
@@ -47,14 +47,14 @@ Result<bool> handler_returns(const ReturnLayout& layout, Attachments& attachment
 
 }  // namespace
 
-std::optional<ReturnLayout> try_returning(RunningKernel& kernel, Attachments& attachments) {
+std::optional<ReturnLayout> try_return_emulation(RunningKernel& kernel, Attachments& attachments) {
   if (attachments.hook_for_programs() != Hook::uprobe_multi) return std::nullopt;
   const Result<ReturnLayout> layout = find_return_layout(kernel);
   const Result<bool> works = layout ? handler_returns(*layout, attachments) : false;
   return works && *works ? std::optional{*layout} : std::nullopt;
 }
 
-void emit_return(Assembler& out, const ReturnLayout& layout) {
+void emit_emulated_return(Assembler& out, const ReturnLayout& layout) {
   constexpr int32_t kTrapFlag = 0x100;
   constexpr int32_t kAddressBits = 47;
   const Assembler::Label done = out.label();
@@ -73,7 +73,7 @@ void emit_return(Assembler& out, const ReturnLayout& layout) {
   out.call(BPF_FUNC_get_attach_cookie);
   out.jump_if(r0, BPF_JSGE, 0, done);
 
-  // A debugger awaits its step, and a shadow stack would keep the address.
+  // Do not emulate if a debugger is single-stepping, or if a shadow stack would keep the return address.
   out.load(r0, saved(port::kFlagsRegister));
   out.jump_if(r0, BPF_JSET, kTrapFlag, done);
   out.call(BPF_FUNC_get_current_task);
@@ -83,14 +83,14 @@ void emit_return(Assembler& out, const ReturnLayout& layout) {
     out.jump_if(r0, BPF_JNE, 0, done);
   }
 
-  // Any other handler of this instruction must see the registers as they are.
+  // Emulate only as the uprobe's sole consumer, since any other must see the registers as they are.
   read(r7, r7, layout.run_context);
   read(r7, r7, layout.probe);
   read(r8, r7, layout.next_user);
   read(r0, r7, layout.previous_user);
   out.jump_if(r0, BPF_JNE, r8, done);
 
-  // A bad address faults at the `ret`. And the kernel goes by whether the instruction pointer has changed.
+  // A bad return address must fault at the `ret`. A return to the `ret` itself would look like no change.
   out.load(r7, saved(port::kStackPointer));
   read(r8, r7, 0, BPF_FUNC_probe_read_user);
   out.move(r0, r8);

@@ -15,11 +15,11 @@ using ir::Label;
 using perf::UsefulPages;
 
 constexpr auto kPageBytes = static_cast<int64_t>(port::kPageSize);
-// A record holds the stack pointer, the top, how many pages have gone before, and at most so many more.
+// A record holds the stack pointer, the top, the count of pages already sent, and at most this many pages.
 constexpr int64_t kPagesInRecord = 7;
 constexpr uint32_t kMostLearntStacks = 4096;
 
-// Where the kernel's copy will end: after `bytes`, or at the first page that is not in memory.
+// Predicts where the kernel's copy will end: after `bytes`, or at the first page that is not in memory.
 Int write_end_of_kernel_copy(ir::Builder& builder, Int stack_pointer, Int top, int64_t bytes) {
   const Label done = builder.label();
   const Int limit = stack_pointer + bytes;
@@ -68,21 +68,24 @@ Result<std::unique_ptr<StackExtender>> StackExtender::attach(perf::Sampler& samp
   return made;
 }
 
-// A counter's handler belongs to one event. A tracepoint's runs for every task, and so needs a gate.
+// A counter's handler belongs to one perf event. A tracepoint's handler runs for every task, and needs a
+// gate.
 Result<void> StackExtender::attach_to(perf::Sampler& sampler, perf::SampledCounter& counter,
                                       const Scope& scope, pid_t command, RunningKernel& kernel) {
   const int64_t kernel_bytes = counter.attributes.sample_stack_user;
   if (counter.attributes.type != PERF_TYPE_TRACEPOINT)
     return sampler.run_at_each_sample(counter,
                                       TRY(handler_for(Hook::perf_event, kernel_bytes))->descriptor());
-  // It also runs before the filter and the period, and would fill the ring for hits that make no sample.
+  // That handler also runs before the filter and the period, and would send pages for hits that make no
+  // sample.
   if (!counter.filter.empty() || counter.attributes.freq || counter.attributes.sample_period != 1) return {};
   if (!gate_) {
     gate_ = TRY(Gate::create(scope, kernel, maps_, attachments_));
     if (scope.is_command()) gate_->admit(command);
     gate_->set_armed(true);
   }
-  // A named probe is listed as a tracepoint, and shows what it is by refusing a tracepoint's handler.
+  // A named kprobe or uprobe is listed as a tracepoint, but refuses a tracepoint's handler, so both are
+  // tried.
   if (sampler.run_at_each_sample(counter, TRY(handler_for(Hook::tracepoint, kernel_bytes))->descriptor()))
     return {};
   return sampler.run_at_each_sample(counter, TRY(handler_for(Hook::probe, kernel_bytes))->descriptor());
@@ -99,7 +102,7 @@ ir::Program StackExtender::write_handler(Hook hook, int64_t kernel_bytes) const 
   if (hook != Hook::perf_event) gate_->write_check(builder);
   builder.limit_event((kPagesInRecord - 1) * StackPages::kSentPageSize + 64);
   const Int stack_pointer = builder.input(ir::Input::program_register, port::kStackPointer);
-  // A thread of the kernel's has no such stack.
+  // A kernel thread has no user stack.
   builder.branch(stack_pointer - 1, Condition::not_below, chunk::kAddressLimit, builder.end());
   const Int top = pages_.write_top(builder, stack_pointer);
   const Int copied_to = write_end_of_kernel_copy(builder, stack_pointer, top, kernel_bytes);

@@ -16,7 +16,7 @@ using ir::Int;
 using ir::Label;
 namespace record = ir::record;
 
-// Of each end of a stack that the handler cannot finish.
+// How much is copied from each end of a stack that the handler cannot finish.
 constexpr int64_t kCopiedPages = 16;
 constexpr int64_t kCopiedBytes = kCopiedPages * port::kPageSize;
 constexpr int64_t kDwarfRbx = 3;
@@ -50,6 +50,7 @@ Result<std::unique_ptr<StackWriter>> StackWriter::create(Maps& maps, const Btf& 
   return made;
 }
 
+// Finds the cached rule for walk.pc, and checks its mapping id. Goes to `unknown` if there is no valid rule.
 void StackWriter::write_look_up(ir::Builder& builder, const Walk& walk, Int rule, Int place,
                                 Label unknown) const {
   constexpr int64_t kPageShift = 12;
@@ -65,8 +66,8 @@ void StackWriter::write_look_up(ir::Builder& builder, const Walk& walk, Int rule
   builder.branch(witness, Condition::equal, walk.checked, done);
 
   const Int mapping = builder.mapping_at(walk.pc);
-  // To send every stack that is taken while memory is being mapped would cost too much. So the rule is then
-  // trusted, unless this program is known to swap its libraries.
+  // The mapping cannot be checked while the process is changing its mappings. Sending every such stack would
+  // cost too much, so the rule is trusted, unless this program is known to replace its libraries.
   builder.when(mapping, Condition::equal, -1, [&] {
     builder.find(rules_, std::array<ir::Part, 2>{walk.image, Int{ir::kAddressOfSwaps}}, done);
     builder.jump(unknown);
@@ -83,7 +84,7 @@ void StackWriter::write_look_up(ir::Builder& builder, const Walk& walk, Int rule
   builder.place(done);
 }
 
-// As unwind::step().
+// Unwinds one frame. This must agree with unwind::step(), which sonde and the agent use.
 void StackWriter::write_step(ir::Builder& builder, const Walk& walk, Label unknown, Label whole,
                              Label stuck) const {
   const Label next = builder.label();
@@ -146,7 +147,7 @@ void StackWriter::write_program_frames(ir::Builder& builder, const Walk& walk, b
   const Label done = builder.label();
   const Int task = builder.input(Input::task);
   builder.branch(builder.read(task + memory_, 8, done), Condition::equal, 0, whole);
-  // It stands for one program in one process.
+  // The image identifies one program in one process, by the start time, the count of execs and the pid.
   builder.set(walk.image,
               record::mixed(builder.read(builder.read(task + leader_, 8, done) + start_time_, 8, done),
                             builder.read(task + execs_, 8, done) << 32 | builder.input(Input::ids) >> 32));
@@ -154,7 +155,7 @@ void StackWriter::write_program_frames(ir::Builder& builder, const Walk& walk, b
   builder.set(walk.sp, builder.input(Input::program_register, port::kStackPointer));
   builder.set(walk.fp, builder.input(Input::program_register, port::kFramePointer));
   builder.set(walk.base, builder.input(Input::program_register, kDwarfRbx));
-  // A thread that the kernel runs for a process has no registers of the program's.
+  // A thread that the kernel runs on a process's behalf has no user registers.
   builder.branch(walk.pc, Condition::equal, 0, whole);
   if (at_entry || !options_.unwinds) builder.put(walk.pc);
   if (!options_.unwinds) builder.jump(whole);
@@ -191,9 +192,11 @@ void StackWriter::write_and_send(ir::Builder& builder, ir::SiteKind kind, Int sc
                   builder.variable()};
   for (const Int word : {Int{record::kStackChunk}, Int{record::kToTheEnd}, builder.input(Input::cpu)})
     builder.put(word);
-  in_kernel
-      ? builder.set(walk.hash, record::mixed(walk.hash, builder.put_kernel_stack(record::kMostKernelFrames)))
-      : builder.put(0);
+  if (in_kernel) {
+    builder.set(walk.hash, record::mixed(walk.hash, builder.put_kernel_stack(record::kMostKernelFrames)));
+  } else {
+    builder.put(0);
+  }
   write_program_frames(builder, walk, kind == ir::SiteKind::program_function);
   const Int hash = builder.variable(options_.counts_stacks ? record::mixed(walk.hash, walk.ending) |
                                                                  static_cast<int64_t>(record::kHashMark)

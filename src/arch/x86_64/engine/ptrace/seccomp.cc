@@ -18,10 +18,10 @@
 namespace sonde::ptrace {
 namespace {
 
-constexpr uint16_t kLoad = BPF_ABS;  // Of a word, which with the class is zero.
+constexpr uint16_t kLoad = BPF_ABS;  // BPF_LD | BPF_W | BPF_ABS, of which the first two are zero.
 constexpr uint16_t kIfEqual = BPF_JMP | BPF_JEQ;
 
-// The kernel works out beforehand which numbers such a filter allows, so its length costs them nothing.
+// The kernel caches which numbers such a filter always allows, so its length costs those calls nothing.
 std::vector<sock_filter> filter_by_number(std::span<const uint32_t> numbers, uint32_t if_listed,
                                           uint32_t if_unlisted, uint32_t if_foreign) {
   std::vector<sock_filter> filter{{kLoad, 0, 0, offsetof(seccomp_data, arch)},
@@ -45,7 +45,7 @@ std::vector<sock_filter> stopping_filter(std::vector<uint32_t> numbers) {
 
 int install_filter(std::span<sock_filter> filter) {
   const sock_fprog program{static_cast<uint16_t>(filter.size()), filter.data()};
-  // Without the flag, some kernels slow a filtered process against speculation.
+  // Without SPEC_ALLOW, some kernels turn on slow mitigations of speculation for a filtered process.
   const auto install = [&] {
     return ::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program) == 0;
   };
@@ -57,7 +57,7 @@ Confinement confinement_of(uint64_t number, std::span<const uint64_t, 6> argumen
   if (number == SYS_prctl && operation == PR_SET_SECCOMP)
     return arguments[1] == SECCOMP_MODE_STRICT ? Confinement::strict : Confinement::filter;
   if (number != SYS_seccomp || operation > SECCOMP_SET_MODE_FILTER) return Confinement::none;
-  // libseccomp passes arguments that must fail, to learn what the kernel has.
+  // libseccomp probes the kernel's features with arguments that must fail. Those calls confine nothing.
   if (operation == SECCOMP_SET_MODE_FILTER)
     return arguments[2] != 0 ? Confinement::filter : Confinement::none;
   return static_cast<uint32_t>(arguments[1]) == 0 && arguments[2] == 0 ? Confinement::strict

@@ -1,4 +1,4 @@
-#include "ir/rehearsal.h"
+#include "ir/prefault.h"
 
 #include <algorithm>
 #include <utility>
@@ -8,50 +8,51 @@ namespace {
 
 constexpr int64_t kFirstValidAddress = 4096;
 
-// A target that is filled in once it is known.
+// A placeholder for the target of a jump that is taken when a page is missing.
 constexpr uint32_t kMissingPage = UINT32_MAX;
 
 bool has_target(Op op) { return may_go_to_target(op) || op == Op::end_loop; }
 uint32_t size_of(const Program& program) { return static_cast<uint32_t>(program.instructions.size()); }
 
-// The variables that may hold what the traced code has passed, unlike the address of the running task.
-std::vector<bool> given_values(const Program& program) {
-  std::vector<bool> is_given(program.frame.size());
+// Finds the variables that may depend on the traced code's values. Other addresses are not prefaulted.
+std::vector<bool> values_from_target(const Program& program) {
+  std::vector<bool> is_from_target(program.frame.size());
   for (bool has_grown = true; std::exchange(has_grown, false);) {
     for (const Instruction& one : program.instructions) {
-      if (!sets_variable(one.op) || is_given[one.to]) continue;
+      if (!sets_variable(one.op) || is_from_target[one.to]) continue;
       const auto input = static_cast<Input>(one.detail);
       bool is_now = one.op == Op::load || (one.op == Op::input && input <= Input::result);
-      for_each_use(one, program, [&](uint32_t variable) { is_now |= is_given[variable]; });
-      is_given[one.to] = is_now;
+      for_each_use(one, program, [&](uint32_t variable) { is_now |= is_from_target[variable]; });
+      is_from_target[one.to] = is_now;
       has_grown |= is_now;
     }
   }
-  return is_given;
+  return is_from_target;
 }
 
-// Takes out what changes a table or sends an event. Such an instruction is taken to succeed.
+// Removes the instructions that change a table or send an event, as if each had succeeded.
 void remove_effects(Program& program) {
-  const std::vector<bool> is_given = given_values(program);
+  const std::vector<bool> is_from_target = values_from_target(program);
   for (uint32_t at = 0; at < size_of(program); ++at) {
     Instruction& one = program.instructions[at];
-    one.is_rehearsed &= one.a.is_variable ? is_given[static_cast<size_t>(one.a.value)] : one.a.value > 0;
+    one.needs_prefault &=
+        one.a.is_variable ? is_from_target[static_cast<size_t>(one.a.value)] : one.a.value > 0;
     if (one.op == Op::fetch_add) {
       one.op = Op::load;
     } else if (one.op == Op::insert) {
       one.detail = kInsertsNothing;
     } else if (one.op == Op::put_kernel_stack ||
                (one.op == Op::input && static_cast<Input>(one.detail) == Input::in_cgroup)) {
-      // A program that sleeps can have neither.
+      // A sleepable BPF program may use neither helper.
       one = {.op = Op::move, .to = one.to, .a = {1}};
-    } else if (!sets_variable(one.op) && !one.is_rehearsed && one.op != Op::jump && one.op != Op::branch &&
+    } else if (!sets_variable(one.op) && !one.needs_prefault && one.op != Op::jump && one.op != Op::branch &&
                one.op != Op::end_loop) {
       one = {.op = Op::jump, .target = at + 1};
     }
   }
 }
 
-// Finds the rehearsed reads, what their addresses are made from, and whatever decides if those run.
+// Slices backwards: finds the marked reads, what their addresses depend on, and the branches around those.
 std::vector<bool> needed_instructions(const Program& program) {
   const std::vector<Instruction>& code = program.instructions;
   std::vector<bool> is_needed(code.size());
@@ -64,7 +65,7 @@ std::vector<bool> needed_instructions(const Program& program) {
       const bool ends_needed_loop = one.op == Op::end_loop && is_needed[one.target];
       const bool passes_over_needed =
           may_go_to_target(one.op) && one.op != Op::insert && next_needed < one.target;
-      if (!is_needed[at] && (one.is_rehearsed || ends_needed_loop || passes_over_needed ||
+      if (!is_needed[at] && (one.needs_prefault || ends_needed_loop || passes_over_needed ||
                              (sets_variable(one.op) && is_read[one.to]))) {
         is_needed[at] = has_grown = true;
         for_each_use(one, program, [&](uint32_t variable) { is_read[variable] = true; });
@@ -75,10 +76,10 @@ std::vector<bool> needed_instructions(const Program& program) {
   return is_needed;
 }
 
-// Writes what stands for one rehearsed read. Its own jumps are relative to the end of `out`, and so are
-// listed in `local`; the read's target is still that of the handler.
-void rehearse(const Instruction& read, bool may_sleep, std::vector<Instruction>& out,
-              std::vector<size_t>& local) {
+// Appends the code that stands for one marked read. `local` lists the new jumps whose targets are already
+// positions in `out`. The other targets are still positions in the handler, which the caller translates.
+void add_prefault(const Instruction& read, bool may_sleep, std::vector<Instruction>& out,
+                  std::vector<size_t>& local) {
   const auto add_local = [&](Instruction one, uint32_t distance) {
     one.target = static_cast<uint32_t>(out.size()) + distance;
     local.push_back(out.size());
@@ -89,7 +90,7 @@ void rehearse(const Instruction& read, bool may_sleep, std::vector<Instruction>&
   add_local(read, 2);
   add_local({.op = Op::jump}, 3);
   if (may_sleep) {
-    // What is read may go on in the next page.
+    // The read may have failed because it runs on into the next page.
     out.push_back({.op = Op::page_in, .a = read.a, .b = {1}});
     out.push_back(read);
   } else {
@@ -104,7 +105,7 @@ void rehearse(const Instruction& read, bool may_sleep, std::vector<Instruction>&
 }
 
 std::optional<Program> sliced(const Program& handler, bool may_sleep) {
-  if (std::ranges::none_of(handler.instructions, &Instruction::is_rehearsed)) return std::nullopt;
+  if (std::ranges::none_of(handler.instructions, &Instruction::needs_prefault)) return std::nullopt;
   Program program = without_calls(handler);
   remove_effects(program);
   const std::vector<bool> is_needed = needed_instructions(program);
@@ -114,8 +115,8 @@ std::optional<Program> sliced(const Program& handler, bool may_sleep) {
   for (uint32_t at = 0; at < size_of(program); ++at) {
     const Instruction& one = program.instructions[at];
     places.push_back(static_cast<uint32_t>(out.size()));
-    if (one.is_rehearsed) {
-      rehearse(one, may_sleep, out, local);
+    if (one.needs_prefault) {
+      add_prefault(one, may_sleep, out, local);
     } else if (is_needed[at]) {
       out.push_back(one);
     }
@@ -132,7 +133,7 @@ std::optional<Program> sliced(const Program& handler, bool may_sleep) {
   return program;
 }
 
-// Adds a program without calls, with variables and constants of its own.
+// Appends a program without calls, and renumbers its variables, constants and targets.
 void append(Program& whole, const Program& part) {
   const uint32_t start = size_of(whole);
   const auto variables = static_cast<uint32_t>(whole.frame.size());
@@ -161,20 +162,20 @@ void redirect(Program& program, uint32_t from, uint32_t to) {
 
 }  // namespace
 
-std::optional<Program> rehearsal_of(const Program& handler) { return sliced(handler, true); }
+std::optional<Program> prefault_program_of(const Program& handler) { return sliced(handler, true); }
 
-std::optional<Program> unless_page_is_missing(const Program& handler, const Program& put_off) {
+std::optional<Program> unless_page_is_missing(const Program& handler, const Program& deferral) {
   std::optional<Program> whole = sliced(handler, false);
   if (!whole) return std::nullopt;
   const Program body = without_calls(handler);
-  const uint32_t put_off_start = size_of(*whole) + 1;
-  const uint32_t put_off_end = put_off_start + size_of(put_off);
-  const uint32_t body_start = put_off_end + 1;
+  const uint32_t deferral_start = size_of(*whole) + 1;
+  const uint32_t deferral_end = deferral_start + size_of(deferral);
+  const uint32_t body_start = deferral_end + 1;
   const bool builds_event = whole->event_limit != 0;
-  redirect(*whole, kMissingPage, put_off_start);
+  redirect(*whole, kMissingPage, deferral_start);
   whole->instructions.push_back({.op = Op::jump, .target = body_start});
-  append(*whole, put_off);
-  redirect(*whole, put_off_end, body_start);
+  append(*whole, deferral);
+  redirect(*whole, deferral_end, body_start);
   whole->instructions.push_back(
       {.op = Op::jump, .target = body_start + (builds_event ? 1 : 0) + size_of(body)});
   if (builds_event) whole->instructions.push_back({.op = Op::discard_event});
