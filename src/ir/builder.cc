@@ -118,23 +118,6 @@ void Builder::loop(Int rounds, const std::function<void(Int round)>& body) {
   program_.instructions[head].target = static_cast<uint32_t>(program_.instructions.size());
 }
 
-Routine Builder::define(const std::function<void()>& body) {
-  const Label past = label();
-  jump(past);
-  program_.instructions.back().detail = 1;  // Tells without_calls() that this jump skips a routine.
-  const Routine routine{static_cast<uint32_t>(program_.instructions.size()), allocate(Kind::integer)};
-  body();
-  add(Op::end_call).to = routine.return_slot;
-  place(past);
-  return routine;
-}
-
-void Builder::call(Routine routine) {
-  Instruction& instruction = add(Op::call);
-  instruction.to = routine.return_slot;
-  instruction.target = routine.start;
-}
-
 Int Builder::input(Input input, int64_t which) {
   const Int value = add_integer(Op::input, {which});
   program_.instructions.back().detail = static_cast<uint8_t>(input);

@@ -62,11 +62,6 @@ struct Label {
   uint32_t number;
 };
 
-struct Routine {
-  uint32_t start;
-  uint32_t return_slot;
-};
-
 using Part = std::variant<Int, Text>;
 
 class Builder {
@@ -81,7 +76,7 @@ class Builder {
   Int declare() { return {*this, allocate(Kind::integer)}; }
   Text declare_text(size_t length) { return new_text(length); }
 
-  // A label is placed once, after every jump to it. No jump may lead into a loop or a routine from outside.
+  // A label is placed once, after every jump to it. No jump may lead into a loop from outside.
   Label label();
   void place(Label label);
   void jump(Label label);
@@ -95,9 +90,6 @@ class Builder {
   Int test(Int a, Condition condition, Int b);
   // Repeats the body `rounds` times, up to kMostRounds. The body may jump out, and must not set `round`.
   void loop(Int rounds, const std::function<void(Int round)>& body);
-  // A routine works on the handler's variables, may call earlier ones, and may not jump out.
-  Routine define(const std::function<void()>& body);
-  void call(Routine routine);
 
   Int input(Input input, int64_t which = 0);
   Int mapping_at(Int address);

@@ -106,7 +106,7 @@ void add_prefault(const Instruction& read, bool may_sleep, std::vector<Instructi
 
 std::optional<Program> sliced(const Program& handler, bool may_sleep) {
   if (std::ranges::none_of(handler.instructions, &Instruction::needs_prefault)) return std::nullopt;
-  Program program = without_calls(handler);
+  Program program = handler;
   remove_effects(program);
   const std::vector<bool> is_needed = needed_instructions(program);
   std::vector<Instruction> out;
@@ -167,7 +167,6 @@ std::optional<Program> prefault_program_of(const Program& handler) { return slic
 std::optional<Program> unless_page_is_missing(const Program& handler, const Program& deferral) {
   std::optional<Program> whole = sliced(handler, false);
   if (!whole) return std::nullopt;
-  const Program body = without_calls(handler);
   const uint32_t deferral_start = size_of(*whole) + 1;
   const uint32_t deferral_end = deferral_start + size_of(deferral);
   const uint32_t body_start = deferral_end + 1;
@@ -177,17 +176,16 @@ std::optional<Program> unless_page_is_missing(const Program& handler, const Prog
   append(*whole, deferral);
   redirect(*whole, deferral_end, body_start);
   whole->instructions.push_back(
-      {.op = Op::jump, .target = body_start + (builds_event ? 1 : 0) + size_of(body)});
+      {.op = Op::jump, .target = body_start + (builds_event ? 1 : 0) + size_of(handler)});
   if (builds_event) whole->instructions.push_back({.op = Op::discard_event});
-  append(*whole, body);
+  append(*whole, handler);
   return whole;
 }
 
 Program after_prologue(const Program& prologue, const Program& handler) {
-  const Program body = without_calls(handler);
   Program whole = prologue;
-  redirect(whole, size_of(whole), size_of(whole) + size_of(body));
-  append(whole, body);
+  redirect(whole, size_of(whole), size_of(whole) + size_of(handler));
+  append(whole, handler);
   return whole;
 }
 

@@ -2,34 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <map>
-
 namespace sonde::ir {
-namespace {
-
-// Copies [first, last) to `out`. A jump to `last` leads to just past the copy.
-void expand(const std::vector<Instruction>& code, uint32_t first, uint32_t last,
-            std::vector<Instruction>& out) {
-  std::map<uint32_t, uint32_t> places;
-  std::vector<size_t> jumps;
-  for (uint32_t at = first; at < last; ++at) {
-    places[at] = static_cast<uint32_t>(out.size());
-    const Instruction& instruction = code[at];
-    if (instruction.op == Op::call) {
-      // Each routine is preceded by a jump to just past its end, which gives its length.
-      expand(code, instruction.target, code[instruction.target - 1].target - 1, out);
-    } else if (instruction.op == Op::jump && instruction.detail != 0) {
-      at = instruction.target - 1;
-    } else {
-      if (may_go_to_target(instruction.op) || instruction.op == Op::end_loop) jumps.push_back(out.size());
-      out.push_back(instruction);
-    }
-  }
-  places[last] = static_cast<uint32_t>(out.size());
-  for (const size_t jump : jumps) out[jump].target = places.at(out[jump].target);
-}
-
-}  // namespace
 
 uint32_t Table::key_words() const {
   uint32_t total = 0;
@@ -88,13 +61,6 @@ bool sets_variable(Op op) {
     case Op::emit: return false;
     default: return op < Op::put_word || op == Op::put_kernel_stack;
   }
-}
-
-Program without_calls(const Program& program) {
-  Program flat = program;
-  flat.instructions.clear();
-  expand(program.instructions, 0, static_cast<uint32_t>(program.instructions.size()), flat.instructions);
-  return flat;
 }
 
 }  // namespace sonde::ir

@@ -63,7 +63,4 @@ void for_each_use(const Instruction& instruction, const Program& program,
                   const std::function<void(uint32_t)>& visit);
 bool sets_variable(Op op);
 
-// Returns the program with each call replaced by a copy of its routine.
-Program without_calls(const Program& program);
-
 }  // namespace sonde::ir

@@ -17,7 +17,7 @@ class Generator {
       : random_(seed), tables_(tables), memory_(memory) {}
 
   Program generate() {
-    // The largest drafts need scratch space of another kind.
+    // The largest events need scratch space of another kind.
     builder_.limit_event(below(4) == 0 ? 40'000 : 8 + below(200));
     // Some have more variables than the registers and the stack together can hold.
     for (size_t i = below(8) == 0 ? 90 : 2 + below(10); i > 0; --i)
@@ -26,7 +26,6 @@ class Generator {
     const bool has_texts = below(4) != 0;
     for (size_t i = has_texts ? 1 + below(4) : 0; i > 0; --i)
       texts_.push_back(builder_.text(below(4) == 0 ? 255 : below(30)));
-    for (size_t i = below(3); i > 0; --i) routines_.push_back(builder_.define([&] { block(2, {}); }));
     block(0, {});
     block(0, {});
     builder_.put(1);
@@ -88,14 +87,14 @@ class Generator {
     }
     if (choice < 12)
       return may_fail(exits, [&](Label failed) {
-        choice < 9 && !texts_.empty() ? text_statement(failed, depth) : table_statement(failed);
+        if (choice < 9 && !texts_.empty()) return text_statement(failed, depth);
+        table_statement(failed);
       });
     if (choice == 12) return may_fail(exits, [&](Label failed) { other_statement(failed); });
     const Int a = operand();
     const Int b = operand();
     if (choice == 13) return builder_.branch(a, condition(), b, exit_among(exits));
     if (choice < 17) return builder_.when(a, condition(), b, [&] { block(depth + 1, exits); });
-    if (choice == 17 && !routines_.empty() && depth < 2) return builder_.call(one_of(routines_));
     builder_.loop((a & 7) - 1, [&](Int round) {
       keep(one_of(integers_) + round);
       block(depth + 2, exits);
@@ -127,9 +126,8 @@ class Generator {
       case 5: return keep(builder_.compare(to, from));
       case 6: return builder_.set(to, builder_.thread_name());
       case 7:
-        return depth < 4
-                   ? keep(*glob_match(builder_, from, one_of(std::array{"a*", "*b?", "[a-c]*g[!h]", ""})))
-                   : void();
+        if (depth < 4) keep(*glob_match(builder_, from, one_of(std::array{"a*", "*b?", "[a-c]*g[!h]", ""})));
+        return;
       default: {
         const Int where = address();
         builder_.set(to, builder_.read_text(where, below(40), failed));
@@ -151,7 +149,11 @@ class Generator {
         case 0: keep(builder_.load(row, word)); break;
         case 1: builder_.store(row, word, value); break;
         case 2:
-          below(2) == 0 ? builder_.increase(row, word, value) : keep(builder_.fetch_add(row, word, value));
+          if (below(2) == 0) {
+            builder_.increase(row, word, value);
+          } else {
+            keep(builder_.fetch_add(row, word, value));
+          }
           break;
         case 3: builder_.raise(row, word, value); break;
         case 4: Statistics::add_sample(builder_, row, 1, value); break;
@@ -166,10 +168,16 @@ class Generator {
   void other_statement(Label failed) {
     const Int value = operand();
     switch (below(11)) {
-      case 9: return texts_.empty() ? void() : builder_.put_short(some_text());
-      case 10: return below(4) == 0 ? builder_.discard_event() : void();
+      case 9:
+        if (!texts_.empty()) builder_.put_short(some_text());
+        return;
+      case 10:
+        if (below(4) == 0) builder_.discard_event();
+        return;
       case 5: return builder_.put(value);
-      case 6: return texts_.empty() ? void() : builder_.put(some_text());
+      case 6:
+        if (!texts_.empty()) builder_.put(some_text());
+        return;
       case 7:
       case 8: {
         const Int where = address();
@@ -194,7 +202,6 @@ class Generator {
   Builder builder_;
   std::vector<Int> integers_;
   std::vector<Text> texts_;
-  std::vector<Routine> routines_;
 };
 
 }  // namespace

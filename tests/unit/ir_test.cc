@@ -66,21 +66,19 @@ TEST_F(IrTest, StatisticsOfSignedSamples) {
   EXPECT_EQ(std::tie(all.count, all.sum, all.least, all.greatest), std::tuple(3, -113, -90, -3));
 }
 
-TEST_F(IrTest, LoopsCallsAndTexts) {
+TEST_F(IrTest, LoopsAndTexts) {
   Builder builder;
   const Text text = builder.text(15);
-  const Routine add_one = builder.define([&] { builder.append(text, builder.text("xy")); });
   const Label enough = builder.label();
   builder.loop(100, [&](Int round) {
     builder.branch(round, Condition::equal, builder.input(Input::word), enough);
-    builder.call(add_one);
+    builder.append(text, builder.text("xy"));
   });
   builder.place(enough);
   const uint32_t length = builder.variable(builder.length(text)).index();
   const Program program = builder.finish();
   for (const auto& [rounds, expected] : {std::pair<int64_t, int64_t>{0, 0}, {3, 6}, {200, 15}}) {
     EXPECT_EQ(machine_.run(program, {&rounds, 1})[length], expected);
-    EXPECT_EQ(machine_.run(without_calls(program), {&rounds, 1})[length], expected);
   }
 }
 

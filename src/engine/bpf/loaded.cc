@@ -100,9 +100,8 @@ std::optional<Loaded> Loaded::load_prefault_program(const ir::Program& handler, 
   return loaded ? std::optional{loaded.take()} : std::nullopt;
 }
 
-Result<Loaded> Loaded::load_one(const ir::Program& handler, Linkage linkage, TypedFunction function) {
+Result<Loaded> Loaded::load_one(const ir::Program& program, Linkage linkage, TypedFunction function) {
   const Hook hook = linkage.hook;
-  const ir::Program program = ir::without_calls(handler);
   const Layout layout = TRY(lay_out(program));
   Loaded loaded;
   const Fd constants = TRY(map_constants(program, linkage));

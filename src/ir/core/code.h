@@ -34,8 +34,6 @@ enum class Op : uint8_t {
   branch,    // Goes to `target` if a CONDITION b.
   loop,      // Runs what follows `a` times, counting in `to`. `target` is just past its end_loop.
   end_loop,  // `target` is its loop.
-  call,      // Runs the routine at `target`, and keeps the return position in `to`.
-  end_call,  // Returns to the position in `to`.
 
   input,       // to = the Input, which may take `a`.
   read,        // to = `detail` bytes at address a. If they cannot be read: 0, and goes to `target`.

@@ -97,11 +97,6 @@ void interpret(const Code& code, int64_t* frame, World& world) {
         ++to;
         next = insn.target + 1;
         break;
-      case Op::call:
-        to = next;
-        next = insn.target;
-        break;
-      case Op::end_call: next = static_cast<uint32_t>(to); break;
       case Op::input: to = world.input(static_cast<Input>(insn.detail), a); break;
       case Op::read: {
         int64_t bytes = 0;

@@ -19,12 +19,12 @@ struct Counter {
   std::string name;
   std::string alias;
   CounterKind kind = CounterKind::software;
-  uint32_t type = 0;  // With `config`, as perf_event_attr has them.
+  uint32_t type = 0;  // The type and the config are those of perf_event_attr.
   std::array<uint64_t, 3> config{};
   Quantity quantity = Quantity::events;
   double scale = 1;
   std::string unit;
-  std::vector<int> cpus;     // Where its PMU can count, if not everywhere.
+  std::vector<int> cpus;     // The CPUs on which its PMU can count, or none if it can on all.
   bool per_package = false;  // It counts for a whole package, and for no task.
   std::string core_kind;     // On a hybrid machine, the PMU of the one kind of core that it counts on.
 };
@@ -32,7 +32,7 @@ struct Counter {
 // Hardware, software, tool and cache counters, whether or not this machine has them.
 const std::vector<Counter>& generic_counters();
 
-// By name or alias, in any of perf's spellings of a cache counter, or as rNNNN.
+// Finds a counter by its name or alias, in any of perf's spellings of a cache counter, or as rNNNN.
 std::optional<Counter> find_generic_counter(std::string_view name);
 
 }  // namespace sonde

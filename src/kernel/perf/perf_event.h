@@ -18,14 +18,14 @@ struct PerfTarget {
   int cgroup = -1;  // A descriptor of its folder.
 };
 
-// Disabled, and otherwise plain.
+// The attributes of an event that starts disabled and has no other options.
 perf_event_attr attributes_for(uint32_t type, uint64_t config);
 perf_event_attr attributes_for(const Counter& counter);
 
-// Letters such as the "u" of cycles:u. Refuses those that only sampling has a use for.
+// Applies letters such as the "u" of cycles:u, and refuses those that only sampling has a use for.
 Result<void> apply_counting_modifiers(std::string_view letters, perf_event_attr& attributes);
 
-// An error holds the bare errno.
+// The error holds only the errno, since the caller knows better what to say.
 Result<Fd> open_perf_event(const perf_event_attr& attributes, const PerfTarget& target, int group = -1);
 
 inline bool is_denial(int code) { return code == EACCES || code == EPERM; }

@@ -6,7 +6,7 @@
 namespace sonde {
 namespace {
 
-// Linux 6.8's, which Debian 12's headers lack.
+// PERF_SAMPLE_BRANCH_COUNTERS came in Linux 6.8, so Debian 12's headers lack it.
 constexpr uint64_t kBranchCounters = 1 << 19;
 
 Cursor take_words(Cursor& in, uint64_t count) {

@@ -19,10 +19,11 @@ struct PerfRecord {
   bool in_kernel() const { return (misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL; }
 };
 
-// Takes the next one. A size that cannot be right fails the cursor.
+// Takes the next record. An impossible size makes the cursor fail.
 PerfRecord next_record(Cursor& in);
 
-// Who and when, which other records than samples have at their end.
+// The task, time and CPU of a record: perf's sample_id. A sample has them near its start, and any other
+// record at its end.
 struct PerfStamp {
   int32_t pid = -1;
   int32_t tid = -1;
@@ -34,15 +35,15 @@ struct PerfStamp {
 struct PerfSample : PerfStamp {
   uint64_t ip = 0;
   uint64_t period = 0;
-  Cursor readings{{}, ""};  // Of counters, as the read format has them.
+  Cursor readings{{}, ""};  // The counters' values, laid out by read_format.
   Cursor chain{{}, ""};
   Bytes raw;
-  std::optional<unwind::State> user_registers;  // Taken to be this machine's.
+  std::optional<unwind::State> user_registers;  // They are read as this machine's.
   std::optional<unwind::Registers> general_registers;
   Bytes user_stack;
 };
 
-// Damage fails the cursor.
+// A damaged sample makes the cursor fail.
 PerfSample read_sample(Cursor& body, const perf_event_attr& attributes);
 PerfStamp read_stamp(const PerfRecord& record, const perf_event_attr& attributes);
 
@@ -59,7 +60,7 @@ class PerfRecordWriter {
     (out_.append(reinterpret_cast<const char*>(&values), sizeof values), ...);
   }
   void put_bytes(Bytes bytes) { out_ += as_text(bytes); }
-  // Terminated, and padded to a word.
+  // The text is terminated, and padded to a word.
   void put_text(std::string_view text);
   void put_stamp(const PerfStamp& stamp, uint64_t sample_type);
 

@@ -60,7 +60,6 @@ struct Linkage {
   int slots() const { return scratch_slots(may_sleep ? Hook::probe : hook); }
 };
 
-// `program` has no calls.
 Result<Assembled> generate(const ir::Program& program, const Layout& layout, const Linkage& linkage);
 
 }  // namespace sonde::bpf

@@ -58,7 +58,6 @@ struct Layout {
   std::optional<Home> home_of(uint32_t variable, const Region& region) const;
 };
 
-// The program must have no calls.
 Result<Layout> lay_out(const ir::Program& program);
 
 }  // namespace sonde::bpf

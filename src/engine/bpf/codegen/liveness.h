@@ -7,7 +7,6 @@
 
 namespace sonde::bpf {
 
-// The program must have no calls.
 class Liveness {
  public:
   explicit Liveness(const ir::Program& program);
