@@ -25,7 +25,7 @@ class SomeFields final : public LoggedBody {
   }
 };
 
-// As a live run's handler, over a recorded event, and for the kernel.
+// Compiles the filter three ways: as a live run's handler, over a recorded event, and for the kernel.
 void read_filter(std::string_view input) {
   Result<ir::Filter> filter = ir::parse_filter(input);
   if (!is_accepted(filter)) return;
@@ -47,7 +47,7 @@ void read_filter(std::string_view input) {
   ir::divide_filter(*filter, {"syscalls", "sys_enter_write"}, fields, {});
 }
 
-// Without the library, which takes far longer to read than an input does.
+// This leaves out the library, which takes far longer to read than an input does.
 Result<void> parse_without_library(std::string_view input) {
   const script::Source source{"input", std::string{input}};
   const std::vector<std::string> arguments{"1", "begin"};
@@ -66,8 +66,8 @@ void compile_script(std::string_view input) {
   const auto text = script::Script::read({"input", std::string{input}}, {"1", "begin"}, {});
   if (!is_accepted(text)) return;
   RunningKernel kernel;
-  script::Surroundings world{**text, kernel, {}};
-  if (const auto program = script::compile(world, {}); is_accepted(program)) script::describe(**program);
+  script::Environment env{**text, kernel, {}};
+  if (const auto program = script::compile(env, {}); is_accepted(program)) script::describe(**program);
 }
 
 const Target kProbes{"probes", [] { return Trial{read_probes}; }};

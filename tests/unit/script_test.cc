@@ -69,7 +69,7 @@ TEST(ScriptStatistics, BothSidesKeepTheSameRowAndItsVarianceIsExact) {
   check_property([](const std::vector<int32_t>& samples, bool is_linear) {
     constexpr int64_t kOffset = int64_t{1} << 40;
     RC_PRE(samples.size() > 1);
-    StatisticsShape shape;
+    StatisticsLayout shape;
     for (const Extractor extractor : {Extractor::least, Extractor::greatest, Extractor::variance})
       shape.need(extractor);
     shape.histogram = {is_linear ? Histogram::Scale::linear : Histogram::Scale::logarithmic, kOffset - 50,

@@ -8,7 +8,9 @@
 #include "base/files/output_file.h"
 #include "capture/calls/address_book.h"
 #include "capture/calls/stack_follower.h"
+#include "engine/script/probes.h"
 #include "kernel/cpus.h"
+#include "script/lower/log.h"
 #include "script/run/evaluator.h"
 
 namespace sonde {
@@ -25,13 +27,14 @@ bool has_kernel_side(const Program& program) {
                              [](const Handler& handler) { return handler.site().runs_in_kernel(); });
 }
 
+// Follows what processes have mapped, so that a script can turn their addresses into names.
 class FollowedCode final : public ProcessCode {
  public:
   explicit FollowedCode(RunningKernel& kernel) : follower(kernel) {
     follower.observe([this](Bytes record) { keep_mapping(record); });
   }
 
-  std::vector<uint64_t> stack_in(const Occasion& event) override {
+  std::vector<uint64_t> stack_in(const Invocation& event) override {
     const TakenStack* stack = follower.read(*source, event.record, event.chunks, nullptr);
     if (stack == nullptr) return {};
     const AddressSpace& space = follower.tasks().space_of(stack->pid);
@@ -39,11 +42,12 @@ class FollowedCode final : public ProcessCode {
     return stack->program;
   }
 
-  // Within an event, an address is its process's, unless it comes from another's stack.
-  CodePlace place_of(const Occasion& occasion, uint64_t address) override {
-    if (occasion.record.empty()) return book_.find(address);
-    follower.catch_up(static_cast<uint64_t>(occasion.record[ir::record::kTime]));
-    const auto process = static_cast<pid_t>(occasion.record[ir::record::kIds] >> 32);
+  // During an event, an address is looked up in the event's process, and then among the stacks seen so far.
+  // Outside an event, only the address book can place it.
+  CodePlace place_of(const Invocation& invocation, uint64_t address) override {
+    if (invocation.record.empty()) return book_.find(address);
+    follower.catch_up(static_cast<uint64_t>(invocation.record[ir::record::kTime]));
+    const auto process = static_cast<pid_t>(invocation.record[ir::record::kIds] >> 32);
     const CodePlace place = follower.tasks().space_of(process).place_of(address);
     return place.binary != 0 ? place : book_.find_frame(address).value_or(place);
   }
@@ -71,23 +75,25 @@ class FollowedCode final : public ProcessCode {
 
 class Runner {
  public:
-  Runner(const Program& program, Surroundings& world, ScriptRequest& request, StopSignals& signals,
+  Runner(const Program& program, Environment& env, ScriptRequest& request, StopSignals& signals,
          Output& output)
-      : program_(program), world_(world), request_(request), signals_(signals), output_(output) {}
+      : program_(program), env_(env), request_(request), signals_(signals), output_(output) {}
 
   Result<ScriptRun> run() {
     if (has_kernel_side(program_)) {
-      probes_ = TRY(
-          Probes::create(program_, world_, {request_.only_target, request_.ring_bytes, &code_.binaries()}));
+      probes_ =
+          TRY(Probes::create(program_, env_, {request_.only_target, request_.ring_bytes, &code_.binaries()}));
       TRY(probes_->load(true));
       code_.source = probes_->ring();
+      shared_ = &probes_->state();
     }
-    Globals globals{program_, probes_.get()};
-    Evaluator evaluator{program_, globals, services_, constants_};
+    Globals globals{program_, shared_};
+    BpfBackend kernel;
+    Evaluator evaluator{program_, globals, services_, constants_, kernel};
     globals_ = &globals;
     evaluator_ = &evaluator;
     services_.prepare_child = [&] { signals_.restore_for_command(); };
-    const Scope scope = world_.target.scope();
+    const Scope scope = env_.target.scope();
     request_.launch.before_exec = [&](pid_t command) { return begin(scope, command); };
     RunLoop loop{signals_};
     if (probes_) {
@@ -115,7 +121,7 @@ class Runner {
   };
 
   Result<void> begin(Scope scope, pid_t command) {
-    constants_ = {command != 0 ? command : world_.target.pid,
+    constants_ = {command != 0 ? command : env_.target.pid,
                   nanoseconds_of(std::chrono::system_clock::now()) - nanoseconds_of(Clock::now()),
                   probes_ ? probes_->pid_level() : 0};
     code_.target = static_cast<pid_t>(constants_.target);
@@ -127,14 +133,14 @@ class Runner {
     has_begun_ = true;
     run_all(Kind::begin);
     run_all(Kind::existing_process);
-    // The command is not started, and the error is not told.
+    // The error keeps the command from starting. run() does not report it.
     if (is_over_) return Error{};
     if (probes_) {
-      probes_->control(kTarget) = constants_.target;
-      probes_->control(kEpoch) = constants_.epoch;
-      probes_->control(kPidLevel) = constants_.pid_level;
+      shared_->control(kTarget) = constants_.target;
+      shared_->control(kEpoch) = constants_.epoch;
+      shared_->control(kPidLevel) = constants_.pid_level;
       if (code_.target != 0) TRY(probes_->set_target(code_.target));
-      probes_->start();
+      shared_->start();
       is_armed_ = true;
     }
     output_.flush();
@@ -144,7 +150,7 @@ class Runner {
 
   void fail(const Failure& failure) {
     is_over_ = outcome_.has_failed = true;
-    if (probes_) probes_->stop();
+    if (shared_ != nullptr) shared_->stop();
     output_.flush();
     request_.tell("ERROR: " + (failure.at.source != nullptr
                                    ? describe_error_at(failure.at, failure.message).message
@@ -152,29 +158,28 @@ class Runner {
   }
 
   void run_one(const Handler& handler, uint32_t site) {
-    if (!is_armed_) return evaluate(handler, site, Globals::Moment::at_rest);
+    if (!is_armed_) return evaluate(handler, site, Globals::Phase::disarmed);
     if (handler.kernel_part == kNone && !handler.begins_generation)
-      return evaluate(handler, site, Globals::Moment::meanwhile);
-    const Result<bool> is_fixed = globals_->fix_moment(handler);
+      return evaluate(handler, site, Globals::Phase::armed);
+    const Result<bool> is_fixed = globals_->take_snapshot(handler);
     if (!is_fixed) return fail({is_fixed.error().message, handler.at});
     if (!*is_fixed) return;
     const Records later = handler.divides_records ? drain_former_generation() : Records{};
-    evaluate(handler, site, Globals::Moment::timers_own);
+    evaluate(handler, site, Globals::Phase::snapshot);
     for (const std::vector<int64_t>& record : later) finish_event(record);
   }
 
   void finish_event(std::span<const int64_t> record) {
     const Handler& handler = program_.handlers[record[0] >> log::kHandlerShift & 0xffff];
     if (!drops_records_)
-      evaluate(handler, static_cast<uint32_t>(record[0] >> log::kSiteShift), Globals::Moment::meanwhile,
-               record);
+      evaluate(handler, static_cast<uint32_t>(record[0] >> log::kSiteShift), Globals::Phase::armed, record);
   }
 
-  // Its handlers have all ended, but their records lie among those of the present generation, which it
-  // yields.
+  // Finishes the records of the generation that has just ended. They are mixed in the ring with records of
+  // the present generation, which this returns so that they can be finished after the timer.
   Records drain_former_generation() {
     bpf::RecordRing& ring = *probes_->ring();
-    const int64_t present = probes_->control(kGeneration);
+    const int64_t present = shared_->control(kGeneration);
     Records later;
     for (const uint64_t end = ring.reserved(); ring.consumed() < end;) {
       const std::span<const int64_t> record = ring.next();
@@ -188,9 +193,9 @@ class Runner {
     return later;
   }
 
-  void evaluate(const Handler& handler, uint32_t site, Globals::Moment moment,
+  void evaluate(const Handler& handler, uint32_t site, Globals::Phase phase,
                 std::span<const int64_t> record = {}) {
-    globals_->begin(moment);
+    globals_->begin(phase);
     const Evaluator::Outcome outcome = evaluator_->run(handler, site, record);
     // A process that was there at the start may have ended since.
     const Site& where = (*handler.sites)[site];
@@ -200,12 +205,14 @@ class Runner {
     if (outcome.failure) fail(*outcome.failure);
     if (outcome.exit == Evaluator::Exit::none && !outcome.failure) return;
     is_over_ = true;
-    if (probes_) probes_->stop();
-    // The kernel could not know to stop, so what it has sent since should never have happened.
+    if (shared_ != nullptr) shared_->stop();
+    // The kernel could not know that the script had ended, so the events that it has sent since must not
+    // count.
     drops_records_ |= outcome.exit == Evaluator::Exit::by_sonde || outcome.failure;
   }
 
-  // exit() spares the other begin probes and those at the end. An error spares only the latter.
+  // After exit(), the remaining begin probes still run, as do those at the end. After an error, only the
+  // latter do.
   void run_all(Kind kind) {
     std::vector<std::pair<const Handler*, uint32_t>> all;
     for (const Handler& handler : program_.handlers) {
@@ -225,15 +232,18 @@ class Runner {
                                [&](const Handler& handler) { return handler.site().kind == kind; });
   }
 
-  // Yields whether there were any. It stops in time for timers and Ctrl-C, however fast they come.
+  // Finishes events from the ring, and returns whether there were any. The limit leaves time for timers and
+  // Ctrl-C, however fast events come.
   bool drain(size_t most_words) {
     bpf::RecordRing* ring = probes_ ? probes_->ring() : nullptr;
     const int64_t start = nanoseconds_of(Clock::now());
     size_t taken = 0;
-    for (std::span<const int64_t> record;
-         ring != nullptr && taken < most_words && !(record = ring->next()).empty();
-         taken += record.size() + 1)
+    while (ring != nullptr && taken < most_words) {
+      const std::span<const int64_t> record = ring->next();
+      if (record.empty()) break;
       finish_event(record);
+      taken += record.size() + 1;
+    }
     is_behind_ = taken >= most_words;
     if (!is_behind_) code_.follower.catch_up(static_cast<uint64_t>(start));
     return taken != 0;
@@ -245,7 +255,8 @@ class Runner {
         site.number - site.spread, site.number + site.spread}(services_.random)};
   }
 
-  // A tick that is missed altogether is not made up for.
+  // Runs the timers that are due, and returns when the next one is. A tick that is missed altogether is
+  // dropped.
   Clock::time_point run_timers() {
     Clock::time_point next = Clock::time_point::max();
     std::ranges::stable_sort(timers_, {}, &Timer::due);
@@ -263,12 +274,16 @@ class Runner {
     return next;
   }
 
-  bool has_kernel_stopped() { return is_over_ |= probes_ && probes_->control(kRunning) == 0; }
+  bool has_kernel_stopped() {
+    if (shared_ != nullptr && shared_->control(kRunning) == 0) is_over_ = true;
+    return is_over_;
+  }
 
   void read_input() {
     std::array<char, 4096> bytes{};
     const ssize_t size = ::read(input_.get(), bytes.data(), bytes.size());
-    // The loop goes on watching the descriptor, which must then never be readable.
+    // The loop goes on watching the descriptor, so at the end of input it is made a copy of the one for
+    // signals.
     if (size <= 0) ::dup3(signals_.descriptor(), input_.get(), O_CLOEXEC);
     for (const char c : std::span{bytes}.first(static_cast<size_t>(std::max<ssize_t>(size, 0)))) {
       services_.input = c;
@@ -294,7 +309,7 @@ class Runner {
     if (!written) fail({written.error().message});
   }
 
-  // To be woken by the kernel would cost the target an interrupt for each event.
+  // This polls the ring, since a wake-up by the kernel would cost the target an interrupt for each event.
   void watch(RunLoop& loop) {
     const Clock::time_point start = Clock::now();
     if (request_.duration) deadline_ = time_after(start, *request_.duration);
@@ -326,15 +341,15 @@ class Runner {
 
   Result<void> finish() {
     if (is_armed_) {
-      probes_->stop();
-      TRY(probes_->maps().wait_for_handlers());
+      shared_->stop();
+      TRY(shared_->backend().wait_for_handlers());
       drain(SIZE_MAX);
       TRY(globals_->gather_last());
       is_armed_ = false;
-      if (probes_->control(kFailures) != 0 && !outcome_.has_failed && !drops_records_) {
-        const Handler& handler = program_.handlers[static_cast<size_t>(probes_->control(kFailedHandler))];
-        fail(failure_of(*handler.nodes[static_cast<size_t>(probes_->control(kFailedNode))],
-                        probes_->control(kFailedAddress), program_));
+      if (shared_->control(kFailures) != 0 && !outcome_.has_failed && !drops_records_) {
+        const Handler& handler = program_.handlers[static_cast<size_t>(shared_->control(kFailedHandler))];
+        fail(failure_of(*handler.nodes[static_cast<size_t>(shared_->control(kFailedNode))],
+                        shared_->control(kFailedAddress), program_));
       }
       if (bpf::UprobePlacement* placement = probes_->placement()) {
         placement->stop_attaching();
@@ -350,7 +365,8 @@ class Runner {
     code_.follower.add_shortfalls(facts);
     for (const auto& [loss, count] : facts.losses.counts())
       outcome_.shortfalls.push_back(describe_loss(loss, count));
-    // What system() has started gets a moment, so that its output does not come after the prompt.
+    // Commands that system() has started get a second to end, so that their output does not follow the
+    // prompt.
     const Clock::time_point enough = Clock::now() + 1s;
     for (const pid_t child : services_.children) {
       while (::waitpid(child, nullptr, WNOHANG) == 0 && Clock::now() < enough) ::usleep(1000);
@@ -359,14 +375,15 @@ class Runner {
   }
 
   const Program& program_;
-  Surroundings& world_;
+  Environment& env_;
   ScriptRequest& request_;
   StopSignals& signals_;
   Output& output_;
-  FollowedCode code_{world_.kernel};
+  FollowedCode code_{env_.kernel};
   Services services_{program_.limits, output_, code_, request_.tell};
   Constants constants_;
-  std::unique_ptr<Probes> probes_;
+  std::unique_ptr<Probes> probes_;  // This and `shared_` are null if no handler runs in the kernel.
+  SharedState* shared_ = nullptr;
   Globals* globals_ = nullptr;
   Evaluator* evaluator_ = nullptr;
   std::vector<Timer> timers_;
@@ -376,24 +393,25 @@ class Runner {
   bool has_begun_ = false;
   bool is_armed_ = false;
   bool is_over_ = false;
-  bool drops_records_ = false;
-  bool is_behind_ = false;
+  bool drops_records_ =
+      false;                // sonde's part of a handler has ended the script, so later records are ignored.
+  bool is_behind_ = false;  // The last drain() stopped at its limit.
   ScriptRun outcome_;
 };
 
 }  // namespace
 
-Result<void> verify_script(const Program& program, Surroundings& world) {
+Result<void> verify_script(const Program& program, Environment& env) {
   if (!has_kernel_side(program)) return {};
   Binaries binaries;
-  return TRY(Probes::create(program, world, {false, static_cast<size_t>(::getpagesize()), &binaries}))
+  return TRY(Probes::create(program, env, {false, static_cast<size_t>(::getpagesize()), &binaries}))
       ->load(false);
 }
 
-Result<ScriptRun> run_script(const Program& program, Surroundings& world, ScriptRequest request,
+Result<ScriptRun> run_script(const Program& program, Environment& env, ScriptRequest request,
                              StopSignals& signals) {
   const std::unique_ptr<Output> output = TRY(Output::open(request.output, program));
-  return Runner{program, world, request, signals, *output}.run();
+  return Runner{program, env, request, signals, *output}.run();
 }
 
 }  // namespace sonde

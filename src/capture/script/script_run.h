@@ -11,25 +11,25 @@ struct ScriptRequest {
   std::optional<Seconds> duration;
   bool only_target = false;
   size_t ring_bytes = 16 << 20;
-  std::string output;   // Empty for standard output.
+  std::string output;   // The path to print to, or empty for standard output.
   std::string metrics;  // The file that prometheus probes write.
-  // A line for standard error.
+  // Writes a line to standard error.
   std::function<void(std::string_view)> tell;
-  // Called once the probes are about to be armed.
+  // Called when the probes have been armed, before the command runs.
   std::function<void()> when_ready;
 };
 
 struct ScriptRun {
   std::optional<Child> command;
   bool has_target_ended = false;
-  bool has_failed = false;  // The error has been told.
+  bool has_failed = false;  // The script failed, and the error has already been reported.
   std::vector<std::string> shortfalls;
 };
 
 // Has the kernel verify the handlers, and attaches none.
-Result<void> verify_script(const script::Program& program, script::Surroundings& world);
+Result<void> verify_script(const script::Program& program, script::Environment& env);
 
-Result<ScriptRun> run_script(const script::Program& program, script::Surroundings& world,
-                             ScriptRequest request, StopSignals& signals);
+Result<ScriptRun> run_script(const script::Program& program, script::Environment& env, ScriptRequest request,
+                             StopSignals& signals);
 
 }  // namespace sonde

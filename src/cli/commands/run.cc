@@ -62,13 +62,13 @@ Result<void> check(const ScriptOptions& given, bool has_words) {
   return {};
 }
 
-Result<int> execute(const script::Program& program, script::Surroundings& world, const ScriptOptions& given,
+Result<int> execute(const script::Program& program, script::Environment& env, const ScriptOptions& given,
                     Launch launch, Passes& passes) {
   const bool follows_target =
       given.only_target || std::ranges::any_of(program.handlers, [](const script::Handler& one) {
         return one.site().only_target;
       });
-  if (follows_target && !given.hides_warnings) tell_of_present_children(world.target.scope());
+  if (follows_target && !given.hides_warnings) tell_of_present_children(env.target.scope());
   StopSignals signals = TRY(StopSignals::catch_them());
   ScriptRequest request{std::move(launch)};
   request.launch.keep_output = true;
@@ -83,7 +83,7 @@ Result<int> execute(const script::Program& program, script::Surroundings& world,
     passes.end(4, "loaded and attached");
     if (passes.is_verbose(5)) tell_lines("Pass 5: starting run.");
   };
-  ScriptRun run = TRY(run_script(program, world, std::move(request), signals));
+  ScriptRun run = TRY(run_script(program, env, std::move(request), signals));
   for (const std::string& shortfall : run.shortfalls) tell_lines("WARNING: " + shortfall);
   passes.end(5, "run completed");
   const int status = status_after(run.command, !run.has_target_ended, signals, 0, true);
@@ -113,30 +113,29 @@ Result<int> compile_and_run(const ScriptOptions& given, std::vector<std::string>
     target.program = proc_folder(target.pid) + "/exe";
   }
   RunningKernel kernel;
-  script::Surroundings world{*text, kernel, target};
+  script::Environment env{*text, kernel, target};
   if (listed) {
     std::string lines;
-    for (const std::string& line : TRY(list_points(world, !given.listed))) lines += line + '\n';
+    for (const std::string& line : TRY(list_points(env, !given.listed))) lines += line + '\n';
     return status_of(print(lines));
   }
-  const std::unique_ptr<script::Program> program = TRY(compile(world, settings));
+  const std::unique_ptr<script::Program> program = TRY(compile(env, settings));
   const bool has_metrics = std::ranges::any_of(program->handlers, [](const script::Handler& one) {
     return one.site().kind == script::Site::Kind::metrics;
   });
   if (given.metrics && !has_metrics) return error("--metrics needs a script with a prometheus probe");
-  if (!given.metrics && has_metrics)
-    world.notes.emplace_back("prometheus probes run only with --metrics FILE");
+  if (!given.metrics && has_metrics) env.notes.emplace_back("prometheus probes run only with --metrics FILE");
   constexpr size_t kMostWarnings = 20;
-  for (size_t i = 0; !given.hides_warnings && i < world.notes.size() && i <= kMostWarnings; ++i)
+  for (size_t i = 0; !given.hides_warnings && i < env.notes.size() && i <= kMostWarnings; ++i)
     tell_lines("WARNING: " +
-               (i < kMostWarnings ? world.notes[i] : fmt::format("and {} more", world.notes.size() - i)));
+               (i < kMostWarnings ? env.notes[i] : fmt::format("and {} more", env.notes.size() - i)));
   passes.end(2, fmt::format("analyzed script: {}, {}, {}", counted(program->probes, "probe"),
                             counted(program->function_names.size(), "function"),
                             counted(program->global_names.size(), "global")));
   if (given.last_pass == 2) return status_of(print(describe(*program)));
   if (passes.is_verbose(2, 2)) tell_lines(describe(*program));
-  if (given.last_pass != 4) return execute(*program, world, given, std::move(launch), passes);
-  TRY(verify_script(*program, world));
+  if (given.last_pass != 4) return execute(*program, env, given, std::move(launch), passes);
+  TRY(verify_script(*program, env));
   passes.end(4, "verified");
   return 0;
 }

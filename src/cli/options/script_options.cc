@@ -21,12 +21,13 @@ constexpr Limit kLimits[] = {
     {"MAXMAPENTRIES", &Limits::array_size, 1, 100'000'000},
     {"MAXSTRINGLEN", &Limits::text_size, 16, 4096},
     {"MAXACTION", &Limits::kernel_rounds, 1, 1'000'000},
-    {"MAXACTION_INTERRUPTIBLE", &Limits::own_rounds, 1, INT64_MAX},
+    {"MAXACTION_INTERRUPTIBLE", &Limits::sonde_rounds, 1, INT64_MAX},
     {"MAXNESTING", &Limits::nesting, 1, 1000},
     {"MAXBACKTRACE", &Limits::frames, 1, 1000},
 };
 
-// These put off ends that sonde does not have: it takes no locks, and does not stop for loss or load.
+// These settings keep SystemTap from ending a script for contention or load. sonde never does, so it ignores
+// them.
 constexpr std::string_view kNeedless[] = {"MAXSKIPPED",
                                           "MAXTRYLOCK",
                                           "TRYLOCKDELAY",

@@ -18,9 +18,9 @@ struct ScriptOptions {
   void add_to(Options& options);
 
   Result<script::Settings> settings() const;
-  // By pass, from 1.
+  // Indexed by the pass's number, which begins at 1.
   Result<std::array<size_t, 6>> verbosity_by_pass() const;
-  // -c's words. A shell runs it if it has operators.
+  // Splits the command of -c into words. A command that has shell operators is given to `sh -c`.
   Result<std::vector<std::string>> command_words() const;
 };
 

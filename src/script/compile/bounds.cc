@@ -1,4 +1,5 @@
-// In the kernel a string takes the room of the longest that it could be, and a key is hashed whole.
+// In the kernel, a string takes the room of the longest that it could be, and a key is hashed whole. So tight
+// bounds save both memory and time. This pass raises each bound from zero until none grows.
 #include <algorithm>
 
 #include "script/compile/passes.h"
@@ -14,14 +15,15 @@ class Bounds {
       : program_(program), most_(static_cast<uint32_t>(program.limits.text_size - 1)) {}
 
   void run() {
-    constexpr int kPatientRounds = 8;
+    constexpr int kExactRounds = 8;
     for (Global& global : program_.globals) {
       global.longest_keys.resize(global.keys.size());
       raise(global.longest, global.initial.word.size());
     }
     for (int round = 0; round == 0 || std::exchange(has_grown_, false); ++round) {
-      // What still grows is being added to in a loop, or by each event.
-      is_patient_ = round < kPatientRounds;
+      // A string that still grows is being appended to in a loop, or by each event, so it is widened to the
+      // limit.
+      widens_ = round >= kExactRounds;
       for (Handler& part : program_.timer_parts) walk(part.body, part);
       for (Handler& handler : program_.handlers) {
         walk(handler.body, handler);
@@ -33,7 +35,7 @@ class Bounds {
  private:
   void raise(uint32_t& bound, size_t length) {
     if (std::min<size_t>(length, most_) <= bound) return;
-    bound = is_patient_ ? static_cast<uint32_t>(std::min<size_t>(length, most_)) : most_;
+    bound = widens_ ? most_ : static_cast<uint32_t>(std::min<size_t>(length, most_));
     has_grown_ = true;
   }
 
@@ -60,7 +62,7 @@ class Bounds {
   size_t longest_of(const Node& node, Handler& handler) {
     const std::vector<Node>& operands = node.operands;
     if (node.is_on_global()) return walk_global(node, handler);
-    if (node.kind == Kind::attempt && node.slot != kNone) raise(handler.locals[node.slot].longest, most_);
+    if (node.kind == Kind::try_catch && node.slot != kNone) raise(handler.locals[node.slot].longest, most_);
     for (size_t i = 0; node.kind == Kind::call && i < operands.size(); ++i)
       raise(handler.locals[handler.routines[node.slot].first_local + i].longest, operands[i].longest);
     if (!node.is_text()) return 0;
@@ -95,7 +97,7 @@ class Bounds {
   Program& program_;
   const uint32_t most_;
   bool has_grown_ = false;
-  bool is_patient_ = true;
+  bool widens_ = false;
 };
 
 }  // namespace

@@ -16,7 +16,7 @@ std::optional<size_t> position_in(const std::array<std::string_view, kSize>& nam
   return found != names.end() ? std::optional<size_t>{found - names.begin()} : std::nullopt;
 }
 
-// In the order of their enumerations.
+// The library's names for the values of Context, SiteFact and NameTable, in the order of those enumerations.
 constexpr std::array<std::string_view, 14> kContexts{"__register",  "__program_register",
                                                      "__word",      "__result",
                                                      "__load_bias", "__ids",
@@ -32,18 +32,18 @@ constexpr std::array<std::string_view, 4> kTables{"__error_name", "__signal_name
 
 bool is_site(const Handler& handler, std::string_view what) {
   const Site& site = handler.site();
-  return what == "return"            ? handler.at_return
-         : what == "in kernel"       ? site.runs_in_kernel()
-         : what == "syscall"         ? site.kind == Site::Kind::syscall
-         : what == "kernel function" ? site.kind == Site::Kind::kernel_function
-         : what == "program"         ? site.kind == Site::Kind::program
-         : what == "sample"          ? site.kind == Site::Kind::sample
-         : what == "existing"        ? site.kind == Site::Kind::existing_process
-         : what == "goroutine"       ? site.points.on_goroutine
-                                     : what == "new task" && site.is_of_new_task;
+  if (what == "return") return handler.at_return;
+  if (what == "in kernel") return site.runs_in_kernel();
+  if (what == "syscall") return site.kind == Site::Kind::syscall;
+  if (what == "kernel function") return site.kind == Site::Kind::kernel_function;
+  if (what == "program") return site.kind == Site::Kind::program;
+  if (what == "sample") return site.kind == Site::Kind::sample;
+  if (what == "existing") return site.kind == Site::Kind::existing_process;
+  if (what == "goroutine") return site.points.on_goroutine;
+  return what == "new task" && site.is_of_new_task;
 }
 
-// print(), println(), printd() and printdln() as a format.
+// Returns the format that print(), println(), printd() or printdln() amounts to.
 Format format_for_list(size_t count, const std::string& separator, bool ends_line) {
   Format format(count + 1);
   for (size_t i = 0; i < count; ++i) format[i].letter = Conversion::kByType;
@@ -78,7 +78,7 @@ Result<std::optional<Node>> Elaborator::builtin(const std::string& name, Locatio
 Result<Node> Elaborator::private_builtin(const std::string& name, Location at, std::vector<Node> arguments) {
   if (const std::optional<size_t> context = position_in(kContexts, name)) {
     INVARIANT(arguments.empty() || arguments[0].is_constant());
-    handler_.uses_result |= name == "__result" && trials_ == 0;
+    handler_.uses_result |= name == "__result" && defined_depth_ == 0;
     return context_node(at, static_cast<Context>(*context), arguments.empty() ? 0 : arguments[0].number);
   }
   if (const std::optional<size_t> fact = position_in(kFacts, name))
@@ -142,7 +142,7 @@ Result<Node> Elaborator::formatted(Location at, Format format, std::vector<Node>
     const int fixed = conversion.precision != Conversion::kAbsent ? conversion.precision : conversion.width;
     Node size = number_node(at, fixed == Conversion::kAbsent ? 1 : fixed);
     if (fixed == Conversion::kFromArgument)
-      size = arguments[taken - 2] = hold(std::move(arguments[taken - 2]), before);
+      size = arguments[taken - 2] = to_temporary(std::move(arguments[taken - 2]), before);
     arguments[taken - 1] =
         TRY(call_library("__hex_memory", at, {std::move(arguments[taken - 1]), std::move(size)}));
   }
@@ -200,7 +200,7 @@ Result<Node> Elaborator::special(const Syntax& syntax) {
                                          "@defined", "@entry",    "@cast",     "@var"};
     return error_at(at, "there is no operator or macro {}{}", name, did_you_mean(near_matches(name, known)));
   }
-  // @variance may be given the bits of precision to work with, and needs none.
+  // SystemTap's @variance may be given the bits of precision to work with. sonde ignores them.
   if (parts.size() != 1 && (extractor != Extractor::variance || parts.size() != 2))
     return error_at(at, "{} takes one argument", name);
   if (name == "@defined") return number_node(at, is_defined(parts[0]));
@@ -208,7 +208,7 @@ Result<Node> Elaborator::special(const Syntax& syntax) {
     return error_at(at, "@entry belongs in the body of a .return probe");
   if (name == "@entry") return at_entry(parts[0]);
   if (!extractor) {
-    const std::optional<int64_t> value = TRY(shared_.world.kernel.types())->enumerator_named(parts[0].word);
+    const std::optional<int64_t> value = TRY(shared_.env.kernel.types())->enumerator_named(parts[0].word);
     if (!value)
       return error_at(at, "the kernel has no enumerator of this name; a macro's value must be written out");
     return number_node(at, *value);

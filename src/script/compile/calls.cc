@@ -14,17 +14,16 @@ constexpr size_t kDeepestCall = 200;
 
 bool may_set(const Syntax& syntax, const std::string& name) {
   const bool sets = syntax.form == Form::assignment || syntax.form == Form::removal ||
-                    syntax.form == Form::foreach || syntax.form == Form::attempt || syntax.word == "++" ||
+                    syntax.form == Form::foreach || syntax.form == Form::try_catch || syntax.word == "++" ||
                     syntax.word == "--";
-  const std::span targets =
-      std::span{syntax.parts}.first(!sets                             ? 0
-                                    : syntax.form == Form::assignment ? 1
-                                                                      : syntax.parts.size());
+  std::span<const Syntax> targets;
+  if (sets) targets = syntax.parts;
+  if (syntax.form == Form::assignment) targets = targets.first(1);
   return std::ranges::any_of(targets, [&](const Syntax& part) { return part.is(Form::name, name); }) ||
          std::ranges::any_of(syntax.parts, [&](const Syntax& part) { return may_set(part, name); });
 }
 
-// The expression of a function that is nothing but its return.
+// Returns the expression, if the function's body is a single `return` of one.
 const Syntax* only_result(const FunctionDefinition& function) {
   const std::vector<Syntax>& body = function.body.parts;
   return body.size() == 1 && body[0].is(Form::jump, "return") && !body[0].parts.empty() ? body[0].parts.data()
@@ -46,7 +45,7 @@ Result<Node> Elaborator::call(const Syntax& syntax) {
   if (is_printing(syntax.word)) return printing(syntax);
   const Location at = place(syntax);
   std::vector<Node> arguments = TRY(expressions(syntax.parts));
-  const Overloads named = shared_.world.script.functions(syntax.word, *frame().file);
+  const Overloads named = shared_.env.script.functions(syntax.word, *frame().file);
   Overloads fitting;
   std::ranges::copy_if(named, std::back_inserter(fitting), [&](const auto& one) {
     return one.definition->parameters.size() == arguments.size();
@@ -56,7 +55,7 @@ Result<Node> Elaborator::call(const Syntax& syntax) {
   if (!named.empty())
     return error_at(at, "{}() takes {}, and is given {}", syntax.word,
                     counted(named.front().definition->parameters.size(), "argument"), arguments.size());
-  std::vector<std::string> names = shared_.world.script.function_names();
+  std::vector<std::string> names = shared_.env.script.function_names();
   for (const char* name : {"printf", "println", "print", "sprintf", "exit", "error", "strlen"})
     names.emplace_back(name);
   for (const Native& one : natives()) {
@@ -67,7 +66,7 @@ Result<Node> Elaborator::call(const Syntax& syntax) {
 }
 
 Result<Node> Elaborator::call_library(const std::string& name, Location at, std::vector<Node> arguments) {
-  const Script& script = shared_.world.script;
+  const Script& script = shared_.env.script;
   Overloads overloads = script.functions(name, script.builtin());
   std::erase_if(overloads,
                 [&](const auto& one) { return one.definition->parameters.size() != arguments.size(); });
@@ -75,7 +74,7 @@ Result<Node> Elaborator::call_library(const std::string& name, Location at, std:
   return call_function(overloads, at, std::move(arguments));
 }
 
-// A function's call of itself goes to one more copy, which calls itself for real.
+// A recursive call cannot be expanded in place. It goes to a Routine, which is one more copy of the function.
 Result<Node> Elaborator::call_function(const Overloads& overloads, Location at, std::vector<Node> arguments) {
   const FunctionDefinition* function = overloads.front().definition;
   const bool is_recursive = std::ranges::any_of(overloads, [&](const auto& one) {
@@ -100,7 +99,7 @@ Result<Node> Elaborator::expand(const Overloads& overloads, Location at, std::ve
     return error_at(at, "functions call each other more than {} deep", kDeepestCall);
   const FunctionDefinition& first = *overloads.front().definition;
   std::vector<Node> before;
-  for (Node& argument : arguments) argument = hold(std::move(argument), before);
+  for (Node& argument : arguments) argument = to_temporary(std::move(argument), before);
   Frame callee;
   callee.return_label = labels_++;
   callee.result = new_local(at, first.name + "()");
@@ -110,12 +109,13 @@ Result<Node> Elaborator::expand(const Overloads& overloads, Location at, std::ve
     Node value = TRY(expand_body(overloads.front(), arguments, callee, goes_on));
     return sequence_node(std::move(before), std::move(value));
   }
-  Node ways = node_of(Kind::sequence, at);
+  Node branches = node_of(Kind::sequence, at);
   for (size_t i = 0; goes_on && i < overloads.size(); ++i)
-    ways.operands.push_back(TRY(expand_body(overloads[i], arguments, callee, goes_on)));
-  if (goes_on) ways.operands.push_back(node_of(Kind::raise, at, text_node(at, "all functions exhausted")));
+    branches.operands.push_back(TRY(expand_body(overloads[i], arguments, callee, goes_on)));
+  if (goes_on)
+    branches.operands.push_back(node_of(Kind::raise, at, text_node(at, "all functions exhausted")));
   if (loops_ > 0) before.push_back(set_local_node(at, callee.result, node_of(Kind::empty, at)));
-  before.push_back(with_slot(node_of(Kind::block, at, std::move(ways)), callee.return_label));
+  before.push_back(with_slot(node_of(Kind::block, at, std::move(branches)), callee.return_label));
   return sequence_node(std::move(before), local_node(at, callee.result));
 }
 
@@ -132,7 +132,7 @@ Result<Node> Elaborator::expand_body(Defined<FunctionDefinition> function, const
     callee.caller = at;
   } else {
     shared_.program.function_names.insert(definition.name);
-    shared_.world.script.use(*function.file);
+    shared_.env.script.use(*function.file);
   }
   std::vector<Node> before;
   std::set<uint32_t> parameters;
@@ -172,8 +172,8 @@ Result<Node> Elaborator::expand_body(Defined<FunctionDefinition> function, const
   }
   if (!goes_on) return sequence_node(std::move(before), body.take());
   before.push_back(body.take());
-  Node way = sequence_node(std::move(before), with_slot(node_of(Kind::leave, at), ended.return_label));
-  return with_slot(node_of(Kind::block, at, std::move(way)), ended.next_label);
+  Node branch = sequence_node(std::move(before), with_slot(node_of(Kind::leave, at), ended.return_label));
+  return with_slot(node_of(Kind::block, at, std::move(branch)), ended.next_label);
 }
 
 }  // namespace sonde::script

@@ -28,7 +28,7 @@ Result<void> check_definitions(const File& file) {
 
 Result<void> add_probes(const File& file, const File& names_from, Compilation& shared) {
   for (const ProbeDefinition& probe : file.probes) {
-    for (Binding& binding : TRY(bind(probe, names_from, shared.world))) {
+    for (Binding& binding : TRY(bind(probe, names_from, shared.env))) {
       if (!file.source->is_builtin) shared.program.probes += binding.sites.size();
       TRY(add_handlers(std::move(binding), shared));
     }
@@ -39,9 +39,9 @@ Result<void> add_probes(const File& file, const File& names_from, Compilation& s
 // The library's handlers run first, since they keep what the script's ask about.
 Result<void> add_used_files(Compilation& shared) {
   std::deque<Handler>& handlers = shared.program.handlers;
-  for (const File* file = nullptr; (file = shared.world.script.next_used()) != nullptr;) {
+  for (const File* file = nullptr; (file = shared.env.script.next_used()) != nullptr;) {
     const auto before = std::ssize(handlers);
-    if (file == &shared.world.script.main()) TRY(check_definitions(*file));
+    if (file == &shared.env.script.main()) TRY(check_definitions(*file));
     TRY(add_probes(*file, *file, shared));
     if (file->source->is_builtin) std::rotate(handlers.begin(), handlers.begin() + before, handlers.end());
   }
@@ -69,7 +69,7 @@ std::string display_of(const Global& global) {
 
 // A global that is written and never read is shown at the end.
 Result<void> add_displays(Compilation& shared) {
-  const File& main = shared.world.script.main();
+  const File& main = shared.env.script.main();
   std::string text;
   for (const GlobalDefinition& definition : main.globals) {
     const auto slot = shared.slots.find(&definition);
@@ -78,12 +78,12 @@ Result<void> add_displays(Compilation& shared) {
       text += fmt::format("probe end {{ {} }}\n", display_of(*global));
   }
   if (text.empty()) return {};
-  TRY(add_probes(*TRY(shared.world.script.add_builtin(std::move(text))), main, shared));
+  TRY(add_probes(*TRY(shared.env.script.add_builtin(std::move(text))), main, shared));
   return infer_types(shared.program);
 }
 
 Result<void> set_initial(const std::string& name, const std::string& value, Compilation& shared) {
-  const Script& script = shared.world.script;
+  const Script& script = shared.env.script;
   const auto defined = script.global(name, script.main());
   if (!defined) {
     std::vector<std::string> names;
@@ -118,19 +118,19 @@ std::string whereabouts(const Handler& handler, const Program& program) {
   const Locking& locking =
       handler.kernel_part != kNone ? program.timer_parts[handler.kernel_part].locking : handler.locking;
   std::string text = "the kernel";
-  if (locking.manner == Locking::Manner::exclusive)
-    text += fmt::format(", holding lock {}", locking.lock + 1);
-  if (locking.manner == Locking::Manner::shared) text += fmt::format(", sharing lock {}", locking.lock + 1);
+  if (locking.mode == Locking::Mode::exclusive) text += fmt::format(", holding lock {}", locking.lock + 1);
+  if (locking.mode == Locking::Mode::shared) text += fmt::format(", sharing lock {}", locking.lock + 1);
   return handler.body.in_sonde ? text + ", and then sonde" : text;
 }
 
-// Those that this kernel can give, found by compiling a handler that reads each.
-std::string variables_of(const Binding& binding, const Site& site, Surroundings& world) {
+// Lists the variables that this kernel can give at the site, by compiling a handler that reads each.
+std::string variables_of(const Binding& binding, const Site& site, Environment& env) {
   std::vector<std::string> names =
       site.kind == Site::Kind::syscall ? syscall_variables(site) : std::vector<std::string>{};
-  for (const Passage& passage : binding.passages) {
-    for (const Syntax& statement : passage.syntax->parts) {
-      const bool sets = passage.role == Passage::Role::alias && statement.is(Syntax::Form::assignment, "=") &&
+  for (const Fragment& fragment : binding.fragments) {
+    for (const Syntax& statement : fragment.syntax->parts) {
+      const bool sets = fragment.role == Fragment::Role::alias &&
+                        statement.is(Syntax::Form::assignment, "=") &&
                         statement.parts[0].form == Syntax::Form::name;
       if (sets && std::ranges::count(names, statement.parts[0].word) == 0)
         names.push_back(statement.parts[0].word);
@@ -139,11 +139,12 @@ std::string variables_of(const Binding& binding, const Site& site, Surroundings&
   std::string text;
   for (const std::string& name : names) {
     Program program;
-    Compilation shared{world, program};
+    Compilation shared{env, program};
     const Syntax body{Syntax::Form::block, binding.at, {}, {{Syntax::Form::name, binding.at, name}}};
-    Binding trial{{site}, binding.passages, binding.at};
-    std::erase_if(trial.passages, [](const Passage& passage) { return passage.role == Passage::Role::body; });
-    trial.passages.push_back({&body, &world.script.main()});
+    Binding trial{{site}, binding.fragments, binding.at};
+    std::erase_if(trial.fragments,
+                  [](const Fragment& fragment) { return fragment.role == Fragment::Role::body; });
+    trial.fragments.push_back({&body, &env.script.main()});
     if (name.starts_with("__") || !add_handlers(std::move(trial), shared) || program.handlers.empty() ||
         !infer_types(program))
       continue;
@@ -165,14 +166,14 @@ std::string variables_of(const Binding& binding, const Site& site, Surroundings&
 
 }  // namespace
 
-Result<std::unique_ptr<Program>> compile(Surroundings& world, const Settings& settings) {
+Result<std::unique_ptr<Program>> compile(Environment& env, const Settings& settings) {
   auto program = std::make_unique<Program>();
   program->limits = settings.limits;
-  Compilation shared{world, *program};
+  Compilation shared{env, *program};
   TRY(add_used_files(shared));
   if (program->probes == 0)
-    return error("{} has no probes{}", world.script.main().source->name,
-                 world.script.main().probes.empty() ? "" : " that exist here");
+    return error("{} has no probes{}", env.script.main().source->name,
+                 env.script.main().probes.empty() ? "" : " that exist here");
   TRY(infer_types(*program));
   TRY(add_displays(shared));
   for (const auto& [name, value] : settings.globals) TRY(set_initial(name, value, shared));
@@ -186,19 +187,19 @@ Result<std::unique_ptr<Program>> compile(Surroundings& world, const Settings& se
     });
   }
   for (std::string& warning : shared.warnings) {
-    if (std::ranges::count(world.notes, warning) == 0) world.notes.push_back(std::move(warning));
+    if (std::ranges::count(env.notes, warning) == 0) env.notes.push_back(std::move(warning));
   }
   return program;
 }
 
-Result<std::vector<std::string>> list_points(Surroundings& world, bool with_variables) {
-  const File& file = world.script.main();
+Result<std::vector<std::string>> list_points(Environment& env, bool with_variables) {
+  const File& file = env.script.main();
   std::map<std::string, std::string> lines;
   for (const ProbeDefinition& probe : file.probes) {
-    for (const Binding& binding : TRY(bind(probe, file, world))) {
+    for (const Binding& binding : TRY(bind(probe, file, env))) {
       for (const Site& site : binding.sites) {
         if (!lines.contains(site.probe))
-          lines[site.probe] = with_variables ? variables_of(binding, site, world) : "";
+          lines[site.probe] = with_variables ? variables_of(binding, site, env) : "";
       }
     }
   }
@@ -215,11 +216,10 @@ std::string describe(const Program& program) {
     std::string keys;
     for (const ValueType key : global.keys)
       keys += fmt::format("{}{}", keys.empty() ? " [" : ", ", keyword_of(key));
-    text += fmt::format(
-        "{}:{}{}{} /* in {} */\n", global.name, keyword_of(global.type), keys, keys.empty() ? "" : "]",
-        global.why_in_sonde.source != nullptr ? "sonde, because of " + global.why_in_sonde.text()
-        : global.home == Global::Home::sonde  ? "sonde"
-                                              : "the kernel");
+    std::string home = global.home == Global::Home::sonde ? "sonde" : "the kernel";
+    if (global.why_in_sonde.source != nullptr) home = "sonde, because of " + global.why_in_sonde.text();
+    text += fmt::format("{}:{}{}{} /* in {} */\n", global.name, keyword_of(global.type), keys,
+                        keys.empty() ? "" : "]", home);
   }
   text += "# functions\n";
   for (const std::string& name : program.function_names) text += name + '\n';

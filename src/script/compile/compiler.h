@@ -1,4 +1,4 @@
-// From a script to a program that is ready to run.
+// Compiles a script to a program that is ready to run.
 #pragma once
 
 #include "script/compile/tree.h"
@@ -10,13 +10,14 @@ struct Settings {
   std::vector<std::pair<std::string, std::string>> globals;  // Initial values, by name.
 };
 
-// Adds warnings to the surroundings' notes. The program is valid as long as they are.
-Result<std::unique_ptr<Program>> compile(Surroundings& world, const Settings& settings);
+// Adds warnings to the environment's notes. The program must not outlive the environment.
+Result<std::unique_ptr<Program>> compile(Environment& env, const Settings& settings);
 
-// A line for each point that the script's one probe comes to; `with_variables`, with what a handler can read.
-Result<std::vector<std::string>> list_points(Surroundings& world, bool with_variables);
+// Returns a line for each point that the script's one probe matches, for -l. `with_variables` adds what a
+// handler can read there, for -L.
+Result<std::vector<std::string>> list_points(Environment& env, bool with_variables);
 
-// Its globals, functions and probes, and where each global is kept.
+// Lists the program's globals, functions and probes, and where each is kept or runs, for -p2.
 std::string describe(const Program& program);
 
 }  // namespace sonde::script

@@ -4,7 +4,7 @@
 namespace sonde::script {
 namespace {
 
-// What would be cut from the text anyway is not read.
+// Fields beyond this many are not read, since they would be cut from the text anyway.
 constexpr size_t kMostFields = 48;
 constexpr int kAllLevels = 8;
 
@@ -60,7 +60,7 @@ Result<Node> Elaborator::describe_all(const Syntax& list, std::string_view depth
   if (name == "$$return" && result != TypeKind::none) {
     chosen.push_back({"return", signature().result,
                       result == TypeKind::floating ? Result<Place>{Error{}} : Place{Place::Base::result}});
-    handler_.uses_result |= trials_ == 0;
+    handler_.uses_result |= defined_depth_ == 0;
   }
   Format format(1);
   std::vector<Node> texts;
@@ -73,7 +73,7 @@ Result<Node> Elaborator::describe_all(const Syntax& list, std::string_view depth
   return formatted(at, std::move(format), std::move(texts));
 }
 
-// Without a depth, a number is in hexadecimal and nothing is followed.
+// `depth` is the suffix, $ or $$. Without one, a number is shown in hexadecimal and no pointer is followed.
 Result<Node> Elaborator::describe(const Typed& value, std::string_view depth, Location at) {
   Format format(1);
   std::vector<Node> arguments;
@@ -85,12 +85,12 @@ Result<Node> Elaborator::describe(const Typed& value, std::string_view depth, Lo
       (target == TypeKind::structure || target == TypeKind::union_type ||
        (target == TypeKind::integer && !is_string(facts))))
     subject = {TRY(load(value, at)), facts.target, true};
-  subject.base = hold(std::move(subject.base), before);
+  subject.base = to_temporary(std::move(subject.base), before);
   TRY(describe_part(subject, depth.empty() ? -1 : depth == "$" ? 1 : kAllLevels, at, format, arguments));
   const uint32_t text = new_local(at);
   Node whole = sequence_node(std::move(before), TRY(formatted(at, std::move(format), std::move(arguments))));
   return node_of(Kind::sequence, at,
-                 node_of(Kind::attempt, at, set_local(at, text, std::move(whole)),
+                 node_of(Kind::try_catch, at, set_local(at, text, std::move(whole)),
                          set_local(at, text, text_node(at, "ERROR"))),
                  local_node(at, text));
 }
@@ -109,7 +109,11 @@ Result<void> Elaborator::describe_part(const Typed& value, int levels, Location 
       }
       put(fmt::format(".{}=", field.name));
       const Result<Typed> part = narrow(value, field, at);
-      part ? TRY(describe_part(*part, levels - 1, at, format, arguments)) : put("?");
+      if (part) {
+        TRY(describe_part(*part, levels - 1, at, format, arguments));
+      } else {
+        put("?");
+      }
     }
     put(separator[0] == '{' ? "{...}" : "}");
     return {};
@@ -135,7 +139,10 @@ Result<void> Elaborator::describe_part(const Typed& value, int levels, Location 
     const bool is_quoted = !is_hex && is_character(value.type);
     arguments.push_back(loaded.take());
     if (is_quoted) put("'");
-    convert(format, is_hex ? 'x' : is_quoted ? 'c' : facts.is_signed ? 'd' : 'u', true);
+    char letter = facts.is_signed ? 'd' : 'u';
+    if (is_quoted) letter = 'c';
+    if (is_hex) letter = 'x';
+    convert(format, letter, true);
     if (is_quoted) put("'");
   }
   return {};

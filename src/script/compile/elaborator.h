@@ -1,4 +1,5 @@
-// From a handler's syntax to its tree. Each part of the class has a file of its own.
+// Turns a handler's syntax into its tree, by looking up names, expanding functions in place and folding
+// constants. The comments within the class say which file defines each group of members.
 #pragma once
 
 #include "script/compile/nodes.h"
@@ -11,7 +12,7 @@ constexpr const char* kNoEmbeddedC =
 
 // What the handlers of one script share while they are made.
 struct Compilation {
-  Surroundings& world;
+  Environment& env;
   Program& program;
   std::map<const GlobalDefinition*, uint32_t> slots;
   std::vector<std::string> warnings;
@@ -24,26 +25,27 @@ class Elaborator {
  public:
   Elaborator(Compilation& shared, Handler& handler) : shared_(shared), handler_(handler) {}
 
-  // Yields the handler that must run at the function's entry, if this one needs values from there.
-  Result<std::optional<Handler>> elaborate(std::span<const Passage> passages);
+  // Fills in the handler. If it needs values from its function's entry, returns a second handler to run
+  // there.
+  Result<std::optional<Handler>> elaborate(std::span<const Fragment> fragments);
 
  private:
   using Kind = Node::Kind;
   using Form = Syntax::Form;
 
-  // One handler's own names, or those of one call of a function.
+  // The names in scope in the handler itself, or in one call of a function.
   struct Frame {
     const File* file = nullptr;
     const FunctionDefinition* function = nullptr;
     std::map<std::string, uint32_t> locals;
     std::map<std::string, Node> constants;
-    std::optional<Location> caller;  // Within sonde's library: where the script has called it.
+    std::optional<Location> caller;  // Within sonde's library, the place from which the script called it.
     uint32_t next_label = kNone, return_label = kNone, result = kNone;
     std::vector<std::pair<uint32_t, uint32_t>> loops;  // The labels of break and continue.
     bool has_next = false;
   };
 
-  // Something of a C type: in memory at `base`, or else the bits of `base` itself.
+  // A value of a C type, which is either in memory at `base` or the bits of `base` itself.
   struct Typed {
     Node base;
     Type type;
@@ -68,8 +70,8 @@ class Elaborator {
   uint32_t local_named(const Syntax& name);
   Node local_node(Location at, uint32_t slot) const;
   Node set_local(Location at, uint32_t slot, Node value);
-  // Puts what works it out in `before`, and yields a node that may be used twice.
-  Node hold(Node value, std::vector<Node>& before);
+  // Appends code to `before` that stores the value in a temporary, and returns a node that may be used twice.
+  Node to_temporary(Node value, std::vector<Node>& before);
   Result<Node> statement(const Syntax& syntax);
   Result<Node> statement_by_form(const Syntax& syntax);
   // Fails once the script is too large or too deep.
@@ -88,7 +90,7 @@ class Elaborator {
   Result<Node> expression(const Syntax& syntax);
   Result<std::vector<Node>> expressions(std::span<const Syntax> all);
   Result<std::optional<uint32_t>> global_named(const Syntax& name);
-  // Nothing for a local. `may_be_whole` lets an array go without keys.
+  // Returns nothing for a local. `may_be_whole` lets an array go without keys.
   Result<std::optional<Element>> element(const Syntax& syntax, bool may_slice = false,
                                          bool may_be_whole = false);
   Result<Element> array_element(const Syntax& array, std::span<const Syntax> keys, bool may_slice);
@@ -98,7 +100,7 @@ class Elaborator {
   Result<Node> binary(const Syntax& syntax);
   Result<Node> logical(const Syntax& syntax);
   Result<Node> operate(std::string_view sign, Location at, Node a, Node b);
-  // The value is the old one if `is_postfix`.
+  // Applies an assignment operator. The node's value is the old one if `is_postfix`.
   Result<Node> change(const Syntax& target, std::string_view sign, Location at, Node value, bool is_used,
                       bool is_postfix = false);
   Result<Node> assignment(const Syntax& syntax, bool is_used);
@@ -153,14 +155,14 @@ class Elaborator {
   uint32_t labels_ = 0;
   size_t depth_ = 0;
   size_t loops_ = 0;
-  size_t trials_ = 0;  // Within @defined.
+  size_t defined_depth_ = 0;  // The number of enclosing uses of @defined.
   std::map<uint32_t, Type> pointees_;
   std::set<uint32_t> set_locals_;
   std::map<const FunctionDefinition*, uint32_t> routines_;
   std::optional<Signature> signature_;
 
   struct Saved {
-    Node value;  // In the entry's handler.
+    Node value;  // An expression in the entry's handler.
     uint32_t local;
   };
   std::unique_ptr<Handler> entry_handler_;

@@ -1,4 +1,5 @@
-// @entry: a second handler keeps each value in an array, by the call, until the function returns.
+// @entry, which gives a .return probe values from its function's entry. A second handler runs at the entry
+// and stores each value in an array, keyed by the call. The .return handler takes it out again.
 #include <algorithm>
 
 #include "script/compile/elaborator.h"
@@ -6,10 +7,11 @@
 namespace sonde::script {
 namespace {
 
-// The calls that can be in progress at once. One that never returns is let go in time.
+// The most calls that can be in progress at once. The arrays wrap, so one that never returns is evicted in
+// time.
 constexpr uint32_t kMostCalls = 16'384;
 
-// Whether the kernel can work it out, wherever the script's globals are.
+// Whether the kernel can compute the value, wherever the script's globals are kept.
 bool is_plain(const Node& value) {
   return value.kind < Node::Kind::call && !value.is_on_global() &&
          std::ranges::all_of(value.operands, is_plain);
@@ -30,14 +32,16 @@ bool Elaborator::is_of_entry(const Syntax& syntax) const {
 bool Elaborator::is_defined(const Syntax& syntax) {
   const std::map<std::string, uint32_t> locals = frame().locals;
   const size_t frames = frames_.size();
-  ++trials_;
-  const bool is_found =
-      syntax.form == Form::name
-          ? locals.contains(syntax.word) || shared_.world.script.global(syntax.word, *frame().file)
-      : is_typed(syntax) && !syntax.word.starts_with("$$") && !is_of_entry(syntax)
-          ? static_cast<bool>(locate(syntax))
-          : static_cast<bool>(expression(syntax));
-  --trials_;
+  ++defined_depth_;
+  bool is_found = false;
+  if (syntax.form == Form::name) {
+    is_found = locals.contains(syntax.word) || shared_.env.script.global(syntax.word, *frame().file);
+  } else if (is_typed(syntax) && !syntax.word.starts_with("$$") && !is_of_entry(syntax)) {
+    is_found = static_cast<bool>(locate(syntax));
+  } else {
+    is_found = static_cast<bool>(expression(syntax));
+  }
+  --defined_depth_;
   INVARIANT(frames_.size() == frames);
   frame().locals = locals;
   return is_found;
@@ -52,7 +56,7 @@ Result<Node> Elaborator::at_entry(const Syntax& syntax) {
   }
   entry_->frame().file = frame().file;
   entry_->frame().caller = frame().caller;
-  if (trials_ > 0) {
+  if (defined_depth_ > 0) {
     if (!entry_->is_defined(syntax)) return Error{};
     Result<Node> tried = entry_->expression(syntax);
     return tried ? tried : number_node(at, 0);
@@ -72,7 +76,8 @@ Result<Node> Elaborator::at_entry(const Syntax& syntax) {
   return local_node(at, saved_[key].local);
 }
 
-// A call that began before the run has no values, and its return is passed over.
+// Completes the entry's handler, and adds the code that fetches its values to `before`. A call that began
+// before the run has no values, and its return is ignored.
 Result<Handler> Elaborator::finish_entry(std::vector<Node>& before) {
   const Location at = handler_.at;
   const Node number = number_node(at, static_cast<int64_t>(shared_.program.globals.size()));
@@ -80,20 +85,21 @@ Result<Handler> Elaborator::finish_entry(std::vector<Node>& before) {
   const auto keys_of = [&](Elaborator& side, const char* depth,
                            std::vector<Node>& statements) -> Result<std::vector<Node>> {
     std::vector<Node> keys;
-    keys.push_back(side.hold(TRY(side.call_library("__call_owner", at)), statements));
-    keys.push_back(side.hold(TRY(side.call_library(depth, at, {number})), statements));
-    keys.push_back(side.hold(TRY(side.call_library("__called_function", at)), statements));
+    keys.push_back(side.to_temporary(TRY(side.call_library("__call_owner", at)), statements));
+    keys.push_back(side.to_temporary(TRY(side.call_library(depth, at, {number})), statements));
+    keys.push_back(side.to_temporary(TRY(side.call_library("__called_function", at)), statements));
     return keys;
   };
   const std::vector<Node> entry_keys = TRY(keys_of(*entry_, "__enter_call", saving));
   const std::vector<Node> return_keys = TRY(keys_of(*this, "__leave_call", before));
-  // An array that sonde keeps would leave the kernel unsure whether the handler runs.
+  // The array that tells whether the entry was seen should be one that the kernel holds. Otherwise the kernel
+  // could not know whether the handler runs.
   const auto first_slot = static_cast<uint32_t>(shared_.program.globals.size());
   const auto plain = std::ranges::find_if(saved_, [](const auto& one) { return is_plain(one.second.value); });
-  const Element witness{
+  const Element seen{
       first_slot + static_cast<uint32_t>(plain != saved_.end() ? std::distance(saved_.begin(), plain) : 0),
       return_keys};
-  before.push_back(node_of(Kind::choice, at, witness.node(Kind::contains, at), node_of(Kind::empty, at),
+  before.push_back(node_of(Kind::choice, at, seen.node(Kind::contains, at), node_of(Kind::empty, at),
                            with_slot(node_of(Kind::leave, at), frame().next_label)));
   for (auto& [text, saved] : saved_) {
     const auto slot = static_cast<uint32_t>(shared_.program.globals.size());

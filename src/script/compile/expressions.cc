@@ -34,7 +34,7 @@ Node truth_of(Node value, Condition condition = Condition::not_equal) {
   return comparison_node(at, condition, std::move(value), number_node(at, 0));
 }
 
-// Whether to work it out twice is the same as once.
+// Whether evaluating the expression twice has the same effect and value as evaluating it once.
 bool is_repeatable(const Syntax& syntax) {
   return syntax.form != Syntax::Form::assignment && syntax.word != "++" && syntax.word != "--" &&
          (syntax.form != Syntax::Form::call || syntax.word == "pid" || syntax.word == "tid" ||
@@ -56,13 +56,14 @@ Result<uint32_t> Compilation::slot_of(Defined<GlobalDefinition> global) {
       {definition.name, definition.at, definition.initial ? std::optional<size_t>{0} : std::nullopt,
        static_cast<uint32_t>(size), definition.size.has_value(), definition.wraps, definition.initial});
   if (!global.file->source->is_builtin) program.global_names.insert(definition.name);
-  world.script.use(*global.file);
+  env.script.use(*global.file);
   return known->second;
 }
 
 Result<void> Elaborator::count_part(const Syntax& syntax) {
   const Location at = place(syntax).source != nullptr ? place(syntax) : handler_.at;
-  if ((shared_.steps += 1 + syntax.word.size() / sizeof(Node)) > kMostSteps)
+  shared_.steps += 1 + syntax.word.size() / sizeof(Node);
+  if (shared_.steps > kMostSteps)
     return error_at(at, "with its functions expanded, the script has more than {} parts",
                     grouped(kMostSteps));
   if (depth_ > kDeepest)
@@ -110,7 +111,7 @@ Result<std::vector<Node>> Elaborator::expressions(std::span<const Syntax> all) {
 Result<std::optional<uint32_t>> Elaborator::global_named(const Syntax& name) {
   const bool is_local =
       name.form != Form::name || frame().locals.contains(name.word) || frame().constants.contains(name.word);
-  const auto global = is_local ? std::nullopt : shared_.world.script.global(name.word, *frame().file);
+  const auto global = is_local ? std::nullopt : shared_.env.script.global(name.word, *frame().file);
   return global ? std::optional{TRY(shared_.slot_of(*global))} : std::nullopt;
 }
 
@@ -127,7 +128,7 @@ Result<void> Elaborator::set_arity(uint32_t slot, size_t arity, Location at) {
 Result<Elaborator::Element> Elaborator::array_element(const Syntax& array, std::span<const Syntax> keys,
                                                       bool may_slice) {
   const auto global =
-      array.form == Form::name ? shared_.world.script.global(array.word, *frame().file) : std::nullopt;
+      array.form == Form::name ? shared_.env.script.global(array.word, *frame().file) : std::nullopt;
   if (!global)
     return error_at(place(array), "an array must be a global; declare it with: global {}", text_of(array));
   Element made{TRY(shared_.slot_of(*global))};
@@ -250,7 +251,7 @@ Result<Node> Elaborator::change(const Syntax& target, std::string_view sign, Loc
       return error_at(place(target), "statistics must be a global; declare it with: global {}", target.word);
     const uint32_t slot = local_named(target);
     if (sign.empty()) return set_local(at, slot, std::move(value));
-    const Node old = is_postfix ? hold(local_node(at, slot), before) : local_node(at, slot);
+    const Node old = is_postfix ? to_temporary(local_node(at, slot), before) : local_node(at, slot);
     Node changed = set_local(at, slot, TRY(operate(sign, at, old, std::move(value))));
     if (!is_postfix) return changed;
     before.push_back(std::move(changed));
@@ -269,10 +270,10 @@ Result<Node> Elaborator::change(const Syntax& target, std::string_view sign, Loc
   if (sign == "+" || sign == "-") {
     if (sign == "-") value = arithmetic_node(at, Op::subtract, number_node(at, 0), std::move(value));
     if (!is_used || is_postfix) return store(Kind::add, std::move(value));
-    const Node amount = hold(std::move(value), before);
+    const Node amount = to_temporary(std::move(value), before);
     return sequence_node(std::move(before), arithmetic_node(at, Op::add, store(Kind::add, amount), amount));
   }
-  for (Node& key : global->keys) key = hold(std::move(key), before);
+  for (Node& key : global->keys) key = to_temporary(std::move(key), before);
   Node changed = TRY(operate(sign, at, global->node(Kind::global, place(target)), std::move(value)));
   return sequence_node(std::move(before), store(Kind::set_global, std::move(changed)));
 }

@@ -27,9 +27,11 @@ Result<int> take_size(std::string_view& rest) {
 Result<void> take_conversion(std::string_view& rest, Conversion& made) {
   const bool begins_with_zero = rest.starts_with('0');
   const std::array<bool*, 5> flags{&made.left, &made.zeros, &made.plus, &made.space, &made.alternate};
-  for (size_t flag = 0; !rest.empty() && (flag = std::string_view{"-0+ #"}.find(rest[0])) < flags.size();
-       rest.remove_prefix(1))
+  for (; !rest.empty(); rest.remove_prefix(1)) {
+    const size_t flag = std::string_view{"-0+ #"}.find(rest[0]);
+    if (flag == std::string_view::npos) break;
     *flags[flag] = true;
+  }
   // As in SystemTap, a zero after another flag belongs to the width.
   made.zeros = begins_with_zero;
   made.width = TRY(take_size(rest));
@@ -49,7 +51,11 @@ Result<void> take_conversion(std::string_view& rest, Conversion& made) {
 
 void pad(TextBuffer& out, size_t start, const Conversion& how, int64_t width) {
   const auto size = static_cast<size_t>(std::clamp<int64_t>(width, 0, kWidest));
-  how.left ? out.pad_after(start, size) : out.pad_before(start, size);
+  if (how.left) {
+    out.pad_after(start, size);
+  } else {
+    out.pad_before(start, size);
+  }
 }
 
 void put_character(TextBuffer& out, const Conversion& how, char character) {
@@ -62,10 +68,11 @@ void put_character(TextBuffer& out, const Conversion& how, char character) {
 
 std::vector<ValueType> Conversion::arguments() const {
   std::vector<ValueType> types((width == kFromArgument) + (precision == kFromArgument), ValueType::number);
-  if (letter != 0)
-    types.push_back(letter == kByType                                 ? ValueType::unknown
-                    : letter == 's' || letter == 'm' || letter == 'M' ? ValueType::text
-                                                                      : ValueType::number);
+  if (letter == kByType) {
+    types.push_back(ValueType::unknown);
+  } else if (letter != 0) {
+    types.push_back(letter == 's' || letter == 'm' || letter == 'M' ? ValueType::text : ValueType::number);
+  }
   return types;
 }
 

@@ -14,28 +14,29 @@ struct Value {
   std::string text;
 };
 
-// Some text, and then what is done with an argument.
+// Literal text, followed by the conversion of one argument.
 struct Conversion {
   static constexpr int kAbsent = -1;
   static constexpr int kFromArgument = -2;
-  static constexpr char kByType = 'v';  // As print() does.
+  static constexpr char kByType = 'v';  // The letter for converting by the argument's type, as print() does.
 
   std::string before;
-  char letter = 0;  // Zero for none.
+  char letter = 0;  // Zero if only the text is printed.
   bool left = false, zeros = false, plus = false, space = false, alternate = false;
   int width = kAbsent;
   int precision = kAbsent;
 
-  // What it takes, in order.
+  // Returns the types of the arguments that it takes, in order.
   std::vector<ValueType> arguments() const;
 };
 
 using Format = std::vector<Conversion>;
 
-// An error is without a location.
+// An error has no location, so the caller adds one.
 Result<Format> parse_format(std::string_view text);
 
-// `width` and `precision` are the conversion's, or its arguments. %m and %M take the memory in hexadecimal.
+// `width` and `precision` come from the conversion, or from its arguments. For %m and %M, the text is the
+// memory in hexadecimal.
 void put_number(TextBuffer& out, const Conversion& how, int64_t width, int64_t precision, int64_t number);
 void put_text(TextBuffer& out, const Conversion& how, int64_t width, int64_t precision,
               std::string_view text);

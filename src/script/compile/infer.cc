@@ -1,5 +1,5 @@
-// Whatever must have the same type is put in one class, which takes the first type that any of it is known to
-// have.
+// Type inference, by union-find. Values that must have the same type are joined in one class, which takes the
+// first type that any of them is known to have. A class whose type stays unknown is a number.
 #include <array>
 
 #include "script/compile/natives.h"
@@ -23,9 +23,9 @@ class Inference {
 
   Result<void> run() {
     for (const Global& global : program_.globals) {
-      const ValueType type = !global.initial                             ? ValueType::unknown
-                             : global.initial.form == Syntax::Form::text ? ValueType::text
-                                                                         : ValueType::number;
+      ValueType type = ValueType::unknown;
+      if (global.initial)
+        type = global.initial.form == Syntax::Form::text ? ValueType::text : ValueType::number;
       globals_.push_back(make(type, global.at));
       for (size_t i = 0; i < arity_of(global); ++i) make(ValueType::unknown, global.at);
     }
@@ -78,12 +78,17 @@ class Inference {
       if (!whose.empty())
         return error_at(at, "type mismatch: this is {}, and {} is {} since {}", name_of(b.type), whose,
                         name_of(a.type), a.since.text());
+      const char* advice = "; . joins strings, and strtol() reads a number";
+      if (a.type == ValueType::text) advice = "; sprint() makes one";
+      if (b.type == ValueType::statistics) advice = "; take its @count, @sum or @avg";
       return error_at(at, "type mismatch: this is {}, where {} is needed{}", name_of(b.type), name_of(a.type),
-                      b.type == ValueType::statistics ? "; take its @count, @sum or @avg"
-                      : a.type == ValueType::text     ? "; sprint() makes one"
-                                                      : "; . joins strings, and strtol() reads a number");
+                      advice);
     }
-    a.type == ValueType::unknown ? a.parent = b.parent : b.parent = a.parent;
+    if (a.type == ValueType::unknown) {
+      a.parent = b.parent;
+    } else {
+      b.parent = a.parent;
+    }
     return {};
   }
 
@@ -186,13 +191,17 @@ class Inference {
         return first;
       }
       case Kind::block:
-      case Kind::attempt:
+      case Kind::try_catch:
       case Kind::loop:
-        if (node.kind == Kind::attempt && node.slot != kNone)
+        if (node.kind == Kind::try_catch && node.slot != kNone)
           TRY(join_local(node.slot, make(ValueType::text, node.at), node.at));
-        for (Node& operand : operands)
-          TRY(node.kind == Kind::loop && &operand == operands.data() ? need(operand, ValueType::number)
-                                                                     : discard(operand));
+        for (Node& operand : operands) {
+          if (node.kind == Kind::loop && &operand == operands.data()) {
+            TRY(need(operand, ValueType::number));
+          } else {
+            TRY(walk(operand, false));
+          }
+        }
         break;
       case Kind::call:
         for (uint32_t i = 0; i < operands.size(); ++i)
@@ -211,11 +220,6 @@ class Inference {
       default: return typed(node, "nnn");
     }
     return make(ValueType::number, node.at);
-  }
-
-  Result<void> discard(Node& statement) {
-    TRY(walk(statement, false));
-    return {};
   }
 
   Result<void> settle(Handler& handler, const Classes& classes) {
@@ -239,7 +243,7 @@ class Inference {
 
   Program& program_;
   std::vector<Member> members_;
-  std::vector<Class> globals_;  // Each is followed by its keys'.
+  std::vector<Class> globals_;  // Each global's class. The classes of its keys have the next numbers.
   Handler* handler_ = nullptr;
   Classes now_;
 };

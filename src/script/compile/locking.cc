@@ -14,9 +14,9 @@ namespace sonde::script {
 namespace {
 
 using Kind = Node::Kind;
-using Manner = Locking::Manner;
+using Mode = Locking::Mode;
 
-// What a value says about who is running.
+// What a value says about which thread is running.
 enum class Identity : uint8_t { nothing, ids, thread, task };
 
 struct Access {
@@ -24,17 +24,17 @@ struct Access {
 
   uint32_t slot;
   How how;
-  // Each has a bit for every key that is the running thread's number, or the address of its task.
+  // Each mask has a bit for every key that is the running thread's id, or the address of its task.
   uint32_t thread_keys = 0;
   uint32_t task_keys = 0;
 
   auto operator<=>(const Access&) const = default;  // NOLINT(modernize-use-nullptr): it has no 0.
 };
 
-// All that decides a handler's conflicts.
+// Everything about a handler that decides its conflicts.
 struct Footprint {
   std::set<Access> accesses;
-  bool is_one_step = false;  // Its only access is a single atomic instruction.
+  bool is_one_step = false;  // Whether the handler's only access is a single atomic instruction.
   bool is_in_interrupt = false;
   bool may_be_thread_zero = false;
 
@@ -51,12 +51,12 @@ bool fires_in_interrupts(const Site& site) {
 }
 
 // Walks a handler in the order in which it runs, to know which locals name the running thread.
-class Surveyor {
+class FootprintAnalysis {
  public:
-  Surveyor(const Program& program, const Handler& handler)
+  FootprintAnalysis(const Program& program, const Handler& handler)
       : program_(program), handler_(handler), locals_(handler.locals.size()) {}
 
-  Footprint survey() {
+  Footprint run() {
     walk(handler_.body);
     const Site::Kind kind = handler_.site().kind;
     footprint_.is_one_step = steps_ == 1 && !handler_.body.in_sonde;
@@ -74,7 +74,7 @@ class Surveyor {
     const bool repeats = node.kind == Kind::loop || node.kind == Kind::foreach;
     // In these, an operand may be passed over or left halfway.
     const bool branches =
-        repeats || node.kind == Kind::choice || node.kind == Kind::block || node.kind == Kind::attempt;
+        repeats || node.kind == Kind::choice || node.kind == Kind::block || node.kind == Kind::try_catch;
     if (repeats) forget_set_in(node);
     loops_ += repeats ? 1 : 0;
     std::vector<Identity> operands;
@@ -130,7 +130,7 @@ class Surveyor {
   size_t loops_ = 0;
 };
 
-// A timer's part copies its globals whole.
+// A timer's kernel part copies its globals whole, so none of its accesses is confined to one thread's rows.
 Footprint footprint_of_timer(Handler& part, const Program& program) {
   Footprint footprint;
   part.for_each([&](const Node& node) {
@@ -165,7 +165,7 @@ bool needs_lock(const Node& node) {
          std::ranges::any_of(node.operands, needs_lock);
 }
 
-// As late as can be, so that the events which a handler passes over take no lock.
+// Marks where the lock is taken: as late as possible, so that the events which a handler ignores take none.
 void place_lock(Node& node) {
   std::vector<Node>& operands = node.operands;
   const auto first = std::ranges::find_if(operands, needs_lock);
@@ -173,8 +173,8 @@ void place_lock(Node& node) {
     if (std::ranges::count_if(operands, needs_lock) == 1) return place_lock(*first);
     first->takes_lock = true;
   } else if (node.kind == Kind::choice && operands[0].in_kernel && first != operands.begin()) {
-    for (Node& way : std::span{operands}.subspan(1)) {
-      if (needs_lock(way)) place_lock(way);
+    for (Node& branch : std::span{operands}.subspan(1)) {
+      if (needs_lock(branch)) place_lock(branch);
     }
   } else {
     node.takes_lock = true;
@@ -188,8 +188,9 @@ struct Group {
   Locking locking;
 };
 
-// The earlier groups have the first claim to share.
-void choose_manners(std::span<Group> groups) {
+// Decides which groups share their lock and which take it exclusively. Earlier groups have the first claim to
+// share.
+void choose_modes(std::span<Group> groups) {
   const auto conflicts = [](const Group& a, const Group& b) {
     return conflict_of(*a.footprint, *b.footprint) == Conflict::always;
   };
@@ -197,19 +198,20 @@ void choose_manners(std::span<Group> groups) {
     const bool has_conflict =
         std::ranges::any_of(groups, [&](const Group& other) { return conflicts(group, other); });
     const bool can_share = std::ranges::none_of(groups, [&](const Group& other) {
-      return (&other == &group || other.locking.manner == Manner::shared) && conflicts(group, other);
+      return (&other == &group || other.locking.mode == Mode::shared) && conflicts(group, other);
     });
-    if (has_conflict) group.locking.manner = can_share ? Manner::shared : Manner::exclusive;
+    if (has_conflict) group.locking.mode = can_share ? Mode::shared : Mode::exclusive;
     group.locking.is_exclusive_in_thread_zero =
-        group.locking.manner != Manner::exclusive && std::ranges::any_of(groups, [&](const Group& other) {
+        group.locking.mode != Mode::exclusive && std::ranges::any_of(groups, [&](const Group& other) {
           return conflict_of(*group.footprint, *other.footprint) == Conflict::in_thread_zero;
         });
   }
 }
 
+// Gives the newest lock to this group, and to every group that conflicts link it with.
 void spread_lock(Group& group, std::span<Group> groups, Program& program) {
   group.locking.lock = static_cast<uint32_t>(program.locks.size() - 1);
-  if (group.locking.manner == Manner::shared) program.locks.back() = true;
+  if (group.locking.mode == Mode::shared) program.locks.back() = true;
   for (Group& other : groups) {
     if (other.locking.lock == kNone && conflict_of(*group.footprint, *other.footprint) != Conflict::never)
       spread_lock(other, groups, program);
@@ -222,7 +224,7 @@ void plan_locks(Program& program) {
   std::map<Footprint, std::vector<Handler*>> by_footprint;
   for (Handler& handler : program.handlers) {
     if (handler.site().runs_in_kernel())
-      by_footprint[Surveyor{program, handler}.survey()].push_back(&handler);
+      by_footprint[FootprintAnalysis{program, handler}.run()].push_back(&handler);
   }
   std::deque<Footprint> of_timers;
   std::vector<Group> groups;
@@ -230,12 +232,13 @@ void plan_locks(Program& program) {
   // Timers come last, since they are the rarest.
   for (Handler& part : program.timer_parts)
     groups.push_back({&of_timers.emplace_back(footprint_of_timer(part, program)), {&part}});
-  choose_manners(groups);
+  choose_modes(groups);
 
-  // A record says which generation it is of at its start, and the generation is read under the lock.
+  // A record's header names its generation, which is read under the lock. So if timers divide records, a
+  // handler that logs must lock at its start.
   const bool records_are_divided = std::ranges::any_of(program.handlers, &Handler::divides_records);
   for (Group& group : groups) {
-    if (group.locking.manner == Manner::none && !group.locking.is_exclusive_in_thread_zero) continue;
+    if (group.locking.mode == Mode::none && !group.locking.is_exclusive_in_thread_zero) continue;
     if (group.locking.lock == kNone) {
       program.locks.push_back(false);
       spread_lock(group, groups, program);

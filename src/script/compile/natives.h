@@ -1,4 +1,4 @@
-// The functions that only sonde can run. run/natives.cc has them.
+// The functions that only sonde can run, because they are written in C++. run/natives.cc defines them.
 #pragma once
 
 #include "script/compile/tree.h"
@@ -9,7 +9,8 @@ class Services;
 
 struct Native {
   std::string_view name;
-  std::string_view types;  // n or s for the result, and then for each parameter.
+  // A letter for the result's type and for each parameter's: n is a number, and s a string.
+  std::string_view types;
   Result<Value> (*run)(Services&, std::span<const Value>);
   bool has_effect = false;
   uint32_t captures = 0;
@@ -17,7 +18,7 @@ struct Native {
 
 std::span<const Native> natives();
 
-// Of a regular expression.
+// Fails if the text is not a valid regular expression.
 Result<void> check_pattern(const std::string& pattern);
 
 }  // namespace sonde::script

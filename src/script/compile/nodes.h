@@ -1,4 +1,4 @@
-// Makes nodes, working out at once what is constant.
+// Functions that make nodes, and fold constants as they do.
 #pragma once
 
 #include "script/compile/tree.h"
@@ -37,9 +37,9 @@ inline Node set_local_node(Location at, uint32_t slot, Node value) {
 Node text_node(Location at, std::string text);
 Node arithmetic_node(Location at, ir::Op op, Node a, Node b);
 Node comparison_node(Location at, ir::Condition condition, Node a, Node b);
-// The low `bits`, extended with or without their sign.
+// Extends the low `bits` of the value, with or without their sign.
 Node extended_node(Node value, uint32_t bits, bool is_signed);
-// `last` by itself, if nothing comes before it.
+// Returns `last` itself if nothing comes before it.
 Node sequence_node(std::vector<Node> before, Node last);
 
 }  // namespace sonde::script

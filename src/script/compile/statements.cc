@@ -15,23 +15,23 @@ bool is_histogram(const Syntax& syntax) {
 
 }  // namespace
 
-Result<std::optional<Handler>> Elaborator::elaborate(std::span<const Passage> passages) {
+Result<std::optional<Handler>> Elaborator::elaborate(std::span<const Fragment> fragments) {
   frames_.emplace_back().next_label = labels_++;
   const Node next = with_slot(node_of(Kind::leave, handler_.at), frame().next_label);
   std::vector<Node> body;
-  for (const Passage& passage : passages) {
-    frame().file = passage.file;
-    frame().caller = passage.file->source->is_builtin ? std::optional{handler_.at} : std::nullopt;
+  for (const Fragment& fragment : fragments) {
+    frame().file = fragment.file;
+    frame().caller = fragment.file->source->is_builtin ? std::optional{handler_.at} : std::nullopt;
     // A script's global wins over a variable of the library's aliases, which cannot see it.
     std::map<std::string, uint32_t> hidden;
     for (const auto& [name, slot] : frame().locals) {
-      if (shared_.world.script.global(name, *passage.file)) hidden[name] = slot;
+      if (shared_.env.script.global(name, *fragment.file)) hidden[name] = slot;
     }
     for (const auto& [name, slot] : hidden) frame().locals.erase(name);
-    body.push_back(passage.role == Passage::Role::test
-                       ? node_of(Kind::choice, handler_.at, TRY(expression(*passage.syntax)),
+    body.push_back(fragment.role == Fragment::Role::test
+                       ? node_of(Kind::choice, handler_.at, TRY(expression(*fragment.syntax)),
                                  node_of(Kind::empty, handler_.at), next)
-                       : TRY(statement(*passage.syntax)));
+                       : TRY(statement(*fragment.syntax)));
     frame().locals.merge(hidden);
   }
   warn_of_unset(frame());
@@ -49,7 +49,7 @@ void Elaborator::warn_of_unset(const Frame& ended) {
   for (const auto& [name, slot] : ended.locals) {
     if (set_locals_.contains(slot)) names.push_back(name);
   }
-  for (const GlobalDefinition& global : shared_.world.script.main().globals) names.push_back(global.name);
+  for (const GlobalDefinition& global : shared_.env.script.main().globals) names.push_back(global.name);
   for (const auto& [name, slot] : ended.locals) {
     const Location at = handler_.locals[slot].at;
     if (!set_locals_.contains(slot) && !at.source->is_builtin && handler_.site().kind != Site::Kind::never)
@@ -86,7 +86,7 @@ Node Elaborator::set_local(Location at, uint32_t slot, Node value) {
   return made;
 }
 
-Node Elaborator::hold(Node value, std::vector<Node>& before) {
+Node Elaborator::to_temporary(Node value, std::vector<Node>& before) {
   if (value.is_constant()) return value;
   const Location at = value.at;
   const uint32_t slot = new_local(at);
@@ -114,8 +114,8 @@ Result<Node> Elaborator::statement_by_form(const Syntax& syntax) {
     case Form::choice: return choice(syntax, true);
     case Form::loop: return loop(syntax);
     case Form::foreach: return is_histogram(syntax.parts[0]) ? foreach_bucket(syntax) : foreach (syntax);
-    case Form::attempt: {
-      Node made = node_of(Kind::attempt, at, TRY(statement(syntax.parts[0])));
+    case Form::try_catch: {
+      Node made = node_of(Kind::try_catch, at, TRY(statement(syntax.parts[0])));
       if (syntax.parts[1]) made.slot = loop_variable(syntax.parts[1]);
       made.operands.push_back(TRY(statement(syntax.parts[2])));
       return made;
@@ -130,15 +130,15 @@ Result<Node> Elaborator::statement_by_form(const Syntax& syntax) {
   return change(syntax.parts[0], syntax.word.substr(1), at, number_node(at, 1), false);
 }
 
-// The way that is not taken may name what does not exist.
+// If the test is constant, the other branch is not compiled, and so may name what does not exist.
 Result<Node> Elaborator::choice(const Syntax& syntax, bool is_statement) {
-  const auto way = [&](size_t which) {
+  const auto branch = [&](size_t which) {
     return is_statement ? statement(syntax.parts[which]) : expression(syntax.parts[which]);
   };
   Node test = TRY(expression(syntax.parts[0]));
-  if (test.kind == Kind::number) return way(test.number != 0 ? 1 : 2);
+  if (test.kind == Kind::number) return branch(test.number != 0 ? 1 : 2);
   Node made = node_of(Kind::choice, place(syntax), std::move(test));
-  for (const size_t which : {1, 2}) made.operands.push_back(TRY(way(which)));
+  for (const size_t which : {1, 2}) made.operands.push_back(TRY(branch(which)));
   made.pointee = made.operands[1].pointee ? made.operands[1].pointee : made.operands[2].pointee;
   return made;
 }
@@ -164,7 +164,7 @@ Result<Node> Elaborator::loop(const Syntax& syntax) {
   return node_of(Kind::sequence, at, std::move(start), block_node(label, std::move(made)));
 }
 
-// It is a local even where a global has its name.
+// A loop's variable is a local even if a global has its name.
 uint32_t Elaborator::loop_variable(const Syntax& name) {
   const uint32_t slot = local_named(name);
   set_locals_.insert(slot);
@@ -208,9 +208,9 @@ Result<Node> Elaborator::foreach_bucket(const Syntax& syntax) {
     return error_at(at, "a histogram's buckets have one index, and come in its order");
   Element statistic = TRY(histogram_of(syntax.parts[0]));
   std::vector<Node> before;
-  for (Node& key : statistic.keys) key = hold(std::move(key), before);
+  for (Node& key : statistic.keys) key = to_temporary(std::move(key), before);
   const Node limit =
-      hold(syntax.parts[2] ? TRY(expression(syntax.parts[2])) : number_node(at, INT64_MAX), before);
+      to_temporary(syntax.parts[2] ? TRY(expression(syntax.parts[2])) : number_node(at, INT64_MAX), before);
   const uint32_t round = new_local(at);
   before.push_back(set_local(at, round, number_node(at, 0)));
   const auto is_below = [&](Node bound) {

@@ -15,16 +15,17 @@ using ir::Int;
 using ir::Op;
 using Scale = Histogram::Scale;
 
-// The extremes are kept so that the unsigned greater is the better.
+// The minimum and maximum are encoded so that the more extreme value is the greater as an unsigned number.
+// One atomic operation then updates either, and zero serves as the initial value.
 enum Word : uint32_t { kCount, kSum, kLeast, kGreatest, kSquares, kAllWords = kSquares + 3 };
 
 constexpr int64_t kZeroBucket = 64;
 
-// These serve both sides: with a constant, an Int is worked out at once.
+// These helpers serve both sides, since operations on constant Ints are computed at once.
 Int sign_of(Int value) { return apply(Op::shift_right_signed, value, 63); }
 Int signed_as(Int value, Int sign) { return (value ^ sign) - sign; }
 
-// In units of 1, 2^32 and 2^64, so that sums of them need no carry.
+// Returns the square as three parts, in units of 1, 2^32 and 2^64, so that sums of them need no carry.
 std::array<Int, 3> square_of(Int sample) {
   constexpr int64_t kLow = 0xffffffff;
   const Int magnitude = signed_as(sample, sign_of(sample));
@@ -46,7 +47,7 @@ int64_t value_of_bucket(const Histogram& shape, int64_t bucket) {
   return bucket > kZeroBucket ? int64_t{1} << (bucket - kZeroBucket - 1) : INT64_MIN >> bucket;
 }
 
-// Two empty buckets on either side of the data, but none across zero or beyond a linear scale.
+// Shows two empty buckets on either side of the data, but none across zero or beyond a linear scale.
 std::pair<int64_t, int64_t> range_shown(const Histogram& shape, std::span<const int64_t> counts) {
   const auto is_used = [](int64_t count) { return count != 0; };
   const int64_t first = std::ranges::find_if(counts, is_used) - counts.begin();
@@ -66,23 +67,22 @@ std::optional<Extractor> extractor_named(std::string_view name) {
 }
 
 uint32_t Histogram::buckets() const {
-  return scale == Scale::none          ? 0
-         : scale == Scale::logarithmic ? 2 * kZeroBucket
-                                       : static_cast<uint32_t>((stop - start) / step + 3);
+  if (scale == Scale::none) return 0;
+  return scale == Scale::logarithmic ? 2 * kZeroBucket : static_cast<uint32_t>((stop - start) / step + 3);
 }
 
-void StatisticsShape::need(Extractor extractor) {
+void StatisticsLayout::need(Extractor extractor) {
   has_sum_ |= extractor == Extractor::sum || extractor == Extractor::mean || extractor == Extractor::variance;
   has_least_ |= extractor == Extractor::least;
   has_greatest_ |= extractor == Extractor::greatest;
   has_squares_ |= extractor == Extractor::variance;
 }
 
-uint32_t StatisticsShape::first_bucket() const {
+uint32_t StatisticsLayout::first_bucket() const {
   return has_squares_ ? kAllWords : has_least_ || has_greatest_ ? kSquares : kLeast;
 }
 
-void StatisticsShape::add(std::span<int64_t> row, int64_t sample) const {
+void StatisticsLayout::add(std::span<int64_t> row, int64_t sample) const {
   const auto increase = [&](uint64_t word, Int amount) {
     row[word] = ir::compute(Op::add, row[word], amount.constant().value_or(0));
   };
@@ -107,7 +107,7 @@ void StatisticsShape::add(std::span<int64_t> row, int64_t sample) const {
   }
 }
 
-void StatisticsShape::write_add(ir::Builder& builder, ir::Row row, uint32_t first_word, Int sample) const {
+void StatisticsLayout::write_add(ir::Builder& builder, ir::Row row, uint32_t first_word, Int sample) const {
   if (has_sum_) builder.increase(row, first_word + kSum, sample);
   if (has_least_) builder.raise(row, first_word + kLeast, sample ^ INT64_MAX);
   if (has_greatest_) builder.raise(row, first_word + kGreatest, sample ^ INT64_MIN);
@@ -128,11 +128,11 @@ void StatisticsShape::write_add(ir::Builder& builder, ir::Row row, uint32_t firs
     builder.when(sample, ir::Condition::less, histogram.start, [&] { builder.set(bucket, 0); });
     builder.increase(row, bucket + (first_word + first_bucket()), 1);
   }
-  // Last, so that a reader on another CPU that finds a count finds extremes too.
+  // The count is raised last, so that a reader on another CPU that finds a count finds the extremes too.
   builder.increase(row, first_word + kCount, 1);
 }
 
-void StatisticsShape::merge(std::span<int64_t> row, std::span<const int64_t> more) const {
+void StatisticsLayout::merge(std::span<int64_t> row, std::span<const int64_t> more) const {
   for (uint32_t word = 0; word < words(); ++word) {
     const bool is_extreme = word >= kLeast && word < std::min<uint32_t>(kSquares, first_bucket());
     row[word] = is_extreme ? static_cast<int64_t>(std::max<uint64_t>(row[word], more[word]))
@@ -140,7 +140,7 @@ void StatisticsShape::merge(std::span<int64_t> row, std::span<const int64_t> mor
   }
 }
 
-int64_t StatisticsShape::extract(std::span<const int64_t> row, Extractor extractor, int64_t index) const {
+int64_t StatisticsLayout::extract(std::span<const int64_t> row, Extractor extractor, int64_t index) const {
   switch (extractor) {
     case Extractor::count: return row[kCount];
     case Extractor::sum: return row[kSum];
@@ -160,8 +160,8 @@ int64_t StatisticsShape::extract(std::span<const int64_t> row, Extractor extract
       std::min<Wide>((squares - (sum_squared + count - 1) / count) / (count - 1), INT64_MAX));
 }
 
-Int StatisticsShape::write_extract(ir::Builder& builder, ir::Row row, uint32_t first_word,
-                                   Extractor extractor) {
+Int StatisticsLayout::write_extract(ir::Builder& builder, ir::Row row, uint32_t first_word,
+                                    Extractor extractor) {
   const auto word = [&](Word which) { return builder.load(row, first_word + which); };
   if (extractor == Extractor::least) return word(kLeast) ^ INT64_MAX;
   if (extractor == Extractor::greatest) return word(kGreatest) ^ INT64_MIN;
@@ -169,18 +169,16 @@ Int StatisticsShape::write_extract(ir::Builder& builder, ir::Row row, uint32_t f
   return word(extractor == Extractor::sum ? kSum : kCount);
 }
 
-std::string StatisticsShape::histogram_text(std::span<const int64_t> row) const {
+std::string StatisticsLayout::histogram_text(std::span<const int64_t> row) const {
   constexpr int64_t kBarWidth = 50;
   const std::span<const int64_t> counts = row.subspan(first_bucket(), histogram.buckets());
   const auto [first, last] = range_shown(histogram, counts);
   const bool is_linear = histogram.scale == Scale::linear;
   const auto label = [&](int64_t bucket) {
-    return fmt::format("{}{}",
-                       !is_linear                         ? ""
-                       : bucket == 0                      ? "<"
-                       : bucket + 1 == std::ssize(counts) ? ">"
-                                                          : "",
-                       value_of_bucket(histogram, bucket));
+    const char* beyond = "";
+    if (is_linear && bucket == 0) beyond = "<";
+    if (is_linear && bucket + 1 == std::ssize(counts)) beyond = ">";
+    return fmt::format("{}{}", beyond, value_of_bucket(histogram, bucket));
   };
   const size_t width = std::max({std::string_view{"value"}.size(), label(first).size(), label(last).size()});
   const int64_t most = std::ranges::max(counts);

@@ -1,4 +1,5 @@
-// What <<< keeps: a row of words that is the same in the kernel and in sonde, and all zero while it is empty.
+// The aggregate that <<< adds to. It is a row of words, laid out alike in the kernel and in sonde, and all
+// zero while it is empty.
 #pragma once
 
 #include "ir/builder.h"
@@ -7,7 +8,7 @@ namespace sonde::script {
 
 enum class Extractor : uint8_t { count, sum, least, greatest, mean, variance, bucket };
 
-// By its name with the @.
+// The name includes its @.
 std::optional<Extractor> extractor_named(std::string_view name);
 
 struct Histogram {
@@ -20,8 +21,8 @@ struct Histogram {
   bool operator==(const Histogram&) const = default;
 };
 
-// Only what the script extracts is kept.
-class StatisticsShape {
+// The layout of one global's aggregate, which computes only what the script extracts.
+class StatisticsLayout {
  public:
   void need(Extractor extractor);
   uint32_t words() const { return first_bucket() + histogram.buckets(); }
@@ -30,9 +31,10 @@ class StatisticsShape {
   void write_add(ir::Builder& builder, ir::Row row, uint32_t first_word, ir::Int sample) const;
   void merge(std::span<int64_t> row, std::span<const int64_t> more) const;
 
-  // Of a row that is not empty, except for the first two. Only a bucket takes an index, which must be valid.
+  // Except for the count and the sum, the row must not be empty. Only a bucket takes an index, which must be
+  // valid.
   int64_t extract(std::span<const int64_t> row, Extractor extractor, int64_t index = 0) const;
-  // For the first five.
+  // Handles the extractors from `count` to `mean`.
   static ir::Int write_extract(ir::Builder& builder, ir::Row row, uint32_t first_word, Extractor extractor);
   std::string histogram_text(std::span<const int64_t> row) const;
 

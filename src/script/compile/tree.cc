@@ -53,7 +53,7 @@ std::span<const Node> Node::keys() const {
 std::vector<uint32_t> locals_set_in(const Node& node) {
   std::vector<uint32_t> slots;
   for_each_node(node, [&](const Node& one) {
-    if (one.kind == Node::Kind::set_local || one.kind == Node::Kind::attempt) slots.push_back(one.slot);
+    if (one.kind == Node::Kind::set_local || one.kind == Node::Kind::try_catch) slots.push_back(one.slot);
     slots.insert(slots.end(), one.locals.begin(), one.locals.end());
   });
   std::erase(slots, kNone);

@@ -12,13 +12,14 @@ namespace sonde::script {
 
 constexpr uint32_t kNone = UINT32_MAX;
 
-// What only the place and moment of an event can tell. The first three take a number.
+// The values that only the place and moment of an event can give. The first three take an index, in
+// Node::number.
 enum class Context : uint8_t {
   machine_register,
   program_register,
   word,
   result,
-  load_bias,  // Of the site's object.
+  load_bias,  // The address at which the site's object is loaded, less the one that it was linked for.
   ids,
   task,
   user,
@@ -26,14 +27,14 @@ enum class Context : uint8_t {
   time,
   name,
   target,
-  epoch,      // What makes `time` the time of day.
-  pid_level,  // Of sonde's namespace.
+  epoch,      // The offset that turns `time` into the time of day.
+  pid_level,  // The depth of sonde's PID namespace.
 };
 
 enum class SiteFact : uint8_t { point, probe, function, name, provider, number, index };
 enum class NameTable : uint8_t { errors, signals, syscalls, hex_bytes };
 
-// The last entry is for any number past the others.
+// The last name serves for any number beyond the others.
 std::span<const std::string> names_in(NameTable table);
 std::string_view text_of(const Site& site, SiteFact fact);
 
@@ -57,27 +58,27 @@ struct Node {
     byte,   // text, index
     pick,   // index
 
-    local,      // `slot` says which, here and of a global.
+    local,      // `slot` is the index of the local, or for the kinds below, of the global.
     set_local,  // value
 
-    // Each begins with the global's keys.
+    // The operands of each of these begin with the global's keys.
     global,
     contains,
-    extract,  // And then a bucket's index, for that extractor.
+    extract,  // keys, and an index if the extractor is a bucket
     histogram,
-    set_global,  // And then the value, as in the next two.
-    add,         // Its value is the one before.
-    sample,
-    erase,  // Without keys, everything.
+    set_global,  // keys, value
+    add,         // keys, amount. The node's value is the global's old one.
+    sample,      // keys, value
+    erase,       // keys. With none, it erases the whole global.
 
-    sequence,  // Its value is the last one's.
+    sequence,  // statements. The node's value is the last one's.
     choice,    // test, if so, if not
     block,     // body. `slot` is its label.
     leave,
-    loop,     // test, body, step
-    foreach,  // limit, body, and the keys of a slice. `number` is as in the syntax.
-    attempt,  // body, handler. `slot` is the message's local, if there is one.
-    call,     // The arguments of the routine at `slot`.
+    loop,       // test, body, step
+    foreach,    // limit, body, and the keys of a slice. `number` is as in the syntax.
+    try_catch,  // body, handler. `slot` is the message's local, if there is one.
+    call,       // The arguments of the routine at `slot`.
 
     format,
     print,
@@ -97,23 +98,24 @@ struct Node {
   std::vector<uint32_t> locals;  // A foreach's keys, and then its value or kNone.
   std::optional<Type> pointee;   // What the value is the address of, if that is known.
 
-  // From infer_types().
+  // Set by infer_types().
   uint32_t id = 0;
   ValueType type = ValueType::number;
   bool is_used = false;
 
-  // From stage(). A node may run on both sides.
+  // Set by stage(). A node may run on both sides.
   bool in_kernel = true;
   bool in_sonde = false;
-  bool is_logged = false;   // The kernel tells sonde its value, or that it did not fail.
-  bool is_certain = true;   // The kernel knows that sonde comes here too.
-  bool is_caught = false;   // The kernel deals with a failure by itself.
-  uint32_t escape = kNone;  // The id of the part whose end the kernel goes to, to leave or on failure.
+  bool is_logged = false;  // The kernel tells sonde its value, or that it did not fail.
+  bool is_certain = true;  // The kernel knows that sonde comes here too.
+  bool is_caught = false;  // A `try` that the kernel runs by itself catches this node's failure.
+  // Where the kernel jumps to leave, or on failure: an end_of() or an end_of_speculation().
+  uint32_t escape = kNone;
 
-  // From bound_texts().
+  // Set by bound_texts(): the greatest length of a text value.
   uint32_t longest = 0;
 
-  // From plan_locks().
+  // Set by plan_locks().
   bool takes_lock = false;  // The handler takes its lock just before this, and keeps it to its end.
 
   template <typename Enum>
@@ -127,14 +129,14 @@ struct Node {
   std::span<const Node> keys() const;
 };
 
-// Each node before its operands.
+// Visits each node before its operands.
 template <typename Tree, typename Visit>
 void for_each_node(Tree& node, const Visit& visit) {
   visit(node);
   for (Tree& operand : node.operands) for_each_node(operand, visit);
 }
 
-// The locals that anything within it sets.
+// Returns the locals that the node or its operands may set.
 std::vector<uint32_t> locals_set_in(const Node& node);
 
 struct Local {
@@ -144,40 +146,40 @@ struct Local {
   uint32_t longest = 0;
 };
 
-// A function that calls itself. Its locals are a run of the handler's, its parameters first.
+// A recursive function. Its locals are a range of the handler's, with its parameters first.
 struct Routine {
   uint32_t first_local = 0;
   uint32_t end_local = 0;
   Node body;
 };
 
-// What a native function needs the kernel to send with an event. They are bits.
+// The bits for what a native function needs the kernel to send with an event.
 enum Capture : uint32_t { kArguments = 1, kKernelStack = 2, kProgramStack = 4, kMappings = 8 };
 
 // How the kernel's part of a handler is kept apart from others that use the same globals.
 struct Locking {
-  enum class Manner : uint8_t { none, shared, exclusive };
+  enum class Mode : uint8_t { none, shared, exclusive };
 
   uint32_t lock = kNone;
-  Manner manner = Manner::none;
-  // It relies on rows being its own thread's, but the idle task has the number 0 on every CPU.
+  Mode mode = Mode::none;
+  // Set if the handler relies on rows being its own thread's, since every CPU's idle task has the id 0.
   bool is_exclusive_in_thread_zero = false;
 };
 
 struct Handler {
-  std::shared_ptr<const std::vector<Site>> sites;  // Of one kind.
+  std::shared_ptr<const std::vector<Site>> sites;  // They are all of one kind.
   bool at_return = false;
   Location at;
   Node body;
   std::vector<Local> locals;
   std::deque<Routine> routines;
-  std::vector<const Node*> nodes;  // By id.
+  std::vector<const Node*> nodes;  // Indexed by Node::id.
   uint32_t captures = 0;
   bool uses_result = false;
   Locking locking;
 
-  // These are of a handler that runs in sonde while probes are armed. stage() explains them.
-  uint32_t kernel_part = kNone;  // Among the program's `timer_parts`.
+  // These apply to a timer, or another handler that runs in sonde while probes are armed. See stage.cc.
+  uint32_t kernel_part = kNone;  // An index into Program::timer_parts.
   bool begins_generation = false;
   bool divides_records = false;
 
@@ -192,7 +194,7 @@ struct Handler {
 struct Global {
   enum class Home : uint8_t {
     sonde,
-    gathered,  // sonde has it, and from time to time takes in what the kernel has added.
+    gathered,  // sonde holds it, and merges in what the kernel has added (script/run/globals.h).
     kernel,
   };
 
@@ -208,31 +210,31 @@ struct Global {
 
   ValueType type = ValueType::unknown;
   std::vector<ValueType> keys;
-  StatisticsShape statistics;
+  StatisticsLayout statistics;
 
   Home home = Home::sonde;
   bool kernel_assigns = false;
   bool kernel_changes = false;
   bool is_copied = false;    // The kernel has it, and timers work on a copy.
   bool is_per_call = false;  // It holds values of @entry, so each row is used by one call alone.
-  Location why_in_sonde;     // If events use it even so.
+  Location why_in_sonde;     // The place that forced it into sonde although events use it, if any did.
 
   uint32_t longest = 0;
   std::vector<uint32_t> longest_keys;
 
   bool is_array() const { return !keys.empty(); }
-  // Of its value, where the kernel has that.
+  // The size of one value in a table.
   uint32_t words() const {
     return type == ValueType::statistics ? statistics.words() : type == ValueType::text ? longest / 8 + 1 : 1;
   }
 };
 
-// -D sets these.
+// The limits that -D sets.
 struct Limits {
   int64_t array_size = 2048;
-  int64_t text_size = 512;  // With the terminator.
+  int64_t text_size = 512;  // It includes the terminator.
   int64_t kernel_rounds = 10'000;
-  int64_t own_rounds = 10'000'000;
+  int64_t sonde_rounds = 10'000'000;
   int64_t nesting = 100;
   int64_t frames = 20;
 };
@@ -242,8 +244,8 @@ struct Program {
   std::deque<Global> globals;
   std::deque<Handler> handlers;  // In the order in which those of one event run.
   std::deque<Handler> timer_parts;
-  std::vector<bool> locks;  // For each, whether any handler shares it.
-  // Of what the script itself has written.
+  std::vector<bool> locks;  // For each lock, whether any handler shares it.
+  // These cover only what the user wrote, and not sonde's library.
   size_t probes = 0;
   std::set<std::string> function_names, global_names;
 };

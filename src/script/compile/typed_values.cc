@@ -53,30 +53,30 @@ std::optional<Type> kernel_type(const Btf& types, const std::string& spelling) {
 std::optional<Type> plain_type(std::string_view spelling) {
   const bool is_unsigned = spelling.starts_with("unsigned ");
   if (is_unsigned) spelling.remove_prefix(spelling.find(' ') + 1);
-  const uint64_t size = spelling == "char"                              ? 1
-                        : spelling == "short"                           ? 2
-                        : spelling == "int"                             ? 4
-                        : spelling == "long" || spelling == "long long" ? 8
-                                                                        : 0;
+  uint64_t size = 0;
+  if (spelling == "char") size = 1;
+  if (spelling == "short") size = 2;
+  if (spelling == "int") size = 4;
+  if (spelling == "long" || spelling == "long long") size = 8;
   return size != 0 ? std::optional{integer_type(size, !is_unsigned)} : std::nullopt;
 }
 
-// `where` is "kernel", a module or a path, perhaps with headers that BTF makes needless.
-Result<Type> type_in(std::string where, const std::string& spelling, Surroundings& world) {
+// `where` is "kernel", a module or a path. It may end with <headers>, which are ignored.
+Result<Type> type_in(std::string where, const std::string& spelling, Environment& env) {
   if (const std::optional<Type> plain = plain_type(spelling)) return *plain;
   if (where.starts_with('<'))
     return error(
         "to read a header takes a compiler; name the kernel, or a program with DWARF that uses the type");
   where.resize(std::min(where.find('<'), where.size()));
   if (where.find('/') == std::string::npos) {
-    const Result<const Btf*> types = world.kernel.types(where == "kernel" ? "" : where);
+    const Result<const Btf*> types = env.kernel.types(where == "kernel" ? "" : where);
     const std::optional<Type> type = types ? kernel_type(**types, spelling) : std::nullopt;
     if (type) return *type;
     if (types)
       return error("the BTF of {} has no type '{}'", where == "kernel" ? "the kernel" : where, spelling);
     if (where == "kernel") return types.error();
   }
-  const Object& object = *TRY(world.objects(where)).front();
+  const Object& object = *TRY(env.objects(where)).front();
   if (object.debug_info() == nullptr)
     return error("{} has no DWARF ({})", where, dwarf_advice(object.elf().path()));
   const std::optional<Type> type = object.debug_info()->type_named(spelling);
@@ -126,7 +126,7 @@ Result<Elaborator::Typed> Elaborator::locate_global(const Syntax& syntax) {
     return Typed{number_node(at, static_cast<int64_t>(*address)), {}, true};
   }
   const Result<std::vector<const Object*>> named =
-      words.size() == 2 ? shared_.world.objects(words[1].text) : std::vector{object};
+      words.size() == 2 ? shared_.env.objects(words[1].text) : std::vector{object};
   if (!named || named->front() != object)
     return error_at(at, "a program's variable can be read only in a probe on its own code");
   const std::optional<Variable> variable =
@@ -135,7 +135,7 @@ Result<Elaborator::Typed> Elaborator::locate_global(const Syntax& syntax) {
   return locate_variable(*variable, at);
 }
 
-// A structure or an array stands for itself.
+// Returns what a pointer points at. A structure stands for itself, so that -> also selects its fields.
 Result<Elaborator::Typed> Elaborator::pointed_at(const Syntax& syntax) {
   const Location at = place(syntax);
   std::optional<Typed> own = is_typed(syntax) ? std::optional{TRY(locate(syntax))} : std::nullopt;
@@ -209,7 +209,7 @@ Result<Elaborator::Typed> Elaborator::locate(const Syntax& syntax) {
     if (facts.kind == TypeKind::none) return error_at(at, "{} returns nothing", handler_.site().function);
     if (facts.kind == TypeKind::floating)
       return error_at(at, "the result is in a vector register, which the kernel's probes cannot read");
-    handler_.uses_result |= trials_ == 0;
+    handler_.uses_result |= defined_depth_ == 0;
     return locate_variable({"return", signature().result, Place{Place::Base::result}}, at);
   }
   const auto variable = std::ranges::find(variables, syntax.word.substr(1), &Variable::name);
@@ -269,13 +269,12 @@ Result<Node> Elaborator::cast(const Syntax& syntax) {
   if (parts.size() < 2 || parts.size() > 3 || parts[1].kind != Kind::text || parts.back().kind != Kind::text)
     return error_at(at, R"(@cast takes an address, "TYPE", and perhaps "kernel", a module or a program)");
   const Site& site = handler_.site();
-  const std::string own = site.object != nullptr  ? site.object->elf().path() + ":kernel"
-                          : site.provider.empty() ? "kernel"
-                                                  : site.provider;
+  std::string own = site.provider.empty() ? "kernel" : site.provider;
+  if (site.object != nullptr) own = site.object->elf().path() + ":kernel";
   const std::string places = parts.size() == 3 ? parts[2].text : own;
   std::optional<Error> failure;
   for (const std::string_view where : split(places, ':')) {
-    const Result<Type> type = type_in(std::string{where}, std::string{trimmed(parts[1].text)}, shared_.world);
+    const Result<Type> type = type_in(std::string{where}, std::string{trimmed(parts[1].text)}, shared_.env);
     if (!type) failure = failure.value_or(type.error());
     if (!type) continue;
     parts[0].pointee = *type;

@@ -23,29 +23,29 @@ bool only_reads(const Syntax& syntax) {
          (syntax.form != Form::call || is_reader) && std::ranges::all_of(syntax.parts, only_reads);
 }
 
-// An alias sets more variables than a probe uses, and some cannot be had on every kernel. Drops those from
-// the copies, and yields the names that the passages read before they set them.
-Names prune(std::vector<Passage>& passages, std::deque<Syntax>& copies, const Script& script) {
+// An alias sets more variables than a probe uses, and some cannot be had on every kernel. This replaces each
+// alias's body by a copy without the unused ones, and returns the names that are read before they are set.
+Names prune(std::vector<Fragment>& fragments, std::deque<Syntax>& copies, const Script& script) {
   Names needed;
-  for (auto passage = passages.rbegin(); passage != passages.rend(); ++passage) {
-    if (passage->role == Passage::Role::test) {
-      add_mentions(*passage->syntax, script, *passage->file, needed);
+  for (auto fragment = fragments.rbegin(); fragment != fragments.rend(); ++fragment) {
+    if (fragment->role == Fragment::Role::test) {
+      add_mentions(*fragment->syntax, script, *fragment->file, needed);
       continue;
     }
-    const bool is_alias = passage->role == Passage::Role::alias;
-    Syntax& kept = copies.emplace_back(Syntax{Form::block, passage->syntax->at});
-    for (auto statement = passage->syntax->parts.rbegin(); statement != passage->syntax->parts.rend();
+    const bool is_alias = fragment->role == Fragment::Role::alias;
+    Syntax& kept = copies.emplace_back(Syntax{Form::block, fragment->syntax->at});
+    for (auto statement = fragment->syntax->parts.rbegin(); statement != fragment->syntax->parts.rend();
          ++statement) {
       const bool sets_local = statement->is(Form::assignment, "=") &&
                               statement->parts[0].form == Form::name &&
-                              !script.global(statement->parts[0].word, *passage->file);
+                              !script.global(statement->parts[0].word, *fragment->file);
       const bool is_unused = sets_local && needed.erase(statement->parts[0].word) == 0;
-      if (is_unused && is_alias && (passage->file->source->is_builtin || only_reads(statement->parts[1])))
+      if (is_unused && is_alias && (fragment->file->source->is_builtin || only_reads(statement->parts[1])))
         continue;
-      add_mentions(sets_local ? statement->parts[1] : *statement, script, *passage->file, needed);
+      add_mentions(sets_local ? statement->parts[1] : *statement, script, *fragment->file, needed);
       if (is_alias) kept.parts.insert(kept.parts.begin(), *statement);
     }
-    if (is_alias) passage->syntax = &kept;
+    if (is_alias) fragment->syntax = &kept;
   }
   return needed;
 }
@@ -59,7 +59,7 @@ std::string text_of(const Place& place) {
   return text;
 }
 
-// The same for two sites at which the needed $variables are the same.
+// Returns a key that is equal for two sites at which the needed $variables have the same types and places.
 std::string layout_of(const Site& site, const Names& needed) {
   std::string key = fmt::format("{} {} {} {} {}\n", static_cast<int>(site.kind), site.on_return,
                                 site.points.on_goroutine, static_cast<const void*>(site.object),
@@ -93,25 +93,25 @@ std::string prologue_of(const Site& site, const Names& needed) {
 
 Result<void> add_handlers(Binding binding, Compilation& shared) {
   constexpr size_t kMostHandlers = 60'000;
-  Script& script = shared.world.script;
+  Script& script = shared.env.script;
   std::deque<Syntax> copies;
-  const Names needed = prune(binding.passages, copies, script);
+  const Names needed = prune(binding.fragments, copies, script);
   std::map<std::pair<std::string, std::string>, std::vector<Site>> variants;  // By prologue and layout.
   for (Site& site : binding.sites) {
-    // A call of another architecture has no variables to check the handler by.
+    // A system call of another architecture never fires, and has no variables to compile the handler with.
     if (site.kind == Site::Kind::never && site.point != "never") continue;
     std::string prologue = prologue_of(site, needed);
     variants[{std::move(prologue), layout_of(site, needed)}].push_back(std::move(site));
   }
   for (auto& [key, sites] : variants) {
-    std::vector<Passage> passages = binding.passages;
+    std::vector<Fragment> fragments = binding.fragments;
     if (!key.first.empty()) {
       const File* file = TRY(script.add_builtin(fmt::format("probe __made = never {{ {} }}", key.first)));
-      passages.insert(passages.begin(), {&file->aliases.front().body, file});
+      fragments.insert(fragments.begin(), {&file->aliases.front().body, file});
     }
     const bool at_return = sites.front().on_return;
     Handler handler{std::make_shared<std::vector<Site>>(std::move(sites)), at_return, binding.at};
-    if (std::optional<Handler> entry = TRY(Elaborator{shared, handler}.elaborate(passages)))
+    if (std::optional<Handler> entry = TRY(Elaborator{shared, handler}.elaborate(fragments)))
       shared.program.handlers.push_back(*std::move(entry));
     shared.program.handlers.push_back(std::move(handler));
     if (shared.program.handlers.size() > kMostHandlers)

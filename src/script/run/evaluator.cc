@@ -8,6 +8,7 @@
 
 #include "base/clock.h"
 #include "script/compile/natives.h"
+#include "script/lower/log.h"
 
 namespace sonde::script {
 namespace {
@@ -30,7 +31,7 @@ Failure failure_of(const Node& node, int64_t address, const Program& program) {
       return {node.in_kernel ? fmt::format("{} {} times; -DMAXACTION=N allows more", kTooManyRounds,
                                            program.limits.kernel_rounds)
                              : fmt::format("{} {} times; -DMAXACTION_INTERRUPTIBLE=N allows more",
-                                           kTooManyRounds, program.limits.own_rounds),
+                                           kTooManyRounds, program.limits.sonde_rounds),
               node.at};
     case Kind::extract:
     case Kind::histogram: return {"empty aggregate", node.at};
@@ -58,21 +59,27 @@ Evaluator::Outcome Evaluator::run(const Handler& handler, uint32_t site, Words r
   return std::exchange(outcome_, {});
 }
 
-// One that was cut short is an end.
+// Takes an entry from the front of the log. A truncated entry counts as the log's end.
 Evaluator::Entry Evaluator::next_entry(Words& log) {
   const int64_t kind = log[0] & ((1 << log::kIdShift) - 1);
-  const size_t size = kind >= log::kWords     ? static_cast<size_t>(kind - log::kWords)
-                      : kind == log::kNumber  ? 1
-                      : kind == log::kFailure ? 2
-                      : kind == log::kText    ? 1 + (log.size() > 1 ? static_cast<size_t>(log[1] + 7) / 8 : 0)
-                                              : 0;
+  size_t size = 0;
+  if (kind >= log::kWords) {
+    size = static_cast<size_t>(kind - log::kWords);
+  } else if (kind == log::kNumber) {
+    size = 1;
+  } else if (kind == log::kFailure) {
+    size = 2;
+  } else if (kind == log::kText) {
+    size = 1 + (log.size() > 1 ? static_cast<size_t>(log[1] + 7) / 8 : 0);
+  }
   const Words rest = std::exchange(log, {}).subspan(1);
   if (size > rest.size()) return {log::kEnd, {}};
   log = rest.subspan(size);
   return {kind, rest.first(size)};
 }
 
-// The kernel has also logged the ways that it only guessed at, and those are passed over.
+// Finds the node's entry in the log, skipping those of branches that the kernel ran only speculatively.
+// Returns nothing if the node failed.
 std::optional<Evaluator::Entry> Evaluator::logged(const Node& node) {
   if (node.in_sonde && node.kind != Kind::loop) {
     for (const Node& operand : node.operands) run(operand);
@@ -103,7 +110,11 @@ void Evaluator::cut(std::string& text, size_t start) const {
 
 Value Evaluator::value(const Node& node) {
   Value made;
-  node.is_text() ? put(node, made.text) : void(made.number = number(node));
+  if (node.is_text()) {
+    put(node, made.text);
+  } else {
+    made.number = number(node);
+  }
   return made;
 }
 
@@ -167,7 +178,7 @@ int64_t Evaluator::control(const Node& node) {
       break;
     case Kind::leave: leaving_ = node.slot; break;
     case Kind::loop: loop(node); break;
-    case Kind::attempt: attempt(node); break;
+    case Kind::try_catch: try_catch(node); break;
     case Kind::raise: fail({value(operands[0]).text}); break;
     case Kind::exit:
       if (outcome_.exit == Exit::none)
@@ -175,7 +186,7 @@ int64_t Evaluator::control(const Node& node) {
             handler_->site().runs_in_kernel() && !node.is_certain ? Exit::by_sonde : Exit::by_kernel;
       break;
     default:
-      // A string that nothing takes.
+      // The node is a string whose value is unused, but its operands may have effects.
       for (const Node& operand : operands) run(operand);
   }
   return 0;
@@ -233,12 +244,12 @@ void Evaluator::put(const Node& node, std::string& out) {
 }
 
 bool Evaluator::count_round(const Node& loop) {
-  if (++rounds_ > program_.limits.own_rounds) fail(failure_of(loop, 0, program_));
+  if (++rounds_ > program_.limits.sonde_rounds) fail(failure_of(loop, 0, program_));
   services_.output.flush_if_long();
   return leaving_ == kNone;
 }
 
-// Where the kernel could not follow the loop, it has logged one round, which serves for all.
+// If the kernel could not follow the loop, it has logged one iteration, which serves for all.
 void Evaluator::loop(const Node& node) {
   const Words start = log_;
   while (node.in_kernel ? logged(node).has_value() : count_round(node)) {
@@ -249,10 +260,10 @@ void Evaluator::loop(const Node& node) {
   }
 }
 
-void Evaluator::attempt(const Node& node) {
+void Evaluator::try_catch(const Node& node) {
   number(node.operands[0]);
-  // An endless loop cannot be caught, or one around it would go on for ever.
-  if (leaving_ != kFailing || rounds_ > program_.limits.own_rounds) return;
+  // Running out of iterations cannot be caught, or a loop around the `try` would go on for ever.
+  if (leaving_ != kFailing || rounds_ > program_.limits.sonde_rounds) return;
   leaving_ = kNone;
   Failure failure = std::exchange(outcome_.failure, std::nullopt).value_or(Failure{});
   if (node.slot != kNone) locals_[node.slot].text = std::move(failure.message);
@@ -268,7 +279,7 @@ Value Evaluator::call(const Node& node) {
     fail({fmt::format("MAXNESTING exceeded: functions called each other {} deep; -DMAXNESTING=N allows more",
                       depth_),
           node.at});
-  if (++rounds_ > program_.limits.own_rounds)
+  if (++rounds_ > program_.limits.sonde_rounds)
     fail({"MAXACTION exceeded: a handler made too many calls; -DMAXACTION_INTERRUPTIBLE=N allows more",
           node.at});
   std::swap_ranges(frame.begin(), frame.end(), locals_.begin() + routine.first_local);
@@ -290,11 +301,11 @@ Value Evaluator::native(const Node& node) {
 Value Evaluator::ask_kernel(const Node& node) {
   const int64_t address = node.kind != Kind::context ? number(node.operands[0]) : 0;
   const int64_t most = node.kind == Kind::read_text ? number(node.operands[1]) : 0;
-  const auto made =
-      reader_.get([&] { return KernelReader::create(static_cast<size_t>(program_.limits.text_size - 1)); });
+  const auto made = reader_.get(
+      [&] { return KernelReader::create(kernel_, static_cast<size_t>(program_.limits.text_size - 1)); });
   if (!made) fail({made.error().message, node.at});
   if (leaving_ != kNone) return {};
-  const KernelReader& reader = ***made;
+  const KernelReader& reader = **made;
   if (node.kind == Kind::context) return {reader.task()};
   if (node.kind == Kind::read) {
     if (const std::optional<int64_t> read = reader.number(address, static_cast<size_t>(node.number)))
@@ -326,7 +337,7 @@ Value Evaluator::context(const Node& node) {
   }
 }
 
-// An argument may print, or fail, so all are worked out first.
+// An argument may print or fail, so all are evaluated before anything is put out.
 void Evaluator::format(const Node& node, TextBuffer& out) {
   const size_t first = arguments_.size();
   for (const Node& operand : node.operands) arguments_.push_back(value(operand));
@@ -341,8 +352,11 @@ void Evaluator::format(const Node& node, TextBuffer& out) {
     const Node& operand = node.operands[next - first];
     const Value& argument = arguments_[next++];
     const size_t start = out.size();
-    operand.is_text() ? put_text(out, how, width, precision, argument.text)
-                      : put_number(out, how, width, precision, argument.number);
+    if (operand.is_text()) {
+      put_text(out, how, width, precision, argument.text);
+    } else {
+      put_number(out, how, width, precision, argument.number);
+    }
     if (node.kind == Kind::print && !operand.is_constant()) services_.output.guard(start);
   }
   arguments_.resize(first);

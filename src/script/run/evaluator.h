@@ -2,18 +2,18 @@
 #pragma once
 
 #include "base/lazy.h"
-#include "script/kernel/reader.h"
 #include "script/run/globals.h"
+#include "script/run/kernel_reader.h"
 #include "script/run/services.h"
 
 namespace sonde::script {
 
 struct Failure {
   std::string message;
-  Location at;  // Without a source for the script's own error().
+  Location at;  // It has no source if the script itself called error().
 };
 
-// What went wrong at a node, in SystemTap's words.
+// Describes a node's failure in SystemTap's words.
 Failure failure_of(const Node& node, int64_t address, const Program& program);
 
 // The values of Context that hold for a whole run.
@@ -23,19 +23,20 @@ struct Constants {
 
 class Evaluator {
  public:
-  Evaluator(const Program& program, Globals& globals, Services& services, const Constants& constants)
-      : program_(program), globals_(globals), services_(services), constants_(constants) {}
+  // `kernel` is used only if a handler that runs in sonde reads the kernel's memory.
+  Evaluator(const Program& program, Globals& globals, Services& services, const Constants& constants,
+            Backend& kernel)
+      : program_(program), globals_(globals), services_(services), constants_(constants), kernel_(kernel) {}
 
   enum class Exit { none, by_kernel, by_sonde };
   struct Outcome {
     std::optional<Failure> failure;
     Exit exit = Exit::none;
   };
-  // `record` is empty for a handler that runs only here.
+  // `record` is the kernel's log (script/lower/log.h). It is empty for a handler that runs only in sonde.
   Outcome run(const Handler& handler, uint32_t site, std::span<const int64_t> record = {});
 
  private:
-  using Words = std::span<const int64_t>;
   static constexpr uint32_t kFailing = kNone - 1;
 
   struct Entry {
@@ -43,11 +44,17 @@ class Evaluator {
     Words words;
   };
 
-  // Each does nothing while a block is being left.
+  // These evaluate a node, and put() appends its text to `out`. They do nothing while `leaving_` is set.
   int64_t number(const Node& node);
   void put(const Node& node, std::string& out);
   Value value(const Node& node);
-  void run(const Node& node) { node.is_text() && node.is_used ? void(value(node)) : void(number(node)); }
+  void run(const Node& node) {
+    if (node.is_text() && node.is_used) {
+      value(node);
+    } else {
+      number(node);
+    }
+  }
 
   static Entry next_entry(Words& log);
   std::optional<Entry> logged(const Node& node);
@@ -57,7 +64,7 @@ class Evaluator {
 
   int64_t control(const Node& node);
   void loop(const Node& node);
-  void attempt(const Node& node);
+  void try_catch(const Node& node);
   Value call(const Node& node);
   Value native(const Node& node);
   Value ask_kernel(const Node& node);
@@ -74,17 +81,19 @@ class Evaluator {
   Globals& globals_;
   Services& services_;
   const Constants& constants_;
-  Lazy<std::unique_ptr<KernelReader>> reader_;
+  Backend& kernel_;
+  Lazy<KernelReader> reader_;
 
   const Handler* handler_ = nullptr;
   uint32_t site_ = 0;
   Words log_;
   std::vector<Value> locals_;
-  uint32_t leaving_ = kNone;  // A block's label, or kFailing.
+  // The label of the block being jumped out of, kFailing after a failure, or else kNone.
+  uint32_t leaving_ = kNone;
   Outcome outcome_;
   int64_t rounds_ = 0;
   int64_t depth_ = 0;
-  std::vector<Value> arguments_;  // A stack, for formats.
+  std::vector<Value> arguments_;  // A stack of the arguments of the formats in progress.
 };
 
 }  // namespace sonde::script

@@ -9,7 +9,7 @@
 #include <ctime>
 
 #include "base/regex_size.h"
-#include "script/kernel/tables.h"
+#include "script/lower/log.h"
 #include "script/run/services.h"
 #include "syscall/decoder.h"
 
@@ -55,7 +55,7 @@ Result<Value> matched(Services& services, Arguments given) {
   return text_value(services.groups[static_cast<size_t>(given[0].number)]);
 }
 
-// An empty text goes on with the last one.
+// Given an empty text, this continues with the rest of the previous one.
 Result<Value> tokenize(Services& services, Arguments given) {
   std::string& rest = services.untokenized;
   if (!given[0].text.empty()) rest = given[0].text;
@@ -72,7 +72,7 @@ Result<Value> parse_integer(Services& /*services*/, Arguments given) {
                                                   : static_cast<int64_t>(std::strtoull(text, nullptr, base))};
 }
 
-// The text, the most characters to show, and whether it has quotes and says so if it is cut.
+// The arguments are the text, the most characters to show, and whether to add quotes and mark a truncation.
 Result<Value> escaped(Services& /*services*/, Arguments given) {
   const size_t most = given[1].number > 0 ? static_cast<size_t>(given[1].number) : SIZE_MAX;
   const std::string literal = literal_of(std::string_view{given[0].text}.substr(0, most));
@@ -80,7 +80,7 @@ Result<Value> escaped(Services& /*services*/, Arguments given) {
   return text_value(given[0].text.size() > most ? literal + "..." : literal);
 }
 
-// The format, the seconds, and whether it is local time.
+// The arguments are the format, the seconds, and whether to use local time.
 Result<Value> time_text(Services& /*services*/, Arguments given) {
   const time_t seconds = given[1].number;
   tm parts{};
@@ -96,7 +96,8 @@ Result<Value> address_text(Services& /*services*/, Arguments given) {
   return text_value(::inet_ntop(AF_INET6, words.data(), text.data(), text.size()));
 }
 
-// All of them for -1. What the call has yet to fill in is shown by its address.
+// Prints one argument of a system call, or all for -1. A buffer that the call has yet to fill is shown by its
+// address.
 Result<Value> argument_text(Services& services, Arguments given) {
   decode::Call call{Chunk{0, services.now.chunks.find(log::kArgumentsChunk)}.as<std::array<uint64_t, 6>>(),
                     services.now.chunks,
@@ -119,7 +120,7 @@ Result<Value> syscall_number(Services& /*services*/, Arguments given) {
   return Value{call != syscalls().end() ? int64_t{call->number} : -1};
 }
 
-// It is not waited for, unless very many are running.
+// The command is not waited for, unless very many are running.
 Result<Value> run_shell(Services& services, Arguments given) {
   constexpr size_t kMostRunning = 64;
   std::vector<pid_t>& children = services.children;
@@ -163,7 +164,7 @@ Result<Value> switch_file(Services& services, Arguments /*given*/) {
   return Value{};
 }
 
-// A line for each address of a list, in a style.
+// The arguments are a list of addresses and a style. The result has a line for each address.
 Result<Value> stack_text(Services& services, Arguments given, bool of_program) {
   enum Style { kFull, kPlain, kBrief };
   Value lines;
@@ -174,9 +175,11 @@ Result<Value> stack_text(Services& services, Arguments given, bool of_program) {
                                       {static_cast<int64_t>(SymbolStyle::data)}}};
     const std::string text =
         TRY((of_program ? describe_program_address : describe_kernel_address)(services, asked)).text;
-    lines.text += given[1].number == kFull    ? fmt::format(" {} : {}\n", word, text)
-                  : given[1].number == kBrief ? fmt::format(" {}\n", text.substr(0, text.find(" [")))
-                                              : text + '\n';
+    switch (given[1].number) {
+      case kFull: lines.text += fmt::format(" {} : {}\n", word, text); break;
+      case kBrief: lines.text += fmt::format(" {}\n", text.substr(0, text.find(" ["))); break;
+      default: lines.text += text + '\n';
+    }
   }
   return lines;
 }

@@ -32,12 +32,21 @@ Value Evaluator::on_global(const Node& node) {
     return {!rows.empty()};
   }
   Key key;
-  for (const Node& part : node.keys())
-    part.is_text() ? append_key(key, value(part).text) : append_key(key, number(part));
+  for (const Node& part : node.keys()) {
+    if (part.is_text()) {
+      append_key(key, value(part).text);
+    } else {
+      append_key(key, number(part));
+    }
+  }
   Value given = node.keys().size() != node.operands.size() ? value(node.operands.back()) : Value{};
   if (leaving_ != kNone) return {};
   if (node.kind == Kind::erase) {
-    key.empty() ? store.clear() : store.erase(key);
+    if (key.empty()) {
+      store.clear();
+    } else {
+      store.erase(key);
+    }
     return {};
   }
   if (!node.changes_global()) {
@@ -61,7 +70,7 @@ Value Evaluator::on_global(const Node& node) {
 }
 
 Value Evaluator::extract(const Node& node, const Cell* cell, int64_t index) {
-  const StatisticsShape& shape = program_.globals[node.slot].statistics;
+  const StatisticsLayout& shape = program_.globals[node.slot].statistics;
   const auto extractor = node.as<Extractor>();
   if (cell == nullptr || cell->statistics.empty() || shape.extract(cell->statistics, Extractor::count) == 0) {
     if (node.kind == Kind::histogram || extractor > Extractor::sum) fail(failure_of(node, 0, program_));
@@ -91,7 +100,7 @@ Rows Evaluator::rows_matching(const Node& node, Store& store) {
   return rows;
 }
 
-// It goes over the rows as they were at its start.
+// The loop goes over the rows as they were at its start.
 void Evaluator::foreach (const Node& node, Store & store) {
   const Global& global = program_.globals[node.slot];
   const int64_t limit = number(node.operands[0]);
@@ -99,11 +108,13 @@ void Evaluator::foreach (const Node& node, Store & store) {
   std::vector<Value> ranks;
   for (size_t i = 0; node.number != 0 && i < rows.size(); ++i) {
     const auto& [key, cell] = rows[i];
-    ranks.push_back(std::abs(node.number) > 1
-                        ? split_key(key, global)[static_cast<size_t>(std::abs(node.number) - 2)]
-                    : global.type != ValueType::statistics
-                        ? Value{cell.number, cell.text}
-                        : Value{global.statistics.extract(cell.statistics, node.as<Extractor>())});
+    if (std::abs(node.number) > 1) {
+      ranks.push_back(split_key(key, global)[static_cast<size_t>(std::abs(node.number) - 2)]);
+    } else if (global.type == ValueType::statistics) {
+      ranks.push_back({global.statistics.extract(cell.statistics, node.as<Extractor>())});
+    } else {
+      ranks.push_back({cell.number, cell.text});
+    }
   }
   std::vector<size_t> order(rows.size());
   std::iota(order.begin(), order.end(), 0);

@@ -46,7 +46,11 @@ void Output::escape(size_t start) {
     const auto own = std::ranges::find_if(
         own_controls_, [&](const std::string& control) { return rest.starts_with(control); });
     const std::string_view piece = rest.substr(0, own != own_controls_.end() ? own->size() : 1);
-    own != own_controls_.end() ? text_.put(piece) : text_.put_printable(piece);
+    if (own != own_controls_.end()) {
+      text_.put(piece);
+    } else {
+      text_.put_printable(piece);
+    }
     rest.remove_prefix(piece.size());
   }
 }

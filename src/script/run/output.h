@@ -8,12 +8,12 @@ namespace sonde::script {
 
 class Output {
  public:
-  // To standard output if `path` is empty.
+  // The output goes to standard output if `path` is empty.
   static Result<std::unique_ptr<Output>> open(const std::string& path, const Program& program);
 
   TextBuffer& text() { return text_; }
-  // On a terminal, escapes what has been put since `start`, except for controls that the script itself spells
-  // out.
+  // On a terminal, escapes what has been put since `start`, so that traced data cannot control it. Control
+  // sequences that the script itself spells out are let through.
   void guard(size_t start) {
     if (is_terminal_) escape(start);
   }
@@ -22,7 +22,7 @@ class Output {
   }
   void flush();
   bool failed() const { return sink_->failed(); }
-  // Goes on in PATH.1, PATH.2 and so on.
+  // Continues the output in PATH.1, then PATH.2 and so on.
   Result<void> switch_file();
   Result<void> finish();
 

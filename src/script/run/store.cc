@@ -16,19 +16,23 @@ std::vector<Value> split_key(std::string_view key, const Global& global) {
   std::vector<Value> parts;
   for (const ValueType type : global.keys) {
     Value& part = parts.emplace_back();
-    type == ValueType::text ? void(part.text = key.data())
-                            : void(std::memcpy(&part.number, key.data(), sizeof part.number));
-    key.remove_prefix(type == ValueType::text ? part.text.size() + 1 : sizeof part.number);
+    if (type == ValueType::text) {
+      part.text = key.data();
+      key.remove_prefix(part.text.size() + 1);
+    } else {
+      std::memcpy(&part.number, key.data(), sizeof part.number);
+      key.remove_prefix(sizeof part.number);
+    }
   }
   return parts;
 }
 
-const Cell* OwnStore::find(const Key& key) {
+const Cell* LocalStore::find(const Key& key) {
   const auto found = entries_.find(key);
   return found != entries_.end() ? &found->second.cell : nullptr;
 }
 
-Cell& OwnStore::make(const Key& key) {
+Cell& LocalStore::make(const Key& key) {
   if (global_.wraps) {
     if (entries_.size() >= global_.size) entries_.erase(by_age_.extract(by_age_.begin()).mapped());
     by_age_.emplace(next_age_, key);
@@ -36,14 +40,14 @@ Cell& OwnStore::make(const Key& key) {
   return entries_.emplace(key, Entry{{}, next_age_++}).first->second.cell;
 }
 
-bool OwnStore::change(const Key& key, absl::FunctionRef<void(Cell&)> how) {
+bool LocalStore::change(const Key& key, absl::FunctionRef<void(Cell&)> how) {
   const auto found = entries_.find(key);
   if (found == entries_.end() && entries_.size() >= global_.size && !global_.wraps) return false;
   how(found != entries_.end() ? found->second.cell : make(key));
   return true;
 }
 
-bool OwnStore::merge(const Key& key, const Cell& more) {
+bool LocalStore::merge(const Key& key, const Cell& more) {
   const auto found = entries_.find(key);
   const bool is_new = found == entries_.end();
   Cell& cell = is_new ? make(key) : found->second.cell;
@@ -58,16 +62,16 @@ bool OwnStore::merge(const Key& key, const Cell& more) {
   return entries_.size() <= global_.size;
 }
 
-void OwnStore::erase(const Key& key) {
+void LocalStore::erase(const Key& key) {
   if (const auto gone = entries_.extract(key)) by_age_.erase(gone.mapped().age);
 }
 
-void OwnStore::clear() {
+void LocalStore::clear() {
   entries_.clear();
   by_age_.clear();
 }
 
-Rows OwnStore::rows() {
+Rows LocalStore::rows() {
   std::vector<const decltype(entries_)::value_type*> order;
   order.reserve(entries_.size());
   for (const auto& entry : entries_) order.push_back(&entry);

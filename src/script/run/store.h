@@ -8,7 +8,7 @@
 
 namespace sonde::script {
 
-// A number takes eight bytes of it, and a string ends with a zero.
+// An array's keys, packed together. A number takes eight bytes, and a string ends with a zero.
 using Key = std::string;
 
 void append_key(Key& key, int64_t number);
@@ -28,19 +28,20 @@ class Store {
   Store& operator=(const Store&) = delete;
   virtual ~Store() = default;
 
-  // Valid until the next call. Null if it is not there.
+  // Returns null if the key is missing. The cell is valid until the next call.
   virtual const Cell* find(const Key& key) = 0;
-  // Makes the cell if need be. False if there is no room.
+  // Makes the cell if need be. Returns false if there is no room for it.
   virtual bool change(const Key& key, absl::FunctionRef<void(Cell&)> how) = 0;
   virtual void erase(const Key& key) = 0;
   virtual void clear() = 0;
-  // The oldest first, where that is known.
+  // Returns the oldest row first if the store knows their ages, and otherwise sorts them by key.
   virtual Rows rows() = 0;
 };
 
-class OwnStore final : public Store {
+// A global that is kept in sonde's own memory.
+class LocalStore final : public Store {
  public:
-  explicit OwnStore(const Global& global) : global_(global) {}
+  explicit LocalStore(const Global& global) : global_(global) {}
 
   const Cell* find(const Key& key) override;
   bool change(const Key& key, absl::FunctionRef<void(Cell&)> how) override;
@@ -48,7 +49,8 @@ class OwnStore final : public Store {
   void clear() override;
   Rows rows() override;
 
-  // Takes in what the kernel has gathered, even beyond the array's size. False if it went beyond.
+  // Merges in what the kernel has gathered, even beyond the array's size. Returns false if the array is now
+  // too large.
   bool merge(const Key& key, const Cell& more);
 
  private:
@@ -61,7 +63,7 @@ class OwnStore final : public Store {
 
   const Global& global_;
   absl::flat_hash_map<Key, Entry> entries_;
-  std::map<uint64_t, Key> by_age_;  // Only if it wraps.
+  std::map<uint64_t, Key> by_age_;  // Kept only for an array that wraps, to find the row to evict.
   uint64_t next_age_ = 0;
 };
 

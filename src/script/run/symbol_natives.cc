@@ -1,6 +1,6 @@
 // Stacks, and names for addresses. An address without a name is given in hexadecimal.
 #include "probe/kernel_functions.h"
-#include "script/kernel/tables.h"
+#include "script/lower/log.h"
 #include "script/run/services.h"
 
 namespace sonde::script {

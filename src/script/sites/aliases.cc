@@ -7,22 +7,23 @@
 namespace sonde::script {
 namespace {
 
-using Role = Passage::Role;
+using Role = Fragment::Role;
 using Components = std::span<const Component>;
 
 constexpr size_t kDeepest = 50;
 constexpr size_t kMostSteps = 100'000;
 
-// What has been gathered on the way in from the script's probe.
-struct Way {
-  std::vector<Passage> passages;
+// What has accumulated on the path through aliases from the script's probe.
+struct AliasPath {
+  std::vector<Fragment> fragments;
   std::string probe;  // The outermost alias's name.
-  std::string point;  // Of a point that stands for others.
+  std::string point;  // The text of the point that stands for this one, if there is one.
   bool only_target = false;
   size_t depth = 0;
 };
 
-// `**` stands for any number of components. Yields how many of `used` the name takes up.
+// Returns how many components of `used` match the alias's name, if it does. `**` stands for any number of
+// components.
 std::optional<size_t> prefix_matched(Components used, Components name) {
   if (name.empty()) return 0;
   if (used.empty()) return std::nullopt;
@@ -36,18 +37,19 @@ std::optional<size_t> prefix_matched(Components used, Components name) {
 
 class Binder {
  public:
-  Binder(Surroundings& world, std::vector<Binding>& out) : world_(world), out_(out) {}
+  Binder(Environment& env, std::vector<Binding>& out) : env_(env), out_(out) {}
 
-  // Yields whether any exists.
-  Result<bool> bind_list(std::span<const Point> points, Components suffix, const File& file, const Way& way) {
+  // Returns whether any of the points exists.
+  Result<bool> bind_list(std::span<const Point> points, Components suffix, const File& file,
+                         const AliasPath& path) {
     bool any = false;
     for (const Point& listed : points) {
-      if (way.depth == 0) at_ = listed.at;
+      if (path.depth == 0) at_ = listed.at;
       Point point{listed.components, listed.at};
       point.components.insert(point.components.end(), suffix.begin(), suffix.end());
-      Way inner = way;
+      AliasPath inner = path;
       if (listed.condition)
-        inner.passages.insert(inner.passages.begin(), {&listed.condition, &file, Role::test});
+        inner.fragments.insert(inner.fragments.begin(), {&listed.condition, &file, Role::test});
       if (++inner.depth > kDeepest || ++steps_ > kMostSteps) {
         is_fatal_ = true;
         return error_at(at_, "these aliases lead round in a circle, or to too many points");
@@ -74,7 +76,7 @@ class Binder {
   // library's.
   std::vector<Match> aliases_for(const Point& point, const File& from) const {
     std::vector<Match> matches;
-    for (const Defined<ProbeDefinition>& alias : world_.script.aliases()) {
+    for (const Defined<ProbeDefinition>& alias : env_.script.aliases()) {
       if (from.source->is_builtin && !alias.file->source->is_builtin) continue;
       for (const Point& name : alias.definition->names) {
         if (const std::optional<size_t> length = prefix_matched(point.components, name.components))
@@ -98,65 +100,65 @@ class Binder {
     return matches;
   }
 
-  Result<void> bind_point(const Point& point, const File& file, const Way& way) {
+  Result<void> bind_point(const Point& point, const File& file, const AliasPath& path) {
     const bool is_pattern =
         std::ranges::any_of(point.components, [](const Component& one) { return has_wildcard(one.name); });
     const std::vector<Match> matches = aliases_for(point, file);
     bool any = false;
     for (const auto& [alias, name, length] : matches) {
       const Components suffix = Components{point.components}.subspan(length);
-      Way inner = way;
+      AliasPath inner = path;
       if (Point whole{name->components}; inner.probe.empty() && inner.point.empty()) {
         whole.components.insert(whole.components.end(), suffix.begin(), suffix.end());
         inner.probe = whole.text();
       }
-      inner.passages.insert(alias.definition->is_epilogue ? inner.passages.end() : inner.passages.begin(),
-                            {&alias.definition->body, alias.file, Role::alias});
+      inner.fragments.insert(alias.definition->is_epilogue ? inner.fragments.end() : inner.fragments.begin(),
+                             {&alias.definition->body, alias.file, Role::alias});
       const size_t before = out_.size();
       const Result<bool> bound = bind_list(alias.definition->points, suffix, *alias.file, inner);
       if (!bound && (is_fatal_ || !is_pattern)) return bound.error();
       if (!bound) out_.resize(before);
-      if (bound && *bound && !alias.file->source->is_builtin) world_.script.use(*alias.file);
+      if (bound && *bound && !alias.file->source->is_builtin) env_.script.use(*alias.file);
       any |= bound && *bound;
     }
     if (!is_pattern && !matches.empty()) return any ? Result<void>{} : last_miss_;
-    const Result<void> native = bind_native(point, way);
+    const Result<void> native = bind_native(point, path);
     return any ? Result<void>{} : native;
   }
 
-  Result<void> bind_native(const Point& point, Way way) {
-    Result<Found> found = find_sites(point, world_);
-    if (!found) return miss(point, way, found.error());
+  Result<void> bind_native(const Point& point, AliasPath path) {
+    Result<Found> found = find_sites(point, env_);
+    if (!found) return miss(point, path, found.error());
     if (!found->stands_for.empty()) {
-      way.point = point.text();
-      way.only_target = true;
+      path.point = point.text();
+      path.only_target = true;
       const File& made =
-          *TRY(world_.script.add_builtin(fmt::format("probe __made = {} {{}}", found->stands_for)));
-      TRY(bind_list(made.aliases.front().points, {}, made, way));
+          *TRY(env_.script.add_builtin(fmt::format("probe __made = {} {{}}", found->stands_for)));
+      TRY(bind_list(made.aliases.front().points, {}, made, path));
     }
     if (!found->test.empty()) {
       const File& made =
-          *TRY(world_.script.add_builtin(fmt::format("probe __made = never if ({}) {{}}", found->test)));
-      way.passages.insert(way.passages.begin(),
-                          {&made.aliases.front().points.front().condition, &made, Role::test});
+          *TRY(env_.script.add_builtin(fmt::format("probe __made = never if ({}) {{}}", found->test)));
+      path.fragments.insert(path.fragments.begin(),
+                            {&made.aliases.front().points.front().condition, &made, Role::test});
     }
     for (Site& site : found->sites) {
-      if (!way.point.empty()) site.point = way.point;
-      site.probe = way.probe.empty() ? site.point : way.probe;
-      site.only_target |= way.only_target;
+      if (!path.point.empty()) site.point = path.point;
+      site.probe = path.probe.empty() ? site.point : path.probe;
+      site.only_target |= path.only_target;
     }
-    if (!found->sites.empty()) out_.push_back({std::move(found->sites), way.passages, at_});
+    if (!found->sites.empty()) out_.push_back({std::move(found->sites), path.fragments, at_});
     return {};
   }
 
-  Error miss(const Point& point, const Way& way, const Error& why) const {
+  Error miss(const Point& point, const AliasPath& path, const Error& why) const {
     const Location where = point.at.source->is_builtin ? at_ : point.at;
     if (!why.message.empty())
       return error_at(where, "{}{}: {}",
-                      point.at.source->is_builtin && !way.probe.empty() ? way.probe + " needs " : "",
+                      point.at.source->is_builtin && !path.probe.empty() ? path.probe + " needs " : "",
                       point.text(), why.message);
     std::vector<std::string> names = point_families();
-    for (const Defined<ProbeDefinition>& alias : world_.script.aliases()) {
+    for (const Defined<ProbeDefinition>& alias : env_.script.aliases()) {
       for (const Point& name : alias.definition->names) names.push_back(name.text());
     }
     std::erase_if(names, [](const std::string& name) { return name.starts_with("__"); });
@@ -165,7 +167,7 @@ class Binder {
     return error_at(where, "there is no probe point {}{}", point.text(), did_you_mean(near));
   }
 
-  Surroundings& world_;
+  Environment& env_;
   std::vector<Binding>& out_;
   Location at_;
   Error last_miss_;
@@ -175,9 +177,9 @@ class Binder {
 
 }  // namespace
 
-Result<std::vector<Binding>> bind(const ProbeDefinition& probe, const File& file, Surroundings& world) {
+Result<std::vector<Binding>> bind(const ProbeDefinition& probe, const File& file, Environment& env) {
   std::vector<Binding> bindings;
-  TRY(Binder{world, bindings}.bind_list(probe.points, {}, file, {{{&probe.body, &file}}}));
+  TRY(Binder{env, bindings}.bind_list(probe.points, {}, file, {{{&probe.body, &file}}}));
   return bindings;
 }
 

@@ -1,4 +1,5 @@
-// Points that go by the run's course, a clock or a counter; and the way to all others.
+// The points for the stages of a run, timers and counters, and the table that leads to every family of
+// points.
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
@@ -37,7 +38,7 @@ Result<Found> find_profile(const Point& point, PointReader rest) {
                  kSecond / (rate != nullptr ? *rate : tick_rate()), false);
 }
 
-Result<Found> find_timer(const Point& point, Surroundings& /*world*/) {
+Result<Found> find_timer(const Point& point, Environment& /*env*/) {
   constexpr int64_t kShortest = 100'000;
   constexpr std::pair<std::string_view, int64_t> kUnits[] = {
       {"s", kSecond}, {"sec", kSecond}, {"ms", 1'000'000}, {"msec", 1'000'000}, {"us", 1000},
@@ -63,7 +64,7 @@ Result<Found> find_timer(const Point& point, Surroundings& /*world*/) {
   return rest.mismatch("s(N), ms(N), us(N), ns(N), hz(N), jiffies(N) or profile");
 }
 
-// By the name that perf gives it.
+// Finds a counter by turning SystemTap's name for it into perf's.
 Result<perf_event_attr> named_counter(PointReader& rest) {
   const bool is_cache = rest.skip("hw_cache");
   if (!is_cache && !rest.skip("sw") && !rest.skip("hw"))
@@ -81,7 +82,7 @@ Result<perf_event_attr> named_counter(PointReader& rest) {
   return attributes_for(*counter);
 }
 
-Result<Found> find_counter(const Point& point, Surroundings& /*world*/) {
+Result<Found> find_counter(const Point& point, Environment& /*env*/) {
   constexpr int64_t kUsualPeriod = 1'000'000;
   PointReader rest{point};
   rest.word();
@@ -105,7 +106,7 @@ Result<Found> find_counter(const Point& point, Surroundings& /*world*/) {
   return found;
 }
 
-Result<Found> find_stage(const Point& point, Surroundings& /*world*/) {
+Result<Found> find_stage(const Point& point, Environment& /*env*/) {
   constexpr std::pair<std::string_view, Kind> kStages[] = {{"begin", Kind::begin},
                                                            {"end", Kind::end},
                                                            {"error", Kind::error},
@@ -129,7 +130,7 @@ Result<Found> find_stage(const Point& point, Surroundings& /*world*/) {
 
 struct Family {
   std::string_view names;
-  Result<Found> (*find)(const Point&, Surroundings&);
+  Result<Found> (*find)(const Point&, Environment&);
 };
 
 constexpr Family kFamilies[] = {
@@ -157,10 +158,10 @@ std::vector<std::string> point_families() {
   return names;
 }
 
-Result<Found> find_sites(const Point& point, Surroundings& world) {
+Result<Found> find_sites(const Point& point, Environment& env) {
   for (const Family& family : kFamilies) {
     if (std::ranges::count(words_of(family.names), point.components.front().name) > 0)
-      return family.find(point, world);
+      return family.find(point, env);
   }
   return Error{{}, ENOENT};
 }

@@ -42,8 +42,8 @@ struct Specification {
 
 class CodeSites {
  public:
-  CodeSites(const std::string& prefix, const Object& object, Surroundings& world)
-      : prefix_(prefix), object_(object), code_(object.code()), world_(world) {}
+  CodeSites(const std::string& prefix, const Object& object, Environment& env)
+      : prefix_(prefix), object_(object), code_(object.code()), env_(env) {}
 
   Result<std::vector<Site>> find(PointReader rest) {
     const std::string* provider = rest.text("provider");
@@ -67,7 +67,7 @@ class CodeSites {
     }
     // A generic function has many copies of one name.
     for (const std::string& refusal : refusals_) {
-      if (std::ranges::count(world_.notes, refusal) == 0) world_.notes.push_back(refusal);
+      if (std::ranges::count(env_.notes, refusal) == 0) env_.notes.push_back(refusal);
     }
     return std::move(sites_);
   }
@@ -143,7 +143,8 @@ class CodeSites {
     const DebugInfo& debug_info = *TRY(needed_debug_info());
     if (wanted.lines.empty())
       return error("name the line, as in \"main@app.c:12\", or all with \"main@*:*\"");
-    std::map<std::string, std::map<void*, int>> copies;  // By file: where each is declared.
+    // For each file, the line that declares each copy of a function.
+    std::map<std::string, std::map<void*, int>> copies;
     for (const CodePoint& copy :
          debug_info.copies([&](std::string_view name) { return names_symbol(wanted.function, name); })) {
       const std::optional<SourceLine> declared = debug_info.declared_at(copy);
@@ -178,9 +179,9 @@ class CodeSites {
     if (on_return) rest.number("maxactive");
     TRY(rest.finish("call, return, inline or exported"));
     if (!wanted.file.empty() || only_inlined) TRY(needed_debug_info());
-    const bool is_launched = world_.target.pid == 0 && !world_.target.program.empty();
+    const bool is_launched = env_.target.pid == 0 && !env_.target.program.empty();
     is_running_ = on_return && !is_launched && !CodeCensus::take().users_of(code_.elf()).empty();
-    // A name that is no whole one may be a method's, or in a namespace.
+    // If no function has this whole name, it may be a method's, or in a namespace.
     for (Specification tried = wanted; const char* scope : {"", "*::"}) {
       if (!sites_.empty() || !refusals_.empty()) break;
       tried.function = scope + wanted.function;
@@ -283,7 +284,7 @@ class CodeSites {
   const std::string& prefix_;
   const Object& object_;
   const ObjectCode& code_;
-  Surroundings& world_;
+  Environment& env_;
   std::vector<Site> sites_;
   std::vector<std::string> refusals_;
   std::map<std::string, std::vector<std::pair<CodePoint, int>>> statements_;  // By file.
@@ -293,8 +294,8 @@ class CodeSites {
 }  // namespace
 
 Result<std::vector<Site>> find_code_sites(PointReader rest, const std::string& prefix, const Object& object,
-                                          Surroundings& world) {
-  return CodeSites{prefix, object, world}.find(rest);
+                                          Environment& env) {
+  return CodeSites{prefix, object, env}.find(rest);
 }
 
 }  // namespace sonde::script

@@ -43,11 +43,12 @@ Site tracepoint_site(RunningKernel& kernel, const std::string& name, const std::
   return site;
 }
 
-// `module` is null for any.
+// A null `module` means any.
 Result<Found> find_tracepoints(const std::string& spelled, const std::string* module, RunningKernel& kernel) {
   const size_t colon = spelled.find(':');
   const std::string pattern = spelled.substr(colon + 1);
-  // To read the kernel's symbols would take longer than all the rest.
+  // An exact name is looked up in BTF, since reading the kernel's symbols would take longer than all the
+  // rest.
   if (module == nullptr && TRY(kernel.types())->typedef_id("btf_trace_" + pattern))
     return Found{{tracepoint_site(kernel, pattern, {})}};
   std::vector<Tracepoint> in_system;
@@ -71,7 +72,7 @@ Result<Found> find_tracepoints(const std::string& spelled, const std::string* mo
 }
 
 Result<Found> find_functions(const std::string& spelled, PointReader rest, const std::string* module,
-                             bool is_bare, Surroundings& world) {
+                             bool is_bare, Environment& env) {
   const bool on_return = rest.skip("return");
   const bool is_call = !on_return && rest.skip("call");
   if (rest.skip("inline"))
@@ -81,7 +82,7 @@ Result<Found> find_functions(const std::string& spelled, PointReader rest, const
   const std::string pattern = spelled.substr(0, spelled.find('@'));
   if (pattern != spelled && has_wildcard(pattern))
     return error("BTF does not tell a function's source file; choose by name, as in \"vfs_*\", or by module");
-  const KernelSymbols& symbols = *TRY(world.kernel.symbols());
+  const KernelSymbols& symbols = *TRY(env.kernel.symbols());
   std::vector<const KernelSymbol*> matches = match_kernel_functions(symbols, pattern);
   if (matches.empty()) return Error{no_kernel_function(symbols, pattern)};
   const std::string elsewhere{matches.front()->module};
@@ -105,21 +106,18 @@ Result<Found> find_functions(const std::string& spelled, PointReader rest, const
     if (name.piece == Piece::part && with_heads.contains(name.origin)) continue;
     if (symbol->address != 0 && !addresses.insert(symbol->address).second) continue;
     Site& site = found.sites.emplace_back(Site{Kind::kernel_function});
-    site.point = fmt::format("{}.function(\"{}\"){}",
-                             is_bare                  ? "kprobe"
-                             : symbol->module.empty() ? "kernel"
-                                                      : fmt::format("module(\"{}\")", symbol->module),
-                             name.origin,
-                             on_return ? ".return"
-                             : is_call ? ".call"
-                                       : "");
+    std::string family = symbol->module.empty() ? "kernel" : fmt::format("module(\"{}\")", symbol->module);
+    if (is_bare) family = "kprobe";
+    site.point = fmt::format("{}.function(\"{}\")", family, name.origin);
+    if (on_return) site.point += ".return";
+    if (is_call) site.point += ".call";
     site.function = name.origin;
     site.symbol = symbol;
     site.provider = symbol->module;
     site.number = static_cast<int64_t>(symbol->address);
     site.on_return = on_return;
     site.is_named_outright = !has_wildcard(pattern);
-    site.signature = [&world, symbol] { return world.signatures.of(*symbol); };
+    site.signature = [&env, symbol] { return env.signatures.of(*symbol); };
   }
   return found;
 }
@@ -152,10 +150,10 @@ Result<uint64_t> kernel_address_of(const std::string& name) {
   return found.front()->address;
 }
 
-Result<Found> find_kernel_sites(const Point& point, Surroundings& world) {
+Result<Found> find_kernel_sites(const Point& point, Environment& env) {
   PointReader rest{point};
   if (rest.skip("__new_task")) {
-    Site site = tracepoint_site(world.kernel, "sched_process_fork", {});
+    Site site = tracepoint_site(env.kernel, "sched_process_fork", {});
     site.is_of_new_task = true;
     return Found{{std::move(site)}};
   }
@@ -164,10 +162,10 @@ Result<Found> find_kernel_sites(const Point& point, Surroundings& world) {
   const std::string* module = is_kernel ? nullptr : rest.text("module");
   if (!is_bare && !is_kernel && module == nullptr) return error("name the module, as in module(\"ext4\")");
   if (const std::string* name = rest.text("function"))
-    return find_functions(*name, rest, module, is_bare, world);
+    return find_functions(*name, rest, module, is_bare, env);
   if (const std::string* name = rest.text("trace")) {
     TRY(rest.finish(""));
-    return find_tracepoints(*name, module, world.kernel);
+    return find_tracepoints(*name, module, env.kernel);
   }
   if (rest.text("statement") != nullptr || rest.number("statement") != nullptr)
     return error("BTF does not tell the kernel's lines; probe the function, or a tracepoint in it");

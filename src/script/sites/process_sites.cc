@@ -11,14 +11,14 @@
 namespace sonde::script {
 namespace {
 
-// The path of its executable, as it would name it.
+// Returns the path of the process's executable, as the process itself would name it.
 Result<std::string> program_of(pid_t pid) {
   const std::vector<CodeMapping> loaded = TRY(loaded_objects(pid));
   if (loaded.empty()) return error("process {} runs no program", pid);
   return loaded.front().path;
 }
 
-// Those that run the object, or any program if it is null.
+// Returns the processes that already run the object, or any program if it is null.
 std::vector<pid_t> running(const Object* object, const Target& target) {
   std::vector<pid_t> found;
   if (target.pid == 0 && !target.program.empty()) return found;
@@ -37,41 +37,45 @@ std::vector<pid_t> running(const Object* object, const Target& target) {
   return found;
 }
 
-// The library keeps, for each process, sonde's descriptor of the followed file that it runs. Yields a test of
-// that.
-Result<std::string> follow(const Object& object, Surroundings& world) {
+// Has the library track which processes run the object, and returns an expression that tests for one. The
+// library knows each such file by sonde's descriptor for it.
+Result<std::string> follow(const Object& object, Environment& env) {
   const int descriptor = object.elf().descriptor().get();
-  if (!world.followed.contains(&object)) {
+  if (!env.followed.contains(&object)) {
     std::string setup = fmt::format("probe __setup {{ __follow_file({})\n", descriptor);
-    for (const pid_t pid : world.followed[&object] = running(&object, world.target))
+    env.followed[&object] = running(&object, env.target);
+    for (const pid_t pid : env.followed[&object])
       setup += fmt::format("__follow_process({}, {})\n", pid, descriptor);
-    TRY(world.script.add_builtin(setup + "}"));
+    TRY(env.script.add_builtin(setup + "}"));
   }
   return fmt::format("__program_of(pid()) == {}", descriptor);
 }
 
-// The library's point for it. Empty if the rest is no such event.
+// Returns the library's point for an event in a process's life, or an empty string if `rest` names none.
 std::string event_of(PointReader rest) {
   std::string point;
   if (rest.skip("syscall")) {
     point = rest.skip("return") ? "__target_syscall.return" : "__target_syscall";
   } else {
     const char* subject = rest.skip("thread") ? "thread" : "process";
-    if (const char* event = rest.skip("begin") ? "begin" : rest.skip("end") ? "end" : nullptr)
-      point = fmt::format("__{}.{}", subject, event);
+    if (rest.skip("begin")) {
+      point = fmt::format("__{}.begin", subject);
+    } else if (rest.skip("end")) {
+      point = fmt::format("__{}.end", subject);
+    }
   }
   return rest.at_end() ? point : "";
 }
 
 Result<Found> find_events(const std::string& event, const std::string* path, const int64_t* pid,
-                          Surroundings& world) {
+                          Environment& env) {
   std::string test = pid != nullptr ? fmt::format("pid() == {}", *pid) : path == nullptr ? "1" : "0";
   std::vector<pid_t> present;
   if (pid != nullptr) present.push_back(static_cast<pid_t>(*pid));
-  if (path == nullptr && pid == nullptr) present = running(nullptr, world.target);
-  for (const Object* object : path != nullptr ? TRY(world.objects(*path)) : std::vector<const Object*>{}) {
-    test += " || " + TRY(follow(*object, world));
-    present.insert(present.end(), world.followed[object].begin(), world.followed[object].end());
+  if (path == nullptr && pid == nullptr) present = running(nullptr, env.target);
+  for (const Object* object : path != nullptr ? TRY(env.objects(*path)) : std::vector<const Object*>{}) {
+    test += " || " + TRY(follow(*object, env));
+    present.insert(present.end(), env.followed[object].begin(), env.followed[object].end());
   }
   Found found{{}, fmt::format("{} if ({})", event, test)};
   for (const pid_t process : event == "__process.begin" ? present : std::vector<pid_t>{})
@@ -81,15 +85,15 @@ Result<Found> find_events(const std::string& event, const std::string* path, con
 
 // `pid` is the process that the point or -x names, or zero.
 Result<std::vector<const Object*>> libraries_of(const Object& program, const std::string& pattern, pid_t pid,
-                                                Surroundings& world) {
-  if (pattern.find('/') != std::string::npos) return world.objects(pattern, pid);
+                                                Environment& env) {
+  if (pattern.find('/') != std::string::npos) return env.objects(pattern, pid);
   std::vector<const Object*> found;
   const auto add = [&](ProgramObject object) {
-    const Object* library = world.keep(std::move(object));
+    const Object* library = env.keep(std::move(object));
     if (library != &program && std::ranges::count(found, library) == 0) found.push_back(library);
   };
   // What the processes that are running the program have loaded is surer than what the loader would find.
-  for (const pid_t process : running(&program, pid != world.target.pid ? Target{{}, pid} : world.target)) {
+  for (const pid_t process : running(&program, pid != env.target.pid ? Target{{}, pid} : env.target)) {
     const Result<FileView> view = FileView::of_process(process);
     Result<std::vector<ProgramObject>> named = view ? find_loaded_objects(pattern, *view) : view.error();
     if (!named) continue;
@@ -98,7 +102,7 @@ Result<std::vector<const Object*>> libraries_of(const Object& program, const std
   if (pid != 0 && !found.empty()) return found;
 
   // The loader's search can be followed only among sonde's own files.
-  if (!program.program.root.empty()) return world.objects(pattern, pid);
+  if (!program.program.root.empty()) return env.objects(pattern, pid);
   for_each_startup_object(program.elf().path(), [&](ProgramObject object) {
     if (answers_to(object.names, pattern)) add(std::move(object));
     return true;
@@ -111,30 +115,29 @@ Result<std::vector<const Object*>> libraries_of(const Object& program, const std
 
 }  // namespace
 
-Result<Found> find_process_sites(const Point& point, Surroundings& world) {
+Result<Found> find_process_sites(const Point& point, Environment& env) {
   PointReader rest{point};
   const std::string* path = rest.text("process");
   const int64_t* pid = path == nullptr ? rest.number("process") : nullptr;
   if (path == nullptr && pid == nullptr) rest.skip("process");
   if (pid != nullptr) TRY(join_process(static_cast<pid_t>(*pid)));
-  if (const std::string event = event_of(rest); !event.empty()) return find_events(event, path, pid, world);
+  if (const std::string event = event_of(rest); !event.empty()) return find_events(event, path, pid, env);
 
-  if (path == nullptr && pid == nullptr && world.target.program.empty())
+  if (path == nullptr && pid == nullptr && env.target.program.empty())
     return error("name the program, as in process(\"/bin/ls\"), or give -c or -x");
-  const pid_t process = pid != nullptr ? static_cast<pid_t>(*pid) : world.target.pid;
-  const std::string name = path != nullptr ? *path
-                           : process != 0  ? TRY(program_of(process))
-                                           : world.target.program;
+  const pid_t process = pid != nullptr ? static_cast<pid_t>(*pid) : env.target.pid;
+  std::string name = path != nullptr ? *path : env.target.program;
+  if (path == nullptr && process != 0) name = TRY(program_of(process));
   const std::string* library = rest.text("library");
   Found found;
   std::optional<Error> failure;
-  for (const Object* program : TRY(world.objects(name, process))) {
-    const std::string test = pid == nullptr && library != nullptr ? TRY(follow(*program, world)) : "";
+  for (const Object* program : TRY(env.objects(name, process))) {
+    const std::string test = pid == nullptr && library != nullptr ? TRY(follow(*program, env)) : "";
     for (const Object* object :
-         library != nullptr ? TRY(libraries_of(*program, *library, process, world)) : std::vector{program}) {
+         library != nullptr ? TRY(libraries_of(*program, *library, process, env)) : std::vector{program}) {
       std::string prefix = fmt::format("process({})", literal_of(program->elf().path()));
       if (library != nullptr) prefix += fmt::format(".library({})", literal_of(object->elf().path()));
-      Result<std::vector<Site>> sites = find_code_sites(rest, prefix, *object, world);
+      Result<std::vector<Site>> sites = find_code_sites(rest, prefix, *object, env);
       if (!sites) failure = failure.value_or(sites.error());
       if (sites) std::ranges::move(*sites, std::back_inserter(found.sites));
     }

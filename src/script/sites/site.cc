@@ -38,23 +38,25 @@ const DebugInfo* Object::debug_info() const {
   return debug_info_->get();
 }
 
-const Object* Surroundings::keep(ProgramObject object) {
+const Object* Environment::keep(ProgramObject object) {
   const auto known =
       std::ranges::find(objects_, object.names.id, [](const Object& one) { return one.program.names.id; });
   return known != objects_.end() ? &*known : &objects_.emplace_back(std::move(object));
 }
 
-Result<std::vector<const Object*>> Surroundings::objects(const std::string& name, pid_t pid) {
+Result<std::vector<const Object*>> Environment::objects(const std::string& name, pid_t pid) {
   if (pid == 0) pid = target.pid;
   if (const auto known = by_name_.find({name, pid}); known != by_name_.end()) return known->second;
   const FileView view = pid != 0 ? TRY(FileView::of_process(pid)) : FileView{};
   const bool is_pattern = has_wildcard(name) && name.find('/') != std::string::npos;
+  const auto find = [&](const std::string& path) {
+    if (pid != 0) return find_objects(path, view);
+    return target.program.empty() ? find_objects_everywhere(path)
+                                  : find_objects_of_command(path, target.program);
+  };
   std::vector<const Object*> found;
   for (const std::string& path : is_pattern ? paths_matching(name, view) : std::vector{name}) {
-    Result<std::vector<ProgramObject>> read = pid != 0 ? find_objects(path, view)
-                                              : target.program.empty()
-                                                  ? find_objects_everywhere(path)
-                                                  : find_objects_of_command(path, target.program);
+    Result<std::vector<ProgramObject>> read = find(path);
     if (!read && !is_pattern) return read.error();
     for (size_t i = 0; read && i < read->size(); ++i) {
       const Object* object = keep(std::move((*read)[i]));

@@ -1,4 +1,4 @@
-// One thing that a probe point stands for.
+// Sites: the concrete places and moments that a probe point stands for.
 #pragma once
 
 #include <linux/perf_event.h>
@@ -20,7 +20,7 @@ class Object {
 
   const ObjectCode& code() const { return *program.code; }
   const ElfFile& elf() const { return program.code->elf(); }
-  // Null without DWARF.
+  // Returns null if the object has no DWARF.
   const DebugInfo* debug_info() const;
 
   const ProgramObject program;
@@ -29,7 +29,7 @@ class Object {
   mutable std::optional<std::unique_ptr<DebugInfo>> debug_info_;
 };
 
-// Where a signature puts a tracepoint's first argument.
+// A signature places a tracepoint's arguments in made-up registers, numbered from this one.
 constexpr uint64_t kFirstWordRegister = 2000;
 
 struct Site {
@@ -53,24 +53,25 @@ struct Site {
   };
 
   Kind kind = Kind::never;
-  std::string point;  // As pp() gives it,
-  std::string probe;  // and pn().
+  std::string point;  // The text that pp() gives.
+  std::string probe;  // The text that pn() gives.
   std::string function;
-  std::string name;      // Of a system call, tracepoint or marker.
-  std::string provider;  // A marker's, or the module of a function or tracepoint.
+  std::string name;      // The name of a system call, tracepoint or marker.
+  std::string provider;  // A marker's provider, or the module of a function or tracepoint.
   int64_t number = 0;
-  int64_t spread = 0;  // Of a timer: how far each period may stray.
+  int64_t spread = 0;  // How far each period of a timer may stray, in nanoseconds.
   bool on_return = false;
   bool only_target = false;      // With -c or -x, it fires only for that process and its descendants.
-  bool is_of_new_task = false;   // A fork, seen as its child.
-  bool skips_new_tasks = false;  // A fork returns once, in its caller.
-  bool needs_entry = false;  // Its exits are also reached by what is not a call that the run has seen begin.
+  bool is_of_new_task = false;   // The site is a fork, seen from the child's point of view.
+  bool skips_new_tasks = false;  // The return of a fork fires only in its caller, and not in the new task.
+  // The function's exits can be reached without the run having seen the call begin.
+  bool needs_entry = false;
   bool is_named_outright = false;
   std::shared_ptr<const perf_event_attr> event;
   const KernelSymbol* symbol = nullptr;
 
   const Object* object = nullptr;
-  FunctionPoints points;  // A marker or a statement has one, which enters.
+  FunctionPoints points;  // A marker or a statement has a single point, which counts as an entry.
   uint64_t semaphore = 0;
   pid_t only_in = 0;
 
@@ -79,15 +80,15 @@ struct Site {
   bool runs_in_kernel() const { return kind >= Kind::sample; }
 };
 
-// Whether it runs in sonde while the kernel's probes are armed.
-constexpr bool runs_meanwhile(Site::Kind kind) {
+// Whether a handler of this kind runs in sonde while the kernel's probes are armed.
+constexpr bool runs_while_armed(Site::Kind kind) {
   return kind == Site::Kind::timer || (kind >= Site::Kind::metrics && kind <= Site::Kind::input_character);
 }
 
 // The process of -c or -x.
 struct Target {
-  std::string program;  // Empty if there is none.
-  pid_t pid = 0;        // Only of -x.
+  std::string program;  // Empty if there is no target.
+  pid_t pid = 0;        // Zero unless -x gave it.
   bool takes_descendants = false;
 
   // The target's tasks. Without a target it is the scope of a command.
@@ -97,14 +98,14 @@ struct Target {
   }
 };
 
-// What points are looked up in.
-class Surroundings {
+// Everything that probe points are looked up in: the script, the kernel, and the target's programs.
+class Environment {
  public:
-  Surroundings(Script& text, RunningKernel& running, Target chosen)
+  Environment(Script& text, RunningKernel& running, Target chosen)
       : script(text), kernel(running), target(std::move(chosen)), signatures(running) {}
 
-  // A path, which may have wildcards, or a command's or library's name, as process `pid` knows it. Zero means
-  // the target, if there is one. Each file is read once.
+  // `name` is a path, which may have wildcards, or a command's or library's name, as process `pid` knows it.
+  // A `pid` of zero means the target, if there is one. Each file is read once.
   Result<std::vector<const Object*>> objects(const std::string& name, pid_t pid = 0);
   const Object* keep(ProgramObject object);
 
@@ -113,17 +114,18 @@ class Surroundings {
   const Target target;
   KernelSignatures signatures;
   std::vector<std::string> notes;
-  std::map<const Object*, std::vector<pid_t>> followed;  // With the processes that were already running it.
+  // The programs whose processes the library tracks, each with those that were already running it.
+  std::map<const Object*, std::vector<pid_t>> followed;
 
  private:
   std::deque<Object> objects_;
   std::map<std::pair<std::string, pid_t>, std::vector<const Object*>> by_name_;
 };
 
-// What a point comes to, short of any alias.
+// What a point resolves to, once aliases have been expanded.
 struct Found {
   std::vector<Site> sites;
-  std::string stands_for;  // Other points, as text.
+  std::string stands_for;  // Further points that this one stands for, as source text.
   std::string test;        // An expression that must hold for the sites to fire.
 };
 
@@ -136,11 +138,11 @@ class PointReader {
   bool skip(std::string_view name);
   const std::string* text(std::string_view name);
   const int64_t* number(std::string_view name);
-  // Any without an argument.
+  // Takes the next component whatever its name, if it has no argument.
   const std::string* word();
   bool at_end() const { return rest_.empty(); }
 
-  // Fails unless all are taken. `choices` could have come next.
+  // Fails unless every component has been taken. The message says that `choices` could have come next.
   Result<void> finish(std::string_view choices) const;
   Error mismatch(std::string_view choices) const;
 
@@ -150,26 +152,26 @@ class PointReader {
   std::span<const Component> rest_;
 };
 
-// Errors are without a location. Each of the others is given a point that begins as its family's do.
-Result<Found> find_sites(const Point& point, Surroundings& world);
-Result<Found> find_kernel_sites(const Point& point, Surroundings& world);
-Result<Found> find_syscall_sites(const Point& point, Surroundings& world);
-Result<Found> find_process_sites(const Point& point, Surroundings& world);
-// The names that find_sites() knows a point to begin with.
+// Resolves a point, by calling the function for its family, such as the next three. Errors have no location.
+Result<Found> find_sites(const Point& point, Environment& env);
+Result<Found> find_kernel_sites(const Point& point, Environment& env);
+Result<Found> find_syscall_sites(const Point& point, Environment& env);
+Result<Found> find_process_sites(const Point& point, Environment& env);
+// Returns the names that a point can begin with.
 std::vector<std::string> point_families();
 
-// The kernel's ticks in a second.
+// Returns the kernel's ticks in a second.
 int64_t tick_rate();
-// Of data as well as code.
+// Finds a kernel symbol, which may be data as well as code.
 Result<uint64_t> kernel_address_of(const std::string& name);
 
-// What follows process("PATH") or its library, within one object.
+// Resolves, within one object, the components that follow process("PATH") or its library("NAME").
 Result<std::vector<Site>> find_code_sites(PointReader rest, const std::string& prefix, const Object& object,
-                                          Surroundings& world);
+                                          Environment& env);
 
-// Statements that set those of a system call's variables that are `wanted`.
+// Returns statements that set those of a system call's variables that are `wanted`.
 std::string syscall_prologue(const Site& site, const std::set<std::string>& wanted);
-// Without those that every argument has, such as NAME_str.
+// Lists a system call's variables, except the derived ones such as NAME_str.
 std::vector<std::string> syscall_variables(const Site& site);
 
 }  // namespace sonde::script

@@ -67,7 +67,7 @@ constexpr std::pair<std::string_view, std::string_view> kOtherCalls[] = {{"pread
                                                                          {"mmap2", "mmap"},
                                                                          {"umount", "umount2"}};
 
-// Those of other architectures. They exist, so that a portable script loads, and never fire.
+// The system calls of other architectures. They exist so that a portable script loads, and never fire.
 constexpr std::string_view kForeignCalls =
     "send recv waitpid llseek nice signal sigaction sigprocmask ipc socketcall";
 
@@ -88,7 +88,7 @@ void define_argument(Definitions& all, const std::string& name, const decode::Pa
   if (is_text) all.emplace_back(name + "_unquoted", fmt::format("user_string_nofault({})", word));
 }
 
-// The first of a name counts.
+// Returns each variable's name and the expression for it. If a name comes twice, the first counts.
 Definitions definitions_of(const Site& site) {
   Definitions all{{"name", "$$name"}, {"syscall_nr", "__syscall_number()"}};
   if (site.on_return) {
@@ -151,7 +151,7 @@ std::vector<std::string> syscall_variables(const Site& site) {
   return names;
 }
 
-Result<Found> find_syscall_sites(const Point& point, Surroundings& world) {
+Result<Found> find_syscall_sites(const Point& point, Environment& env) {
   PointReader rest{point};
   const std::string* family = rest.word();
   if (family == nullptr) return error("it takes no argument");
@@ -179,8 +179,8 @@ Result<Found> find_syscall_sites(const Point& point, Surroundings& world) {
     site.number = call.number;
     site.on_return = on_return;
     site.skips_new_tasks = !is_any;
-    site.signature = [&world, &call, is_any] {
-      return is_any ? numbered_signature() : world.signatures.of(call);
+    site.signature = [&env, &call, is_any] {
+      return is_any ? numbered_signature() : env.signatures.of(call);
     };
   }
   if (found.sites.empty())

@@ -11,7 +11,7 @@ namespace {
 
 using Kind = Token::Kind;
 
-// The longer first.
+// Longer operators come first, so that the first match is the longest.
 constexpr std::string_view kSigns[] = {">>>=", "<<<", ">>>", "<<=", ">>=", "==", "!=", "<=", ">=", "=~", "!~",
                                        "&&",   "||",  "++",  "--",  "+=",  "-=", "*=", "/=", "%=", "&=", "|=",
                                        "^=",   ".=",  "<<",  ">>",  "->",  "%(", "%?", "%:", "%)"};
@@ -21,7 +21,7 @@ constexpr std::string_view kEscaped = "\a\b\f\n\r\t\v\\\"'";
 
 class Lexer {
  public:
-  // Within an argument, every token is where the argument was named.
+  // Every token of an argument gets the location at which the script named that argument.
   Lexer(std::string_view text, Location start, const std::span<const std::string>* arguments,
         std::vector<Token>& out)
       : all_(text), rest_(text), start_(start), arguments_(arguments), out_(out) {}
@@ -56,7 +56,7 @@ class Lexer {
 
   bool at_line_end() const { return kLineEnds.find(rest_.front()) != std::string_view::npos; }
 
-  // Yields whether the closing was found.
+  // Returns whether `closing` was found.
   bool skip_enclosed(std::string_view closing) {
     const size_t end = rest_.find(closing, 2);
     take(end == std::string_view::npos ? end : end + closing.size());
@@ -80,17 +80,23 @@ class Lexer {
   void read_token() {
     const char first = rest_.front();
     if (first == '"') return read_text();
-    if (rest_.starts_with("%{"))
-      return skip_enclosed("%}") ? add(Kind::embedded, "%{") : add(Kind::invalid, "this %{ is never closed");
+    if (rest_.starts_with("%{")) {
+      if (skip_enclosed("%}")) return add(Kind::embedded, "%{");
+      return add(Kind::invalid, "this %{ is never closed");
+    }
     if (first == '$' || first == '@' || is_identifier_character(first)) return read_word();
     for (const std::string_view sign : kSigns) {
       if (sign.front() == first && rest_.starts_with(sign))
         return add(Kind::sign, std::string{take(sign.size())});
     }
     if (kSingleSigns.find(first) != std::string_view::npos) return add(Kind::sign, std::string{take(1)});
-    add(Kind::invalid, first == '\''         ? "a string takes double quotes"
-                       : all_.find('\0') < 4 ? "this is not UTF-8 text; save the script as UTF-8"
-                                             : "this character has no meaning outside a string");
+    if (first == '\'') {
+      add(Kind::invalid, "a string takes double quotes");
+    } else if (all_.find('\0') < 4) {
+      add(Kind::invalid, "this is not UTF-8 text; save the script as UTF-8");
+    } else {
+      add(Kind::invalid, "this character has no meaning outside a string");
+    }
     take(1);
   }
 
@@ -110,18 +116,19 @@ class Lexer {
       return add(Kind::invalid, fmt::format("the script uses {}, and was given {}", word,
                                             counted(arguments_->size(), "argument")));
     const std::string& argument = (*arguments_)[*position - 1];
-    word[0] == '@' ? add(Kind::text, argument) : Lexer{argument, at_, nullptr, out_}.read_all();
+    if (word[0] == '@') return add(Kind::text, argument);
+    Lexer{argument, at_, nullptr, out_}.read_all();
   }
 
   void add_number(std::string_view word) {
     if (rest_.size() > 1 && rest_[0] == '.' && std::isdigit(static_cast<uint8_t>(rest_[1])) != 0)
       return add(Kind::invalid, "a script has only whole numbers");
     const bool is_hex = word.starts_with("0x") || word.starts_with("0X");
-    const std::optional<uint64_t> number = parse_number(word.substr(is_hex ? 2 : 0), is_hex           ? 16
-                                                                                     : word[0] == '0' ? 8
-                                                                                                      : 10);
-    number ? add(Kind::number, std::string{word}, static_cast<int64_t>(*number))
-           : add(Kind::invalid, fmt::format("{} is not a number of 64 bits", word));
+    const int base = word[0] == '0' ? 8 : 10;
+    const std::optional<uint64_t> number =
+        is_hex ? parse_number(word.substr(2), 16) : parse_number(word, base);
+    if (!number) return add(Kind::invalid, fmt::format("{} is not a number of 64 bits", word));
+    add(Kind::number, std::string{word}, static_cast<int64_t>(*number));
   }
 
   // An escape that C lacks keeps its backslash, as a regular expression needs.

@@ -1,4 +1,4 @@
-// From a script's text to its tokens.
+// Splits a script's text into tokens.
 #pragma once
 
 #include <span>
@@ -25,17 +25,17 @@ struct Token {
   std::string text;
   int64_t number = 0;
   Location at;
-  bool is_spaced = true;  // From the one before it.
+  bool is_spaced = true;  // Whether white space or a comment precedes it.
 
   bool is(std::string_view spelling) const {
     return (kind == Kind::sign || kind == Kind::word) && text == spelling;
   }
 };
 
-// The last is of kind `end`. $1 is replaced by that argument's tokens and @1 by its text.
+// The last token is of kind `end`. $1 is replaced by that argument's tokens, and @1 by its text.
 std::vector<Token> tokens_of(const Source& source, std::span<const std::string> arguments);
 
-// As a script would write it, with quotes.
+// Returns the text as a script would write it, with quotes and escapes.
 std::string literal_of(std::string_view text);
 
 }  // namespace sonde::script

@@ -81,7 +81,11 @@ class FileParser : StatementParser {
     made.is_epilogue = peek().is("+=");
     if (skip("=") || skip("+=")) made.names = std::exchange(made.points, points());
     made.body = block();
-    (made.names.empty() ? file_.probes : file_.aliases).push_back(std::move(made));
+    if (made.names.empty()) {
+      file_.probes.push_back(std::move(made));
+    } else {
+      file_.aliases.push_back(std::move(made));
+    }
   }
 
   std::vector<Point> points() {
@@ -108,7 +112,7 @@ class FileParser : StatementParser {
     return all;
   }
 
-  // One for each way through its braces.
+  // Returns a point for each combination of the alternatives in braces.
   std::vector<Point> alternatives() {
     std::vector<Point> heads{{{}, peek().at}};
     do {
@@ -146,7 +150,11 @@ class FileParser : StatementParser {
     while (is_piece() && !peek().is_spaced) made.name += take().text;
     if (!skip("(")) return made;
     const Syntax argument = literal();
-    argument.form == Syntax::Form::text ? made.argument = argument.word : made.argument = argument.number;
+    if (argument.form == Syntax::Form::text) {
+      made.argument = argument.word;
+    } else {
+      made.argument = argument.number;
+    }
     expect(")");
     return made;
   }

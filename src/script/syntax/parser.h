@@ -1,4 +1,4 @@
-// From preprocessed tokens, which finish with an `end`, to syntax.
+// Parses preprocessed tokens, the last of which must be an `end`.
 #pragma once
 
 #include "script/syntax/lexer.h"

@@ -19,7 +19,7 @@ constexpr size_t kDeepestMacros = 100;
 // A long string counts for the room that it takes.
 size_t weight_of(const Token& token) { return 1 + token.text.size() / sizeof token; }
 
-// Takes the tokens before the first of `stops` that no bracket encloses, and leaves that one.
+// Takes the tokens up to the first of `stops` that no bracket encloses, and leaves that one in `rest`.
 Result<Tokens> take_until(Tokens& rest, std::initializer_list<std::string_view> stops, const Token& opening) {
   const bool in_list = *stops.begin() == ",";
   size_t depth = 0;
@@ -110,7 +110,8 @@ class Preprocessor {
       const Token& token = std::exchange(rest, rest.subspan(1)).front();
       if (depth > kDeepestMacros)
         return error_at(token.at, "macros and conditionals nest more than {} deep", kDeepestMacros);
-      if ((steps_ += weight_of(token)) > kMostTokens)
+      steps_ += weight_of(token);
+      if (steps_ > kMostTokens)
         return error_at(token.at, "the script expands to more than {} tokens", grouped(kMostTokens));
       if (token.is("%(")) {
         TRY(choose(token, rest, bound, depth + 1, out));

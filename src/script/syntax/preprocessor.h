@@ -15,10 +15,10 @@ struct Macro {
   std::vector<Token> body;
 };
 
-// By name, with its @.
+// Keyed by name, including the @.
 using Macros = std::map<std::string, Macro, std::less<>>;
 
-// Adds the macros that the tokens define to `own`, which come before those of `shared`.
+// Adds the macros that the tokens define to `own`, whose macros hide those of `shared`.
 Result<std::vector<Token>> preprocess(std::span<const Token> tokens, const Macros& shared, Macros& own);
 
 }  // namespace sonde::script

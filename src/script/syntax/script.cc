@@ -16,7 +16,7 @@ constexpr size_t kLargestSource = 16 << 20;
 
 bool holds_macros(const Source& source) { return source.name.ends_with(".stpm"); }
 
-// Macros first, since the others use them.
+// The files of macros come first, since the others use them.
 std::vector<Source> builtin_sources() {
   std::vector<Source> sources;
   for (const auto& [name, text] : embedded_files(sonde_script_library))
@@ -95,7 +95,7 @@ Result<const File*> Script::add_builtin(std::string text) {
   return file;
 }
 
-// The nearest first.
+// Returns the definitions that `from` can see: its own first, and those of sonde's library last.
 template <typename Definition>
 std::vector<Defined<Definition>> Script::visible(
     const std::multimap<std::string_view, Defined<Definition>>& all, const std::string& name,

@@ -28,18 +28,18 @@ class Script {
 
   // What a name means in a file. The script's own come first, and sonde's library sees only itself.
   std::optional<Defined<GlobalDefinition>> global(const std::string& name, const File& from) const;
-  // In the order in which they are tried.
+  // Returns the overloads in the order in which they are tried.
   std::vector<Defined<FunctionDefinition>> functions(const std::string& name, const File& from) const;
   const std::vector<Defined<ProbeDefinition>>& aliases() const { return aliases_; }
   std::vector<std::string> function_names() const;
 
-  // Text that sonde makes for this run, as one more file of its library.
+  // Adds text that sonde has generated for this run, as one more file of its library.
   Result<const File*> add_builtin(std::string text);
   // A file of the library, to look names up from.
   const File& builtin() const { return files_.front(); }
 
   void use(const File& file);
-  // Each used file, once. Null if there is none for now.
+  // Returns each used file once, and null when there is no other for now.
   const File* next_used();
 
  private:

@@ -15,19 +15,20 @@ constexpr std::string_view kLineEnds = "\r\n";
 struct Source {
   std::string name;
   std::string text;
-  bool is_builtin = false;  // sonde's own. What goes wrong within it is told of where it was called.
+  // Whether it is part of sonde's library. An error there is reported at the script's call.
+  bool is_builtin = false;
 };
 
-// Valid as long as its source.
+// A location must not outlive its source.
 struct Location {
   const Source* source = nullptr;
   uint32_t offset = 0;
 
-  // "FILE:LINE:COLUMN".
+  // Returns "FILE:LINE:COLUMN".
   std::string text() const;
 };
 
-// The place and the message, and then the line with a caret.
+// The error has the place and the message, and then the source line with a caret.
 Error describe_error_at(Location where, std::string_view message);
 
 template <typename... Args>

@@ -13,7 +13,7 @@ using Kind = Token::Kind;
 
 constexpr size_t kDeepest = 500;
 
-// From the loosest binding to the tightest. `in` has the empty rank.
+// The binary operators by precedence, from the loosest to the tightest. The empty entry stands for `in`.
 constexpr std::array<std::string_view, 11> kRanks = {
     " || ",        " && ", " | ",   " ^ ",    " & ", "", " == != < <= > >= =~ !~ ",
     " << >> >>> ", " . ",  " + - ", " * / % "};
@@ -85,11 +85,9 @@ void StatementParser::fail(Location where, std::string_view message) {
 
 void StatementParser::fail_expecting(std::string_view what, std::string_view advice) {
   const Token& found = peek();
-  fail(found.at, fmt::format("expected {}, and found {}{}", what,
-                             at_end()                   ? "the end of the script"
-                             : found.kind == Kind::text ? "a string"
-                                                        : "'" + found.text + "'",
-                             advice));
+  std::string described = found.kind == Kind::text ? "a string" : "'" + found.text + "'";
+  if (at_end()) described = "the end of the script";
+  fail(found.at, fmt::format("expected {}, and found {}{}", what, described, advice));
 }
 
 Syntax StatementParser::block() {
@@ -111,7 +109,7 @@ Syntax StatementParser::statement() {
   if (skip(";")) return {};
   if (skip("for") || skip("while")) return loop(first);
   if (skip("foreach")) return foreach (first);
-  if (skip("try")) return attempt(first);
+  if (skip("try")) return try_catch(first);
   Syntax made = make(Form::jump, first);
   if (skip("if")) {
     made.form = Form::choice;
@@ -184,8 +182,8 @@ Syntax StatementParser::foreach (const Token& keyword) {
   return made;
 }
 
-Syntax StatementParser::attempt(const Token& keyword) {
-  Syntax made = make(Form::attempt, keyword, block(), Syntax{});
+Syntax StatementParser::try_catch(const Token& keyword) {
+  Syntax made = make(Form::try_catch, keyword, block(), Syntax{});
   expect("catch");
   if (skip("(")) {
     made.parts[1] = variable();

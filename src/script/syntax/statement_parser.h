@@ -12,7 +12,7 @@ class StatementParser {
 
   Syntax block();
   Syntax expression();
-  // A string, or a number with its sign.
+  // Reads a string, or a number with its sign.
   Syntax literal();
 
   const Token& peek(size_t ahead = 0) const { return tokens_[std::min(next_ + ahead, tokens_.size() - 1)]; }
@@ -20,14 +20,15 @@ class StatementParser {
   bool at_end() const { return peek().kind == Token::Kind::end; }
   bool skip(std::string_view spelling);
   void expect(std::string_view spelling);
-  // One that is no keyword.
+  // Takes a name that is not a keyword. `what` describes it for an error.
   const Token& name(std::string_view what);
 
   void fail(Location where, std::string_view message);
   void fail_expecting(std::string_view what, std::string_view advice = {});
   const Result<void>& status() const { return status_; }
 
-  // Holds one level of nesting while it lives.
+  // Counts nesting, so that deep input cannot overflow the stack. It restores the depth when it goes out of
+  // scope.
   class Level {
    public:
     explicit Level(StatementParser& parser);
@@ -46,7 +47,7 @@ class StatementParser {
   Syntax loop(const Token& keyword);
   Syntax foreach (const Token& keyword);
   void read_order(Syntax& loop, int64_t column);
-  Syntax attempt(const Token& keyword);
+  Syntax try_catch(const Token& keyword);
   Syntax variable();
   Syntax choice();
   Syntax binary(size_t rank);

@@ -54,11 +54,14 @@ std::string foreach_text(const Syntax& loop) {
 
 std::string points_of(const std::vector<Point>& points) {
   return joined(points, ", ", [](const Point& point) {
-    return point.text() +
-           (point.is_sufficient ? "!"
-            : point.is_optional ? "?"
-                                : "") +
-           (point.condition ? fmt::format(" if ({})", text_of(point.condition)) : "");
+    std::string text = point.text();
+    if (point.is_sufficient) {
+      text += '!';
+    } else if (point.is_optional) {
+      text += '?';
+    }
+    if (point.condition) text += fmt::format(" if ({})", text_of(point.condition));
+    return text;
   });
 }
 
@@ -103,7 +106,7 @@ std::string text_of(const Syntax& syntax) {
       return fmt::format("for ({}; {}; {}) {}", text_of(parts[0]), text_of(parts[1]), text_of(parts[2]),
                          body_of(parts[3]));
     case Form::foreach: return foreach_text(syntax);
-    case Form::attempt:
+    case Form::try_catch:
       return fmt::format("try {} catch {}{}", body_of(parts[0]), parts[1] ? "(" + parts[1].word + ") " : "",
                          body_of(parts[2]));
     case Form::jump:

@@ -22,27 +22,27 @@ struct Syntax {
     index,    // array, keys...
     any,      // The * of a slice.
     member,   // holder->word
-    pretty,   // What $ or $$, which is the word, follows.
-    unary,    // With ++ and --.
+    pretty,   // value. The word is the suffix, $ or $$.
+    unary,    // It includes the prefixes ++ and --.
     postfix,
     binary,
-    assignment,  // With <<<.
+    assignment,  // It includes <<<.
     choice,      // test, if so, if not. The word is ? or if.
     membership,  // array, keys...
     embedded,
     block,
-    loop,     // start, test, step, body
-    foreach,  // array or slice, value's name, limit, body, keys' names...
-    attempt,  // body, message's name, handler
-    jump,     // The word is next, break, continue or return, which may have a value.
+    loop,       // start, test, step, body
+    foreach,    // array or slice, value's name, limit, body, keys' names...
+    try_catch,  // body, message's name, handler
+    jump,       // The word is next, break, continue or return, which may have a value.
     removal,
   };
 
   Form form = Form::nothing;
   Location at;
-  std::string word;  // Of a foreach: the extractor that it sorts by, if it names one.
+  std::string word;  // In a foreach, this is the extractor to sort by, if one is named.
   std::vector<Syntax> parts;
-  int64_t number = 0;  // Of a foreach: 1 to sort by value, 1 + N by key N, and negative for descending.
+  int64_t number = 0;  // In a foreach, 1 sorts by value and 1 + N by key N. A negative one sorts downwards.
 
   bool is(Form kind, std::string_view spelling) const { return form == kind && word == spelling; }
   explicit operator bool() const { return form != Form::nothing; }
@@ -61,14 +61,14 @@ struct Point {
   std::vector<Component> components;
   Location at;
   bool is_optional = false;
-  bool is_sufficient = false;  // If it exists, those after it are left out.
+  bool is_sufficient = false;  // If this point exists, those after it are left out.
   Syntax condition;
 
   std::string text() const;
 };
 
 struct ProbeDefinition {
-  std::vector<Point> names;  // Only of an alias.
+  std::vector<Point> names;  // Empty unless the definition is an alias.
   std::vector<Point> points;
   Syntax body;
   bool is_epilogue = false;
@@ -109,7 +109,7 @@ struct File {
   std::optional<Location> embedded;  // The first C outside any function.
 };
 
-// As source text that parses to the same.
+// These return source text that parses to the same syntax.
 std::string text_of(const Syntax& syntax);
 std::string text_of(const File& file);
 

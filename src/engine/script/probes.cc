@@ -1,4 +1,4 @@
-#include "script/kernel/probes.h"
+#include "engine/script/probes.h"
 
 #include <sys/syscall.h>
 
@@ -16,7 +16,8 @@ using ir::Condition;
 using ir::Input;
 using ir::Int;
 
-// These are about other tasks, or the machine, whoever happens to be running.
+// These tracepoints report on other tasks or on the machine, so they count even while sonde is the running
+// task.
 bool includes_sonde(std::string_view tracepoint) {
   return std::ranges::any_of(
       words_of("sched_switch sched_wak sched_migrate sched_stat irq_ softirq_ timer_expire hrtimer_expire "
@@ -26,18 +27,18 @@ bool includes_sonde(std::string_view tracepoint) {
 
 }  // namespace
 
-Result<std::unique_ptr<Probes>> Probes::create(const Program& program, Surroundings& world,
+Result<std::unique_ptr<Probes>> Probes::create(const Program& program, Environment& env,
                                                const ProbeOptions& options) {
-  std::unique_ptr<Probes> made{new Probes{program, world, options}};
-  Scope scope = world.target.scope();
-  if (world.target.program.empty()) scope.cpus = TRY(online_cpus());
-  made->gate_ = TRY(bpf::Gate::create(scope, world.kernel, made->maps_, made->attachments_));
-  made->tables_ = TRY(Tables::create(program, made->maps_));
+  std::unique_ptr<Probes> made{new Probes{program, env, options}};
+  Scope scope = env.target.scope();
+  if (env.target.program.empty()) scope.cpus = TRY(online_cpus());
+  made->gate_ = TRY(bpf::Gate::create(scope, env.kernel, made->backend_.maps, made->attachments_));
+  made->state_ = TRY(SharedState::create(program, made->backend_));
   // Since Linux 6.10 a handler can switch preemption off.
-  if (const Result<const Btf*> types = !program.locks.empty() ? world.kernel.types() : Error{}) {
+  if (const Result<const Btf*> types = !program.locks.empty() ? env.kernel.types() : Error{}) {
     const std::optional<uint32_t> disable = (*types)->function_id("bpf_preempt_disable");
     const std::optional<uint32_t> enable = (*types)->function_id("bpf_preempt_enable");
-    if (disable && enable) made->maps_.set_preemption_switch({*disable, *enable});
+    if (disable && enable) made->backend_.maps.set_preemption_switch({*disable, *enable});
   }
   ir::RecordOptions records;
   bool has_logs = false;
@@ -46,22 +47,22 @@ Result<std::unique_ptr<Probes>> Probes::create(const Program& program, Surroundi
     if ((handler.captures & kProgramStack) != 0) records.binaries = options.binaries;
   }
   if (has_logs)
-    made->ring_ =
-        TRY(bpf::RecordRing::create(made->maps_, options.ring_bytes, *TRY(world.kernel.types()), records));
+    made->ring_ = TRY(
+        bpf::RecordRing::create(made->backend_.maps, options.ring_bytes, *TRY(env.kernel.types()), records));
   return made;
 }
 
 Result<void> Probes::load(bool attaches) {
   using Kind = Site::Kind;
   attaches_ = attaches;
-  std::map<std::pair<Kind, bool>, std::vector<Use>> uses;
+  std::map<std::pair<Kind, bool>, std::vector<HandlerSite>> uses;
   for (uint32_t index = 0; index < program_.handlers.size(); ++index) {
     const Handler& handler = program_.handlers[index];
     for (uint32_t site = 0; site < handler.sites->size(); ++site)
       uses[{handler.site().kind, handler.at_return && handler.site().kind != Kind::program}].push_back(
           {index, site});
   }
-  TRY(load_timer_parts());
+  TRY(state_.load_timer_parts(program_));
   TRY(load_tracepoints(uses[{Kind::tracepoint, false}]));
   TRY(load_samples(uses[{Kind::sample, false}]));
   for (const bool at_return : {false, true}) TRY(load_syscalls(uses[{Kind::syscall, at_return}], at_return));
@@ -70,24 +71,25 @@ Result<void> Probes::load(bool attaches) {
   return load_programs(uses[{Kind::program, false}]);
 }
 
-std::vector<uint32_t> Probes::handlers_of(std::span<const Use> uses) {
+std::vector<uint32_t> Probes::handlers_of(std::span<const HandlerSite> uses) {
   std::vector<uint32_t> handlers;
   handlers.reserve(uses.size());
-  for (const Use use : uses) handlers.push_back(use.handler);
+  for (const HandlerSite use : uses) handlers.push_back(use.handler);
   return handlers;
 }
 
-void Probes::add_place(std::vector<Share>& shares, std::span<const Use> uses) {
-  shares.resize(uses.size());
+void Probes::add_place(std::vector<SiteMap>& site_maps, std::span<const HandlerSite> uses) {
+  site_maps.resize(uses.size());
   for (size_t i = 0; i < uses.size(); ++i) {
-    shares[i].handler = uses[i].handler;
-    shares[i].sites.push_back(uses[i].site);
+    site_maps[i].handler = uses[i].handler;
+    site_maps[i].sites.push_back(uses[i].site);
   }
 }
 
 Result<const bpf::Loaded*> Probes::verify(Writer& writer, Hook hook, bpf::TypedFunction function,
                                           const std::optional<bpf::ReturnLayout>& returns) {
-  Result<bpf::Loaded> loaded = bpf::Loaded::load(writer.builder.finish(), hook, maps_, function, returns);
+  Result<bpf::Loaded> loaded =
+      bpf::Loaded::load(writer.builder.finish(), hook, backend_.maps, function, returns);
   if (loaded) return &loaded_.emplace_back(loaded.take());
   return explained(loaded.error(), writer);
 }
@@ -98,7 +100,7 @@ Error Probes::explained(const Error& refusal, const Writer& writer) const {
                   "{}; do less in this probe, and more in a timer or at the end", refusal.message);
 }
 
-Result<void> Probes::refused(Use use, std::string_view why) {
+Result<void> Probes::refused(HandlerSite use, std::string_view why) {
   const Site& site = site_of(use);
   const Handler& handler = program_.handlers[use.handler];
   if (site.is_named_outright || (handler.sites->size() == 1 && site.kind != Site::Kind::kernel_function))
@@ -107,104 +109,92 @@ Result<void> Probes::refused(Use use, std::string_view why) {
   return {};
 }
 
-Result<void> Probes::load_timer_parts() {
-  for (uint32_t index = 0; index < program_.handlers.size(); ++index) {
-    const Handler& timer = program_.handlers[index];
-    if (timer.kernel_part == kNone) continue;
-    Result<bpf::Loaded> part =
-        bpf::Loaded::load(lower_timer_part(program_, tables_, index), Hook::raw_tracepoint, maps_);
-    if (!part) return error_at(timer.at, "{}", part.error().message);
-    timer_parts_.push_back(part.take());
-  }
-  return {};
-}
-
-Result<bool> Probes::run_timer_part(const Handler& timer) {
-  const int64_t runs = control(kTimerPartRuns);
-  TRY(timer_parts_[timer.kernel_part].run({}));
-  return control(kTimerPartRuns) != runs;
-}
-
-Result<void> Probes::load_tracepoints(std::span<const Use> uses) {
-  std::map<std::string, std::vector<Use>> by_name;
-  for (const Use use : uses) by_name[site_of(use).name].push_back(use);
+Result<void> Probes::load_tracepoints(std::span<const HandlerSite> uses) {
+  std::map<std::string, std::vector<HandlerSite>> by_name;
+  for (const HandlerSite use : uses) by_name[site_of(use).name].push_back(use);
   for (const auto& [name, here] : by_name) {
     Writer writer{*this};
     writer.check_task(includes_sonde(name));
-    for (const Use use : here) writer.add(use.handler, use.site);
+    for (const HandlerSite use : here) writer.add(use.handler, use.site);
     const bpf::Loaded& loaded = *TRY(verify(writer, Hook::raw_tracepoint));
-    if (const Result<void> tied =
-            attaches_ ? attachments_.to_raw_tracepoint(loaded, name.c_str()) : Result<void>{};
-        !tied)
-      TRY(refused(here.front(), tied.error().message));
+    if (!attaches_) continue;
+    const Result<void> attached = attachments_.to_raw_tracepoint(loaded, name.c_str());
+    if (!attached) TRY(refused(here.front(), attached.error().message));
   }
   return {};
 }
 
-Result<void> Probes::load_samples(std::span<const Use> uses) {
-  for (const Use use : uses) {
+Result<void> Probes::load_samples(std::span<const HandlerSite> uses) {
+  for (const HandlerSite use : uses) {
     Writer writer{*this};
     writer.check_task(true);
     writer.add(use.handler, use.site);
     const bpf::Loaded& loaded = *TRY(verify(writer, Hook::perf_event));
-    if (const Result<void> tied =
-            attaches_ ? attachments_.to_perf_event(loaded, *site_of(use).event, TRY(online_cpus()), 0)
-                      : Result<void>{};
-        !tied)
-      TRY(refused(use, tied.error().message));
+    if (!attaches_) continue;
+    const Result<void> attached =
+        attachments_.to_perf_event(loaded, *site_of(use).event, TRY(online_cpus()), 0);
+    if (!attached) TRY(refused(use, attached.error().message));
   }
   return {};
 }
 
-// Every program here runs at every system call, so there are as few as the kernel's limits allow.
-Result<void> Probes::load_syscalls(std::span<const Use> uses, bool at_return) {
+// Each of these programs runs at every system call, so handlers are packed into as few as the kernel's limits
+// allow.
+Result<void> Probes::load_syscalls(std::span<const HandlerSite> uses, bool at_return) {
   constexpr size_t kMostNodes = 800;
   if (uses.empty()) return {};
   const size_t numbers = syscalls().back().number + 2;
-  std::vector<std::vector<Share>> programs;
+  std::vector<std::vector<SiteMap>> programs;
   size_t nodes = kMostNodes;
-  for (const Use use : uses) {
+  for (const HandlerSite use : uses) {
     if (use.site == 0) {
       const size_t more = program_.handlers[use.handler].nodes.size();
-      if ((nodes += more) > kMostNodes) nodes = (programs.emplace_back(), more);
+      nodes += more;
+      if (nodes > kMostNodes) {
+        programs.emplace_back();
+        nodes = more;
+      }
       programs.back().push_back({use.handler, std::vector<int64_t>(numbers, -1)});
     }
     programs.back().back().sites[static_cast<size_t>(site_of(use).number)] = use.site;
   }
-  const bpf::TaskHooks hooks = TRY(bpf::TaskHooks::choose(world_.kernel));
-  for (const std::vector<Share>& shares : programs) {
+  const bpf::TaskHooks hooks = TRY(bpf::TaskHooks::choose(env_.kernel));
+  for (const std::vector<SiteMap>& site_maps : programs) {
     Writer writer{*this};
     ir::Builder& builder = writer.builder;
     std::vector<int64_t> wanted(numbers);
-    for (const Share& share : shares) {
-      for (size_t number = 0; number < numbers; ++number) wanted[number] |= share.sites[number] >= 0;
+    for (const SiteMap& site_map : site_maps) {
+      for (size_t number = 0; number < numbers; ++number) wanted[number] |= site_map.sites[number] >= 0;
     }
     const Int number =
         builder.variable(at_return ? builder.input(Input::machine_register, kSyscallNumberRegister)
                                    : builder.input(Input::word, 1));
-    // rt_sigreturn replaces its own number.
+    // rt_sigreturn overwrites its own number with -1.
     if (at_return) builder.when(number, Condition::equal, -1, [&] { builder.set(number, SYS_rt_sigreturn); });
     builder.branch(builder.table_word(wanted, number), Condition::equal, 0, builder.end());
     if (!at_return && wanted[SYS_execve] != 0)
       writer.is_exec = builder.test(number, Condition::equal, SYS_execve);
     writer.check_task();
     builder.branch(gate_->write_is_foreign_call(builder), Condition::not_equal, 0, builder.end());
-    for (const Share& share : shares) {
-      const Handler& handler = program_.handlers[share.handler];
+    for (const SiteMap& site_map : site_maps) {
+      const Handler& handler = program_.handlers[site_map.handler];
       const ir::Label past = builder.label();
       const bool is_single = handler.sites->size() == 1;
-      const Int site = is_single ? 0 : builder.table_word(share.sites, number);
-      is_single ? builder.branch(number, Condition::not_equal, handler.site().number, past)
-                : builder.branch(site, Condition::less, 0, past);
+      const Int site = is_single ? 0 : builder.table_word(site_map.sites, number);
+      if (is_single) {
+        builder.branch(number, Condition::not_equal, handler.site().number, past);
+      } else {
+        builder.branch(site, Condition::less, 0, past);
+      }
       for (const int64_t fork : {port::kForkCall, port::kVforkCall, long{SYS_clone}, long{SYS_clone3}}) {
-        if (at_return && handler.site().skips_new_tasks && share.sites[static_cast<size_t>(fork)] >= 0)
+        if (at_return && handler.site().skips_new_tasks && site_map.sites[static_cast<size_t>(fork)] >= 0)
           builder.branch((number ^ fork) | builder.input(Input::word, 1), Condition::equal, 0, past);
       }
-      writer.add(share.handler, site);
+      writer.add(site_map.handler, site);
       builder.place(past);
     }
     const bool sees_exec = (wanted[SYS_execve] | wanted[SYS_execveat]) != 0;
-    const Result<void> added = hooks.add({builder.finish(), at_return, sees_exec}, maps_,
+    const Result<void> added = hooks.add({builder.finish(), at_return, sees_exec}, backend_.maps,
                                          attaches_ ? &attachments_ : nullptr, loaded_);
     if (!added) return explained(added.error(), writer);
   }
@@ -220,7 +210,7 @@ std::vector<std::string> Probes::shortfalls() const {
                               counted(skipped_.size(), "site"), skipped_.size() == 1 ? "was" : "were",
                               listed(std::vector(skipped_.begin(), skipped_.end()), 8)));
   if (missed != 0) all.push_back(describe_loss(Loss::missed_hits, missed));
-  if (const auto skipped = static_cast<uint64_t>(control(kSkipped).load()); skipped != 0)
+  if (const auto skipped = static_cast<uint64_t>(state_.control(kSkipped).load()); skipped != 0)
     all.push_back(fmt::format(
         "{} skipped, because another that uses the same globals had been interrupted or held up. -p2 shows "
         "which handlers take a lock; those that only add to globals need none.",
@@ -231,7 +221,7 @@ std::vector<std::string> Probes::shortfalls() const {
                     "their changes to "
                     "any global that -p2 shows to be in sonde. Print less, write to a file, or raise -s.",
                     counted(lost, "event")));
-  if (const auto jumps = static_cast<uint64_t>(control(kTailJumps).load()); jumps != 0)
+  if (const auto jumps = static_cast<uint64_t>(state_.control(kTailJumps).load()); jumps != 0)
     all.push_back(
         fmt::format("{} ended by jumping to another function. A .return handler ran at the jump, unless it "
                     "needs the result. "

@@ -1,4 +1,4 @@
-#include "script/kernel/locks.h"
+#include "script/lower/locks.h"
 
 #include <algorithm>
 #include <bit>
@@ -11,11 +11,10 @@ using ir::Input;
 using ir::Int;
 using ir::Label;
 
-// A lock is a cache line with these words, and then a line for each stripe. A handler shares the lock by
-// adding one to its CPU's stripe, so that sharers on different CPUs do not slow each other.
+// A lock is one cache line with these words, followed by a line for each stripe.
 enum LockWord : int64_t {
   kClaims,   // Not zero while a handler has the lock to itself, or waits for the sharers to leave.
-  kIsStuck,  // A wait has been in vain, and the lock has not been let go since.
+  kIsStuck,  // Set when a wait has timed out, and until the next release. Later waits are then short.
   kLineWords = 8
 };
 constexpr size_t kMostStripes = 16;
@@ -26,25 +25,26 @@ constexpr int64_t kShortWaitNs = 20'000;
 
 }  // namespace
 
-Result<Locks> Locks::create(const Program& program, bpf::Maps& maps) {
+Result<Locks> Locks::create(const Program& program, Backend& backend) {
   Locks made;
   if (program.locks.empty()) return made;
-  const auto stripes = static_cast<int64_t>(std::min(std::bit_ceil(bpf::possible_cpus()), kMostStripes));
+  const auto stripes = static_cast<int64_t>(std::min(std::bit_ceil(backend.cpus()), kMostStripes));
   int64_t words = 0;
   for (const bool is_shared : program.locks) {
     made.places_.push_back({words, is_shared ? stripes : 0});
     words += (1 + made.places_.back().stripes) * kLineWords;
   }
-  made.words_ = TRY(maps.add({.name = "locks", .words = static_cast<uint32_t>(words)}));
-  made.takers_ = TRY(maps.add({.name = "lock_takers", .per_cpu = true}));
+  made.words_ = TRY(backend.declare({.name = "locks", .words = static_cast<uint32_t>(words)}));
+  made.takers_ = TRY(backend.declare({.name = "lock_takers", .per_cpu = true}));
   return made;
 }
 
+// Adds to this CPU's count of takers, and yields the count from before.
 Int Locks::write_takers_here(ir::Builder& builder, int64_t more) const {
   return builder.fetch_add(builder.row(takers_), 0, more);
 }
 
-// `held` becomes one more than the word that this handler has added to.
+// `held` is set to one more than the index of the word that this handler has added to.
 void Locks::write_take(ir::Builder& builder, uint32_t lock, bool is_exclusive, Int held,
                        Label refused) const {
   const auto [first, stripes] = places_[lock];
@@ -55,7 +55,7 @@ void Locks::write_take(ir::Builder& builder, uint32_t lock, bool is_exclusive, I
   // Another taker on this CPU cannot go on before this handler ends, and may be the holder.
   const Int is_nested = write_takers_here(builder, 1);
   const Int began = builder.variable(0);
-  const Label in_vain = builder.label();
+  const Label timed_out = builder.label();
   const Label taken = builder.label();
   builder.loop(ir::kMostRounds, [&](Int) {
     const ir::Row row = builder.row(words_);
@@ -78,11 +78,11 @@ void Locks::write_take(ir::Builder& builder, uint32_t lock, bool is_exclusive, I
     const Int now = builder.input(Input::time);
     builder.when(began, Condition::equal, 0, [&] { builder.set(began, now); });
     builder.when(now - began, Condition::greater, kShortWaitNs, [&] {
-      builder.branch(is_nested | builder.load(row, first + kIsStuck), Condition::not_equal, 0, in_vain);
-      builder.branch(now - began, Condition::greater, kLongWaitNs, in_vain);
+      builder.branch(is_nested | builder.load(row, first + kIsStuck), Condition::not_equal, 0, timed_out);
+      builder.branch(now - began, Condition::greater, kLongWaitNs, timed_out);
     });
   });
-  builder.place(in_vain);
+  builder.place(timed_out);
   const ir::Row row = builder.row(words_);
   builder.when(is_nested, Condition::equal, 0, [&] { builder.store(row, first + kIsStuck, 1); });
   builder.when(held, [&] { builder.fetch_add(row, own_word, -1); });

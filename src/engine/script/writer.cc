@@ -1,8 +1,9 @@
-// What surrounds the handlers in a program: whose events they see, and what is sent with their logs.
+// The code around the handlers in a BPF program, which filters tasks and sends each log with its captures.
 #include <unistd.h>
 
+#include "engine/script/probes.h"
 #include "ir/records/syscall_fetches.h"
-#include "script/kernel/probes.h"
+#include "script/lower/log.h"
 #include "syscall/decoder.h"
 
 namespace sonde::script {
@@ -26,7 +27,7 @@ Int Probes::Writer::is_of_target() {
 }
 
 void Probes::Writer::check_task(bool includes_sonde) {
-  const Target& target = probes.world_.target;
+  const Target& target = probes.env_.target;
   const Label end = builder.end();
   ids_ = probes.gate_->write_ids(builder);
   if (probes.options_.only_target) return builder.branch(is_of_target(), Condition::equal, 0, end);
@@ -42,19 +43,21 @@ void Probes::Writer::add(uint32_t index, Int site) {
   const Handler& handler = probes.program_.handlers[index];
   const Label past = builder.label();
   first_handler = first_handler.value_or(index);
-  builder.branch(builder.load(builder.row(probes.tables_.control), kRunning), Condition::equal, 0,
+  builder.branch(builder.load(builder.row(probes.state_.control_table), kRunning), Condition::equal, 0,
                  builder.end());
-  if (handler.site().only_target && !probes.world_.target.program.empty() && !probes.options_.only_target)
+  if (handler.site().only_target && !probes.env_.target.program.empty() && !probes.options_.only_target)
     builder.branch(is_of_target(), Condition::equal, 0, past);
-  lower(builder, probes.program_, probes.tables_, index,
+  lower(builder, probes.program_, probes.state_, index,
         {site, [&] { return ids_; }, load_bias, [&](Int captures) { send(handler, captures); }});
   builder.place(past);
 }
 
-void Probes::Writer::add(const Share& share, Int place) {
-  add(share.handler, share.sites.size() == 1 ? share.sites[0] : builder.table_word(share.sites, place));
+void Probes::Writer::add(const SiteMap& site_map, Int place) {
+  add(site_map.handler,
+      site_map.sites.size() == 1 ? site_map.sites[0] : builder.table_word(site_map.sites, place));
 }
 
+// Appends a system call's argument registers to the record, and the memory that they point to.
 void Probes::Writer::add_arguments(const Handler& handler) {
   const ir::RecordOptions options{log::kBufferLimit};
   ir::SyscallFetches fetches{options};

@@ -1,4 +1,4 @@
-#include "script/kernel/reader.h"
+#include "script/run/kernel_reader.h"
 
 #include <array>
 
@@ -11,12 +11,11 @@ enum Answer : uint32_t { kIsRead, kTask, kValue };
 
 }  // namespace
 
-// It is run with an address, and a size that is zero for a string.
-Result<std::unique_ptr<KernelReader>> KernelReader::create(size_t longest_text) {
+// The handler's arguments are an address and a size. A size of zero asks for a string.
+Result<KernelReader> KernelReader::create(Backend& kernel, size_t longest_text) {
   using ir::Condition;
-  auto made = std::make_unique<KernelReader>();
   const ir::Table table =
-      TRY(made->maps_.add({.name = "answer", .words = static_cast<uint32_t>(kValue + longest_text / 8 + 1)}));
+      TRY(kernel.declare({.name = "answer", .words = static_cast<uint32_t>(kValue + longest_text / 8 + 1)}));
   ir::Builder builder;
   const ir::Row answer = builder.row(table);
   const ir::Int address = builder.input(ir::Input::word, 0);
@@ -30,13 +29,14 @@ Result<std::unique_ptr<KernelReader>> KernelReader::create(size_t longest_text) 
     builder.when(size, Condition::equal, static_cast<int64_t>(bytes),
                  [&] { builder.store(answer, kValue, builder.read(address, bytes, builder.end())); });
   builder.store(answer, kIsRead, 1);
-  made->program_ = TRY(bpf::Loaded::load(builder.finish(), bpf::Hook::raw_tracepoint, made->maps_));
-  made->answer_ = made->maps_.shared_row(table);
+  KernelReader made;
+  made.handler_ = TRY(kernel.load(builder.finish()));
+  made.answer_ = kernel.shared_row(table);
   return made;
 }
 
 bool KernelReader::ask(int64_t address, int64_t size) const {
-  return program_.run(std::array{address, size}) && answer_[kIsRead] != 0;
+  return handler_(std::array{address, size}) && answer_[kIsRead] != 0;
 }
 
 int64_t KernelReader::task() const {

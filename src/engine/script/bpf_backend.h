@@ -1,0 +1,32 @@
+// A script's tables as BPF maps.
+#pragma once
+
+#include "engine/bpf/maps.h"
+#include "script/lower/backend.h"
+
+namespace sonde::script {
+
+class BpfBackend final : public Backend {
+ public:
+  size_t cpus() const override { return bpf::possible_cpus(); }
+  Result<ir::Table> declare(ir::Table table) override { return maps.add(std::move(table)); }
+
+  std::span<int64_t> shared_row(const ir::Table& table) override { return maps.shared_row(table); }
+  Result<std::vector<int64_t>> read_row(const ir::Table& table, uint32_t index) override {
+    return maps.read_row(table, index);
+  }
+  std::optional<std::vector<int64_t>> find_row(const ir::Table& table, Words key) override;
+  bool has_rows(const ir::Table& table) override { return maps.has_rows(table); }
+  Result<void> for_each_row(const ir::Table& table, const std::function<void(Words, Words)>& visit) override {
+    return maps.for_each_row(table, visit);
+  }
+  bool set_row(const ir::Table& table, Words key, Words row) override;
+  void erase_row(const ir::Table& table, Words key) override;
+
+  Result<void> wait_for_handlers() override { return maps.wait_for_handlers(); }
+  Result<Callable> load(const ir::Program& handler) override;
+
+  bpf::Maps maps;
+};
+
+}  // namespace sonde::script

@@ -1,0 +1,24 @@
+// Lowers the kernel's part of a handler from its tree to the handler language (ir/).
+#pragma once
+
+#include "script/lower/shared_state.h"
+
+namespace sonde::script {
+
+// The code that depends on how a handler is attached, which the engine supplies.
+struct EventHooks {
+  ir::Int site;  // The index of the site that was hit, among the handler's sites.
+  std::function<ir::Int()> ids;
+  std::function<ir::Int()> load_bias;
+  // Adds the chunks for these Capture bits to the event buffer, and sends it.
+  std::function<void(ir::Int captures)> send;
+};
+
+// Appends the handler at this index of Program::handlers to `builder`.
+void lower(ir::Builder& builder, const Program& program, const SharedState& state, uint32_t handler,
+           const EventHooks& hooks);
+
+// Returns the kernel part of the timer at this index of Program::handlers. sonde calls it before the timer.
+ir::Program lower_timer_part(const Program& program, const SharedState& state, uint32_t timer);
+
+}  // namespace sonde::script
