@@ -13,6 +13,12 @@ namespace sonde {
 // How far this process's CLOCK_MONOTONIC is ahead of the kernel's.
 std::chrono::nanoseconds own_clock_offset();
 
+// The time since the epoch of its own clock.
+template <typename AnyClock, typename Duration>
+int64_t nanoseconds_of(std::chrono::time_point<AnyClock, Duration> time) {
+  return std::chrono::nanoseconds{time.time_since_epoch()}.count();
+}
+
 // NOLINTBEGIN(readability-identifier-naming): the standard library names a clock's members.
 struct KernelClock {
   using duration = std::chrono::nanoseconds;
@@ -24,7 +30,7 @@ struct KernelClock {
   static time_point now() {
     return time_point{std::chrono::steady_clock::now().time_since_epoch() - own_clock_offset()};
   }
-  static int64_t now_ns() { return now().time_since_epoch().count(); }
+  static int64_t now_ns() { return nanoseconds_of(now()); }
 };
 // NOLINTEND(readability-identifier-naming)
 

@@ -10,7 +10,7 @@
 namespace sonde {
 namespace {
 
-// Counts a call that every program makes once, in one that every system has.
+// The trial counts a call that every program makes once, in a program that every system has.
 Result<void> try_hooks(RunningKernel& kernel, StopSignals& signals) {
   ProfileRequest request{
       {.include = TRY(parse_probes("user:libc:__libc_start_main")), .engine = EngineChoice::hooks},
@@ -19,9 +19,8 @@ Result<void> try_hooks(RunningKernel& kernel, StopSignals& signals) {
   const ProfileRun run = TRY(run_profile(request, kernel, signals));
   if (!combined_totals(run.profile).empty()) return {};
   const RunFacts& facts = run.profile.run;
-  return Error{!facts.notes.empty()  ? facts.notes.front()
-               : !run.errors.empty() ? run.errors.front()
-                                     : "a hooked call was not counted"};
+  if (!facts.notes.empty()) return Error{facts.notes.front()};
+  return Error{!run.errors.empty() ? run.errors.front() : "a hooked call was not counted"};
 }
 
 // The root has a controller even where no other cgroup does.

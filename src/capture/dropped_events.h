@@ -28,7 +28,8 @@ class DroppedEvents {
   // Takes every record, in time order. Yields a drop for an exit that is only the end of a process's events.
   std::optional<Drop> take(PerfRecord record);
 
-  // The process waits at its first instruction, so that nothing is missed if it is joined now. Zero for none.
+  // Names a process that waits at its first instruction, and so misses nothing if it is joined now. Zero
+  // means none.
   void set_waiting(pid_t pid) { waiting_ = pid; }
 
   // `open_on` opens events on a thread, and is false if it cannot. Yields the processes that were joined.
@@ -38,7 +39,7 @@ class DroppedEvents {
   void add_notes(std::string_view verb, std::vector<std::string>& notes) const;
 
  private:
-  std::map<pid_t, std::string> in_exec_;  // With the new program's name.
+  std::map<pid_t, std::string> in_exec_;  // The new program's name, for each process that is in an exec.
   pid_t waiting_ = 0;
   size_t joined_threads_ = 0;
   std::set<std::string> joined_late_;

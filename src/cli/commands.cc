@@ -1,8 +1,11 @@
 #include "cli/commands.h"
 
 #include <absl/strings/ascii.h>
+
+#include <algorithm>
+
 #include "base/text.h"
-#include "capture/run_loop.h"
+#include "capture/live_run.h"
 #include "view/text/remarks.h"
 
 namespace sonde {
@@ -40,17 +43,19 @@ int with_probe_first(const ProbeFirst& command, const std::function<void(Options
   });
 }
 
-int status_after(std::optional<Child>& command, bool was_stopped, StopSignals& signals, int own_status,
-                 bool tells_ending) {
-  if (!command) return own_status;
-  if (was_stopped || !RunLoop{signals}.outlast(*command)) {
-    command->terminate();
-    return own_status;
-  }
-  const Child::Ending ending = command->wait();
-  if (const std::optional<std::string> remark = tells_ending ? remark_on(ending) : std::nullopt)
-    tell_user(*remark);
+int status_after(RunEnding& ending, StopSignals& signals, int own_status, bool tells_of_signal) {
+  std::vector<std::string> notes;
+  ending.await_command(signals, notes);
+  if (tells_of_signal) std::ranges::for_each(notes, tell_user);
   return ending.status != 0 ? ending.status : own_status;
+}
+
+int status_after_summary(RunEnding& ending, const std::vector<std::string>& errors,
+                         const Result<void>& written) {
+  ending.terminate_command();
+  for (const std::string& miss : errors) tell_user(miss);
+  if (!written) return fail(written.error());
+  return ending.status == 0 && !errors.empty() ? kFailure : ending.status;
 }
 
 }  // namespace sonde

@@ -53,9 +53,15 @@ int with_command(Launch& launch, Body body) {
   return status ? *status : fail(status.error());
 }
 
-// Once a run has let go of its command: ends that if the run was stopped, and otherwise waits for it.
-int status_after(std::optional<Child>& command, bool was_stopped, StopSignals& signals, int own_status,
-                 bool tells_ending);
+// These two are the last step of a live run, once its results are written, and yield sonde's exit status.
+struct RunEnding;
+// This one waits for the command, or terminates it, as the run's ending asks. The status is the command's, or
+// if that is zero, `own_status`. With `tells_of_signal`, the user is told if a signal killed the command.
+int status_after(RunEnding& ending, StopSignals& signals, int own_status, bool tells_of_signal = true);
+// This one is for a run that has called RunEnding::reap_if_ended() and printed a summary. It terminates the
+// command if that is due, and tells the errors. A failure to write outranks the command's own status.
+int status_after_summary(RunEnding& ending, const std::vector<std::string>& errors,
+                         const Result<void>& written);
 
 inline int status_of(const Result<void>& result) { return result ? 0 : fail(result.error()); }
 

@@ -15,12 +15,12 @@ namespace sonde {
 class AddressBook {
  public:
   void add_mapping(const AddressSpace::Area& area, bool is_targets);
-  // For a frame of a stack that the script has taken.
+  // Call this for each frame of a stack that the script has taken.
   void add_frame(uint64_t address, CodePlace place);
 
-  // It is nothing unless the address was in a stack, and always meant the same there.
+  // Yields nothing unless the address was in a stack, and meant the same in every stack.
   std::optional<CodePlace> find_frame(uint64_t address) const;
-  // A frame comes first, then the target's code, and then other processes' code if they all agree.
+  // Looks among the frames, then in the target's code, and then in other processes' code if they all agree.
   CodePlace find(uint64_t address) const;
 
  private:

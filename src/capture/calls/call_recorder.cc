@@ -41,20 +41,18 @@ std::string describe_inlining(const std::string& name, const InlinedCopies& copi
 
 class Recorder : public CallRecorder, patch::Fallback {
  public:
-  Recorder(CallRequest request, RunningKernel& kernel, FunctionSelector selector, bpf::KernelSites sites)
+  Recorder(CallRequest request, RunningKernel& kernel, LiveRun& run, FunctionSelector selector,
+           bpf::KernelSites sites)
       : request_(std::move(request)),
         kernel_(kernel),
+        run_(run),
         selector_(std::move(selector)),
         sites_(std::move(sites)) {
     if (predicates_.is_trivial() && !predicates_.is_tracing()) selector_.count_inlined_copies();
   }
 
-  Result<void> prepare(Launch& launch, RunLoop& loop) override {
-    loop_ = &loop;
-    program_ = launch.path;
-    loop.ask_about_survivors([this] {
-      return (hooks_ && hooks_->has_running_programs()) || (bpf_ && bpf_->gate().has_running_members());
-    });
+  Result<void> choose_engine_for_programs() {
+    Launch& launch = run_.launch();
     if (!has_probes_of(ProbeKind::user) && !has_probes_of(ProbeKind::usdt)) return {};
     const std::string obstacle = TRY(why_no_hooks(launch));
     if (obstacle.empty()) return start_hooks(launch);
@@ -86,10 +84,11 @@ class Recorder : public CallRecorder, patch::Fallback {
     return {};
   }
 
-  void start() override {
+  Result<void> start(pid_t /*command*/) override {
     started_ = true;
     if (follower_) follower_->start();
     if (bpf_) bpf_->arm();
+    return {};
   }
 
   void stop() override {
@@ -99,13 +98,22 @@ class Recorder : public CallRecorder, patch::Fallback {
     if (hooks_) hooked_ = hooks_->finish();
   }
 
+  bool has_survivors() const override {
+    return (hooks_ && hooks_->has_running_programs()) || (bpf_ && bpf_->gate().has_running_members());
+  }
+
   Result<Profile> profile() override {
-    Profile all = hooked_ ? *hooked_ : hooks_ ? hooks_->snapshot() : Profile{};
+    Profile all;
+    if (hooks_) all = hooked_ ? *hooked_ : hooks_->snapshot();
     if (bpf_) {
       Profile probed = TRY(bpf_->profile());
       for (const Function& function : probed.functions)
         probed_.insert(function.probes.begin(), function.probes.end());
-      hooks_ ? add_profile(all, std::move(probed)) : void(all = std::move(probed));
+      if (hooks_) {
+        add_profile(all, std::move(probed));
+      } else {
+        all = std::move(probed);
+      }
     }
     if (!bpf_ && !hooks_) all.threads.emplace_back();
     join_split_functions(all);
@@ -132,7 +140,7 @@ class Recorder : public CallRecorder, patch::Fallback {
     return all;
   }
 
-  std::vector<ir::RecordSource*> sources() const override {
+  std::vector<ir::RecordSource*> rings() const override {
     std::vector<ir::RecordSource*> all;
     if (ring_) all.push_back(ring_.get());
     if (bpf_) all.push_back(bpf_->records());
@@ -196,14 +204,17 @@ class Recorder : public CallRecorder, patch::Fallback {
     return preloading.verdict == Preloading::Verdict::impossible ? printable(preloading.remark) : "";
   }
 
+  agent::Mode hook_mode() const {
+    if (request_.times || predicates_.needs_return()) return agent::Mode::timed;
+    if (request_.paths || (request_.tracing && !predicates_.record_options().counts_stacks))
+      return agent::Mode::call_tree;
+    return agent::Mode::count;
+  }
+
   Result<void> start_hooks(Launch& launch) {
     TRY(check_filters_early());
     const ir::RecordOptions records = predicates_.record_options();
-    patch::RecordingOptions options{request_.times || predicates_.needs_return() ? agent::Mode::timed
-                                    : request_.paths || (request_.tracing && !records.counts_stacks)
-                                        ? agent::Mode::call_tree
-                                        : agent::Mode::count,
-                                    request_.per_thread, request_.calibrate};
+    patch::RecordingOptions options{hook_mode(), request_.per_thread, request_.calibrate};
     // Functions that are named outright are timed at each call, as are all where a filter awaits the return.
     const bool has_wildcards =
         request_.include.empty() || std::ranges::any_of(request_.include, [](const Probe& probe) {
@@ -215,8 +226,8 @@ class Recorder : public CallRecorder, patch::Fallback {
       options.mode = agent::Mode::throttled;
     options.max_nodes = request_.max_nodes.value_or(options.max_nodes);
     options.histograms = request_.histograms;
-    if (request_.tracing)
-      options.ring = (ring_ = TRY(ir::SharedRing::create(request_.ring_bytes, records.counts_stacks))).get();
+    if (request_.tracing) ring_ = TRY(ir::SharedRing::create(request_.ring_bytes, records.counts_stacks));
+    options.ring = ring_.get();
     options.takes_stacks = records.has_stacks();
     const bool falls_back = request_.engine == EngineChoice::automatic && may_use_bpf();
     hooks_ = TRY(patch::PatchEngine::create(selector_, predicates_, options, falls_back ? this : nullptr));
@@ -227,7 +238,7 @@ class Recorder : public CallRecorder, patch::Fallback {
       }
       hooks_->set_roots(std::move(roots));
     }
-    loop_->serve(hooks_->descriptor(), [this] { hooks_->serve(); });
+    run_.serve(hooks_->descriptor(), [this] { hooks_->serve(); });
     return hooks_->prepare(launch);
   }
 
@@ -240,7 +251,7 @@ class Recorder : public CallRecorder, patch::Fallback {
     FunctionSelector selector = selector_;
     ir::PredicateSet predicates = predicates_;
     std::set<uint32_t> fitted;
-    for_each_startup_object(program_, [&](const ProgramObject& object) {
+    for_each_startup_object(run_.launch().path, [&](const ProgramObject& object) {
       const std::vector<SelectedUnit> selected = selector.select(object.names, *object.code);
       const std::unique_ptr<DebugInfo> debug_info =
           selected.empty() ? nullptr : DebugInfo::read(*object.code);
@@ -286,7 +297,7 @@ class Recorder : public CallRecorder, patch::Fallback {
   Result<ProgramFollower*> follower() {
     if (follower_) return follower_.get();
     follower_ = TRY(
-        ProgramFollower::create(*TRY(bpf_engine()), selector_, request_.include, hooks_ != nullptr, *loop_));
+        ProgramFollower::create(*TRY(bpf_engine()), selector_, request_.include, hooks_ != nullptr, run_));
     if (started_) follower_->start();
     return follower_.get();
   }
@@ -294,7 +305,7 @@ class Recorder : public CallRecorder, patch::Fallback {
   Result<void> attach_programs(pid_t command) {
     const Scope& scope = request_.scope;
     ProgramFollower& programs = *TRY(follower());
-    if (scope.is_command()) return programs.follow_from_exec(command, program_);
+    if (scope.is_command()) return programs.follow_from_exec(command, run_.launch().path);
     if (!scope.cpus.empty()) {
       const std::vector<pid_t> examples = processes_in_wide_scope(scope);
       if (request_.include.empty() && examples.empty())
@@ -345,12 +356,11 @@ class Recorder : public CallRecorder, patch::Fallback {
 
   CallRequest request_;
   RunningKernel& kernel_;
+  LiveRun& run_;
   FunctionSelector selector_;
   ir::PredicateSet predicates_{request_.predicates, request_.counts_apart, request_.tracing};
   bpf::KernelSites sites_;
   Probe every_function_{ProbeKind::user};
-  RunLoop* loop_ = nullptr;
-  std::string program_;
   bool probes_programs_ = false;
   bool started_ = false;
   std::unique_ptr<ir::SharedRing> ring_;
@@ -364,13 +374,16 @@ class Recorder : public CallRecorder, patch::Fallback {
 
 }  // namespace
 
-Result<std::unique_ptr<CallRecorder>> CallRecorder::create(CallRequest request, RunningKernel& kernel) {
+Result<std::unique_ptr<CallRecorder>> CallRecorder::create(CallRequest request, RunningKernel& kernel,
+                                                           LiveRun& run) {
   request.predicates.resize(std::max<size_t>(request.include.size(), 1));
   const FileView view = TRY(view_for(request.scope));
   FunctionSelector selector = TRY(FunctionSelector::create(request.include, request.exclude, view));
   bpf::KernelSites sites = TRY(bpf::KernelSites::select(request.include, request.exclude, kernel));
-  return std::unique_ptr<CallRecorder>{
-      std::make_unique<Recorder>(std::move(request), kernel, std::move(selector), std::move(sites))};
+  auto recorder =
+      std::make_unique<Recorder>(std::move(request), kernel, run, std::move(selector), std::move(sites));
+  TRY(recorder->choose_engine_for_programs());
+  return std::unique_ptr<CallRecorder>{std::move(recorder)};
 }
 
 }  // namespace sonde

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "capture/run_loop.h"
+#include "capture/record_merger.h"
 #include "ir/records/predicate_set.h"
 #include "ir/records/record_source.h"
 #include "kernel/running_kernel.h"
@@ -16,12 +16,13 @@ namespace sonde {
 enum class EngineChoice { automatic, hooks, uprobes };
 
 struct CallRequest {
-  std::vector<Probe> include;  // Bare only for a software event. None means all of a program's functions.
-  std::vector<ir::Predicate> predicates;  // One for each, or one in all if there are none.
+  // A probe is bare only for a software event. With no probes, all of a program's functions are selected.
+  std::vector<Probe> include;
+  std::vector<ir::Predicate> predicates;  // One for each probe, or just one if there are none.
   std::vector<Probe> exclude;
   Scope scope;
   EngineChoice engine = EngineChoice::automatic;
-  bool counts_apart = false;  // As in ir::TestSet.
+  bool counts_apart = false;  // As in ir::PredicateSet.
   bool paths = false;
   bool times = false;
   bool every_call = false;  // No function is throttled.
@@ -30,40 +31,33 @@ struct CallRequest {
   bool per_cpu = false;
   bool calibrate = true;
   std::optional<uint32_t> max_nodes;
-  std::optional<ir::RecordOptions> tracing;  // Each call is then sent as records,
-  size_t ring_bytes = 0;                     // to a ring of this size for each engine.
-  bool beside_syscalls = false;              // Which another engine traces.
+  // With `tracing`, each call is sent as records, to a ring of `ring_bytes` for each engine.
+  std::optional<ir::RecordOptions> tracing;
+  size_t ring_bytes = 0;
+  bool beside_syscalls = false;  // Another engine traces system calls in the same run.
 };
 
-class CallRecorder {
+class CallRecorder : public RingSource {
  public:
-  static Result<std::unique_ptr<CallRecorder>> create(CallRequest request, RunningKernel& kernel);
-  CallRecorder() = default;
-  CallRecorder(const CallRecorder&) = delete;
-  CallRecorder& operator=(const CallRecorder&) = delete;
-  virtual ~CallRecorder() = default;
+  // If the recorder chooses hooks, it has the run's launch preload the agent. The recorder may outlive `run`,
+  // which it does not use after stop().
+  static Result<std::unique_ptr<CallRecorder>> create(CallRequest request, RunningKernel& kernel,
+                                                      LiveRun& run);
 
-  // In this order. `launch` has no path if there is no command; otherwise `command` is waiting to run it.
-  virtual Result<void> prepare(Launch& launch, RunLoop& loop) = 0;
-  virtual Result<void> attach(pid_t command) = 0;
-  virtual void start() = 0;
-  virtual void stop() = 0;
-
-  // So far, or after stop(), in all.
+  // Yields the calls so far, or after stop(), all of them.
   virtual Result<Profile> profile() = 0;
-
-  // Of a trace. A run may gain an engine, and so a source, at any time.
-  virtual std::vector<ir::RecordSource*> sources() const = 0;
+  // A traced call's record names its schema by an index into these.
   virtual const std::deque<RecordSchema>& schemas() const = 0;
 
   virtual bool uses_hooks() const = 0;
-  // After attach(): now, or later for what cannot be hooked.
+  // After attach(), this says whether the kernel's probes are in use, or may be later for what cannot be
+  // hooked.
   virtual bool may_use_kernel() const = 0;
   // Whether anything that the probe matched is being counted.
   virtual bool has_probed(uint32_t probe) const = 0;
   // Whether, so far, there is anything to record. If there is none after stop(), errors() says why.
   virtual bool has_match() const = 0;
-  // After stop(): one for each probe that matched nothing, or whose filter fitted nothing.
+  // After stop(), this has a message for each probe that matched nothing, or whose filter fitted nothing.
   virtual std::vector<std::string> errors() const = 0;
 };
 

@@ -17,23 +17,82 @@ using Record = std::span<const int64_t>;
 // An engine sends each stack when it first sees it, and counts it from then on. Where a filter awaits
 // returns, it sends every call.
 //
-// To name a stack may mean reading a large debug file, and meanwhile no engine is taught to count new stacks.
-// So stacks are named only while none is coming in, and at the end.
-class StackCounter {
+// To name a stack may mean reading a large debug file, and meanwhile no unwind rules are cached for the
+// engines, which cannot count a new stack without them. So stacks are named only while none is coming in, and
+// at the end.
+class StackCounter final : public LiveSource {
  public:
-  StackCounter(const CallersRequest& request, StackFollower& follower,
-               const std::deque<RecordSchema>& schemas, Stacks& stacks)
+  StackCounter(const CallersRequest& request, CallRecorder& recorder, StackFollower& follower, Stacks& stacks)
       : request_(request),
+        recorder_(recorder),
         follower_(follower),
-        schemas_(schemas),
+        schemas_(recorder.schemas()),
         stacks_(stacks),
         set_(stacks.sets.emplace_back()),
         names_(follower.binaries(), stacks.frames, request.detail) {
+    merger_.add(recorder);
     stacks.origins.number_of({});
     set_.weight = request.weight;
     for (const Probe& probe : request.calls.include)
       set_.event += (set_.event.empty() ? "" : ",") + probe.text;
   }
+
+  Result<void> attach(pid_t command) override {
+    if (recorder_.may_use_kernel()) TRY(follower_.follow(request_.calls.scope, command));
+    follower_.start();
+    return {};
+  }
+
+  Result<void> start(pid_t /*command*/) override {
+    latest_record_ = Clock::now();
+    return {};
+  }
+
+  Clock::time_point poll(Clock::time_point now) override {
+    if (merger_.drain(now - 200us) > 0) {
+      latest_record_ = now;
+    } else {
+      follower_.catch_up(static_cast<uint64_t>(nanoseconds_of(now - 20ms)));
+    }
+    if (now - latest_record_ < 100ms) return now + 1ms;
+    name_new_paths();
+    return now + 4ms;
+  }
+
+  // Call this after the run. It fills in the stacks, and says what is missing from them.
+  Result<void> finish() {
+    merger_.drain(std::nullopt);
+    for (ir::RecordSource* ring : recorder_.rings()) add_counts(*ring->stack_tables());
+    name_new_paths();
+    Truncations truncations;
+    for (const Path& path : paths_) {
+      if (path.amount.count == 0) continue;
+      const auto& [schema, callers, truncation] = *path.key;
+      set_.add(0, path.frames, path.amount);
+      if (truncation)
+        truncations.add(*truncation, callers.empty() ? CodePlace{} : callers.back(), path.amount.count);
+    }
+    add_shortfalls(TRY(recorder_.profile()).run);
+    truncations.describe(follower_.binaries(), stacks_.run);
+    return {};
+  }
+
+ private:
+  // A call in progress is known by its thread, its stack, its engine and its depth.
+  using Key = std::tuple<int64_t, int64_t, int64_t, uint32_t>;
+  // A path is the number of a schema, the callers, and why there are no more of them.
+  using PathKey = std::tuple<size_t, std::vector<CodePlace>, std::optional<Truncation>>;
+
+  struct Path {
+    const PathKey* key;
+    std::vector<FrameId> frames;
+    Amount amount;
+  };
+
+  struct Call {
+    Path* path;
+    uint64_t weight;
+  };
 
   void take(ir::RecordSource& source, Record words) {
     if (words.size() < record::kCallValues) return stacks_.run.losses.add(Loss::damaged_records);
@@ -47,8 +106,7 @@ class StackCounter {
     if (stack == nullptr) return stacks_.run.losses.add(Loss::damaged_records);
     follower_.callers_in(*stack, &schemas_[number], places_);
     std::optional<Truncation> truncation;
-    if (!stack->is_whole)
-      truncation = stack->cause ? *stack->cause : truncation_of(places_, follower_.binaries());
+    if (!stack->is_whole) truncation = follower_.why_truncated(*stack, places_);
     const Call call{&path_of({number, places_, truncation}),
                     weight_of(chunks.find_word(record::kWeightChunk).value_or(0))};
     if (stack->hash != 0) by_hash_.try_emplace(stack->hash, call.path);
@@ -80,36 +138,20 @@ class StackCounter {
     }
   }
 
-  void finish() {
-    name_new_paths();
-    for (const Path& path : paths_) {
-      if (path.amount.count == 0) continue;
-      const auto& [schema, callers, truncation] = *path.key;
-      set_.add(0, path.frames, path.amount);
-      if (truncation)
-        truncations_.add(*truncation, callers.empty() ? CodePlace{} : callers.back(), path.amount.count);
-    }
+  void add_shortfalls(const RunFacts& engines) {
+    constexpr size_t kMostNamed = 10;
+    RunFacts& facts = stacks_.run;
+    facts.losses.add(engines.losses);
+    facts.losses.add(merger_.losses());
+    facts.notes = engines.notes;
+    for (const SkippedFunction& skipped :
+         std::span{engines.skipped}.first(std::min(engines.skipped.size(), kMostNamed)))
+      facts.notes.push_back(
+          fmt::format("{} ({}) is not probed: {}", skipped.name, skipped.object, skipped.reason));
+    if (engines.skipped.size() > kMostNamed)
+      facts.notes.push_back(fmt::format("nor are {} more", grouped(engines.skipped.size() - kMostNamed)));
+    follower_.add_shortfalls(facts);
   }
-
-  const Truncations& truncations() const { return truncations_; }
-
- private:
-  using Key =
-      std::tuple<int64_t, int64_t, int64_t, uint32_t>;  // The thread, its stack, the engine and the depth.
-
-  // The number of the shape, the callers, and why there are no more of them.
-  using PathKey = std::tuple<size_t, std::vector<CodePlace>, std::optional<Truncation>>;
-
-  struct Path {
-    const PathKey* key;
-    std::vector<FrameId> frames;
-    Amount amount;
-  };
-
-  struct Call {
-    Path* path;
-    uint64_t weight;
-  };
 
   Path& path_of(PathKey key) {
     const auto [entry, is_new] = by_key_.try_emplace(std::move(key));
@@ -121,18 +163,28 @@ class StackCounter {
     return request_.weight.empty() ? 1 : static_cast<uint64_t>(std::max<int64_t>(value, 0));
   }
 
+  static std::string object_of(const RecordSchema& schema) {
+    if (schema.is_syscall) return "[syscall]";
+    if (!schema.is_call) return "[event]";
+    if (schema.in_kernel) return "[kernel]";
+    const std::vector<std::string_view> parts = split(schema.probe, ':');
+    return std::string{parts[std::min<size_t>(1, parts.size() - 1)]};
+  }
+
   std::vector<FrameId> frames_of(size_t number, std::span<const CodePlace> callers, bool is_whole) {
     const RecordSchema& schema = schemas_[number];
-    const std::vector<std::string_view> parts = split(schema.probe, ':');
-    const std::string object = schema.is_syscall  ? "[syscall]"
-                               : !schema.is_call  ? "[event]"
-                               : schema.in_kernel ? "[kernel]"
-                                                  : std::string{parts[std::min<size_t>(1, parts.size() - 1)]};
-    std::vector<FrameId> frames{stacks_.frames.number_of(
-        {schema.is_call ? schema.name : schema.probe, object, {}, 0, schema.in_kernel || schema.is_syscall})};
-    for (const CodePlace place : callers)
-      place.binary == 0 ? frames.push_back(stacks_.frames.number_of({"[unknown]"}))
-                        : names_.append(place, false, frames);
+    std::vector<FrameId> frames{stacks_.frames.number_of({schema.is_call ? schema.name : schema.probe,
+                                                          object_of(schema),
+                                                          {},
+                                                          0,
+                                                          schema.in_kernel || schema.is_syscall})};
+    for (const CodePlace place : callers) {
+      if (place.binary == 0) {
+        frames.push_back(stacks_.frames.number_of({"[unknown]"}));
+      } else {
+        names_.append(place, false, frames);
+      }
+    }
     if (!is_whole) frames.push_back(names_.truncated());
     return frames;
   }
@@ -147,6 +199,7 @@ class StackCounter {
   }
 
   const CallersRequest& request_;
+  CallRecorder& recorder_;
   StackFollower& follower_;
   const std::deque<RecordSchema>& schemas_;
   Stacks& stacks_;
@@ -154,27 +207,13 @@ class StackCounter {
   FrameNames names_;
   std::vector<CodePlace> places_;
   std::deque<Path> paths_;
-  size_t named_ = 0;  // So many of them have their frames.
+  size_t named_ = 0;  // The paths before this index have their frames.
   absl::node_hash_map<PathKey, Path*> by_key_;
   absl::flat_hash_map<uint64_t, Path*> by_hash_;
-  Truncations truncations_;
-  std::map<Key, Call> awaited_;
+  std::map<Key, Call> awaited_;  // The calls whose filter or weight awaits their return.
+  RecordMerger merger_{[this](ir::RecordSource& source, Record words) { take(source, words); }};
+  Clock::time_point latest_record_;
 };
-
-void describe_run(CallersRun& run, const RunFacts& engines, const RecordMerger& merger,
-                  StackFollower& follower) {
-  RunFacts& facts = run.stacks.run;
-  facts.losses.add(engines.losses);
-  facts.losses.add(merger.losses());
-  facts.notes = engines.notes;
-  for (const SkippedFunction& skipped :
-       std::span{engines.skipped}.first(std::min<size_t>(engines.skipped.size(), 10)))
-    facts.notes.push_back(
-        fmt::format("{} ({}) is not probed: {}", skipped.name, skipped.object, skipped.reason));
-  if (engines.skipped.size() > 10)
-    facts.notes.push_back(fmt::format("nor are {} more", grouped(engines.skipped.size() - 10)));
-  follower.add_shortfalls(facts);
-}
 
 }  // namespace
 
@@ -189,57 +228,21 @@ Result<CallersRun> run_callers(CallersRequest request, RunningKernel& kernel, St
   options.weighs = true;
   calls.calibrate = false;
   calls.ring_bytes = size_t{64} << 20;
-  const std::unique_ptr<CallRecorder> recorder = TRY(CallRecorder::create(calls, kernel));
-  RunLoop loop{signals};
-  TRY(recorder->prepare(request.launch, loop));
-  request.launch.before_exec = [&](pid_t command) -> Result<void> {
-    TRY(recorder->attach(command));
-    if (recorder->may_use_kernel()) TRY(follower.follow(calls.scope, command));
-    follower.start();
-    recorder->start();
-    return {};
-  };
-  std::optional<Child> command = TRY(loop.begin(request.launch, calls.scope));
-
+  LiveRun live{request.launch, calls.scope, request.duration, signals};
+  const std::unique_ptr<CallRecorder> recorder = TRY(CallRecorder::create(calls, kernel, live));
   CallersRun run;
-  StackCounter counter{request, follower, recorder->schemas(), run.stacks};
-  RecordMerger merger{[&](ir::RecordSource& source, Record words) { counter.take(source, words); },
-                      [](uint64_t, int64_t) {}};
-  const auto drain = [&](std::optional<Clock::time_point> horizon) {
-    for (ir::RecordSource* source : recorder->sources()) merger.add(source);
-    return merger.drain(horizon);
-  };
-  const Clock::time_point start = Clock::now();
-  const Clock::time_point end = time_after(start, request.duration.value_or(Seconds::max()));
-  RunLoop::Woken woken = RunLoop::Woken::deadline;
-  for (Clock::time_point now = start, latest = start; woken == RunLoop::Woken::deadline && now < end;
-       now = Clock::now()) {
-    drain(now - 200us) > 0 ? void(latest = now)
-                           : follower.catch_up(static_cast<uint64_t>(nanoseconds_of(now - 20ms)));
-    if (now - latest >= 100ms) counter.name_new_paths();
-    woken = loop.wait(std::min(now + (now - latest < 100ms ? 1ms : 4ms), end));
-  }
-  run.stacks.run.elapsed_ns = std::chrono::nanoseconds{Clock::now() - start}.count();
-  recorder->stop();
-  drain(std::nullopt);
-  for (ir::RecordSource* source : recorder->sources()) counter.add_counts(*source->stack_tables());
-  counter.finish();
-  describe_run(run, TRY(recorder->profile()).run, merger, follower);
-  counter.truncations().describe(follower.binaries(), run.stacks.run);
-  loop.add_notes(run.stacks.run.notes);
+  StackCounter counter{request, *recorder, follower, run.stacks};
+  run.ending = TRY(live.run({recorder.get(), &counter}));
+
+  TRY(counter.finish());
   run.errors = recorder->errors();
   run.has_match = recorder->has_match();
-  describe_this_machine(run.stacks.run);
-  if (calls.scope.is_command()) run.stacks.run.command = request.launch.arguments;
-  if (command && woken != RunLoop::Woken::target_ended) {
-    command->restore_terminal();
-    run.running = std::move(command);
-  } else if (command) {
-    const Child::Ending ending = command->wait();
-    run.status = ending.status;
-    if (std::optional<std::string> remark = remark_on(ending))
-      run.stacks.run.notes.push_back(*std::move(remark));
-  }
+  RunFacts& facts = run.stacks.run;
+  facts.elapsed_ns = run.ending.elapsed_ns;
+  describe_this_machine(facts);
+  if (calls.scope.is_command()) facts.command = request.launch.arguments;
+  run.ending.note_survivors(facts.notes);
+  run.ending.reap_if_ended(facts.notes);
   return run;
 }
 

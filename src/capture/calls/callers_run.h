@@ -8,7 +8,7 @@ namespace sonde {
 
 struct CallersRequest {
   Launch launch;
-  CallRequest calls;  // Its probes, tests and scope. A test's one value to show is the weight.
+  CallRequest calls;  // The one value that each predicate shows is the weight.
   std::string weight;
   FrameDetail detail;
   std::optional<Seconds> duration;
@@ -16,13 +16,12 @@ struct CallersRequest {
 
 struct CallersRun {
   Stacks stacks;
-  std::vector<std::string> errors;  // As CallRecorder's.
+  std::vector<std::string> errors;  // As from CallRecorder::errors().
   bool has_match = true;
-  std::optional<Child> running;  // The command, if the run was stopped first.
-  int status = 0;
+  RunEnding ending;
 };
 
-// A weight that only the call's end knows.
+// This weight is known only when the call returns.
 constexpr std::string_view kResultWeight = "retval";
 
 Result<CallersRun> run_callers(CallersRequest request, RunningKernel& kernel, StopSignals& signals);

@@ -1,7 +1,6 @@
 #include "capture/calls/load_watcher.h"
 
-#include <sys/sysmacros.h>
-
+#include "engine/perf/present_code.h"
 #include "kernel/cpus.h"
 #include "target/process.h"
 
@@ -56,7 +55,7 @@ void LoadWatcher::take(PerfRecord& record, News& news) {
     for (const pid_t pid : dropped_.rejoin(*drop, true, watch_thread)) news.rejoined.push_back(pid);
     return;
   }
-  Cursor& in = record.body;
+  Cursor in = record.body;
   if (record.type == PERF_RECORD_LOST) {
     news.has_gaps = true;
     return;
@@ -73,18 +72,7 @@ void LoadWatcher::take(PerfRecord& record, News& news) {
     const bool is_exec = (record.misc & PERF_RECORD_MISC_COMM_EXEC) != 0;
     processes_[pid] = {std::string{in.c_string()}, is_exec};
   } else if (record.type == PERF_RECORD_MMAP2) {
-    in.read<int32_t>();
-    CodeMapping mapping;
-    mapping.start = in.read<uint64_t>();
-    mapping.end = mapping.start + in.read<uint64_t>();
-    mapping.offset = in.read<uint64_t>();
-    const auto major_number = in.read<uint32_t>();
-    mapping.device = makedev(major_number, in.read<uint32_t>());
-    mapping.inode = in.read<uint64_t>();
-    in.bytes(16);  // The inode's generation, the protection and the flags.
-    const std::string_view shown = in.c_string();
-    mapping.path = without_deletion_mark(shown);
-    mapping.is_deleted = mapping.path != shown;
+    CodeMapping mapping = perf::read_mapping(record.body).mapping;
     if (mapping.inode == 0) return;
     // An exec maps the executable first.
     Process& process = processes_[pid];

@@ -12,22 +12,22 @@ namespace sonde {
 
 struct CodeLoad {
   pid_t pid;
-  std::string process_name;  // It is empty unless the process began, or was renamed, while it was watched.
+  std::string process_name;  // Empty unless the process began, or was renamed, while it was watched.
   CodeMapping mapping;
   bool is_executable;
 };
 
 class LoadWatcher {
  public:
-  // From now on, with the threads and children that it goes on to make.
+  // Watches the process from now on, with the threads and children that it goes on to make.
   Result<void> watch_process(pid_t pid);
   Result<void> watch_whole_system();
 
   struct News {
     std::vector<CodeLoad> loads;
     bool has_gaps = false;  // Some records were lost.
-    std::vector<pid_t>
-        rejoined;  // These were not watched for a moment, after an exec that gave them privilege.
+    // These processes were not watched for a moment, after an exec that gave them privilege.
+    std::vector<pid_t> rejoined;
   };
   News read();
   void add_notes(std::vector<std::string>& notes) const;

@@ -13,9 +13,7 @@ struct ProfileRequest {
 
 struct ProfileRun {
   Profile profile;
-  // The command's exit status, or, if Ctrl-C or the duration came first, the command, still running.
-  int status = 0;
-  std::optional<Child> running;
+  RunEnding ending;
   std::vector<std::string> errors;  // One for each probe that matched nothing.
   // Removing the kernel's probes takes a while, so the result need not wait for it.
   std::unique_ptr<CallRecorder> recorder;

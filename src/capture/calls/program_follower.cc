@@ -38,16 +38,16 @@ void keep_loads_in(const Scope& scope, std::vector<CodeLoad>& loads) {
 Result<std::unique_ptr<ProgramFollower>> ProgramFollower::create(bpf::CallEngine& engine,
                                                                  FunctionSelector& selector,
                                                                  std::span<const Probe> probes,
-                                                                 bool beside_hooks, RunLoop& loop) {
+                                                                 bool beside_hooks, LiveRun& run) {
   std::unique_ptr<ProgramFollower> made{new ProgramFollower{engine, selector, probes, beside_hooks}};
   ProgramFollower& follower = *made;
   follower.placement_ =
       TRY(bpf::UprobePlacement::create(engine.gate(), engine.maps(), engine.attachments(), engine.kernel()));
   engine.gate().want_events();
-  loop.serve(follower.placement_->descriptor(), [&follower] { follower.catch_up(); });
-  // To be woken for each load would cost the target an interrupt.
-  TRY(loop.repeat(10ms, [&follower] { follower.catch_up(); }));
-  TRY(loop.repeat(100ms, [&follower] {
+  run.serve(follower.placement_->descriptor(), [&follower] { follower.catch_up(); });
+  // sonde polls, because waking it for each load would cost the target an interrupt.
+  TRY(run.repeat(10ms, [&follower] { follower.catch_up(); }));
+  TRY(run.repeat(100ms, [&follower] {
     std::erase_if(follower.unwatched_, [](pid_t pid) { return has_ended(watch_process(pid)); });
     for (const pid_t pid : follower.unwatched_) follower.keep_going(follower.scan(pid));
   }));
@@ -172,7 +172,8 @@ Result<ProgramFollower::Object*> ProgramFollower::object_of(const CodeLoad& load
                                                : ObjectCode::read_alone(elf.take());
     object = TRY(object_for(std::move(read), beside_hooks_ ? Reach::family_separately : Reach::family));
   }
-  return by_mapping_[{mapping.device, mapping.inode}] = object;
+  by_mapping_[{mapping.device, mapping.inode}] = object;
+  return object;
 }
 
 Result<void> ProgramFollower::take(const CodeLoad& load) {
@@ -207,16 +208,13 @@ void ProgramFollower::watch(pid_t pid) {
                            watched.error().message));
 }
 
-// Takes what the process has loaded and is not yet probed in.
+// Probes the objects that the process has loaded, where they are not yet probed.
 Result<void> ProgramFollower::scan(pid_t pid) {
   const Result<std::vector<CodeMapping>> loaded = loaded_objects(pid);
   if (!loaded) return has_ended(watch_process(pid)) ? Result<void>{} : loaded.error();
-  if (const auto agent = std::ranges::find_if(*loaded,
-                                              [](const auto& one) {
-                                                return has_agent({&one, 1});
-                                              });
-      agent != loaded->end())
-    return take({pid, {}, *agent, false});
+  for (const CodeMapping& mapping : *loaded) {
+    if (has_agent({&mapping, 1})) return take({pid, {}, mapping, false});
+  }
   for (const CodeMapping& mapping : *loaded) {
     const CodeLoad load{pid, {}, mapping, &mapping == loaded->data()};
     const Object* object = TRY(object_of(load));

@@ -7,7 +7,7 @@
 #pragma once
 
 #include "capture/calls/load_watcher.h"
-#include "capture/run_loop.h"
+#include "capture/live_run.h"
 #include "engine/bpf/calls/program_sites.h"
 #include "probe/program_objects.h"
 
@@ -18,28 +18,28 @@ class ProgramFollower {
   // `beside_hooks` says that other processes of the run have their code patched.
   static Result<std::unique_ptr<ProgramFollower>> create(bpf::CallEngine& engine, FunctionSelector& selector,
                                                          std::span<const Probe> probes, bool beside_hooks,
-                                                         RunLoop& loop);
+                                                         LiveRun& run);
 
   Result<void> follow_running(std::span<const pid_t> processes);
-  // For a process that is about to run the program.
+  // These two are for a process that is about to run the program.
   Result<void> follow_from_exec(pid_t pid, const std::string& program);
   Result<void> follow_from_exec(pid_t pid, ProgramObject program);
-  // For a scope of CPUs, a cgroup or a name: the objects that the probes name, or else those of `examples`,
-  // in every process there is.
+  // This is for a scope of CPUs, a cgroup or a name. It probes, in every process, the objects that the probes
+  // name, or else those of the processes in `examples`.
   Result<void> probe_everywhere(const Scope& scope, std::span<const Probe> probes,
                                 std::span<const pid_t> examples);
 
-  // For functions of a hooked process that could not be hooked. Yields the units that are probed instead.
+  // Probes the functions that the agent could not hook in its process. Yields the units that are now probed.
   Result<std::vector<uint32_t>> probe_unpatched(pid_t pid, std::shared_ptr<const ObjectCode> code,
                                                 const std::string& label, std::span<const SelectedUnit> units,
                                                 const bpf::ProgramSites::IsPatched& is_patched);
 
-  // Only between these two is a late probe a loss.
+  // A probe that is placed late counts as a loss only between these two calls.
   void start();
   void stop();
   void add_shortfalls(RunFacts& facts) const;
 
-  // For a usdt: probe that has matched nothing, why.
+  // Says why a usdt: probe has matched nothing, if that is so.
   std::optional<Error> unmatched_marker(uint32_t probe) const;
 
  private:
@@ -48,7 +48,7 @@ class ProgramFollower {
   struct Object {
     bpf::ProgramSites sites;
     std::vector<uint32_t> units;
-    std::optional<bpf::UprobePlacement::FileNumber> file;  // It has none if nothing in it is probed.
+    std::optional<bpf::UprobePlacement::FileNumber> file;  // Empty if nothing in the file is probed.
   };
 
   ProgramFollower(bpf::CallEngine& engine, FunctionSelector& selector, std::span<const Probe> probes,
@@ -71,7 +71,7 @@ class ProgramFollower {
   std::span<const Probe> probes_;
   bool beside_hooks_;
   bool is_started_ = false;
-  std::optional<Scope> wide_scope_;  // Of probe_everywhere().
+  std::optional<Scope> wide_scope_;  // Set by probe_everywhere().
   std::deque<Object> objects_;
   std::map<std::pair<uint64_t, uint64_t>, Object*> by_file_;     // By the device and inode that stat() gives.
   std::map<std::pair<uint64_t, uint64_t>, Object*> by_mapping_;  // By those that a mapping gives.
@@ -79,7 +79,7 @@ class ProgramFollower {
   std::unique_ptr<bpf::UprobePlacement> placement_;
   LoadWatcher watcher_;
   std::set<pid_t> followed_;
-  std::set<pid_t> unwatched_;  // These are looked at from time to time instead.
+  std::set<pid_t> unwatched_;  // The watcher cannot follow these, so they are scanned on a timer.
   // What has been placed since the watcher was last read, so that loads which it has yet to tell of may have
   // come first. The process is zero for a file that was placed everywhere.
   std::set<std::pair<const Object*, pid_t>> just_placed_;

@@ -48,7 +48,8 @@ Result<void> StackFollower::follow(const Scope& scope, pid_t command,
 
 void StackFollower::start() {
   if (!sampler_) return;
-  // Code that is mapped meanwhile is then told of twice, and not never.
+  // The records of tasks are enabled before /proc is read, so that code which is mapped in between is
+  // reported twice rather than missed.
   if (command_ == 0) sampler_->set_enabled(true, perf::Sampler::Which::tasks);
   std::string records;
   perf::describe_kernel(records);
@@ -71,7 +72,7 @@ void StackFollower::take_all(const std::string& records) {
 }
 
 void StackFollower::rejoin(const DroppedEvents::Drop& drop, uint64_t time_ns) {
-  // The events of whole CPUs go on.
+  // The kernel does not drop the events of whole CPUs.
   if (!scope_.cpus.empty()) return;
   const auto follow_thread = [this](pid_t thread) {
     return static_cast<bool>(sampler_->add_thread(counters_, thread));
@@ -102,40 +103,41 @@ void StackFollower::take(Bytes bytes) {
   if (record.type == PERF_RECORD_EXIT) {
     const auto pid = record.body.take(8).read<int32_t>();
     const auto tid = record.body.read<int32_t>();
-    if (tasks_.forget(pid, tid)) unteach(pid);
+    if (tasks_.forget(pid, tid)) evict_rules(pid);
   } else if (const std::optional<int32_t> changed = tasks_.take(record)) {
     if (record.type == PERF_RECORD_MMAP2) {
-      unteach_replaced_code(*changed);
+      evict_rules_of_replaced_code(*changed);
     } else {
-      unteach(*changed);
+      evict_rules(*changed);
     }
   }
   if (observer_) observer_(bytes);
 }
 
-void StackFollower::unteach(int32_t pid) {
-  const auto lessons = taught_.extract(pid);
-  if (!lessons) return;
-  for (const auto& [key, lesson] : lessons.mapped()) key.tables->forget(key.image, key.address);
+void StackFollower::evict_rules(int32_t pid) {
+  const auto rules = cached_rules_.extract(pid);
+  if (!rules) return;
+  for (const auto& [key, cached] : rules.mapped()) key.tables->forget(key.image, key.address);
 }
 
-// A lesson stays where the handler can tell for itself that other code is there, since its own may come back.
-void StackFollower::unteach_replaced_code(int32_t pid) {
-  const auto lessons = taught_.find(pid);
-  if (lessons == taught_.end()) return;
+// A rule stays cached if the handler can tell by the witness that other code is there now, since the rule's
+// own library may be loaded again.
+void StackFollower::evict_rules_of_replaced_code(int32_t pid) {
+  const auto rules = cached_rules_.find(pid);
+  if (rules == cached_rules_.end()) return;
   const AddressSpace& space = tasks_.space_of(pid);
-  std::erase_if(lessons->second, [&](const auto& entry) {
-    const auto& [key, lesson] = entry;
+  std::erase_if(rules->second, [&](const auto& entry) {
+    const auto& [key, cached] = entry;
     const CodePlace place = space.place_of(key.address);
-    if (place == lesson.place) return false;
+    if (place == cached.place) return false;
     const uint64_t witness = witness_at(key.address, place);
-    if (witness != 0 && lesson.witness != 0 && witness != lesson.witness) return false;
+    if (witness != 0 && cached.witness != 0 && witness != cached.witness) return false;
     key.tables->forget(key.image, key.address);
     return true;
   });
 }
 
-// It is zero for what is never unloaded, which spares the handler its check.
+// The witness is zero for code that is never unloaded, which spares the handler its check.
 uint64_t StackFollower::witness_at(uint64_t address, CodePlace place) {
   const ElfFile* file = binaries_.file(place.binary);
   if (file == nullptr || !file->position_independent() || !file->interpreter().empty()) return 0;
@@ -179,27 +181,28 @@ void StackFollower::finish_stack(ir::StackTables* tables, Cursor rest) {
   stack_.is_whole = !unwound.truncation;
   stack_.cause = unwound.truncation;
   if (tables == nullptr) return;
-  std::map<LessonKey, Lesson>& lessons = taught_[stack_.pid];
-  const auto add = [&](LessonKey key, unwind::Rule rule, Lesson lesson) {
-    if (lessons.try_emplace(key, lesson).second)
-      tables->teach(key.image, key.address, rule, packed(lesson.place), lesson.witness);
+  std::map<RuleKey, CachedRule>& rules = cached_rules_[stack_.pid];
+  const auto add = [&](RuleKey key, unwind::Rule rule, CachedRule cached) {
+    if (rules.try_emplace(key, cached).second)
+      tables->teach(key.image, key.address, rule, packed(cached.place), cached.witness);
   };
   const uint64_t first_witness = witness_at(state.pc, space.place_of(state.pc));
-  const auto teach = [&](uint64_t address, unwind::Rule rule) {
+  const auto cache = [&](uint64_t address, unwind::Rule rule) {
     const CodePlace place = space.place_of(address);
-    const Lesson lesson{place, witness_at(address, place)};
-    add({tables, image, address}, rule, lesson);
-    if (lesson.witness == 0) return;
-    if (lessons.at({tables, image, address}).witness != lesson.witness) {
-      add({tables, image ^ lesson.witness, address}, rule, lesson);
+    const CachedRule cached{place, witness_at(address, place)};
+    add({tables, image, address}, rule, cached);
+    if (cached.witness == 0) return;
+    // Another library already has a rule at this address, so this one is cached under its own witness.
+    if (rules.at({tables, image, address}).witness != cached.witness) {
+      add({tables, image ^ cached.witness, address}, rule, cached);
       add({tables, image, ir::kAddressOfSwaps}, {}, {});
     }
-    // On an overlay, the handler may see another inode than perf has told of.
-    if (found_witness != 0 && lesson.witness == first_witness)
-      add({tables, image ^ found_witness, address}, rule, lesson);
+    // On an overlay, the handler may see another inode than perf has reported.
+    if (found_witness != 0 && cached.witness == first_witness)
+      add({tables, image ^ found_witness, address}, rule, cached);
   };
-  for (size_t i = 0; i < unwound.addresses.size(); ++i) teach(unwound.addresses[i], unwound.rules[i]);
-  if (!stack_.is_whole) teach(unwound.stopped_at, binaries_.rule_at(space.place_of(unwound.stopped_at)));
+  for (size_t i = 0; i < unwound.addresses.size(); ++i) cache(unwound.addresses[i], unwound.rules[i]);
+  if (!stack_.is_whole) cache(unwound.stopped_at, binaries_.rule_at(space.place_of(unwound.stopped_at)));
 }
 
 std::string_view StackFollower::kernel_function_at(uint64_t address) {
@@ -242,7 +245,7 @@ void StackFollower::callers_in(const TakenStack& stack, const RecordSchema* sche
 }
 
 void StackFollower::add_shortfalls(RunFacts& facts) const {
-  if (sampler_) facts.losses.add(Loss::lost_mappings, sampler_->lost_notices_of_tasks());
+  if (sampler_) facts.losses.add(Loss::lost_mappings, sampler_->lost_task_records());
   dropped_.add_notes(counters_.empty() ? "named in stacks" : "sampled", facts.notes);
   if (!kernel_names_.note().empty()) facts.notes.push_back(kernel_names_.note());
 }

@@ -14,9 +14,9 @@ class CallCounts : public CountSource {
              std::unique_ptr<CallRecorder> recorder)
       : request_(request), probes_(probes.begin(), probes.end()), recorder_(std::move(recorder)) {}
 
-  Result<void> prepare(Launch& launch, RunLoop& loop) override { return recorder_->prepare(launch, loop); }
   Result<void> attach(pid_t command) override { return recorder_->attach(command); }
-  void start() override { recorder_->start(); }
+  Result<void> start(pid_t command) override { return recorder_->start(command); }
+  bool has_survivors() const override { return recorder_->has_survivors(); }
 
   void stop() override {
     recorder_->stop();
@@ -37,7 +37,7 @@ class CallCounts : public CountSource {
       count.add({calls - std::min(calls, before), nanoseconds, nanoseconds}, 1, false);
       before = std::max(before, calls);
       if (is_pattern(counted_of(probe).probe)) count.wildcard = probes_[probe];
-      // Nothing was seen, and something could not be looked at.
+      // A count of zero means nothing if some code could not be probed.
       const bool is_blind =
           !recorder_->has_probed(probe) || facts_.losses.counts().contains(Loss::unhooked_objects);
       if (!profile || (stopped_ && calls == 0 && is_blind)) count.status = CountStatus::not_counted;
@@ -70,8 +70,8 @@ class CallCounts : public CountSource {
   }
 
  private:
-  using Key =
-      std::tuple<uint32_t, std::string, std::optional<int>, std::string>;  // Probe, row, CPU and thread.
+  // The probe, the row's name, the CPU and the thread.
+  using Key = std::tuple<uint32_t, std::string, std::optional<int>, std::string>;
 
   const CountedProbe& counted_of(uint32_t probe) const { return request_.probes[probes_[probe]]; }
 
@@ -94,9 +94,8 @@ class CallCounts : public CountSource {
       for (const auto& [id, figures] : thread.totals) {
         const Function& function = profile.functions[id];
         for (size_t i = 0; i < function.probes.size(); ++i) {
-          const uint64_t calls = figures.matches.empty()      ? figures.calls
-                                 : i < figures.matches.size() ? figures.matches[i]
-                                                              : 0;
+          uint64_t calls = figures.calls;
+          if (!figures.matches.empty()) calls = i < figures.matches.size() ? figures.matches[i] : 0;
           if (calls != 0)
             totals[{function.probes[i], row_name(counted_of(function.probes[i]).probe, function), thread.cpu,
                     label}] += calls;
@@ -117,7 +116,7 @@ class CallCounts : public CountSource {
   }
 
   const CountRequest& request_;
-  std::vector<size_t> probes_;  // By the recorder's numbers.
+  std::vector<size_t> probes_;  // The request's index for each of the recorder's probes.
   std::unique_ptr<CallRecorder> recorder_;
   bool stopped_ = false;
   RunFacts facts_;
@@ -128,7 +127,7 @@ class CallCounts : public CountSource {
 }  // namespace
 
 Result<std::unique_ptr<CountSource>> call_counts(const CountRequest& request, std::span<const size_t> probes,
-                                                 RunningKernel& kernel) {
+                                                 RunningKernel& kernel, LiveRun& run) {
   CallRequest calls{.scope = request.scope,
                     .engine = request.engine,
                     .counts_apart = true,
@@ -144,8 +143,8 @@ Result<std::unique_ptr<CountSource>> call_counts(const CountRequest& request, st
     ir::Predicate& predicate = calls.predicates.emplace_back(ir::Predicate{{}, counted.probe.on_return});
     if (!counted.filter.empty()) predicate.filter = TRY(ir::parse_filter(counted.filter));
   }
-  return std::unique_ptr<CountSource>{
-      std::make_unique<CallCounts>(request, probes, TRY(CallRecorder::create(std::move(calls), kernel)))};
+  return std::unique_ptr<CountSource>{std::make_unique<CallCounts>(
+      request, probes, TRY(CallRecorder::create(std::move(calls), kernel, run)))};
 }
 
 }  // namespace sonde

@@ -21,88 +21,71 @@ Result<bool> suits_perf_events(const CountedProbe& counted, const Scope& scope, 
   return ir::kernel_can_filter(counted.filter, probe, kernel, false);
 }
 
-Result<Sources> choose_sources(const CountRequest& request, RunningKernel& kernel) {
+Result<Sources> choose_sources(const CountRequest& request, RunningKernel& kernel, LiveRun& run) {
   std::vector<size_t> events;
   std::map<std::string, std::vector<size_t>> calls;  // By cgroup.
-  for (size_t i = 0; i < request.probes.size(); ++i)
-    (TRY(suits_perf_events(request.probes[i], request.scope, kernel)) ? events
-                                                                      : calls[request.probes[i].cgroup])
-        .push_back(i);
+  for (size_t i = 0; i < request.probes.size(); ++i) {
+    if (TRY(suits_perf_events(request.probes[i], request.scope, kernel))) {
+      events.push_back(i);
+    } else {
+      calls[request.probes[i].cgroup].push_back(i);
+    }
+  }
   if (!events.empty() && request.breakdown == Breakdown::by_thread && request.scope.is_command())
     return error("--per-thread needs -p, -t or -a, unless only functions and system calls are counted");
   Sources sources;
-  if (!events.empty()) sources.push_back(TRY(perf_counts(request, events, kernel)));
-  for (const auto& [cgroup, probes] : calls) sources.push_back(TRY(call_counts(request, probes, kernel)));
+  if (!events.empty()) sources.push_back(TRY(perf_counts(request, events, kernel, run)));
+  for (const auto& [cgroup, probes] : calls)
+    sources.push_back(TRY(call_counts(request, probes, kernel, run)));
   return sources;
 }
 
-class Counting {
+// Reads the sources' counts at the end of each interval, and at the end of the run.
+class CountReader final : public LiveSource {
  public:
-  Counting(const CountRequest& request, Sources sources, StopSignals& signals)
-      : request_(request), loop_(signals) {
-    run_.sources = std::move(sources);
-  }
+  CountReader(const CountRequest& request, const Sources& sources, LiveRun& run, const IntervalTaker& take)
+      : request_(request), sources_(sources), run_(run), take_(take) {}
 
-  Result<CountRun> run(const IntervalTaker& take) {
-    TRY(begin());
-    const Clock::time_point end =
-        request_.duration ? time_after(start_, *request_.duration) : Clock::time_point::max();
-    RunLoop::Woken woken = RunLoop::Woken::deadline;
-    for (uint64_t intervals = 1;; ++intervals) {
-      woken = loop_.wait(std::min(end, next_tick()));
-      if (woken != RunLoop::Woken::deadline || Clock::now() >= end || intervals == request_.interval_count)
-        break;
-      CountTable interval = period_until(Clock::now());
-      if (command_ && wants_cpu_time()) take_cpu_time(cpu_time_of_family(command_->pid()), interval);
-      run_.was_abandoned = !take(read(std::move(interval)));
-      if (run_.was_abandoned) break;
-    }
-    for (const auto& source : run_.sources) source->stop();
-    CountTable period = period_until(Clock::now());
-    run_.interrupted = woken == RunLoop::Woken::stopped;
-    if (command_ && woken == RunLoop::Woken::target_ended) {
-      const Child::Ending ending = command_->wait();
-      run_.status = ending.status;
-      take_cpu_time({ending.user_seconds, ending.system_seconds}, period);
-      if (std::optional<std::string> remark = remark_on(ending))
-        run_.caveats.notes.push_back(*std::move(remark));
-    } else if (command_) {
-      if (wants_cpu_time()) take_cpu_time(cpu_time_of_family(command_->pid()), period);
-      if (!run_.was_abandoned) command_->restore_terminal();
-      run_.running = std::move(command_);
-    }
-    run_.last = read(std::move(period));
-    for (const auto& source : run_.sources) source->report(run_.caveats, run_.errors);
-    loop_.add_notes(run_.caveats.notes);
-    return std::move(run_);
-  }
-
- private:
-  Result<void> begin() {
-    Launch launch = request_.launch;
-    for (const auto& source : run_.sources) TRY(source->prepare(launch, loop_));
-    launch.before_exec = [this](pid_t command) -> Result<void> {
-      for (const auto& source : run_.sources) TRY(source->attach(command));
-      start_ = read_at_ = Clock::now();
-      for (const auto& source : run_.sources) source->start();
-      return {};
-    };
-    command_ = TRY(loop_.begin(launch, request_.scope));
+  Result<void> start(pid_t command) override {
+    command_ = command;
+    read_at_ = run_.start_time();
     return {};
   }
 
-  // Ticks keep to the start, so they never drift; any that a delay has passed are left out.
-  Clock::time_point next_tick() const {
-    if (!request_.interval) return Clock::time_point::max();
-    return time_after(start_,
-                      *request_.interval * (std::floor((read_at_ - start_) / *request_.interval) + 1));
+  Clock::time_point poll(Clock::time_point now) override {
+    if (now < next_tick() || now >= run_.deadline()) return next_tick();
+    if (++intervals_ == request_.interval_count) {
+      run_.end(RunEnding::Cause::limit);
+    } else if (!take_(read(std::nullopt))) {
+      run_.end(RunEnding::Cause::abandoned);
+    }
+    return next_tick();
   }
 
-  CountTable period_until(Clock::time_point now) {
+  // Yields the counts since the previous call. `reaped` is how the command ended, if it has been reaped.
+  CountTable read(const std::optional<Child::Ending>& reaped) {
+    const Clock::time_point now = Clock::now();
     CountTable period;
-    period.seconds = Seconds{now - std::exchange(read_at_, now)}.count();
-    if (request_.interval) period.interval_end = Seconds{now - start_}.count();
+    period.seconds = Seconds{now - read_at_}.count();
+    read_at_ = now;
+    if (request_.interval) period.interval_end = Seconds{now - run_.start_time()}.count();
+    if (reaped) {
+      take_cpu_time({reaped->user_seconds, reaped->system_seconds}, period);
+    } else if (command_ != 0 && wants_cpu_time()) {
+      take_cpu_time(cpu_time_of_family(command_), period);
+    }
+    std::vector<std::vector<Count>> by_probe(request_.probes.size());
+    for (const auto& source : sources_) source->read(period, by_probe);
+    for (std::vector<Count>& counts : by_probe) std::ranges::move(counts, std::back_inserter(period.counts));
     return period;
+  }
+
+ private:
+  // Ticks are counted from the start, so they never drift. Any that a delay has passed are left out.
+  Clock::time_point next_tick() const {
+    if (!request_.interval) return kNever;
+    const Clock::time_point start = run_.start_time();
+    return time_after(start, *request_.interval * (std::floor((read_at_ - start) / *request_.interval) + 1));
   }
 
   bool wants_cpu_time() const {
@@ -120,18 +103,12 @@ class Counting {
     taken_.system_seconds += *period.system_seconds;
   }
 
-  CountTable read(CountTable period) const {
-    std::vector<std::vector<Count>> by_probe(request_.probes.size());
-    for (const auto& source : run_.sources) source->read(period, by_probe);
-    for (std::vector<Count>& counts : by_probe) std::ranges::move(counts, std::back_inserter(period.counts));
-    return period;
-  }
-
   const CountRequest& request_;
-  RunLoop loop_;
-  CountRun run_;
-  std::optional<Child> command_;
-  Clock::time_point start_;
+  const Sources& sources_;
+  LiveRun& run_;
+  const IntervalTaker& take_;
+  pid_t command_ = 0;
+  uint64_t intervals_ = 0;
   Clock::time_point read_at_;
   CpuTime taken_;
 };
@@ -145,7 +122,19 @@ bool is_pattern(const Probe& probe) {
 
 Result<CountRun> run_counts(const CountRequest& request, RunningKernel& kernel, StopSignals& signals,
                             const IntervalTaker& take) {
-  return Counting{request, TRY(choose_sources(request, kernel)), signals}.run(take);
+  LiveRun live{request.launch, request.scope, request.duration, signals};
+  live.start_clock_early();
+  CountRun run;
+  run.sources = TRY(choose_sources(request, kernel, live));
+  CountReader reader{request, run.sources, live, take};
+  std::vector<LiveSource*> all{&reader};
+  for (const auto& source : run.sources) all.push_back(source.get());
+  run.ending = TRY(live.run(all));
+
+  run.last = reader.read(run.ending.reap_if_ended(run.caveats.notes));
+  for (const auto& source : run.sources) source->report(run.caveats, run.errors);
+  run.ending.note_survivors(run.caveats.notes);
+  return run;
 }
 
 }  // namespace sonde

@@ -6,19 +6,15 @@
 namespace sonde {
 
 struct CountRun {
-  CountTable last;  // Of the whole run, or of its last, partial interval.
+  CountTable last;  // The counts of the whole run, or of its last, partial interval.
   CountCaveats caveats;
   std::vector<std::string> errors;  // One for each probe that matched nothing.
-  bool interrupted = false;
-  // The command's exit status, or, if the run ended first, the command, still running.
-  int status = 0;
-  std::optional<Child> running;
-  bool was_abandoned = false;  // It ended only because nobody took its intervals.
+  RunEnding ending;
   // Closing a tracepoint takes a while, so the result need not wait for it.
   std::vector<std::unique_ptr<CountSource>> sources;
 };
 
-// Takes each whole interval as it ends. False ends the run.
+// The taker is given each whole interval as it ends, and abandons the run by yielding false.
 using IntervalTaker = std::function<bool(CountTable)>;
 
 // The tables have every match of a wildcard, in no order, and no rates.

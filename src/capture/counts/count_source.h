@@ -1,4 +1,4 @@
-// What `stat` asks for, and the engines' common face towards it.
+// What `stat` asks for, and the interface of the sources that count it.
 #pragma once
 
 #include <memory>
@@ -31,34 +31,23 @@ struct CountRequest {
 };
 
 // Counts some of a request's probes, for one run.
-class CountSource {
+class CountSource : public LiveSource {
  public:
-  CountSource() = default;
-  CountSource(const CountSource&) = delete;
-  CountSource& operator=(const CountSource&) = delete;
-  virtual ~CountSource() = default;
-
-  virtual Result<void> prepare(Launch& /*launch*/, RunLoop& /*loop*/) { return {}; }
-  // Slow set-up. `command` is waiting to be run, or is zero.
-  virtual Result<void> attach(pid_t /*command*/) { return {}; }
-  virtual void start() {}
-  virtual void stop() = 0;
-
-  // Adds each of its probes' rows, for the time since the previous call, which `period` describes.
+  // Adds the rows of this source's probes, for the time since the previous call, which `period` describes.
   virtual void read(const CountTable& period, std::vector<std::vector<Count>>& by_probe) = 0;
 
-  // After stop(). `errors` takes the probes that turned out to match nothing.
+  // Call this after stop(). `errors` takes the probes that turned out to match nothing.
   virtual void report(CountCaveats& caveats, std::vector<std::string>& errors) = 0;
 };
 
 // `probes` are indices into the request's, and the request must outlive the source.
 Result<std::unique_ptr<CountSource>> perf_counts(const CountRequest& request, std::span<const size_t> probes,
-                                                 RunningKernel& kernel);
-// They must all have the same cgroup.
+                                                 RunningKernel& kernel, LiveRun& run);
+// Here the probes must all have the same cgroup.
 Result<std::unique_ptr<CountSource>> call_counts(const CountRequest& request, std::span<const size_t> probes,
-                                                 RunningKernel& kernel);
+                                                 RunningKernel& kernel, LiveRun& run);
 
-// Whether it gets a row for each match.
+// Whether the probe gets a row for each match.
 bool is_pattern(const Probe& probe);
 
 }  // namespace sonde

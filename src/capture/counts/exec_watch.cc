@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "engine/perf/dummy_event.h"
 #include "kernel/cpus.h"
 #include "kernel/rights.h"
 #include "model/counts.h"
@@ -19,10 +20,10 @@ double user_seconds_of_children() {
 
 }  // namespace
 
-void ExecWatch::prepare(Launch& launch, RunLoop& loop) {
-  loop_ = &loop;
+ExecWatch::ExecWatch(const Scope& scope, LiveRun& run, std::function<bool(pid_t)> count)
+    : scope_(scope), run_(run), count_(std::move(count)) {
   if (!scope_.is_command()) return;
-  launch.after_privileged_exec = [this](pid_t command) {
+  run.launch().after_privileged_exec = [this](pid_t command) {
     dropped_.set_waiting(command);
     catch_up();
     dropped_.set_waiting(0);
@@ -36,8 +37,8 @@ void ExecWatch::attach(std::vector<pid_t> threads) {
   if (!cpus || threads.empty() || threads.size() * cpus->size() > kMostEvents) return;
   const bool inherits = scope_.inherits && cpus->size() <= kMostInheritedEvents;
   if (scope_.is_command() && scope_.inherits && !inherits) {
-    perf_event_attr attributes = attributes_for(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
-    attributes.exclude_kernel = attributes.exclude_hv = attributes.inherit = attributes.enable_on_exec = 1;
+    perf_event_attr attributes = perf::dummy_event_attributes();
+    attributes.inherit = attributes.enable_on_exec = 1;
     attributes.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
     if (Result<Fd> event = open_perf_event(attributes, {threads.front()})) time_followed_ = event.take();
     earlier_children_seconds_ = user_seconds_of_children();
@@ -52,15 +53,15 @@ void ExecWatch::open_records(std::vector<pid_t> threads, const std::vector<int>&
   if (!opened) return;
   records_ = opened.take();
   if (!scope_.is_command()) records_->set_enabled(true, perf::Sampler::Which::all);
-  loop_->serve(records_->descriptor(), [this] {
-    records_->calm();
+  run_.serve(records_->descriptor(), [this] {
+    records_->clear_wakeups();
     catch_up();
   });
   if (!has_own_capability(CAP_SYS_PTRACE) && !has_capability(CAP_PERFMON)) return;
 
-  // A process that can be joined again should not wait for a ring to fill. To be woken for each record would
-  // cost the target an interrupt.
-  static_cast<void>(loop_->repeat(std::chrono::milliseconds{10}, [this] { catch_up(); }));
+  // A process that can be joined again should not wait for a ring to fill. sonde polls, because waking it for
+  // each record would cost the target an interrupt.
+  static_cast<void>(run_.repeat(std::chrono::milliseconds{10}, [this] { catch_up(); }));
 }
 
 void ExecWatch::stop() {
@@ -73,7 +74,7 @@ void ExecWatch::add_notes(std::vector<std::string>& notes) const {
   dropped_.add_notes("counted", notes);
   Reading followed;
   if (!time_followed_ || ::read(time_followed_.get(), &followed, sizeof followed) != sizeof followed) return;
-  // The two accounts differ a little even so, by the time that processes take to end.
+  // Even with nothing dropped, the two accounts differ a little, by the time that processes take to end.
   const double used = user_seconds_of_children() - earlier_children_seconds_;
   const double counted = static_cast<double>(followed.running_ns) / 1e9;
   if (used > 1.1 * counted + 0.02)
@@ -89,7 +90,7 @@ void ExecWatch::catch_up() {
     Cursor in{bytes, "a record"};
     const std::optional<DroppedEvents::Drop> drop = dropped_.take(next_record(in));
     if (!drop) return;
-    time_followed_.reset();  // It was dropped too.
+    time_followed_.reset();  // The kernel has dropped this event too.
     dropped_.rejoin(*drop, scope_.inherits, [this](pid_t thread) {
       return !is_stopped_ && records_->add_thread({}, thread) && count_(thread);
     });

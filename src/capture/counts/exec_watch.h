@@ -6,7 +6,7 @@
 #pragma once
 
 #include "capture/dropped_events.h"
-#include "capture/run_loop.h"
+#include "capture/live_run.h"
 #include "engine/perf/sampler.h"
 
 namespace sonde {
@@ -14,14 +14,13 @@ namespace sonde {
 class ExecWatch {
  public:
   // `count` opens the counters on one more thread, and is false if it cannot.
-  ExecWatch(const Scope& scope, std::function<bool(pid_t)> count) : scope_(scope), count_(std::move(count)) {}
+  ExecWatch(const Scope& scope, LiveRun& run, std::function<bool(pid_t)> count);
   ExecWatch(const ExecWatch&) = delete;
   ExecWatch& operator=(const ExecWatch&) = delete;
 
-  void prepare(Launch& launch, RunLoop& loop);
-  // Counting is worth more than watching, so it goes on if this cannot.
+  // A failure here is ignored, since counting is worth more than watching.
   void attach(std::vector<pid_t> threads);
-  // After this, it only takes note.
+  // After this, dropped counters are noted but not opened again.
   void stop();
   void add_notes(std::vector<std::string>& notes) const;
 
@@ -30,8 +29,8 @@ class ExecWatch {
   void catch_up();
 
   const Scope& scope_;
+  LiveRun& run_;
   std::function<bool(pid_t)> count_;
-  RunLoop* loop_ = nullptr;
   std::unique_ptr<perf::Sampler> records_;
   DroppedEvents dropped_;
   Fd time_followed_;  // Open only if the command's children are not watched.

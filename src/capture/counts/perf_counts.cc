@@ -28,9 +28,9 @@ struct Row {
 bool has_levels(const Probe& probe) { return probe.modifiers.find_first_of("ukh") != std::string::npos; }
 
 void measure_with_tool(ToolCounter tool, const CountTable& period, Count& count) {
-  const std::optional<double> seconds = tool == ToolCounter::duration    ? period.seconds
-                                        : tool == ToolCounter::user_time ? period.user_seconds
-                                                                         : period.system_seconds;
+  std::optional<double> seconds = period.seconds;
+  if (tool != ToolCounter::duration)
+    seconds = tool == ToolCounter::user_time ? period.user_seconds : period.system_seconds;
   const auto nanoseconds = static_cast<uint64_t>(std::llround(seconds.value_or(0) * 1e9));
   count.add({nanoseconds, nanoseconds, nanoseconds}, 1, false);
   if (!seconds) count.status = CountStatus::not_counted;
@@ -38,7 +38,12 @@ void measure_with_tool(ToolCounter tool, const CountTable& period, Count& count)
 
 class PerfCounts : public CountSource {
  public:
-  PerfCounts(const CountRequest& request, RunningKernel& kernel) : request_(request), kernel_(kernel) {}
+  PerfCounts(const CountRequest& request, RunningKernel& kernel, LiveRun& run)
+      : request_(request),
+        kernel_(kernel),
+        execs_(request.scope, run, [this](pid_t thread) { return count_thread(thread); }) {
+    run.ask_perf_about_survivors();
+  }
 
   Result<void> add(size_t index) {
     const CountedProbe& counted = request_.probes[index];
@@ -57,12 +62,6 @@ class PerfCounts : public CountSource {
     if (!found && (found.error().os_code != ENODEV || probe.scope != "cpu")) return found.error();
     if (!found) new_row(index, probe.text);
     for (size_t i = 0; found && i < found->size(); ++i) TRY(add_counters(index, (*found)[i]));
-    return {};
-  }
-
-  Result<void> prepare(Launch& launch, RunLoop& loop) override {
-    execs_.prepare(launch, loop);
-    loop.ask_perf_about_survivors();
     return {};
   }
 
@@ -90,8 +89,9 @@ class PerfCounts : public CountSource {
     return {};
   }
 
-  void start() override {
+  Result<void> start(pid_t /*command*/) override {
     if (set_ && !request_.scope.is_command()) set_->enable();
+    return {};
   }
 
   void stop() override {
@@ -234,9 +234,8 @@ class PerfCounts : public CountSource {
   Result<void> choose_targets(pid_t command) {
     const Scope& scope = request_.scope;
     const bool every_thread = !scope.cpus.empty() && request_.breakdown == Breakdown::by_thread;
-    threads_ = every_thread         ? all_threads()
-               : scope.is_command() ? std::vector{Thread{command}}
-                                    : std::vector<Thread>{};
+    threads_ = every_thread ? all_threads() : std::vector<Thread>{};
+    if (scope.is_command()) threads_.push_back({command});
     for (const pid_t pid : TRY(processes_to_join(scope))) {
       const std::vector<Thread> some = threads_of(pid);
       if (some.empty() && !has_ended(watch_process(pid)))
@@ -275,19 +274,20 @@ class PerfCounts : public CountSource {
         std::ranges::any_of(row.requests, [&](size_t request) { return set.is_supported(request); });
     if (!supported) blank.status = CountStatus::not_supported;
     if (!row.requests.empty() && has_left_out_kernel(row.requests.front())) {
-      blank.event += blank.event.ends_with('/')                           ? "u"
-                     : request_.probes[row.probe].probe.modifiers.empty() ? ":u"
-                                                                          : "u";
+      const bool takes_letters =
+          blank.event.ends_with('/') || !request_.probes[row.probe].probe.modifiers.empty();
+      blank.event += takes_letters ? "u" : ":u";
       blank.context += "u";
     }
     const bool apart = request_.breakdown != Breakdown::none;
     std::vector<Count> counts(apart ? 0 : 1, blank);
     for (size_t target = 0; target < targets_.size(); ++target) {
       Count own = blank;
+      Count& sum = apart ? own : counts.front();
       bool present = !supported;
       for (const size_t request : row.requests) {
         const std::optional<Reading> reading = set.read(request, target);
-        if (reading) (apart ? own : counts.front()).add(*reading, row.scale, request_.estimate);
+        if (reading) sum.add(*reading, row.scale, request_.estimate);
         present |= reading.has_value();
         // The kernel stops a CPU's counters for good when it goes offline.
         if (!reading || reading->enabled_ns != 0 || targets_[target].cpu < 0 || !blank.cgroup.empty() ||
@@ -330,14 +330,14 @@ class PerfCounts : public CountSource {
   uint64_t missed_before_ = 0;
   std::vector<std::string> notes_;
   CpuWatch cpus_;
-  ExecWatch execs_{request_.scope, [this](pid_t thread) { return count_thread(thread); }};
+  ExecWatch execs_;
 };
 
 }  // namespace
 
 Result<std::unique_ptr<CountSource>> perf_counts(const CountRequest& request, std::span<const size_t> probes,
-                                                 RunningKernel& kernel) {
-  auto source = std::make_unique<PerfCounts>(request, kernel);
+                                                 RunningKernel& kernel, LiveRun& run) {
+  auto source = std::make_unique<PerfCounts>(request, kernel, run);
   for (const size_t index : probes) TRY(source->add(index));
   return std::unique_ptr<CountSource>{std::move(source)};
 }

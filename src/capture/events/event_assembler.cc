@@ -18,7 +18,7 @@ constexpr size_t kValues = 6;
 constexpr size_t kAfterDetail = kDetail + 1;
 
 int32_t process_in(std::span<const int64_t> record) { return static_cast<int32_t>(record[kIds] >> 32); }
-uint64_t shape_in(std::span<const int64_t> record) { return static_cast<uint64_t>(record[kDetail]) >> 32; }
+uint64_t schema_in(std::span<const int64_t> record) { return static_cast<uint64_t>(record[kDetail]) >> 32; }
 
 }  // namespace
 
@@ -28,8 +28,8 @@ bool EventAssembler::is_sound(Record record) const {
   switch (record[kHead] & kKindMask) {
     case kSyscall: return has_room && record.size() >= kAfterDetail + kValues;
     case kCall:
-      return has_room && schemas_.of_calls != nullptr && shape_in(record) < schemas_.of_calls->size() &&
-             record.size() >= kCallValues + (*schemas_.of_calls)[shape_in(record)].registers;
+      return has_room && schemas_.of_calls != nullptr && schema_in(record) < schemas_.of_calls->size() &&
+             record.size() >= kCallValues + (*schemas_.of_calls)[schema_in(record)].registers;
     case kCallEnd: return record.size() > kCallValues;
     default: return (record[kHead] & kKindMask) <= kThreadEnd;
   }
@@ -47,7 +47,7 @@ void EventAssembler::take(Record record) {
   }
 }
 
-// Only the latest track is kept while it is empty.
+// A track that has no calls is erased as soon as another one is used.
 EventAssembler::Track& EventAssembler::track_of(Record record, int64_t context) {
   const int64_t key = context != 0
                           ? context ^ static_cast<int64_t>(static_cast<uint64_t>(process_in(record)) << 40)
@@ -55,7 +55,8 @@ EventAssembler::Track& EventAssembler::track_of(Record record, int64_t context) 
   if (latest_ != nullptr && key == latest_key_) return *latest_;
   if (latest_ != nullptr && latest_->calls.empty()) tracks_.erase(latest_key_);
   latest_key_ = key;
-  return *(latest_ = &tracks_[key]);
+  latest_ = &tracks_[key];
+  return *latest_;
 }
 
 EventAssembler::Open& EventAssembler::open(Track& track, Record record, Snapshot chunks, Event::Kind kind) {
@@ -125,7 +126,7 @@ void EventAssembler::finish(int64_t time_ns, Outcome outcome) {
   for (auto& [key, track] : tracks_) {
     if (!track.calls.empty()) by_start.emplace(track.calls.back()->event.start_ns, &track);
   }
-  // The latest may still have its line open.
+  // The latest call is ended first, because the sink may still have its line open.
   for (; !by_start.empty(); by_start.erase(std::prev(by_start.end()))) {
     for (Track& track = *by_start.rbegin()->second; !track.calls.empty();)
       abandon(track, track.calls.size() - 1, time_ns, outcome);
@@ -207,7 +208,7 @@ void EventAssembler::end_syscall(Record record) {
 }
 
 void EventAssembler::start_call(Record record) {
-  const RecordSchema& schema = (*schemas_.of_calls)[shape_in(record)];
+  const RecordSchema& schema = (*schemas_.of_calls)[schema_in(record)];
   const Lane lane = (record[kHead] & kHooked) != 0 ? Lane::hooks : Lane::kernel;
   const auto level = static_cast<uint32_t>(record[kDetail]);
   Track& track = track_of(record, record[kContext]);
@@ -294,13 +295,21 @@ void EventAssembler::end_thread(Record record) {
 
   Event& event = open(track, record, Snapshot{record.subspan(kAfterDetail)}, Event::Kind::thread_end).event;
   Values& values = event.arguments;
-  event.name = is_superseded ? "superseded" : signal != 0 ? "killed" : "exited";
   event.probe = "exit";
   values.put(is_superseded || signal != 0 ? "by " : "with ");
-  values.open(is_superseded ? "superseded_by" : signal != 0 ? "signal" : "status");
-  is_superseded ? values.put("execve")
-  : signal != 0 ? values.put(signal_name(signal))
-                : values.signed_number(WEXITSTATUS(status));
+  if (is_superseded) {
+    event.name = "superseded";
+    values.open("superseded_by");
+    values.put("execve");
+  } else if (signal != 0) {
+    event.name = "killed";
+    values.open("signal");
+    values.put(signal_name(signal));
+  } else {
+    event.name = "exited";
+    values.open("status");
+    values.signed_number(WEXITSTATUS(status));
+  }
   values.close();
   if (signal != 0 && WCOREDUMP(status)) values.put(" (core dumped)");
   close(track, 0, record[kTime], Outcome::returned, true);

@@ -18,13 +18,13 @@ struct EventOptions {
   decode::PrintOptions print;
   bool values = true;  // Otherwise events are only counted.
   bool keeps_types = false;
-  // These choose among system calls.
+  // `status` and `paths` choose among system calls.
   Status status = Status::any;
   std::set<std::string> paths;
-  uint64_t signals = ~uint64_t{0};  // A bit for each, from the first.
+  uint64_t signals = ~uint64_t{0};  // Bit 0 is for signal 1, and so on.
   bool thread_ends = true;
-  // One thread may have half as many hooked calls in progress. Without it, a target could fill sonde's
-  // memory.
+  // This is twice as many hooked calls as one thread may have in progress. Without a limit, a target could
+  // fill sonde's memory.
   size_t most_open_calls = 1 << 20;
 };
 
@@ -33,7 +33,7 @@ class EventStacks;
 class EventAssembler {
  public:
   struct Schemas {
-    const std::deque<RecordSchema>* of_calls = nullptr;  // It may grow.
+    const std::deque<RecordSchema>* of_calls = nullptr;  // More may be added during the run.
     std::map<uint32_t, RecordSchema> of_syscalls;        // By number, where --show adds to one.
   };
 
@@ -49,7 +49,8 @@ class EventAssembler {
  private:
   using Record = std::span<const int64_t>;
 
-  // Each engine numbers a thread's calls by itself.
+  // Each engine numbers the levels of a thread's calls by itself, so a call's level holds only within its
+  // lane.
   enum class Lane { syscall, kernel, hooks };
 
   struct Open {
@@ -97,7 +98,7 @@ class EventAssembler {
   int64_t latest_key_ = 0;
   std::vector<std::unique_ptr<Open>> spare_;
   size_t open_calls_ = 0;
-  std::map<std::pair<int32_t, int64_t>, std::string> undelivered_;  // By process and signal.
+  std::map<std::pair<int32_t, int64_t>, std::string> undelivered_;  // siginfo, by process and signal.
   Losses losses_;
 };
 

@@ -18,8 +18,7 @@ void EventStacks::read(std::span<const int64_t> record, Snapshot chunks, const R
     event.stack.push_back(&known->second);
   }
   if (!stack->is_whole && !places_.empty())
-    causes_[event.stack.back()] = {
-        stack->cause ? *stack->cause : truncation_of(places_, follower_.binaries()), places_.back()};
+    causes_[event.stack.back()] = {follower_.why_truncated(*stack, places_), places_.back()};
 }
 
 void EventStacks::count_truncation(const Event& event) {

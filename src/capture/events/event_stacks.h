@@ -13,12 +13,12 @@ class EventStacks {
   explicit EventStacks(RunningKernel& kernel) : follower_(kernel) {}
 
   StackFollower& follower() { return follower_; }
-  // Of the records that follow.
+  // Names the ring from which the following records come.
   void set_source(ir::RecordSource& source) { source_ = &source; }
-  // `shape` is null for a system call.
+  // `schema` is null for a system call.
   void read(std::span<const int64_t> record, Snapshot chunks, const RecordSchema* schema, Event& event);
 
-  // For an event that is shown with a truncated stack.
+  // Call this for each event that is shown with a truncated stack.
   void count_truncation(const Event& event);
   void add_shortfalls(RunFacts& facts);
 
@@ -27,7 +27,7 @@ class EventStacks {
   ir::RecordSource* source_ = nullptr;
   std::vector<CodePlace> places_;
   absl::node_hash_map<CodePlace, EventFrame> frames_;
-  // By the frame that they ended in: why stacks have been truncated, and where.
+  // Why and where stacks have been truncated, by the frame in which they ended.
   absl::flat_hash_map<const EventFrame*, std::pair<Truncation, CodePlace>> causes_;
   Truncations truncations_;
 };

@@ -38,12 +38,13 @@ class FieldPrinter {
     if (field.style == Style::structure) return put_members(field);
     if (field.style == Style::text || field.style == Style::list) {
       const std::optional<std::string_view> bytes = source_.chunks.find(field.content_key);
-      return !bytes                       ? values_.unknown()
-             : field.style == Style::text ? put_text(field, *bytes)
-                                          : put_list(field, *bytes);
+      if (!bytes) return values_.unknown();
+      if (field.style == Style::text) return put_text(field, *bytes);
+      return put_list(field, *bytes);
     }
     const std::optional<int64_t> value = field.style != Style::unknown ? value_of(field) : std::nullopt;
-    value ? put_scalar(field, *value) : values_.unknown();
+    if (!value) return values_.unknown();
+    put_scalar(field, *value);
   }
 
  private:
@@ -56,24 +57,24 @@ class FieldPrinter {
       case Style::character: return put_character(value);
       case Style::enumeration: {
         const auto name = field.enumerators.find(narrowed(value, field.bits, false));
-        return name != field.enumerators.end() ? values_.put_escaped(name->second)
-                                               : put_integer(value, field.is_signed);
+        if (name == field.enumerators.end()) return put_integer(value, field.is_signed);
+        return values_.put_escaped(name->second);
       }
       case Style::floating:
-        return field.bits == 32 ? put_floating(std::bit_cast<float>(static_cast<uint32_t>(value)))
-                                : put_floating(std::bit_cast<double>(value));
+        if (field.bits == 32) return put_floating(std::bit_cast<float>(static_cast<uint32_t>(value)));
+        return put_floating(std::bit_cast<double>(value));
       case Style::pointer:
       case Style::pointer_to_text: return put_pointer(field, value);
       default: return put_integer(value, field.is_signed, static_cast<uint64_t>(value) >> 40 != 0);
     }
   }
 
-  // A number that large is an address or a mask.
+  // A large unsigned number is probably an address or a mask, so it is shown in hexadecimal.
   void put_integer(int64_t value, bool is_signed, bool is_large = false) {
     if (is_signed) return values_.signed_number(value);
     values_.type_as(Form::unsigned_number, value);
-    is_large ? values_.put_hex(static_cast<uint64_t>(value))
-             : values_.put_digits(static_cast<uint64_t>(value));
+    if (is_large) return values_.put_hex(static_cast<uint64_t>(value));
+    values_.put_digits(static_cast<uint64_t>(value));
   }
 
   void put_character(int64_t value) {
@@ -113,8 +114,11 @@ class FieldPrinter {
       if (at != 0) values_.put(", ");
       const int64_t value =
           narrowed(Chunk{0, bytes.substr(at, size)}.as<int64_t>(), field.bits, field.is_signed);
-      at < field.limit ? put_integer(value, field.is_signed, static_cast<uint64_t>(value) >> 40 != 0)
-                       : values_.put("...");
+      if (at < field.limit) {
+        put_integer(value, field.is_signed, static_cast<uint64_t>(value) >> 40 != 0);
+      } else {
+        values_.put("...");
+      }
     }
     values_.put(']');
   }
@@ -127,7 +131,8 @@ class FieldPrinter {
       values_.put('=');
       put(member);
     }
-    values_.put(field.members.empty() ? "...}" : field.members.size() < field.limit ? ", ...}" : "}");
+    if (field.members.empty()) return values_.put("...}");
+    values_.put(field.members.size() < field.limit ? ", ...}" : "}");
   }
 
   const FieldSource& source_;

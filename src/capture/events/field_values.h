@@ -1,4 +1,4 @@
-// The values of a function's, a tracepoint's or a marker's record, as its shape says to show them.
+// The values of a function's, a tracepoint's or a marker's record, as its schema says to show them.
 #pragma once
 
 #include "model/events/event.h"

@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "capture/events/kernel_graph.h"
-#include "capture/record_merger.h"
 #include "model/graph/coroutine_nester.h"
 #include "port/machine.h"
 #include "probe/kernel_functions.h"
@@ -14,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// After this, calls that are still in progress are shown as far as they have come.
+// After a pause this long, calls that are still in progress are shown as far as they have come.
 constexpr auto kLongPause = 2s;
 
 std::vector<Probe> of_kind(const std::vector<Probe>& probes, ProbeKind kind) {
@@ -24,7 +23,8 @@ std::vector<Probe> of_kind(const std::vector<Probe>& probes, ProbeKind kind) {
   return found;
 }
 
-// A name covers its clones. Each must be one that ftrace can trace, or the kernel would refuse the list.
+// A function's name covers its clones. Each pattern must match something that ftrace can trace, or the kernel
+// would refuse the list.
 Result<std::vector<std::string>> kernel_patterns(const std::vector<Probe>& probes, RunningKernel& kernel) {
   std::vector<std::string> patterns;
   for (const Probe& probe : of_kind(probes, ProbeKind::kernel)) {
@@ -54,7 +54,8 @@ class TracedCalls final : public EventSink {
       : request_(request), sink_(sink), selector_(selector) {}
 
   void add_kernel(KernelGraph& graph, CallNester& calls) {
-    std::tie(kernel_, kernel_calls_) = std::pair{&graph, &calls};
+    kernel_ = &graph;
+    kernel_calls_ = &calls;
   }
 
   void begin(Event& call) override { enter(call); }
@@ -82,7 +83,8 @@ class TracedCalls final : public EventSink {
   }
 
   CallStep step_of(const Event& call, int64_t time_ns, const Values& values) {
-    reach(latest_ns_ = time_ns);
+    latest_ns_ = time_ns;
+    reach(time_ns);
     if (kernel_ != nullptr) kernel_calls_->end_thread(call.tid, time_ns);
     comm_.cut();
     comm_.put_printable(call.comm);
@@ -104,6 +106,29 @@ class TracedCalls final : public EventSink {
   CallNester* kernel_calls_ = nullptr;
   TextBuffer comm_;
   int64_t latest_ns_ = 0;
+};
+
+// Passes on the calls of a graph that has only the kernel's.
+class KernelGraphReader final : public LiveSource {
+ public:
+  KernelGraphReader(KernelGraph& graph, GraphSelector& selector, Sink& output, LiveRun& run)
+      : graph_(graph), selector_(selector), output_(output), run_(run) {}
+
+  Clock::time_point poll(Clock::time_point now) override {
+    // A record can be read only a moment after its time is taken.
+    if (graph_.advance(static_cast<uint64_t>(nanoseconds_of(now - 5ms))) > 0) latest_record_ = now;
+    if (now - latest_record_.value_or(run_.start_time()) > kLongPause) selector_.rest();
+    output_.flush();
+    if (output_.failed() || selector_.has_enough()) run_.end(RunEnding::Cause::abandoned);
+    return Clock::now() + 5ms;
+  }
+
+ private:
+  KernelGraph& graph_;
+  GraphSelector& selector_;
+  Sink& output_;
+  LiveRun& run_;
+  std::optional<Clock::time_point> latest_record_;
 };
 
 class Graph {
@@ -148,16 +173,16 @@ class Graph {
       return error(
           "this kernel's function_graph records no arguments (funcgraph-args came in Linux 6.15); name the "
           "functions with -l, as in -l 'vfs_*,ext4_*', and sonde gets theirs through BPF");
-    if (value_options_.size() < 2)
-      notes_.push_back(fmt::format("this kernel's function_graph records no {}{}",
-                                   value_options_.empty() ? "arguments or results"
-                                   : has_arguments        ? "results"
-                                                          : "arguments",
-                                   is_essential ? "; BPF gets them for the functions that -l names" : ""));
+    if (value_options_.size() == 2) return {};
+    std::string_view missing = has_arguments ? "results" : "arguments";
+    if (value_options_.empty()) missing = "arguments or results";
+    notes_.push_back(fmt::format("this kernel's function_graph records no {}{}", missing,
+                                 is_essential ? "; BPF gets them for the functions that -l names" : ""));
     return {};
   }
 
-  Result<std::unique_ptr<KernelGraph>> make_kernel_graph(std::vector<std::string> roots, CallNester& calls) {
+  Result<std::unique_ptr<KernelGraph>> make_kernel_graph(std::vector<std::string> roots, Launch& launch,
+                                                         CallNester& calls) {
     ftrace::Settings settings{.only = TRY(kernel_patterns(request_.only, kernel_))};
     settings.never = TRY(kernel_patterns(request_.never, kernel_));
     if (!settings.only.empty()) settings.only.insert(settings.only.end(), roots.begin(), roots.end());
@@ -167,23 +192,7 @@ class Graph {
     if (request_.buffer_megabytes) settings.buffer_kb = *request_.buffer_megabytes << 10;
     settings.cpus = request_.scope.cpus;
     settings.follows_children = request_.scope.cpus.empty();
-    return KernelGraph::create(std::move(settings), kernel_, calls);
-  }
-
-  // A command that is itself the target starts the trace, so that nothing of sonde's comes before its exec.
-  Launch launch_for(KernelGraph& graph) const {
-    Launch launch = request_.launch;
-    const Scope& scope = request_.scope;
-    if (scope.is_command()) launch.last_step = [&graph] { return graph.instance().start(); };
-    launch.before_exec = [&graph, &scope](pid_t command) -> Result<void> {
-      const std::vector<pid_t> threads =
-          scope.is_command() ? std::vector{command} : TRY(threads_to_join(scope));
-      if (threads.empty() && scope.cpus.empty()) return error("the target has ended");
-      TRY(graph.trace(threads));
-      if (!scope.is_command()) graph.instance().start();
-      return {};
-    };
-    return launch;
+    return KernelGraph::create(std::move(settings), request_.scope, launch, kernel_, calls);
   }
 
   Result<TraceRun> by_function_graph() {
@@ -196,26 +205,15 @@ class Graph {
     CallNester calls{selector_, request_.with_values, [&](const LoggedEvent& event) {
                        return roots.contains(event.function) && (comm.empty() || event.comm == comm);
                      }};
+    LiveRun live{request_.launch, request_.scope, request_.duration, signals_};
+    live.ask_perf_about_survivors();
     const std::unique_ptr<KernelGraph> graph =
-        TRY(make_kernel_graph(TRY(kernel_patterns(request_.roots, kernel_)), calls));
-    RunLoop loop{signals_};
-    loop.ask_perf_about_survivors();
+        TRY(make_kernel_graph(TRY(kernel_patterns(request_.roots, kernel_)), live.launch(), calls));
+    KernelGraphReader reader{*graph, selector_, output_, live};
     TraceRun run;
-    run.command = TRY(loop.begin(launch_for(*graph), request_.scope));
-    const Clock::time_point start = Clock::now();
-    const Clock::time_point end = time_after(start, request_.duration.value_or(Seconds::max()));
-    for (Clock::time_point latest = start; !output_.failed() && !selector_.has_enough();) {
-      const RunLoop::Woken woken = loop.wait(std::min(Clock::now() + 5ms, end));
-      const Clock::time_point now = Clock::now();
-      run.was_stopped = woken == RunLoop::Woken::stopped || (woken == RunLoop::Woken::deadline && now >= end);
-      if (run.was_stopped || woken == RunLoop::Woken::target_ended) break;
-      // A record can be read a moment after its time is taken.
-      if (graph->advance(static_cast<uint64_t>(nanoseconds_of(now - 5ms))) > 0) latest = now;
-      if (now - latest > kLongPause) selector_.rest();
-      output_.flush();
-    }
-    run.facts.elapsed_ns = std::chrono::nanoseconds{Clock::now() - start}.count();
-    loop.add_notes(run.facts.notes);
+    run.ending = TRY(live.run({graph.get(), &reader}));
+    run.facts.elapsed_ns = run.ending.elapsed_ns;
+    run.ending.note_survivors(run.facts.notes);
     if (const Result<void> closed = graph->finish(run.facts.losses); !closed)
       run.errors.push_back(closed.error().message);
     return run;
@@ -253,9 +251,9 @@ class Graph {
     CallNester kernel_calls{nester, request_.with_values};
     std::unique_ptr<KernelGraph> graph;
     if (request_.into_kernel) {
-      graph = TRY(
-          make_kernel_graph({fmt::format("{}*", port::kSyscallFunctionPrefix), "__do_sys_*"}, kernel_calls));
-      trace.launch = launch_for(*graph);
+      graph = TRY(make_kernel_graph({fmt::format("{}*", port::kSyscallFunctionPrefix), "__do_sys_*"},
+                                    trace.launch, kernel_calls));
+      trace.extra_source = graph.get();
       traced.add_kernel(*graph, kernel_calls);
     }
     TraceRun run = TRY(run_trace(trace, traced, output_, kernel_, signals_, [](std::string_view) {}));
@@ -269,7 +267,7 @@ class Graph {
   Sink& output_;
   RunningKernel& kernel_;
   StopSignals& signals_;
-  std::vector<std::string> value_options_;  // Those of the two that the kernel has.
+  std::vector<std::string> value_options_;  // Those of funcgraph-args and -retval that the kernel has.
   std::vector<std::string> notes_;
 };
 

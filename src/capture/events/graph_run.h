@@ -10,7 +10,7 @@ namespace sonde {
 struct GraphRequest {
   Launch launch;
   Scope scope;
-  // Each is spelled as a kernel or a user probe. The roots are all of one kind.
+  // Each function is spelled as a kernel or a user probe. The roots are all of one kind.
   std::vector<Probe> roots, only, never;
   GraphLimits limits;
   EngineChoice engine = EngineChoice::automatic;

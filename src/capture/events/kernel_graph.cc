@@ -3,14 +3,14 @@
 #include <unistd.h>
 
 #include "capture/ftrace/ftrace_run.h"
-#include "capture/record_merger.h"
 #include "kernel/cpus.h"
 #include "kernel/rights.h"
 
 namespace sonde {
 
-KernelGraph::KernelGraph(RunningKernel& kernel, CallNester& calls)
-    : kernel_(kernel),
+KernelGraph::KernelGraph(const Scope& scope, RunningKernel& kernel, CallNester& calls)
+    : scope_(scope),
+      kernel_(kernel),
       calls_(calls),
       decoder_(types_,
                {[&kernel]() -> const KernelSymbols* {
@@ -23,19 +23,24 @@ KernelGraph::KernelGraph(RunningKernel& kernel, CallNester& calls)
                 }},
                {}) {}
 
-Result<std::unique_ptr<KernelGraph>> KernelGraph::create(ftrace::Settings settings, RunningKernel& kernel,
+Result<std::unique_ptr<KernelGraph>> KernelGraph::create(ftrace::Settings settings, const Scope& scope,
+                                                         Launch& launch, RunningKernel& kernel,
                                                          CallNester& calls) {
   const Tracefs& tracefs = *TRY(kernel.tracefs());
   if (!TRY(kernel.symbols())->has_addresses()) return Error{why_addresses_are_hidden()};
   settings.tracer = ftrace::kGraphTracer;
   settings.clock = "mono";
-  std::unique_ptr<KernelGraph> made{new KernelGraph{kernel, calls}};
+  std::unique_ptr<KernelGraph> made{new KernelGraph{scope, kernel, calls}};
   made->instance_ = TRY(ftrace::Instance::create(tracefs, std::move(settings)));
   for (const std::string& format : TRY(tracer_formats(tracefs))) made->types_.add_format("ftrace", format);
+  if (scope.is_command()) launch.last_step = [&instance = *made->instance_] { return instance.start(); };
   return made;
 }
 
-Result<void> KernelGraph::trace(const std::vector<pid_t>& threads) {
+Result<void> KernelGraph::attach(pid_t command) {
+  const std::vector<pid_t> threads =
+      scope_.is_command() ? std::vector{command} : TRY(threads_to_join(scope_));
+  if (threads.empty() && scope_.cpus.empty()) return error("the target has ended");
   TRY(threads.empty() ? instance_->trace_all_but_sonde() : instance_->trace_only(threads));
   for (const int cpu : TRY(online_cpus())) {
     Fd file = TRY(instance_->open_pages(cpu));
@@ -44,12 +49,17 @@ Result<void> KernelGraph::trace(const std::vector<pid_t>& threads) {
   return {};
 }
 
+Result<void> KernelGraph::start(pid_t /*command*/) {
+  if (!scope_.is_command()) instance_->start();
+  return {};
+}
+
 void KernelGraph::fetch() {
   const uint32_t size = instance_->page_size();
-  fetched_until_ = static_cast<uint64_t>(nanoseconds_of(Clock::now()));
+  fetched_until_ = static_cast<uint64_t>(Clock::now_ns());
   named_.clear();
   for (Cpu& cpu : cpus_) {
-    // A page that begins after that time shows that all before it have been read.
+    // A page that begins after `fetched_until_` shows that all earlier records have been read.
     for (uint64_t start = 0; start < fetched_until_;) {
       std::string page(size, '\0');
       if (::read(cpu.file.get(), page.data(), size) <= 0) break;

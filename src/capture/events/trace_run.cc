@@ -12,35 +12,128 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class Trace {
+// System calls, signals and the ends of threads, from BPF or from ptrace.
+class SyscallSource final : public RingSource {
  public:
-  Trace(const TraceRequest& request, RunningKernel& kernel, StopSignals& signals)
+  SyscallSource(std::unique_ptr<ir::SyscallTracer> tracer, const Scope& scope, RecordMerger& merger)
+      : tracer_(std::move(tracer)), scope_(scope), merger_(merger) {}
+
+  Result<void> start(pid_t command) override { return tracer_->start(scope_.is_command() ? command : 0); }
+  void stop() override {
+    tracer_->stop([this] { merger_.drain(Clock::now()); });
+  }
+  bool has_survivors() const override { return tracer_->has_running_processes(); }
+  std::vector<ir::RecordSource*> rings() const override { return {&tracer_->source()}; }
+
+  ir::SyscallTracer& tracer() { return *tracer_; }
+
+ private:
+  std::unique_ptr<ir::SyscallTracer> tracer_;
+  const Scope& scope_;
+  RecordMerger& merger_;
+};
+
+// Chooses a trace's sources, and is itself the one that turns their records into events for the sink.
+class Trace final : public LiveSource {
+ public:
+  using Teller = std::function<void(std::string_view)>;
+
+  Trace(const TraceRequest& request, EventSink& sink, Sink& output, RunningKernel& kernel,
+        StopSignals& signals)
       : request_(request),
         scope_(request.calls.scope),
+        sink_(sink),
+        output_(output),
         kernel_(kernel),
-        loop_(signals),
-        launch_(request.launch),
+        live_(request.launch, scope_, request.duration, signals),
         calls_(request.calls) {
     calls_.beside_syscalls = request.has_syscalls;
     if (request.has_stacks && calls_.tracing)
       calls_.tracing->binaries = &stacks_.emplace(kernel).follower().binaries();
   }
 
-  Result<void> prepare(const std::function<void(std::string_view)>& tell) {
-    if (!request_.calls.include.empty()) {
-      recorder_ = TRY(CallRecorder::create(calls_, kernel_));
-      TRY(recorder_->prepare(launch_, loop_));
+  Result<TraceRun> run(const Teller& tell) {
+    if (!calls_.include.empty()) {
+      recorder_ = TRY(CallRecorder::create(calls_, kernel_, live_));
       schemas_.of_calls = &recorder_->schemas();
     }
-    if (!request_.has_syscalls) return {};
+    if (request_.has_syscalls)
+      syscalls_ = std::make_unique<SyscallSource>(TRY(choose_syscall_tracer(tell)), scope_, merger_);
+    if (syscalls_) merger_.add(*syscalls_);
+    if (recorder_) merger_.add(*recorder_);
+    assembler_.emplace(request_.events, std::move(schemas_), sink_, stacks_ ? &*stacks_ : nullptr);
+    return finish(TRY(live_.run({syscalls_.get(), recorder_.get(), this, request_.extra_source})));
+  }
+
+ private:
+  Result<void> attach(pid_t command) override {
+    if (!stacks_) return {};
+    if (syscalls_ || recorder_->may_use_kernel()) TRY(stacks_->follower().follow(scope_, command));
+    stacks_->follower().start();
+    return {};
+  }
+
+  Result<void> start(pid_t command) override {
+    if (command != 0 && scope_.is_command()) sink_.start(command);
+    latest_record_ = Clock::now();
+    if (const std::optional<int> waiting = syscalls_ ? syscalls_->tracer().waits_for_output() : std::nullopt)
+      live_.serve(*waiting, [this] { print_for_waiting_target(); });
+    return {};
+  }
+
+  void print_for_waiting_target() {
+    syscalls_->tracer().catch_up([this] {
+      latest_record_ = Clock::now();
+      merger_.drain(latest_record_);
+      output_.flush();
+    });
+  }
+
+  Clock::time_point poll(Clock::time_point now) override {
+    // A record is sent a moment after its time is read.
+    const size_t taken = merger_.drain(now - 200us);
+    if (taken > 0) {
+      latest_record_ = now;
+    } else {
+      if (stacks_) stacks_->follower().catch_up(static_cast<uint64_t>(nanoseconds_of(now - 20ms)));
+      sink_.reach(nanoseconds_of(now - 2ms));
+    }
+    const bool is_idle = now - latest_record_ > 100ms;
+    if (is_idle) sink_.rest();
+    if (has_match()) output_.flush();
+    if (output_.failed() || sink_.has_enough()) live_.end(RunEnding::Cause::abandoned);
+    if (taken > 10'000) return now;
+    return Clock::now() + (is_idle ? 10ms : 2ms);
+  }
+
+  Result<TraceRun> finish(RunEnding ending) {
+    merger_.drain(std::nullopt);
+    const bool is_over = ending.cause == RunEnding::Cause::target_ended && !syscalls_ && scope_.cpus.empty();
+    assembler_->finish(Clock::now_ns(), is_over ? Event::Outcome::unseen : Event::Outcome::detached);
+    sink_.finish();
+    TraceRun run{.has_match = has_match(), .ending = std::move(ending)};
+    if (recorder_) {
+      run.facts = TRY(recorder_->profile()).run;
+      run.errors = recorder_->errors();
+    }
+    run.facts.elapsed_ns = run.ending.elapsed_ns;
+    run.facts.losses.add(merger_.losses());
+    run.facts.losses.add(assembler_->losses());
+    if (stacks_) stacks_->add_shortfalls(run.facts);
+    if (syscalls_) run.facts.losses.add(syscalls_->tracer().losses());
+    run.facts.notes.insert(run.facts.notes.end(), notes_.begin(), notes_.end());
+    run.ending.note_survivors(run.facts.notes);
+    return run;
+  }
+
+  bool has_match() const { return syscalls_ || !recorder_ || recorder_->has_match(); }
+
+  Result<std::unique_ptr<ir::SyscallTracer>> choose_syscall_tracer(const Teller& tell) {
     const ir::SyscallSelection selection = TRY(select_syscalls());
-    const size_t ring_bytes = request_.calls.ring_bytes;
     if (!request_.wants_ptrace) {
       Result<std::unique_ptr<ir::SyscallTracer>> tracer =
-          bpf::make_syscall_tracer(selection, scope_, ring_bytes, kernel_);
-      if (tracer) syscalls_ = tracer.take();
-      if (tracer) return {};
-      if (tracer.error().os_code == 0 || !scope_.cpus.empty()) return tracer.error();
+          bpf::make_syscall_tracer(selection, scope_, calls_.ring_bytes, kernel_);
+      if (tracer || tracer.error().os_code == 0 || !scope_.cpus.empty()) return tracer;
       if (stacks_)
         return error("-k takes the stacks of system calls only through BPF: {}", tracer.error().message);
       tell(
@@ -48,60 +141,11 @@ class Trace {
               ? "tracing through ptrace, which stops the target at each call; as root it is many times faster"
               : "tracing through ptrace, which is slow: " + tracer.error().message);
     }
-    syscalls_ = TRY(ptrace::make_syscall_tracer(selection, scope_, ring_bytes, request_.shares_output));
-    syscalls_->prepare(launch_);
-    return {};
+    std::unique_ptr<ir::SyscallTracer> tracer =
+        TRY(ptrace::make_syscall_tracer(selection, scope_, calls_.ring_bytes, request_.shares_output));
+    tracer->prepare(live_.launch());
+    return tracer;
   }
-
-  Result<TraceRun> run(EventSink& sink, Sink& output) {
-    launch_.before_exec = [&](pid_t command) -> Result<void> {
-      if (recorder_) TRY(recorder_->attach(command));
-      if (stacks_ && (syscalls_ || recorder_->may_use_kernel()))
-        TRY(stacks_->follower().follow(scope_, command));
-      if (stacks_) stacks_->follower().start();
-      if (syscalls_) TRY(syscalls_->start(scope_.is_command() ? command : 0));
-      if (recorder_) recorder_->start();
-      return request_.launch.before_exec ? request_.launch.before_exec(command) : Result<void>{};
-    };
-    if (syscalls_) loop_.ask_about_survivors([this] { return syscalls_->has_running_processes(); });
-    TraceRun run;
-    run.command = TRY(loop_.begin(launch_, scope_));
-    if (run.command && scope_.is_command()) sink.start(run.command->pid());
-    EventAssembler assembler{request_.events, std::move(schemas_), sink, stacks_ ? &*stacks_ : nullptr};
-    RecordMerger merger{[&](ir::RecordSource& source, std::span<const int64_t> record) {
-                          if (stacks_) stacks_->set_source(source);
-                          assembler.take(record);
-                        },
-                        [&](uint64_t events, int64_t time_ns) { sink.lose(events, time_ns); }};
-    const Clock::time_point start = Clock::now();
-    const RunLoop::Woken woken = follow(merger, sink, output);
-    const std::chrono::nanoseconds elapsed = Clock::now() - start;
-    run.was_stopped = woken != RunLoop::Woken::target_ended && !output.failed() && !sink.has_enough();
-
-    if (syscalls_) syscalls_->stop([&] { drain(merger, Clock::now()); });
-    if (recorder_) recorder_->stop();
-    drain(merger, std::nullopt);
-    const bool is_over = woken == RunLoop::Woken::target_ended && !syscalls_ && scope_.cpus.empty();
-    assembler.finish(nanoseconds_of(Clock::now()),
-                     is_over ? Event::Outcome::unseen : Event::Outcome::detached);
-    sink.finish();
-    if (recorder_) {
-      run.facts = TRY(recorder_->profile()).run;
-      run.errors = recorder_->errors();
-    }
-    run.has_match = has_match();
-    run.facts.elapsed_ns = elapsed.count();
-    run.facts.losses.add(merger.losses());
-    run.facts.losses.add(assembler.losses());
-    if (stacks_) stacks_->add_shortfalls(run.facts);
-    if (syscalls_) run.facts.losses.add(syscalls_->losses());
-    run.facts.notes.insert(run.facts.notes.end(), notes_.begin(), notes_.end());
-    loop_.add_notes(run.facts.notes);
-    return run;
-  }
-
- private:
-  bool has_match() const { return syscalls_ || !recorder_ || recorder_->has_match(); }
 
   Result<ir::SyscallSelection> select_syscalls() {
     ir::PredicateSet predicates{request_.syscall_predicates, false, request_.calls.tracing};
@@ -116,62 +160,33 @@ class Trace {
     return selection;
   }
 
-  size_t drain(RecordMerger& merger, std::optional<Clock::time_point> horizon) {
-    if (syscalls_) merger.add(&syscalls_->source());
-    for (ir::RecordSource* source : recorder_ ? recorder_->sources() : std::vector<ir::RecordSource*>{})
-      merger.add(source);
-    return merger.drain(horizon);
-  }
-
-  RunLoop::Woken follow(RecordMerger& merger, EventSink& sink, Sink& output) {
-    const Clock::time_point end = time_after(Clock::now(), request_.duration.value_or(Seconds::max()));
-    Clock::time_point latest = Clock::now();
-    if (const std::optional<int> waiting = syscalls_ ? syscalls_->waits_for_output() : std::nullopt) {
-      loop_.serve(*waiting, [&] {
-        syscalls_->catch_up([&] {
-          drain(merger, latest = Clock::now());
-          output.flush();
-        });
-      });
-    }
-    for (Clock::duration pause = 1ms;;) {
-      const RunLoop::Woken woken = loop_.wait(std::min(Clock::now() + pause, end));
-      const Clock::time_point now = Clock::now();
-      if (woken != RunLoop::Woken::deadline || now >= end) return woken;
-      // A record is sent a moment after its time is read.
-      const size_t taken = drain(merger, now - 200us);
-      if (taken > 0) latest = now;
-      if (taken == 0 && stacks_)
-        stacks_->follower().catch_up(static_cast<uint64_t>(nanoseconds_of(now - 20ms)));
-      if (taken == 0) sink.reach(nanoseconds_of(now - 2ms));
-      if (now - latest > 100ms) sink.rest();
-      if (has_match()) output.flush();
-      if (output.failed() || sink.has_enough()) return woken;
-      pause = taken > 10'000 ? 0ms : now - latest < 100ms ? 2ms : 10ms;
-    }
-  }
-
   const TraceRequest& request_;
   const Scope& scope_;
+  EventSink& sink_;
+  Sink& output_;
   RunningKernel& kernel_;
-  RunLoop loop_;
-  Launch launch_;
+  LiveRun live_;
   CallRequest calls_;
   std::optional<EventStacks> stacks_;
   KernelSignatures signatures_{kernel_};
   EventAssembler::Schemas schemas_;
   std::vector<std::string> notes_;
   std::unique_ptr<CallRecorder> recorder_;
-  std::unique_ptr<ir::SyscallTracer> syscalls_;
+  std::unique_ptr<SyscallSource> syscalls_;
+  std::optional<EventAssembler> assembler_;
+  RecordMerger merger_{[this](ir::RecordSource& source, std::span<const int64_t> record) {
+                         if (stacks_) stacks_->set_source(source);
+                         assembler_->take(record);
+                       },
+                       [this](uint64_t events, int64_t time_ns) { sink_.lose(events, time_ns); }};
+  Clock::time_point latest_record_;
 };
 
 }  // namespace
 
 Result<TraceRun> run_trace(const TraceRequest& request, EventSink& sink, Sink& output, RunningKernel& kernel,
                            StopSignals& signals, const std::function<void(std::string_view)>& tell) {
-  Trace trace{request, kernel, signals};
-  TRY(trace.prepare(tell));
-  return trace.run(sink, output);
+  return Trace{request, sink, output, kernel, signals}.run(tell);
 }
 
 }  // namespace sonde

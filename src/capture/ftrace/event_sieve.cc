@@ -38,7 +38,7 @@ Result<void> EventSieve::take_filters(ftrace::Settings& settings, const Tracefs&
   return {};
 }
 
-// A record of zeros shows whether the filter fits.
+// The filter is tried on a record of zeros, which shows whether it fits the event's fields.
 Result<void> EventSieve::add_filter(ir::Filter filter, const Tracepoint& event, const Tracefs& tracefs) {
   if (filter.root.mentions("comm") || filter.root.mentions("pid") || filter.root.mentions("uid"))
     return error(
@@ -71,7 +71,7 @@ Result<void> EventSieve::begin(const KernelDescription& kernel) {
   return next_.begin(kernel);
 }
 
-// A stack goes with the event before it.
+// A stack is kept or removed with the event before it.
 bool EventSieve::keeps(RawRecord record, int cpu) {
   LoggedEvent event{.cpu = cpu};
   const bool is_known = decoder_.decode(record, event);

@@ -1,7 +1,8 @@
 // The filters of an ftrace recording.
 //
-// The kernel is given each test that it can do exactly. Events that have others are judged here, on their way
-// from its buffers to the file, and each page is written anew with the ones that pass.
+// The kernel is given each comparison that it can evaluate exactly. Events whose filters have others are
+// judged here, on their way from its buffers to the file, and each page is written anew with the ones that
+// pass.
 #pragma once
 
 #include <mutex>
@@ -40,7 +41,7 @@ class EventSieve final : public PageSink {
   EventTypes types_;
   RecordDecoder decoder_{types_, {[] { return nullptr; }, [](std::string_view) { return nullptr; }}, {}};
   std::map<uint32_t, ir::RecordedFilter> filters_;  // By the event's id.
-  std::map<int, bool> removed_latest_;              // By CPU.
+  std::map<int, bool> removed_latest_;              // Whether each CPU's latest event was removed.
   uint32_t page_size_ = 0;
   Fd from_pipe_;
   Fd to_pipe_;

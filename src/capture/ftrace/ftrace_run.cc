@@ -15,7 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Reading the kernel's symbols takes longer than all else at the start.
+// Reading the kernel's symbols takes longer than the rest of the set-up, so it is done only when needed.
 bool needs_symbols(const ftrace::Settings& settings, const KernelDescription& description) {
   for (const auto& [system, formats] : description.formats) {
     for (const std::string& format : formats) {
@@ -62,6 +62,100 @@ Result<KernelDescription> describe(const FtraceRequest& request, const Tracefs& 
   return made;
 }
 
+// Records an instance's pages. The pump's threads move them, so polling has only to save the threads' names.
+class PageRecorder final : public LiveSource {
+ public:
+  PageRecorder(const FtraceRequest& request, PageSink& output, const Tracefs& tracefs, StopSignals& signals)
+      : request_(request),
+        tracefs_(tracefs),
+        sink_(output),
+        live_(request.launch, {.threads = request.threads}, request.duration, signals) {}
+
+  Result<FtraceRun> run() {
+    const CpuWatch watch;
+    cpus_ = TRY(online_cpus());
+    ftrace::Settings settings = request_.settings;
+    TRY(sink_.take_filters(settings, tracefs_, result_.notes));
+    instance_ = TRY(ftrace::Instance::create(tracefs_, std::move(settings)));
+    // The command starts the trace itself, so that nothing of sonde's comes before its exec.
+    live_.launch().last_step = [this] { return instance_->start(); };
+    if (request_.follows_command && request_.settings.follows_children) live_.ask_perf_about_survivors();
+    result_.ending = TRY(live_.run({this}));
+    result_.ending.note_survivors(result_.notes, "have the command wait for them");
+    watch.note_arrivals("recorded", result_.notes);
+    finish();
+    return std::move(result_);
+  }
+
+ private:
+  Result<void> attach(pid_t command) override {
+    const KernelDescription description = TRY(describe(request_, tracefs_, *instance_, cpus_));
+    if (!description.kallsyms.empty() && !shows_addresses(description.kallsyms))
+      result_.notes.push_back("the recording cannot name functions: " + why_addresses_are_hidden());
+    std::vector<pid_t> threads = request_.threads;
+    if (request_.follows_command) threads.push_back(command);
+    TRY(threads.empty() ? instance_->trace_all_but_sonde() : instance_->trace_only(threads));
+    TRY(sink_.begin(description));
+    pump_ = TRY(ftrace::PagePump::start(*instance_, cpus_, sink_));
+    if (threads.empty()) TRY(instance_->leave_out_new_threads());
+    return {};
+  }
+
+  Result<void> start(pid_t command) override {
+    if (command == 0) instance_->start();
+    if (request_.when_ready) request_.when_ready();
+    return {};
+  }
+
+  Clock::time_point poll(Clock::time_point now) override {
+    if (now - live_.start_time() >= 1s) names_saved_ = save_names();
+    if (!names_saved_ || pump_->has_failed()) live_.end(RunEnding::Cause::abandoned);
+    return Clock::now() + 1s;
+  }
+
+  void stop() override { instance_->stop(); }
+
+  Result<void> save_names() { return sink_.set_names(TRY(tracefs_.read("saved_cmdlines"))); }
+
+  void keep_first_error(const Result<void>& done) {
+    if (!done && result_.errors.empty()) result_.errors.push_back(done.error().message);
+  }
+
+  void finish() {
+    keep_first_error(pump_->finish());
+    keep_first_error(names_saved_ ? save_names() : names_saved_);
+    std::vector<std::string> statistics;
+    for (const int cpu : cpus_) {
+      Result<std::string> text = instance_->read(fmt::format("per_cpu/cpu{}/stats", cpu));
+      statistics.push_back(fmt::format("CPU: {}\n{}", cpu, text ? text.take() : ""));
+      result_.events += instance_->statistic(cpu, "read events");
+      result_.losses.add(Loss::dropped_events, instance_->dropped(cpu));
+    }
+    result_.events -= std::min(result_.events, sink_.removed());
+    // Removing the instance waits for the kernel, and so can overlap with finishing the file.
+    Result<void> closed;
+    const auto close = [&] { closed = instance_->close(); };
+    std::thread closer = start_thread(close);
+    if (result_.errors.empty()) keep_first_error(sink_.finish(statistics));
+    if (closer.joinable()) {
+      closer.join();
+    } else {
+      close();
+    }
+    if (!closed) result_.errors.push_back(closed.error().message);
+  }
+
+  const FtraceRequest& request_;
+  const Tracefs& tracefs_;
+  std::vector<int> cpus_;
+  EventSieve sink_;
+  std::unique_ptr<ftrace::Instance> instance_;
+  std::unique_ptr<ftrace::PagePump> pump_;
+  LiveRun live_;
+  Result<void> names_saved_;
+  FtraceRun result_;
+};
+
 }  // namespace
 
 Result<std::vector<std::string>> tracer_formats(const Tracefs& tracefs) {
@@ -75,78 +169,7 @@ Result<std::vector<std::string>> tracer_formats(const Tracefs& tracefs) {
 
 Result<FtraceRun> run_ftrace(const FtraceRequest& request, PageSink& output, RunningKernel& kernel,
                              StopSignals& signals) {
-  const Tracefs& tracefs = *TRY(kernel.tracefs());
-  const CpuWatch watch;
-  const std::vector<int> cpus = TRY(online_cpus());
-  FtraceRun run;
-  EventSieve sink{output};
-  ftrace::Settings settings = request.settings;
-  TRY(sink.take_filters(settings, tracefs, run.notes));
-  const std::unique_ptr<ftrace::Instance> instance =
-      TRY(ftrace::Instance::create(tracefs, std::move(settings)));
-  std::unique_ptr<ftrace::PagePump> pump;
-  run.notes.insert(run.notes.end(), instance->notes().begin(), instance->notes().end());
-  Launch launch = request.launch;
-  // The command starts the trace itself, so that nothing of sonde's comes before its exec.
-  launch.last_step = [&] { return instance->start(); };
-  launch.before_exec = [&](pid_t command) -> Result<void> {
-    const KernelDescription description = TRY(describe(request, tracefs, *instance, cpus));
-    if (!description.kallsyms.empty() && !shows_addresses(description.kallsyms))
-      run.notes.push_back("the recording cannot name functions: " + why_addresses_are_hidden());
-    std::vector<pid_t> threads = request.threads;
-    if (request.follows_command) threads.push_back(command);
-    TRY(threads.empty() ? instance->trace_all_but_sonde() : instance->trace_only(threads));
-    TRY(sink.begin(description));
-    pump = TRY(ftrace::PagePump::start(*instance, cpus, sink));
-    if (threads.empty()) TRY(instance->leave_out_new_threads());
-    if (command == 0) instance->start();
-    return {};
-  };
-
-  RunLoop loop{signals};
-  if (request.follows_command && request.settings.follows_children) loop.ask_perf_about_survivors();
-  run.command = TRY(loop.begin(launch, {.threads = request.threads}));
-  if (request.when_ready) request.when_ready();
-  const Clock::time_point end = time_after(Clock::now(), request.duration.value_or(Seconds::max()));
-  const auto save_names = [&]() -> Result<void> {
-    return sink.set_names(TRY(tracefs.read("saved_cmdlines")));
-  };
-  Result<void> status;
-  RunLoop::Woken woken = RunLoop::Woken::deadline;
-  while (status && !pump->has_failed() && woken == RunLoop::Woken::deadline && Clock::now() < end) {
-    woken = loop.wait(std::min(Clock::now() + 1s, end));
-    if (woken == RunLoop::Woken::deadline) status = save_names();
-  }
-  instance->stop();
-  loop.add_notes(run.notes, "have the command wait for them");
-  watch.note_arrivals("recorded", run.notes);
-  run.was_stopped = woken != RunLoop::Woken::target_ended && status && !pump->has_failed();
-
-  const auto note = [&](const Result<void>& done) {
-    if (!done && run.errors.empty()) run.errors.push_back(done.error().message);
-  };
-  note(pump->finish());
-  note(status ? save_names() : status);
-  std::vector<std::string> statistics;
-  for (const int cpu : cpus) {
-    Result<std::string> text = instance->read(fmt::format("per_cpu/cpu{}/stats", cpu));
-    statistics.push_back(fmt::format("CPU: {}\n{}", cpu, text ? text.take() : ""));
-    run.events += instance->statistic(cpu, "read events");
-    run.losses.add(Loss::dropped_events, instance->dropped(cpu));
-  }
-  run.events -= std::min(run.events, sink.removed());
-  // Undoing waits for the kernel, and finishing the file for the disk and the CPUs.
-  Result<void> closed;
-  const auto close = [&] { closed = instance->close(); };
-  std::thread closer = start_thread(close);
-  if (run.errors.empty()) note(sink.finish(statistics));
-  if (closer.joinable()) {
-    closer.join();
-  } else {
-    close();
-  }
-  if (!closed) run.errors.push_back(closed.error().message);
-  return run;
+  return PageRecorder{request, output, *TRY(kernel.tracefs()), signals}.run();
 }
 
 }  // namespace sonde

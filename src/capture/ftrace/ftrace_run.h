@@ -1,7 +1,7 @@
 // One recording of ftrace's buffers.
 #pragma once
 
-#include "capture/run_loop.h"
+#include "capture/live_run.h"
 #include "engine/ftrace/instance.h"
 #include "kernel/running_kernel.h"
 #include "model/events/page_recording.h"
@@ -12,7 +12,7 @@ namespace sonde {
 struct FtraceRequest {
   Launch launch;
   ftrace::Settings settings;
-  // With neither, it is the whole system.
+  // With neither of these two, the whole system is recorded.
   bool follows_command = false;
   std::vector<pid_t> threads;
   bool keeps_types = false;
@@ -24,8 +24,7 @@ struct FtraceRun {
   uint64_t events = 0;
   Losses losses;
   std::vector<std::string> notes, errors;
-  std::optional<Child> command;  // It may still be running.
-  bool was_stopped = false;
+  RunEnding ending;
 };
 
 Result<FtraceRun> run_ftrace(const FtraceRequest& request, PageSink& sink, RunningKernel& kernel,

@@ -12,7 +12,7 @@ class NamedPlaces {
  public:
   explicit NamedPlaces(RunningKernel& kernel) : kernel_(kernel) {}
 
-  // "vfs_write", "main+12", or an address.
+  // Yields a place such as "vfs_write" or "main+12", or else an address.
   std::string describe(const NamedProbe& probe);
 
  private:
@@ -20,11 +20,11 @@ class NamedPlaces {
   std::map<std::string, std::unique_ptr<ObjectCode>> objects_;
 };
 
-// The kernel's function NAME for a probe:NAME that nobody has added. Any other probe stays as it is.
+// Turns a probe:NAME that nobody has added into the kernel's function NAME. Any other probe stays as it is.
 Probe stand_in_for_missing(const Probe& probe, RunningKernel& kernel);
 
-// The same; and since BPF cannot read a named probe, the function that one stands on. Fails for one that is
-// elsewhere than at a function's entry or return.
+// Does the same, and also turns a named probe into the function that it stands on, since BPF cannot read a
+// named probe. Fails for one that is elsewhere than at a function's entry or return.
 Result<Probe> function_behind(const Probe& probe, RunningKernel& kernel);
 
 }  // namespace sonde

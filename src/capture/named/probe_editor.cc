@@ -51,7 +51,7 @@ Result<named::Code*> ProbeEditor::code_for(const Probe& probe) {
   const FileView& view = *TRY(
       view_.get([&] { return settings_.target ? FileView::of_process(*settings_.target) : FileView{}; }));
   std::vector<ProgramObject> objects = TRY(find_objects(*object, view));
-  // Without an object, it is the process's executable.
+  // A definition that names no object means the process's executable.
   if (objects.size() > 1 && !object->empty())
     return error("{} may be {} or {}; name one", *object, objects[0].code->elf().path(),
                  objects[1].code->elf().path());

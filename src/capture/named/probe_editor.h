@@ -9,9 +9,9 @@
 namespace sonde {
 
 struct ProbeSettings {
-  std::optional<std::string>
-      program;                  // The object of definitions that name none. Otherwise it is the kernel.
-  std::optional<pid_t> target;  // Whose view of the files to take.
+  // The object for definitions that name none. Without it, they are in the kernel.
+  std::optional<std::string> program;
+  std::optional<pid_t> target;  // The process whose view of the files is taken.
   named::KernelFiles kernel_files;
   std::optional<std::string> source_folder;
   named::Inlines inlines = named::Inlines::probe;
@@ -27,7 +27,7 @@ class ProbeEditor {
 
   // The events must not outlive the editor, whose descriptors some of them name.
   Result<std::vector<named::Event>> plan(const std::vector<named::Definition>& definitions);
-  // Adds all, or none; of a wildcard's, all that the kernel takes.
+  // Adds all the events or none, except that a wildcard's events are left out if the kernel refuses them.
   Result<void> add(std::vector<named::Event> events);
   Result<void> show_definitions(const std::vector<named::Event>& events);
 
@@ -48,8 +48,8 @@ class ProbeEditor {
   std::function<void(const std::string&)> warn_;
   RunningKernel kernel_;
   Lazy<FileView> view_;
-  std::map<std::optional<std::string>, std::unique_ptr<named::Code>>
-      codes_;  // By object; the kernel has none.
+  // By the object's name. The kernel's key is empty.
+  std::map<std::optional<std::string>, std::unique_ptr<named::Code>> codes_;
 };
 
 }  // namespace sonde

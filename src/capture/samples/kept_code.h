@@ -23,7 +23,7 @@ class KeptCode {
     if (binary >= is_sampled_.size() || !is_sampled_[binary]) note_first_sample_in(binary);
   }
 
-  // By path, for the files that samples were in.
+  // Yields the build IDs of the files that samples were in, by path.
   std::map<std::string, std::string> build_ids() const;
   // Completes the copies in perf's cache. What cannot be kept gets a note.
   void finish(std::vector<std::string>& notes);
@@ -37,7 +37,7 @@ class KeptCode {
 
   struct Copy {
     std::function<Result<void>()> make;
-    std::thread early;  // Joinable if it is being made during the recording.
+    std::thread early;  // Joinable if the copy is made during the recording.
     Result<void> outcome;
   };
 
@@ -46,7 +46,7 @@ class KeptCode {
 
   Binaries& binaries_;
   bool keeps_copies_;
-  std::map<uint32_t, Identity> identities_;  // As they were when each was mapped.
+  std::map<uint32_t, Identity> identities_;  // By binary, as each was when it was first mapped.
   std::vector<bool> is_sampled_;
   std::map<uint32_t, Copy> copies_;
 };

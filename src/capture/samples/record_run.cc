@@ -23,17 +23,33 @@ size_t usual_ring_pages(Chains chains) {
   return chains == Chains::unwound ? std::clamp<size_t>(std::bit_floor(32768 / cpus), 256, 4096) : 512;
 }
 
-class Recording {
+// Writes the samples of perf events and of probed calls to one sink. It drives its CallRecorder itself,
+// because the recorder must attach before the sampler, but stop after it.
+class Recording final : public LiveSource {
  public:
   Recording(RecordRequest& request, RecordingSink& sink, RunningKernel& kernel, StopSignals& signals)
       : request_(request),
         sink_(sink),
         kernel_(kernel),
-        loop_(signals),
+        live_(request.launch, request.calls.scope, request.duration, signals),
         events_(request.sampling, kernel),
         follower_(kernel) {}
 
-  Result<void> prepare() {
+  Result<RecordRun> run() {
+    TRY(choose_events());
+    live_.launch().after_privileged_exec = [this](pid_t command) {
+      follower_.catch_up_with_waiting(command);
+    };
+    live_.ask_perf_about_survivors();
+    RecordRun run;
+    run.ending = TRY(live_.run({this}));
+    drain(std::nullopt);
+    editor_->record_losses(true);
+    return describe(std::move(run));
+  }
+
+ private:
+  Result<void> choose_events() {
     for (const auto& [probe, filter] : request_.events) TRY(events_.add(probe, filter));
     CallRequest& calls = request_.calls;
     if (calls.include.empty()) return request_.events.empty() ? events_.add_default() : Result<void>{};
@@ -44,45 +60,12 @@ class Recording {
     options.unwinds = request_.sampling.chains != Chains::none;
     calls.ring_bytes = size_t{64} << 20;
     calls.engine = EngineChoice::uprobes;
-    recorder_ = TRY(CallRecorder::create(calls, kernel_));
-    return recorder_->prepare(request_.launch, loop_);
+    recorder_ = TRY(CallRecorder::create(calls, kernel_, live_));
+    merger_.add(*recorder_);
+    return {};
   }
 
-  Result<RecordRun> run() {
-    request_.launch.before_exec = [this](pid_t command) { return begin(command); };
-    request_.launch.after_privileged_exec = [this](pid_t command) {
-      follower_.catch_up_with_waiting(command);
-    };
-    RecordRun run;
-    loop_.ask_perf_about_survivors();
-    run.command = TRY(loop_.begin(request_.launch, request_.calls.scope));
-    const Clock::time_point end = time_after(Clock::now(), request_.duration.value_or(Seconds::max()));
-    loop_.serve(follower_.sampler()->descriptor(), [this] {
-      follower_.sampler()->calm();
-      drain(Clock::now());
-    });
-    RunLoop::Woken woken = RunLoop::Woken::deadline;
-    bool can_write = true;
-    for (Clock::time_point now = Clock::now(), flushed = now;
-         woken == RunLoop::Woken::deadline && now < end && can_write; now = Clock::now()) {
-      drain(now);
-      if (now - flushed >= 100ms) {
-        editor_->record_losses(false);
-        can_write = sink_.flush();
-        flushed = now;
-      }
-      woken = loop_.wait(std::min(now + (recorder_ ? 2ms : 10ms), end));
-    }
-    run.was_stopped = woken != RunLoop::Woken::target_ended && can_write;
-    follower_.sampler()->set_enabled(false, perf::Sampler::Which::all);
-    if (recorder_) recorder_->stop();
-    drain(std::nullopt);
-    editor_->record_losses(true);
-    return describe(std::move(run));
-  }
-
- private:
-  Result<void> begin(pid_t command) {
+  Result<void> attach(pid_t command) override {
     if (recorder_) TRY(recorder_->attach(command));
     const size_t pages = request_.ring_pages.value_or(usual_ring_pages(request_.sampling.chains));
     TRY(follower_.follow(request_.calls.scope, command, events_.counters, pages));
@@ -98,10 +81,36 @@ class Recording {
     events_.facts.kernel_build = RunningKernel::build_id();
     TRY(sink_.begin(events_.facts));
     follower_.observe([&editor](Bytes record) { editor.take(record); });
-    follower_.start();
-    if (recorder_) recorder_->start();
     return {};
   }
+
+  Result<void> start(pid_t command) override {
+    follower_.start();
+    if (recorder_) TRY(recorder_->start(command));
+    live_.serve(follower_.sampler()->descriptor(), [this] {
+      follower_.sampler()->clear_wakeups();
+      drain(Clock::now());
+    });
+    flushed_ = Clock::now();
+    return {};
+  }
+
+  Clock::time_point poll(Clock::time_point now) override {
+    drain(now);
+    if (now - flushed_ >= 100ms) {
+      editor_->record_losses(false);
+      if (!sink_.flush()) live_.end(RunEnding::Cause::abandoned);
+      flushed_ = now;
+    }
+    return now + (recorder_ ? 2ms : 10ms);
+  }
+
+  void stop() override {
+    follower_.sampler()->set_enabled(false, perf::Sampler::Which::all);
+    if (recorder_) recorder_->stop();
+  }
+
+  bool has_survivors() const override { return recorder_ && recorder_->has_survivors(); }
 
   // Most stacks fit the kernel's copy, so a refusal is mentioned only if some did not.
   void extend_stack_copies(pid_t command) {
@@ -128,7 +137,6 @@ class Recording {
   // A call's record is sent a moment after its time is read.
   void drain(std::optional<Clock::time_point> now) {
     if (recorder_) {
-      for (ir::RecordSource* source : recorder_->sources()) merger_.add(source);
       if (now) *now -= 1ms;
       while (merger_.drain(now) > 0) {
       }
@@ -155,7 +163,7 @@ class Recording {
                       request_.sampling.stack_bytes >> 10, why_not_extended_));
     follower_.add_shortfalls(run.facts);
     run.facts.notes.insert(run.facts.notes.end(), events_.notes.begin(), events_.notes.end());
-    loop_.add_notes(run.facts.notes);
+    run.ending.note_survivors(run.facts.notes);
     cpus_.note_arrivals("sampled", run.facts.notes);
     if (!events_.counters.empty())
       cpus_.note_departures("sampled", request_.calls.scope.cpus, run.facts.notes);
@@ -172,7 +180,7 @@ class Recording {
   RecordRequest& request_;
   RecordingSink& sink_;
   RunningKernel& kernel_;
-  RunLoop loop_;
+  LiveRun live_;
   CpuWatch cpus_;
   SampledEvents events_;
   StackFollower follower_;
@@ -182,17 +190,15 @@ class Recording {
   std::string why_not_extended_;
   std::optional<SampleEditor> editor_;
   RecordMerger merger_{
-      [this](ir::RecordSource& source, std::span<const int64_t> words) { take_call(source, words); },
-      [](uint64_t, int64_t) {}};
+      [this](ir::RecordSource& source, std::span<const int64_t> words) { take_call(source, words); }};
+  Clock::time_point flushed_;
 };
 
 }  // namespace
 
 Result<RecordRun> run_record(RecordRequest request, RecordingSink& sink, RunningKernel& kernel,
                              StopSignals& signals) {
-  Recording recording{request, sink, kernel, signals};
-  TRY(recording.prepare());
-  return recording.run();
+  return Recording{request, sink, kernel, signals}.run();
 }
 
 }  // namespace sonde

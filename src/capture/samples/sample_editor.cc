@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/perf/present_code.h"
+
 namespace sonde {
 namespace {
 
@@ -52,8 +54,8 @@ void SampleEditor::take(Bytes bytes) {
   // The event that follows tasks is not in the recording. An identifier of zero means the first.
   out_.replace(out_.size() - 8, 8, 8, '\0');
   if (record.type == PERF_RECORD_MMAP2) {
-    const auto pid = record.body.take(8).read<int32_t>();
-    code_.identify(out_, follower_.tasks().space_of(pid).place_of(record.body.read<uint64_t>()).binary);
+    const auto [pid, mapping] = perf::read_mapping(record.body);
+    code_.identify(out_, follower_.tasks().space_of(pid).place_of(mapping.start).binary);
   }
   sink_.add(as_bytes(out_));
 }
@@ -146,7 +148,7 @@ void SampleEditor::add_call(size_t probe, int32_t tid, uint64_t time_ns, const T
     std::vector<CodePlace> places;
     for (const uint64_t address : stack.program)
       places.push_back(follower_.tasks().space_of(stack.pid).place_of(address));
-    mark_truncated(stack.pid, stack.cause ? *stack.cause : truncation_of(places, follower_.binaries()));
+    mark_truncated(stack.pid, follower_.why_truncated(stack, places));
   }
   write_sample(stack.kernel.empty() ? PERF_RECORD_MISC_USER : PERF_RECORD_MISC_KERNEL, event.attributes,
                {{stack.pid, tid, time_ns, event.ids.front(), stack.cpu},

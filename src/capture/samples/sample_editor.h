@@ -16,7 +16,7 @@ class SampleEditor {
                std::span<const Probe> calls, const perf_event_attr& of_calls, bpf::StackExtender* extender,
                KeptCode& code);
 
-  // As the recording has them: the counters, and then the calls.
+  // The recording's events are the counters, and then the calls.
   const std::vector<RecordedEvent>& events() const { return events_; }
 
   void take(Bytes record);

@@ -12,7 +12,7 @@ struct SamplingOptions {
   enum class Chains { none, frame_pointers, unwound };
 
   Chains chains = Chains::none;
-  uint32_t stack_bytes = 32 << 10;  // The kernel copies so many for unwinding.
+  uint32_t stack_bytes = 32 << 10;  // How much of each stack the kernel copies for unwinding.
   bool extends_copies = true;       // A handler adds what that copy lacks, where sonde may use BPF.
   std::optional<uint64_t> frequency;
   std::optional<uint64_t> period;
@@ -23,15 +23,15 @@ class SampledEvents {
  public:
   SampledEvents(const SamplingOptions& options, RunningKernel& kernel) : options_(options), kernel_(kernel) {}
 
-  // A counter or tracepoints. A filter is the kernel's.
+  // Adds a counter or tracepoints. The filter is in the kernel's own syntax.
   Result<void> add(const Probe& probe, const std::string& filter);
-  // Cycles, or without hardware counters the CPU's clock.
+  // Adds cycles, or without hardware counters the CPU's clock.
   Result<void> add_default();
-  // For the samples that sonde makes of calls.
+  // These attributes describe the samples that sonde makes of calls.
   perf_event_attr attributes_for_calls() const;
 
   std::vector<perf::SampledCounter> counters;
-  RecordingFacts facts;  // Its tracepoints' formats.
+  RecordingFacts facts;  // The tracepoints' formats.
   std::vector<std::string> notes;
 
  private:

@@ -8,6 +8,7 @@
 #include "base/files/output_file.h"
 #include "capture/calls/address_book.h"
 #include "capture/calls/stack_follower.h"
+#include "engine/perf/present_code.h"
 #include "engine/script/probes.h"
 #include "kernel/cpus.h"
 #include "script/lower/log.h"
@@ -19,8 +20,6 @@ namespace {
 using namespace script;
 using namespace std::chrono_literals;
 using Kind = Site::Kind;
-
-int64_t nanoseconds_of(auto time) { return std::chrono::nanoseconds{time.time_since_epoch()}.count(); }
 
 bool has_kernel_side(const Program& program) {
   return std::ranges::any_of(program.handlers,
@@ -63,17 +62,16 @@ class FollowedCode final : public ProcessCode {
     Cursor in{bytes, "a record"};
     PerfRecord record = next_record(in);
     if (record.type != PERF_RECORD_MMAP2 || record.in_kernel()) return;
-    const auto pid = record.body.take(8).read<int32_t>();
-    const auto start = record.body.read<uint64_t>();
-    const auto size = record.body.read<uint64_t>();
-    const CodePlace place = follower.tasks().space_of(pid).place_of(start);
-    book_.add_mapping({start, start + size, place.address - start, place.binary}, pid == target);
+    const auto [pid, mapping] = perf::read_mapping(record.body);
+    const CodePlace place = follower.tasks().space_of(pid).place_of(mapping.start);
+    book_.add_mapping({mapping.start, mapping.end, place.address - mapping.start, place.binary},
+                      pid == target);
   }
 
   AddressBook book_;
 };
 
-class Runner {
+class Runner final : public LiveSource {
  public:
   Runner(const Program& program, Environment& env, ScriptRequest& request, StopSignals& signals,
          Output& output)
@@ -93,21 +91,16 @@ class Runner {
     globals_ = &globals;
     evaluator_ = &evaluator;
     services_.prepare_child = [&] { signals_.restore_for_command(); };
-    const Scope scope = env_.target.scope();
-    request_.launch.before_exec = [&](pid_t command) { return begin(scope, command); };
-    RunLoop loop{signals_};
-    if (probes_) {
-      loop.ask_about_survivors([this] { return probes_->has_running_targets(); });
-    } else if (scope.takes_descendants) {
-      loop.ask_perf_about_survivors();
-    }
-    Result<std::optional<Child>> command = loop.begin(request_.launch, scope);
-    if (!command && !has_begun_) return command.error();
-    if (command) outcome_.command = command.take();
-    if (!command && !is_over_) fail({command.error().message});
-    if (!is_over_) watch(loop);
+    if (!probes_ && env_.target.scope().takes_descendants) live_.ask_perf_about_survivors();
+    Result<RunEnding> ending = live_.run({this});
+    if (!ending && !has_begun_) return ending.error();
+    if (!ending && !is_over_) fail({ending.error().message});
+    if (ending) outcome_.ending = ending.take();
+    // A timer that was due by the end of the duration still runs.
+    if (outcome_.ending.cause == RunEnding::Cause::limit && !is_over_ && !output_.failed())
+      poll(Clock::now());
     TRY(finish());
-    loop.add_notes(outcome_.shortfalls);
+    outcome_.ending.note_survivors(outcome_.shortfalls);
     return std::move(outcome_);
   }
 
@@ -120,12 +113,13 @@ class Runner {
     Clock::time_point due;
   };
 
-  Result<void> begin(Scope scope, pid_t command) {
+  Result<void> start(pid_t command) override {
     constants_ = {command != 0 ? command : env_.target.pid,
-                  nanoseconds_of(std::chrono::system_clock::now()) - nanoseconds_of(Clock::now()),
+                  nanoseconds_of(std::chrono::system_clock::now()) - Clock::now_ns(),
                   probes_ ? probes_->pid_level() : 0};
     code_.target = static_cast<pid_t>(constants_.target);
     if (std::ranges::any_of(program_.handlers, log::has_origin) && probes_) {
+      Scope scope = env_.target.scope();
       if (!request_.only_target) scope = {{}, {}, TRY(online_cpus())};
       TRY(code_.follower.follow(scope, command));
       code_.follower.start();
@@ -236,7 +230,7 @@ class Runner {
   // Ctrl-C, however fast events come.
   bool drain(size_t most_words) {
     bpf::RecordRing* ring = probes_ ? probes_->ring() : nullptr;
-    const int64_t start = nanoseconds_of(Clock::now());
+    const int64_t start = Clock::now_ns();
     size_t taken = 0;
     while (ring != nullptr && taken < most_words) {
       const std::span<const int64_t> record = ring->next();
@@ -262,7 +256,7 @@ class Runner {
     std::ranges::stable_sort(timers_, {}, &Timer::due);
     for (Timer& timer : timers_) {
       const Site& site = (*timer.handler->sites)[timer.site];
-      if (!is_over_ && timer.due <= std::min(Clock::now(), deadline_)) {
+      if (!is_over_ && timer.due <= std::min(Clock::now(), live_.deadline())) {
         drain(ring_words());
         if (!has_kernel_stopped()) run_one(*timer.handler, timer.site);
         timer.due += period_of(site);
@@ -309,35 +303,38 @@ class Runner {
     if (!written) fail({written.error().message});
   }
 
-  // This polls the ring, since a wake-up by the kernel would cost the target an interrupt for each event.
-  void watch(RunLoop& loop) {
-    const Clock::time_point start = Clock::now();
-    if (request_.duration) deadline_ = time_after(start, *request_.duration);
+  void start_timers_and_services() {
+    const Clock::time_point start = live_.start_time();
+    metrics_due_ = start;
     for (const Handler& handler : program_.handlers) {
       for (uint32_t site = 0; handler.site().kind == Kind::timer && site < handler.sites->size(); ++site)
         timers_.push_back({&handler, site, start + period_of((*handler.sites)[site])});
     }
     if (has_sites(Kind::input_line) || has_sites(Kind::input_character)) {
       input_ = Fd{::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)};
-      loop.serve(input_.get(), [&] { read_input(); });
+      live_.serve(input_.get(), [&] { read_input(); });
     }
     if (bpf::UprobePlacement* placement = probes_ ? probes_->placement() : nullptr)
-      loop.serve(placement->descriptor(), [placement] { placement->serve(); });
-    for (Clock::time_point metrics_due = start;;) {
-      const bool was_busy = drain(ring_words() / 16);
-      const Clock::time_point next_timer = run_timers();
-      if (!request_.metrics.empty() && !is_over_ && Clock::now() >= metrics_due) {
-        write_metrics();
-        metrics_due = Clock::now() + 1s;
-      }
-      output_.flush();
-      if (has_kernel_stopped() || output_.failed() || Clock::now() >= deadline_) return;
-      const Clock::duration rest = is_behind_ ? 0ms : was_busy ? 2ms : probes_ ? 10ms : 1000ms;
-      const RunLoop::Woken why = loop.wait(std::min({next_timer, deadline_, Clock::now() + rest}));
-      outcome_.has_target_ended = why == RunLoop::Woken::target_ended;
-      if (why != RunLoop::Woken::deadline) return;
-    }
+      live_.serve(placement->descriptor(), [placement] { placement->serve(); });
   }
+
+  // The ring is polled, since a wake-up by the kernel would cost the target an interrupt for each event.
+  Clock::time_point poll(Clock::time_point /*now*/) override {
+    if (!std::exchange(has_polled_, true)) start_timers_and_services();
+    const bool was_busy = drain(ring_words() / 16);
+    const Clock::time_point next_timer = run_timers();
+    if (!request_.metrics.empty() && !is_over_ && Clock::now() >= metrics_due_) {
+      write_metrics();
+      metrics_due_ = Clock::now() + 1s;
+    }
+    output_.flush();
+    if (has_kernel_stopped() || output_.failed()) live_.end(RunEnding::Cause::limit);
+    Clock::duration rest = probes_ ? 10ms : 1000ms;
+    if (was_busy) rest = is_behind_ ? 0ms : 2ms;
+    return std::min(next_timer, Clock::now() + rest);
+  }
+
+  bool has_survivors() const override { return probes_ && probes_->has_running_targets(); }
 
   Result<void> finish() {
     if (is_armed_) {
@@ -387,14 +384,16 @@ class Runner {
   Globals* globals_ = nullptr;
   Evaluator* evaluator_ = nullptr;
   std::vector<Timer> timers_;
-  Clock::time_point deadline_ = Clock::time_point::max();
+  LiveRun live_{request_.launch, env_.target.scope(), request_.duration, signals_};
+  Clock::time_point metrics_due_;
   Fd input_;
   std::string line_;
   bool has_begun_ = false;
+  bool has_polled_ = false;
   bool is_armed_ = false;
   bool is_over_ = false;
-  bool drops_records_ =
-      false;                // sonde's part of a handler has ended the script, so later records are ignored.
+  // sonde's part of a handler has ended the script, so later records are ignored.
+  bool drops_records_ = false;
   bool is_behind_ = false;  // The last drain() stopped at its limit.
   ScriptRun outcome_;
 };

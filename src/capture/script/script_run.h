@@ -1,7 +1,7 @@
 // One run of a script: its begin probes, its events and timers, and its end.
 #pragma once
 
-#include "capture/run_loop.h"
+#include "capture/live_run.h"
 #include "script/compile/tree.h"
 
 namespace sonde {
@@ -20,8 +20,7 @@ struct ScriptRequest {
 };
 
 struct ScriptRun {
-  std::optional<Child> command;
-  bool has_target_ended = false;
+  RunEnding ending;
   bool has_failed = false;  // The script failed, and the error has already been reported.
   std::vector<std::string> shortfalls;
 };

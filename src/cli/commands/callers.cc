@@ -84,7 +84,7 @@ Result<CallersRequest> make_request(const CallersOptions& given, const std::stri
 
 Result<void> write_result(CallersRun& run, StackOutput& output, const CallersStyle& style) {
   const bool is_text = output.format() == StackOutput::Format::text;
-  if (!run.running) output.allow_paging();
+  if (!run.ending.command) output.allow_paging();
   if (is_text) write_callers(output.sink(), run.stacks, style, output.screen());
   if (!is_text) TRY(output.write(run.stacks));
   return output.finish(run.stacks.run, is_text);
@@ -112,10 +112,7 @@ Result<int> find_callers(CallersRequest& request, StackOutput& output, const std
   } else {
     tell_shortfalls(run.stacks.run, {});
   }
-  if (run.running) run.running->terminate();
-  for (const std::string& miss : run.errors) tell_user(miss);
-  if (!written) return written.error();
-  return run.status == 0 && !run.errors.empty() ? kFailure : run.status;
+  return status_after_summary(run.ending, run.errors, written);
 }
 
 int callers(const CallersOptions& given, const std::string& probes, const std::vector<std::string>& command) {

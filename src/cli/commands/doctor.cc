@@ -11,9 +11,11 @@ namespace {
 Result<void> examine(Destination& destination) {
   TRY(destination.open("a check-up"));
   const std::vector<Check> checks = TRY(check_facilities());
-  destination.is_json()
-      ? write_checks_json(destination.sink(), RunningKernel::release(), checks)
-      : write_checks(destination.sink(), RunningKernel::release(), checks, destination.screen());
+  if (destination.is_json()) {
+    write_checks_json(destination.sink(), RunningKernel::release(), checks);
+  } else {
+    write_checks(destination.sink(), RunningKernel::release(), checks, destination.screen());
+  }
   return finish_output(destination.sink());
 }
 

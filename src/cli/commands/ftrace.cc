@@ -1,8 +1,8 @@
 #include <absl/strings/ascii.h>
-#include <sys/stat.h>
-
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
+#include <sys/stat.h>
+
 #include "base/text.h"
 #include "capture/ftrace/ftrace_run.h"
 #include "cli/commands.h"
@@ -132,8 +132,11 @@ Result<FtraceRequest> make_request(const FtraceOptions& given, const std::vector
   // A graph begins only at a function that is traced.
   if (!settings.only.empty())
     settings.only.insert(settings.only.end(), settings.graph_roots.begin(), settings.graph_roots.end());
-  (settings.tracer == ftrace::kGraphTracer ? settings.graph_pruned : settings.never) =
-      patterns_in(given.never);
+  if (settings.tracer == ftrace::kGraphTracer) {
+    settings.graph_pruned = patterns_in(given.never);
+  } else {
+    settings.never = patterns_in(given.never);
+  }
   if (given.depth.value_or(0) != 0) settings.graph_depth = given.depth;
   settings.options = given.options;
   if (given.stacks) settings.options.emplace_back("stacktrace");
@@ -185,11 +188,12 @@ Result<void> add_events(const std::vector<Options::Given>& given, RunningKernel&
   bool has_marks = false;
   for (const auto& [option, value] : given) {
     is_inverted |= option == "--invert";
-    if (option == "--filter" && (latest.empty() || is_inverted))
-      return error("-f needs an -e before it, and cannot follow -v");
-    for (const Tracepoint& tracepoint : option == "--filter" ? latest : std::vector<Tracepoint>{}) {
-      std::string& filter = chosen[tracepoint.text()].filter;
-      filter = filter.empty() ? value : fmt::format("({}) && ({})", filter, value);
+    if (option == "--filter") {
+      if (latest.empty() || is_inverted) return error("-f needs an -e before it, and cannot follow -v");
+      for (const Tracepoint& tracepoint : latest) {
+        std::string& filter = chosen[tracepoint.text()].filter;
+        filter = filter.empty() ? value : fmt::format("({}) && ({})", filter, value);
+      }
     }
     if (option != "--event") continue;
     latest.clear();
@@ -201,9 +205,13 @@ Result<void> add_events(const std::vector<Options::Given>& given, RunningKernel&
         if (tracepoint.system != "ftrace") latest.push_back(tracepoint);
       }
     }
-    for (const Tracepoint& tracepoint : latest)
-      is_inverted ? void(chosen.erase(tracepoint.text()))
-                  : void(chosen[tracepoint.text()].tracepoint = tracepoint);
+    for (const Tracepoint& tracepoint : latest) {
+      if (is_inverted) {
+        chosen.erase(tracepoint.text());
+      } else {
+        chosen[tracepoint.text()].tracepoint = tracepoint;
+      }
+    }
   }
   if (chosen.empty() && !given.empty() && !has_marks) return error("no event is left to record");
   if (has_marks && !TRY(kernel.tracefs())->has("options/copy_trace_marker"))
@@ -231,7 +239,7 @@ Result<int> record(const FtraceOptions& given, FtraceRequest& request) {
   if (!given.quiet && run.errors.empty())
     tell_user(fmt::format("wrote {} to {} ({:.3f} MB)", counted(run.events, "event"), path,
                           static_cast<double>(writer.size()) / 1e6));
-  return status_after(run.command, run.was_stopped, signals, run.errors.empty() ? 0 : kFailure, true);
+  return status_after(run.ending, signals, run.errors.empty() ? 0 : kFailure);
 }
 
 }  // namespace

@@ -65,7 +65,7 @@ Result<std::vector<Probe>> parse_functions(const std::vector<std::string>& lists
   std::vector<Probe> all;
   for (const std::string& list : lists) {
     for (Probe& probe : TRY(parse_probes(list))) {
-      // ftrace knows one without arguments as __do_sys_NAME, and the others by the port's prefix.
+      // ftrace knows a system call without arguments as __do_sys_NAME, and the others by the port's prefix.
       if (probe.kind == ProbeKind::syscall) probe = TRY(parse_probes("kernel:__*_sys_" + probe.name)).front();
       if (probe.on_return || !probe.modifiers.empty() ||
           (probe.kind != ProbeKind::bare && probe.kind != ProbeKind::kernel && probe.kind != ProbeKind::user))
@@ -136,8 +136,10 @@ Result<void> resolve(GraphRequest& request, RunningKernel& kernel) {
     return error("--interrupts needs --kernel");
   for (std::vector<Probe>* probes : {&request.only, &request.never}) {
     for (Probe& probe : *probes) {
-      if (probe.kind == ProbeKind::bare)
-        std::tie(probe.kind, probe.object) = std::pair{root.kind, root.object};
+      if (probe.kind == ProbeKind::bare) {
+        probe.kind = root.kind;
+        probe.object = root.object;
+      }
       for (const Probe& each : request.roots) {
         if (probes == &request.never && probe.kind == each.kind && glob_matches(probe.name, each.name))
           return error("-n {} would leave out {} itself", probe.text, each.name);
@@ -162,6 +164,11 @@ Result<LiveOutput> open_calls(const GraphOptions& given, int stream) {
   return LiveOutput::of_lines(stream_sink(stream));
 }
 
+std::unique_ptr<GraphSink> make_graph_sink(const GraphOptions& given, LiveOutput& out) {
+  if (out.rows() != nullptr) return std::make_unique<GraphRows>(*out.rows());
+  return given.output.format_name == "jsonl" ? graph_json_lines(out.lines()) : graph_text(out.lines());
+}
+
 Result<int> graph(GraphOptions& given, GraphRequest& request) {
   RunningKernel kernel;
   TRY(resolve(request, kernel));
@@ -170,9 +177,7 @@ Result<int> graph(GraphOptions& given, GraphRequest& request) {
   if (given.summary) TRY(output.open(stream));
   LiveOutput out = TRY(open_calls(given, stream));
   GraphProfile totals{false};
-  const std::unique_ptr<GraphSink> lines = out.rows() != nullptr ? std::make_unique<GraphRows>(*out.rows())
-                                           : output.format_name == "jsonl" ? graph_json_lines(out.lines())
-                                                                           : graph_text(out.lines());
+  const std::unique_ptr<GraphSink> lines = make_graph_sink(given, out);
   StopSignals signals = TRY(StopSignals::catch_them());
   TraceRun run = TRY(run_graph(request, given.summary ? totals : *lines, out.lines(), kernel, signals));
   const bool has_reader = !out.lines().failed();
@@ -191,7 +196,7 @@ Result<int> graph(GraphOptions& given, GraphRequest& request) {
   }
   if (has_reader) tell_shortfalls(run.facts, run.errors);
   const bool has_failed = status_of(written) != 0 || (has_reader && !run.errors.empty());
-  return status_after(run.command, run.was_stopped, signals, has_failed ? kFailure : 0, true);
+  return status_after(run.ending, signals, has_failed ? kFailure : 0);
 }
 
 }  // namespace

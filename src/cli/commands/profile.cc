@@ -70,18 +70,14 @@ Result<std::vector<Probe>> call_probes(std::string_view list) {
 }
 
 Result<void> gather_probes(const ProfileOptions& given, CallRequest& calls) {
-  std::vector<std::string> filters(1);  // By probe; before any -e, for the default one.
-  size_t latest = 0;
-  for (const auto& [option, value] : given.events) {
-    if (option == "--filter") {
-      for (std::string& filter : std::span{filters}.subspan(latest)) TRY(add_filter(filter, value));
-      continue;
-    }
-    if (calls.include.empty() && !filters.front().empty())
-      return error("--filter applies to the -e before it, so put it after one");
-    latest = calls.include.size();
-    for (Probe& probe : TRY(call_probes(value))) calls.include.push_back(std::move(probe));
-    filters.resize(calls.include.size());
+  const FilteredEvents bound = TRY(bind_filters(given.events));
+  if (!bound.events.empty() && !bound.leading_filter.empty())
+    return error("--filter applies to the -e before it, so put it after one");
+  std::vector<std::string> filters;  // One for each probe, or without any -e, one for the default probe.
+  if (bound.events.empty()) filters.push_back(bound.leading_filter);
+  for (const auto& [probes, filter] : bound.events) {
+    for (Probe& probe : TRY(call_probes(probes))) calls.include.push_back(std::move(probe));
+    filters.resize(calls.include.size(), filter);
   }
   for (const std::string& filter : filters) {
     ir::Predicate& predicate = calls.predicates.emplace_back();
@@ -107,11 +103,12 @@ Result<ProfileRequest> make_request(const ProfileOptions& given, ProfileOutput& 
   if (!calls.scope.cpus.empty() && calls.include.empty() && calls.scope.cgroup.empty() &&
       calls.scope.name.empty())
     return error("the whole system needs -e, as in -e 'syscall:*' or -e 'kernel:vfs_*'");
-  if (given.calls_only && (given.no_calibrate || given.histogram || given.every_call))
-    return error("{} does not apply to --calls-only, which measures no time", given.histogram ? "--histogram"
-                                                                              : given.every_call
-                                                                                  ? "--every-call"
-                                                                                  : "--no-calibrate");
+  for (const auto& [option, is_given] : {std::pair{"--histogram", given.histogram},
+                                         {"--every-call", given.every_call},
+                                         {"--no-calibrate", given.no_calibrate}}) {
+    if (given.calls_only && is_given)
+      return error("{} does not apply to --calls-only, which measures no time", option);
+  }
   if (given.calls_only && given.max_nodes && !output.needs_paths())
     return error("--max-nodes does not apply to --calls-only, which keeps no call paths without --tree");
   RunFacts figures;
@@ -149,15 +146,12 @@ Result<int> record(ProfileRequest& request, ProfileOutput& output) {
   }());
   Result<void> written;
   if (is_worth_writing(run.recorder->has_match(), output.path)) {
-    written = output.write(run.profile,
-                           run.running ? ProfileOutput::Paging::never : ProfileOutput::Paging::allowed);
+    written = output.write(
+        run.profile, run.ending.command ? ProfileOutput::Paging::never : ProfileOutput::Paging::allowed);
   } else {
     tell_shortfalls(run.profile.run, {});
   }
-  if (run.running) run.running->terminate();
-  for (const std::string& miss : run.errors) tell_user(miss);
-  if (!written) return written.error();
-  return run.status == 0 && !run.errors.empty() ? kFailure : run.status;
+  return status_after_summary(run.ending, run.errors, written);
 }
 
 }  // namespace

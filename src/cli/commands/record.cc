@@ -1,7 +1,8 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 
-#include <unistd.h>
 #include "base/text.h"
 #include "capture/named/named_places.h"
 #include "capture/samples/record_run.h"
@@ -117,15 +118,11 @@ Result<RecordRequest> make_request(const RecordOptions& given, const std::vector
       *request.ring_pages * port::kPageSize < size_t{4} * request.sampling.stack_bytes)
     return error("-m is too small for samples that each copy {} bytes of the stack",
                  request.sampling.stack_bytes);
-  size_t latest = 0;
-  for (const auto& [option, value] : given.events) {
-    if (option == "--filter" && request.events.empty())
-      return error("--filter applies to the -e before it, so put it after one");
-    for (size_t i = latest; option == "--filter" && i < request.events.size(); ++i)
-      TRY(add_filter(request.events[i].second, value));
-    if (option == "--filter") continue;
-    latest = request.events.size();
-    for (Probe& probe : TRY(parse_probes(value))) request.events.emplace_back(std::move(probe), "");
+  const FilteredEvents bound = TRY(bind_filters(given.events));
+  if (!bound.leading_filter.empty())
+    return error("--filter applies to the -e before it, so put it after one");
+  for (const auto& [probes, filter] : bound.events) {
+    for (Probe& probe : TRY(parse_probes(probes))) request.events.emplace_back(std::move(probe), filter);
   }
   Scope& scope = request.calls.scope;
   scope = TRY(given.scope.scope(!command.empty(), given.cgroup.has_value()));
@@ -211,7 +208,7 @@ Result<int> record(const RecordOptions& given, RecordRequest& request, std::vect
   if (!given.quiet && run.errors.empty())
     tell_user(fmt::format("wrote {} to {} ({:.3f} MB)", counted(run.samples, "sample"),
                           path == "-" ? "standard output" : path, static_cast<double>(writer.size()) / 1e6));
-  return status_after(run.command, run.was_stopped, signals, run.errors.empty() ? 0 : kFailure, true);
+  return status_after(run.ending, signals, run.errors.empty() ? 0 : kFailure);
 }
 
 }  // namespace

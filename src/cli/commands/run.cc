@@ -86,7 +86,7 @@ Result<int> execute(const script::Program& program, script::Environment& env, co
   ScriptRun run = TRY(run_script(program, env, std::move(request), signals));
   for (const std::string& shortfall : run.shortfalls) tell_lines("WARNING: " + shortfall);
   passes.end(5, "run completed");
-  const int status = status_after(run.command, !run.has_target_ended, signals, 0, true);
+  const int status = status_after(run.ending, signals, 0);
   return run.has_failed ? kFailure : status;
 }
 

@@ -86,30 +86,25 @@ std::string default_events(bool whole_cpus) {
   return events + ",instructions,branches,branch-misses";
 }
 
-Result<void> add_events(std::string_view list, std::vector<CountedProbe>& probes) {
+Result<void> add_events(std::string_view list, std::vector<CountedProbe>& probes,
+                        const std::string& filter = {}) {
   const auto first_group = static_cast<int>(probes.size());
   for (Probe& probe : TRY(parse_probes(list))) {
     if (probe.group >= 0) probe.group += first_group;
-    probes.push_back({std::move(probe)});
+    probes.push_back({std::move(probe), filter});
   }
   return {};
 }
 
 Result<std::vector<CountedProbe>> gather_probes(const StatOptions& given, const Scope& scope) {
+  const FilteredEvents bound = TRY(bind_filters(given.events));
+  if (!bound.leading_filter.empty()) return error("--filter needs an -e before it");
   std::vector<CountedProbe> probes;
+  for (const auto& [list, filter] : bound.events) TRY(add_events(list, probes, filter));
   std::vector<std::string> cgroups;
-  size_t latest = 0;  // Where the last -e begins.
   for (const auto& [option, value] : given.events) {
-    if (option == "--event") {
-      latest = probes.size();
-      TRY(add_events(value, probes));
-    } else if (option == "--cgroup") {
-      for (const std::string_view name : split(value, ',')) cgroups.emplace_back(name);
-    } else if (probes.empty()) {
-      return error("--filter needs an -e before it");
-    } else {
-      for (CountedProbe& probe : std::span{probes}.subspan(latest)) TRY(add_filter(probe.filter, value));
-    }
+    if (option != "--cgroup") continue;
+    for (const std::string_view name : split(value, ',')) cgroups.emplace_back(name);
   }
   if (probes.empty() && !scope.name.empty())
     return error("--comm needs -e, with something other than a clock or a hardware counter");
@@ -142,9 +137,8 @@ Result<CountRequest> make_request(StatOptions& given, const std::vector<std::str
   if (given.repeats.value_or(1) != 1 && (given.interval_ms || given.by_thread))
     return error("-r shows one mean for each event, so it cannot be given with -I or --per-thread");
 
-  request.breakdown = given.by_cpu      ? Breakdown::by_cpu
-                      : given.by_thread ? Breakdown::by_thread
-                                        : Breakdown::none;
+  if (given.by_cpu) request.breakdown = Breakdown::by_cpu;
+  if (given.by_thread) request.breakdown = Breakdown::by_thread;
   request.scope.inherits = !given.no_inherit;
   request.engine = given.scope.engine();
   request.estimate = !given.no_scale;
@@ -176,16 +170,17 @@ Result<CountRun> run_repeatedly(const CountRequest& request, uint64_t repeats, R
   int status = 0;
   for (;;) {
     CountRun run = TRY(run_counts(request, kernel, signals, {}));
-    if (!run.interrupted || average.runs() == 0) average.add(run.last);
+    const bool is_interrupted = run.ending.cause == RunEnding::Cause::interrupted;
+    if (!is_interrupted || average.runs() == 0) average.add(run.last);
     caveats.add(run.caveats);
-    status = run.status != 0 ? run.status : status;
-    if (run.interrupted || average.runs() == repeats || !run.errors.empty()) {
-      if (average.runs() > 1 || run.interrupted) run.last = average.mean();
+    if (run.ending.status != 0) status = run.ending.status;
+    if (is_interrupted || average.runs() == repeats || !run.errors.empty()) {
+      if (average.runs() > 1 || is_interrupted) run.last = average.mean();
       run.caveats = caveats;
-      run.status = status;
+      run.ending.status = status;
       return run;
     }
-    if (run.running) run.running->terminate();
+    run.ending.terminate_command();
   }
 }
 
@@ -212,13 +207,11 @@ Result<int> count(CountRequest& request, StatOptions& given) {
   } else {
     tell_shortfalls({.losses = run.caveats.losses, .notes = run.caveats.notes}, {});
   }
-  if (run.running && !run.was_abandoned) run.running->terminate();
-  for (const std::string& miss : run.errors) tell_user(miss);
-  const int own_status = status_of(written) != 0 || !run.errors.empty() ? kFailure : 0;
-  if (!run.was_abandoned) return written && run.status != 0 ? run.status : own_status;
+  const int status = status_after_summary(run.ending, run.errors, written);
+  if (run.ending.cause != RunEnding::Cause::abandoned) return status;
   // Whatever has become of the output, the command goes on uncounted to its own end.
   run.sources.clear();
-  return status_after(run.running, false, signals, own_status, true);
+  return status_after(run.ending, signals, status);
 }
 
 }  // namespace

@@ -144,7 +144,7 @@ std::set<std::string> spellings_of(const std::vector<std::string>& paths) {
   return all;
 }
 
-// False of /dev/null.
+// Whether what is written there can be seen, which is not so for /dev/null.
 bool is_kept(int output) {
   struct stat status {};
   return ::isatty(output) != 0 || (::fstat(output, &status) == 0 && !S_ISCHR(status.st_mode));
@@ -197,7 +197,8 @@ Result<TraceRequest> make_request(TraceOptions& given, const std::vector<std::st
   return request;
 }
 
-// As far as can be told before the run. Signals and exits are then left out.
+// Checks that the trace has one type of event, as far as can be told before the run, and leaves out signals
+// and exits.
 Result<void> keep_to_one_type(TraceRequest& request) {
   const std::vector<Probe>& probes = request.syscalls.empty() ? request.calls.include : request.syscalls;
   if (request.syscalls.size() + request.calls.include.size() != 1 || has_wildcard(probes.front().name) ||
@@ -234,9 +235,7 @@ Result<std::unique_ptr<Sink>> open_output(const TraceOptions& given, const Launc
 
 std::unique_ptr<EventSink> make_sink(const TraceOptions& given, const Scope& scope, Sink& out,
                                      RowSink* rows) {
-  const int64_t unix_offset = std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch() -
-                                                       Clock::now().time_since_epoch()}
-                                  .count();
+  const int64_t unix_offset = nanoseconds_of(std::chrono::system_clock::now()) - Clock::now_ns();
   if (rows != nullptr)
     return std::make_unique<EventRows>(*rows, unix_offset,
                                        EventRows::Extras{given.descriptor_detail > 0, given.stacks});
@@ -246,9 +245,8 @@ std::unique_ptr<EventSink> make_sink(const TraceOptions& given, const Scope& sco
   for (const pid_t pid : scope.processes) threads += threads_of(pid).size();
   if (scope.takes_descendants) threads += present_descendants(scope).size();
   using Ids = TraceLayout::Ids;
-  const Ids ids = given.has_file() && (scope.inherits || threads > 1) ? Ids::first_column
-                  : threads > 1                                       ? Ids::bracketed
-                                                                      : Ids::once_several;
+  Ids ids = threads > 1 ? Ids::bracketed : Ids::once_several;
+  if (given.has_file() && (scope.inherits || threads > 1)) ids = Ids::first_column;
   return trace_text(out, {ids, !scope.cpus.empty(), given.time_detail, given.durations, unix_offset});
 }
 
@@ -269,8 +267,7 @@ Result<int> trace(const TraceOptions& given, TraceRequest& request) {
                          : 0;
   if (has_reader) tell_shortfalls(run.facts, run.errors);
   const int own_status = status != 0 || (has_reader && !run.errors.empty()) ? kFailure : 0;
-  return status_after(run.command, run.was_stopped, signals, own_status,
-                      !request.has_syscalls || given.summary);
+  return status_after(run.ending, signals, own_status, !request.has_syscalls || given.summary);
 }
 
 }  // namespace

@@ -55,9 +55,8 @@ void ScopeOptions::add_options(Options& options, Letters letters) {
 }
 
 EngineChoice ScopeOptions::engine() const {
-  return engine_ == "hooks"     ? EngineChoice::hooks
-         : engine_ == "uprobes" ? EngineChoice::uprobes
-                                : EngineChoice::automatic;
+  if (engine_ == "hooks") return EngineChoice::hooks;
+  return engine_ == "uprobes" ? EngineChoice::uprobes : EngineChoice::automatic;
 }
 
 Result<Scope> ScopeOptions::scope(bool has_command, bool needs_cpus) const {
@@ -113,6 +112,16 @@ Result<void> add_filter(std::string& filters, const std::string& another) {
   if (trimmed(another).empty()) return error("--filter needs an expression");
   filters = filters.empty() ? another : fmt::format("({}) && ({})", filters, another);
   return {};
+}
+
+Result<FilteredEvents> bind_filters(std::span<const Options::Given> given) {
+  FilteredEvents bound;
+  for (const auto& [option, value] : given) {
+    if (option == "--event") bound.events.push_back({value});
+    if (option == "--filter")
+      TRY(add_filter(bound.events.empty() ? bound.leading_filter : bound.events.back().filter, value));
+  }
+  return bound;
 }
 
 }  // namespace sonde

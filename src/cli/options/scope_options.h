@@ -30,14 +30,14 @@ class ScopeOptions {
   bool names_cpus() const { return !cpus_.empty(); }
   EngineChoice engine() const;
 
-  // Without a command or any option, or if `needs_cpus`, it is the whole system.
+  // Without a command or any option, or if `needs_cpus`, the scope is the whole system.
   Result<Scope> scope(bool has_command, bool needs_cpus) const;
 
   Result<void> set_command(Launch& launch, const std::vector<std::string>& command) const {
     return user_.set_command(launch, command);
   }
 
-  // As perf stat words it: "process id '12'". Empty for a command.
+  // Describes the scope as perf stat does: "process id '12'". The text is empty for a command.
   std::string description(const Scope& scope) const;
 
  private:
@@ -58,5 +58,17 @@ void tell_of_present_children(const Scope& scope);
 
 // Joins one more --filter to those that a probe has.
 Result<void> add_filter(std::string& filters, const std::string& another);
+
+// A --filter applies to the -e before it, and several of them must all pass.
+struct FilteredEvents {
+  struct Event {
+    std::string probes;  // The list that one -e was given.
+    std::string filter;
+  };
+  std::string leading_filter;  // It was given before any -e.
+  std::vector<Event> events;
+};
+// Options other than -e and --filter are passed over.
+Result<FilteredEvents> bind_filters(std::span<const Options::Given> given);
 
 }  // namespace sonde

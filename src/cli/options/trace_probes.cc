@@ -50,7 +50,12 @@ Result<std::vector<Probe>> syscalls_called(std::string_view word) {
     if (call != syscalls().end()) word = call->name;
   }
   const std::string as_class = fmt::format("%{}", word);
-  const Probe probe = syscall_probe(word == "all" ? "*" : syscall_class(as_class) ? as_class : word);
+  if (word == "all") {
+    word = "*";
+  } else if (syscall_class(as_class)) {
+    word = as_class;
+  }
+  const Probe probe = syscall_probe(word);
   TRY(match_syscalls(probe.name));
   return std::vector{probe};
 }
@@ -103,8 +108,13 @@ Result<void> TraceProbes::add_syscalls(std::string_view set) {
     const bool is_optional = word.starts_with('?');
     Result<std::vector<Probe>> probes = syscalls_called(word.substr(is_optional ? 1 : 0));
     if (!probes && is_optional) continue;
-    for (Probe& probe : TRY(std::move(probes)))
-      is_negated ? excluded_.push_back(std::move(probe)) : selected_.push_back({std::move(probe)});
+    for (Probe& probe : TRY(std::move(probes))) {
+      if (is_negated) {
+        excluded_.push_back(std::move(probe));
+      } else {
+        selected_.push_back({std::move(probe)});
+      }
+    }
   }
   return {};
 }
@@ -181,9 +191,13 @@ Result<void> TraceProbes::resolve(TraceRequest& request, RunningKernel& kernel) 
                             : TRY(settle_bare_name(one.probe, kernel, calls.scope, request.launch.path));
     if (probe.kind != one.probe.kind && !is_syscall)
       tell_user(fmt::format("Note: taking {} for {}", one.probe.text, probe.text));
-    (probe.kind == ProbeKind::syscall ? request.syscalls : calls.include).push_back(probe);
-    (probe.kind == ProbeKind::syscall ? request.syscall_predicates : calls.predicates)
-        .push_back(one.predicate);
+    if (probe.kind == ProbeKind::syscall) {
+      request.syscalls.push_back(probe);
+      request.syscall_predicates.push_back(one.predicate);
+    } else {
+      calls.include.push_back(probe);
+      calls.predicates.push_back(one.predicate);
+    }
   }
   request.has_syscalls = has_syscall_set_ || !request.syscalls.empty();
   for (const Probe& probe : excluded_) {

@@ -6,8 +6,8 @@
 
 #include <algorithm>
 #include <cerrno>
-
 #include <map>
+
 #include "base/text.h"
 #include "base/text_buffer.h"
 #include "kernel/cpus.h"
@@ -93,7 +93,7 @@ Result<void> Instance::set_filters() {
   return {};
 }
 
-// As it would have to be written to put it back.
+// Yields a file's setting in the form that would have to be written to restore it.
 std::string Instance::value_of(std::string_view file) const {
   const std::string text = read_setting(fmt::format("{}/{}", tracefs_.root(), file)).value_or("");
   const std::string_view name = base_name(file);
@@ -175,7 +175,7 @@ Result<void> Instance::check_no_other_tracer(std::string_view setting) const {
   return {};
 }
 
-// These bind every function_graph tracer on the machine.
+// These limits apply to every function_graph tracer on the machine.
 Result<void> Instance::set_graph_limits() {
   const bool changes =
       !settings_.graph_roots.empty() || !settings_.graph_pruned.empty() || settings_.graph_depth;
@@ -229,7 +229,7 @@ Result<void> Instance::set_buffer() {
   const uint64_t cpus = TRY(online_cpus()).size();
   const uint64_t buffer_kb =
       settings_.buffer_kb.value_or(std::clamp(kUsualKbInAll / cpus, kLeastKb, kUsualKb));
-  // The kernel would give its last page, and then kill something.
+  // The kernel would give the buffers all its memory, and then kill some process for lack of it.
   const auto memory_kb = static_cast<uint64_t>(::sysconf(_SC_PHYS_PAGES) * (::getpagesize() / 1024));
   if (buffer_kb > memory_kb / 2 / cpus)
     return error("buffers of {} KB for {} would take over half of the memory", grouped(buffer_kb),
@@ -244,7 +244,7 @@ Result<void> Instance::set_buffer() {
   return settings_.cpus.empty() ? Result<void>{} : set("tracing_cpumask", mask_of(settings_.cpus));
 }
 
-// Each list is known to have been empty.
+// Each list of threads is known to have been empty before the run.
 Result<void> Instance::set_threads(const char* kind, std::span<const pid_t> threads) {
   for (const auto& [whose, is_used] :
        {std::pair{"event", !settings_.events.empty()}, {"ftrace", settings_.tracer != "nop"}}) {

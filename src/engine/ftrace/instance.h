@@ -24,20 +24,20 @@ struct Settings {
   std::vector<std::string> options;  // "name" or "noname".
   std::optional<uint64_t> buffer_kb;
   std::optional<std::string> clock;
-  std::vector<int> cpus;  // None means all.
+  std::vector<int> cpus;  // Empty for all CPUs.
   bool follows_children = false;
 };
 
-// It is a private instance, unless only the top level has the tracer.
+// The buffer is a private instance in tracefs, unless only the top level has the tracer.
 class Instance {
  public:
-  // Nothing is recorded until start(). It forks, as Journal does.
+  // Nothing is recorded until start(). This forks, so call it before there are threads.
   static Result<std::unique_ptr<Instance>> create(const Tracefs& tracefs, Settings settings);
 
-  // One of these two makes it ready.
+  // Call one of these two before start().
   Result<void> trace_only(std::span<const pid_t> threads);
   Result<void> trace_all_but_sonde();
-  // After the second, for the threads that sonde has started since.
+  // After trace_all_but_sonde(), this leaves out the threads that sonde has started since.
   Result<void> leave_out_new_threads();
 
   // These are one system call each, and yield zero or an errno, so that a new child can start its own trace.
@@ -45,9 +45,8 @@ class Instance {
   int stop() const { return turn('0'); }
 
   Result<std::string> read(std::string_view file) const { return tracefs_.read(path(file)); }
-  // It does not block. Close it before close().
+  // Reading the descriptor does not block. Close it before calling close().
   Result<Fd> open_pages(int cpu) const;
-  const std::vector<std::string>& notes() const { return notes_; }
   uint32_t page_size() const { return page_size_; }
 
   // A CPU's line in its `stats`, such as "overrun".
@@ -81,7 +80,6 @@ class Instance {
   Settings settings_;
   std::unique_ptr<Journal> journal_;
   std::string folder_;  // Empty for the top level.
-  std::vector<std::string> notes_;
   Fd switch_;
   uint32_t page_size_ = 0;
 };

@@ -77,7 +77,8 @@ Result<void> replay(const Tracefs& tracefs, const std::string& name) {
     if (::rmdir(fmt::format("{}/{}", tracefs.root(), instance).c_str()) == 0 || errno == ENOENT) return {};
     return os_error(errno, "cannot remove {} from tracefs", instance);
   });
-  // Someone else holds it open. Its tracer must stop before the filters that hold it back are lifted.
+  // Someone else holds the instance open. Its tracer must stop before the filters that hold it back are
+  // lifted.
   if (!outcome) TRY(write_setting(tracefs, instance + "/current_tracer", "nop"));
   std::vector<std::string_view> lines = split(*text, '\n');
   std::ranges::reverse(lines);
@@ -89,8 +90,11 @@ Result<void> replay(const Tracefs& tracefs, const std::string& name) {
     if (outcome && !restored && restored.error().os_code != ENOENT) outcome = restored;
   }
   // With only the instance left to do, an empty journal has the next run try again.
-  tracefs.has(instance) ? ::truncate(path_of_journal(name).c_str(), 0)
-                        : ::unlink(path_of_journal(name).c_str());
+  if (tracefs.has(instance)) {
+    [[maybe_unused]] const int emptied = ::truncate(path_of_journal(name).c_str(), 0);
+  } else {
+    ::unlink(path_of_journal(name).c_str());
+  }
   return outcome;
 }
 
@@ -172,13 +176,14 @@ Result<std::unique_ptr<Journal>> Journal::open(const Tracefs& tracefs) {
   return journal;
 }
 
-// It is a grandchild, so that nobody waits for it.
+// The watcher is a grandchild, so that nobody waits for it.
 Result<void> Journal::start_watcher() const {
   const pid_t child = ::fork();
   if (child == 0) {
     ::setsid();
     const pid_t watcher = ::fork();
-    watcher == 0 ? watch(name_) : ::_exit(watcher < 0 ? errno : 0);
+    if (watcher != 0) ::_exit(watcher < 0 ? errno : 0);
+    watch(name_);
   }
   int status = 0;
   if (child > 0) ::waitpid(child, &status, 0);

@@ -16,7 +16,7 @@ void sweep_journals();
 
 class Journal {
  public:
-  // Forks, so call it before there are threads.
+  // This forks, so call it before there are threads.
   static Result<std::unique_ptr<Journal>> open(const Tracefs& tracefs);
   Journal(const Journal&) = delete;
   Journal& operator=(const Journal&) = delete;
@@ -25,13 +25,13 @@ class Journal {
   // The folder in tracefs that is this run's to make. It is removed before any setting is put back.
   std::string instance() const { return "instances/" + name_; }
 
-  // Of something that the kernel has only once. Fails if another run's claim stands in the way.
+  // Claims something that the kernel has only once. Fails if another run's claim stands in the way.
   enum class Claim { shared, sole };
   Result<void> claim(std::string_view what, Claim how);
 
-  // Call it before the change.
+  // Records the value to restore. Call this before changing the file.
   Result<void> remember(std::string_view file, std::string_view old_value);
-  // Takes back the latest of those.
+  // Takes back the latest remember().
   void forget();
 
   Result<void> undo();

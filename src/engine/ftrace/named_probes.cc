@@ -12,7 +12,7 @@ namespace {
 
 std::string_view events_file(bool in_program) { return in_program ? "uprobe_events" : "kprobe_events"; }
 
-// Never with O_TRUNC, which deletes everybody's probes.
+// The file must never be opened with O_TRUNC, which deletes everybody's probes.
 Result<Fd> open_events(const Tracefs& tracefs, bool in_program) {
   Result<Fd> file = tracefs.open_file(events_file(in_program), O_WRONLY | O_APPEND);
   if (file || file.error().os_code != ENOENT) return file;
@@ -65,7 +65,8 @@ Result<std::vector<NamedProbe>> named_probes(const Tracefs& tracefs) {
 
 std::string definition_line(const named::Event& event, const named::EventSite& site) {
   // By default the kernel follows ten calls at once, and misses the returns of a function that sleeps.
-  const std::string_view kind = !event.on_return ? "p" : event.path.empty() ? "r2048" : "r";
+  std::string_view kind = "p";
+  if (event.on_return) kind = event.path.empty() ? "r2048" : "r";
   return fmt::format("{}:{}/{} {}{}{}", kind, event.group, event.name, site.place,
                      site.fetches.empty() ? "" : " ", absl::StrJoin(site.fetches, " "));
 }

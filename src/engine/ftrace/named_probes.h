@@ -26,7 +26,7 @@ Result<void> check_can_add(const Tracefs& tracefs, bool in_program);
 // Takes the sites that the kernel refuses out of `event`, and yields why for each. Fails if it refuses all.
 Result<std::vector<std::string>> add_event(const Tracefs& tracefs, named::Event& event);
 
-// With all of its sites.
+// Deletes the probe's event with all of its sites.
 Result<void> delete_event(const Tracefs& tracefs, const NamedProbe& probe);
 
 // How often the kernel has so far had to skip the kprobe events of these names.

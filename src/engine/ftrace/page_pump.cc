@@ -36,7 +36,7 @@ Result<std::unique_ptr<PagePump>> PagePump::start(const Instance& instance, std:
   return pump;
 }
 
-// These two yield whether there was anything.
+// These two yield whether there was anything to move.
 Result<bool> PagePump::move_full_pages(const Lane& lane) const {
   const ssize_t moved = ::splice(lane.pages.get(), nullptr, lane.to_pipe.get(), nullptr, kPipeSize,
                                  SPLICE_F_MOVE | SPLICE_F_NONBLOCK);
@@ -60,7 +60,7 @@ Result<void> PagePump::run(const Lane& lane) const {
     std::array<pollfd, 2> watched{{{lane.pages.get(), POLLIN, 0}, {end_.get(), POLLIN, 0}}};
     const bool is_quiet = ::poll(watched.data(), watched.size(), kLongestWaitMs) == 0;
     if (watched[1].revents != 0) break;
-    // A kernel may wake it for less than a page.
+    // A kernel may wake the thread for less than a page.
     if (!TRY(move_full_pages(lane)) && !is_quiet) ::poll(&watched[1], 1, 1);
     while (is_quiet && TRY(move_full_pages(lane))) {
     }

@@ -2,10 +2,10 @@
 // them through sonde.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <thread>
 
-#include <atomic>
 #include "engine/ftrace/instance.h"
 #include "model/events/page_recording.h"
 
@@ -20,7 +20,7 @@ class PagePump {
   ~PagePump() { [[maybe_unused]] const Result<void> ended = finish(); }
 
   bool has_failed() const { return has_failed_; }
-  // After the instance has stopped: takes what is left, and closes its buffers.
+  // Call this after the instance has stopped. It takes the pages that are left, and closes the buffers.
   Result<void> finish();
 
  private:

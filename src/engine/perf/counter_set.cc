@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "engine/perf/dummy_event.h"
 #include "kernel/rights.h"
 
 namespace sonde::perf {
@@ -14,10 +15,9 @@ Error explained(const CounterRequest& request, const PerfTarget& target, const E
   const int code = failure.os_code;
   const std::string what = "cannot count " + request.name;
   if (is_denial(code)) {
-    const PerfAccess wanted = target.thread < 0 ? PerfAccess::whole_system
-                              : request.attributes.exclude_kernel || request.may_leave_out_kernel
-                                  ? PerfAccess::own_user_code
-                                  : PerfAccess::kernel_code;
+    PerfAccess wanted = PerfAccess::kernel_code;
+    if (request.attributes.exclude_kernel || request.may_leave_out_kernel) wanted = PerfAccess::own_user_code;
+    if (target.thread < 0) wanted = PerfAccess::whole_system;
     return Error{fmt::format("{}: {}", what, why_perf_is_denied(wanted)), code};
   }
   if (code == EMFILE)
@@ -35,11 +35,10 @@ std::optional<Reading> read_event(const Fd& event) {
   return now;
 }
 
-// Together these run for as long as the thread is on one of the request's CPUs.
+// Together these events run for as long as the thread is on one of the request's CPUs.
 Result<std::vector<Fd>> open_time_on_cpus(const CounterRequest& request, pid_t thread, Start start) {
-  perf_event_attr attributes = attributes_for(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
+  perf_event_attr attributes = dummy_event_attributes();
   attributes.read_format = kWithTimes;
-  attributes.exclude_kernel = attributes.exclude_hv = 1;
   attributes.inherit = request.attributes.inherit;
   attributes.enable_on_exec = start == Start::on_exec;
   std::vector<Fd> events;
@@ -66,7 +65,7 @@ Result<Fd> CounterSet::open_one(size_t request, const PerfTarget& target, int le
   if (leader >= 0) attributes.pinned = attributes.exclusive = 0;
   if (state.left_out_kernel) attributes.exclude_kernel = attributes.exclude_hv = 1;
   Result<Fd> event = open_perf_event(attributes, target, leader);
-  // Once it counts the kernel somewhere, a denial is about this target.
+  // Once the request counts the kernel on some target, a denial is about this target.
   if (event || !is_denial(event.error().os_code) || state.left_out_kernel || state.opened ||
       !requests_[request].may_leave_out_kernel)
     return event;

@@ -42,7 +42,8 @@ class CounterSet {
   bool is_supported(size_t request) const { return states_[request].opened || !states_[request].refused; }
   bool left_out_kernel(size_t request) const { return states_[request].left_out_kernel; }
 
-  // Since the previous call. Nothing where the counter is not open, as on a CPU that lacks its PMU.
+  // Yields the count since the previous call, or nothing where the counter is not open, as on a CPU that
+  // lacks its PMU.
   std::optional<Reading> read(size_t request, size_t target);
 
  private:

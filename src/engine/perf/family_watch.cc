@@ -8,15 +8,15 @@
 #include <algorithm>
 
 #include "base/mapping.h"
-#include "kernel/perf/perf_event.h"
+#include "engine/perf/dummy_event.h"
 
 namespace sonde::perf {
 
 // An event without a ring always seems to have hung up, and an inherited one can have a ring only if it is
 // tied to a CPU. Which CPU that is does not matter.
 Result<FamilyWatch> FamilyWatch::open(std::span<const pid_t> threads) {
-  perf_event_attr attributes = attributes_for(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
-  attributes.inherit = attributes.exclude_kernel = attributes.exclude_hv = 1;
+  perf_event_attr attributes = dummy_event_attributes();
+  attributes.inherit = 1;
   const int cpu = ::sched_getcpu();
   FamilyWatch watch;
   for (const pid_t thread : threads) {

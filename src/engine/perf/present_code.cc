@@ -4,12 +4,11 @@
 #include <sys/sysmacros.h>
 
 #include <fstream>
-
 #include <map>
+
 #include "base/text.h"
 #include "engine/perf/sampler.h"
 #include "port/machine.h"
-#include "target/code/mapped_code.h"
 #include "target/process.h"
 
 namespace sonde::perf {
@@ -17,7 +16,7 @@ namespace {
 
 uint64_t hex(std::string_view word) { return parse_number(word, 16).value_or(0); }
 
-// It comes early, and reading all of the file takes a tenth of a second.
+// _text comes early in kallsyms, and reading the whole file would take a tenth of a second.
 uint64_t start_of_kernel() {
   std::ifstream symbols{"/proc/kallsyms"};
   for (std::string line; std::getline(symbols, line);) {
@@ -74,6 +73,22 @@ void describe_process(pid_t pid, std::string& records, uint64_t time_ns) {
     out.put_text(name.empty() ? "//anon" : name.substr(0, PATH_MAX - 1));
     out.put_stamp({pid, pid, time_ns}, Sampler::kStamp);
   }
+}
+
+MappingRecord read_mapping(Cursor body) {
+  const auto pid = body.take(8).read<int32_t>();
+  CodeMapping mapping;
+  mapping.start = body.read<uint64_t>();
+  mapping.end = mapping.start + body.read<uint64_t>();
+  mapping.offset = body.read<uint64_t>();
+  const auto major_number = body.read<uint32_t>();
+  mapping.device = makedev(major_number, body.read<uint32_t>());
+  mapping.inode = body.read<uint64_t>();
+  body.bytes(16);  // The inode's generation, the protection and the flags.
+  const std::string_view shown = body.c_string();
+  mapping.path = without_deletion_mark(shown);
+  mapping.is_deleted = mapping.path != shown;
+  return {pid, std::move(mapping)};
 }
 
 }  // namespace sonde::perf

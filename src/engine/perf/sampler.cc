@@ -8,6 +8,7 @@
 #include <atomic>
 
 #include "base/mapping.h"
+#include "engine/perf/dummy_event.h"
 #include "kernel/cpus.h"
 #include "kernel/rights.h"
 
@@ -18,22 +19,23 @@ size_t page_size() { return static_cast<size_t>(::getpagesize()); }
 
 Error explained(const SampledCounter& counter, const SamplerScope& scope, const Error& failure) {
   const int code = failure.os_code;
-  const PerfAccess wanted = scope.threads.empty()               ? PerfAccess::whole_system
-                            : counter.attributes.exclude_kernel ? PerfAccess::own_user_code
-                                                                : PerfAccess::kernel_code;
-  const std::string why =
-      is_denial(code)  ? why_perf_is_denied(wanted)
-      : code == EMFILE ? "each event takes a descriptor for each thread and CPU; raise `ulimit -Hn`"
-      : means_not_supported(code) ? "this machine has no such counter, or cannot sample it in that way"
-                                  : failure.message;
+  std::string why = failure.message;
+  if (is_denial(code)) {
+    const PerfAccess of_tasks =
+        counter.attributes.exclude_kernel ? PerfAccess::own_user_code : PerfAccess::kernel_code;
+    why = why_perf_is_denied(scope.threads.empty() ? PerfAccess::whole_system : of_tasks);
+  } else if (code == EMFILE) {
+    why = "each event takes a descriptor for each thread and CPU; raise `ulimit -Hn`";
+  } else if (means_not_supported(code)) {
+    why = "this machine has no such counter, or cannot sample it in that way";
+  }
   return Error{fmt::format("cannot record {}: {}", counter.name, why), code};
 }
 
 SampledCounter task_follower(const std::string& purpose) {
-  SampledCounter tasks{purpose, attributes_for(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY)};
+  SampledCounter tasks{purpose, dummy_event_attributes()};
   perf_event_attr& wanted = tasks.attributes;
-  wanted.exclude_kernel = wanted.exclude_hv = wanted.mmap = wanted.mmap2 = wanted.comm = wanted.comm_exec =
-      wanted.task = 1;
+  wanted.mmap = wanted.mmap2 = wanted.comm = wanted.comm_exec = wanted.task = 1;
   return tasks;
 }
 
@@ -57,7 +59,7 @@ Result<std::unique_ptr<Sampler>> Sampler::open(std::span<SampledCounter> counter
 
   made->scope_ = scope;
   made->tasks_ = std::move(tasks);
-  made->wakings_ = Fd{::epoll_create1(EPOLL_CLOEXEC)};
+  made->wakeups_ = Fd{::epoll_create1(EPOLL_CLOEXEC)};
   TRY(made->connect_events(0));
   return made;
 }
@@ -67,9 +69,9 @@ Result<void> Sampler::connect_events(size_t first) {
     const int owner = rings_[ring].owner;
     if (event.get() != owner && ::ioctl(event.get(), PERF_EVENT_IOC_SET_OUTPUT, owner) != 0)
       return os_error(errno, "cannot join an event to its CPU's ring");
-    // By edge, since an event whose task has ended stays readable.
+    // The watch is edge-triggered, since an event whose task has ended stays readable.
     epoll_event watch{EPOLLIN | EPOLLET, {}};
-    ::epoll_ctl(wakings_.get(), EPOLL_CTL_ADD, event.get(), &watch);
+    ::epoll_ctl(wakeups_.get(), EPOLL_CTL_ADD, event.get(), &watch);
   }
   return {};
 }
@@ -125,7 +127,7 @@ Result<void> Sampler::open_ring_owners(SampledCounter& counter, SamplerScope sco
   ring_bytes_ = ring_pages * page_size();
   counter.ids.clear();
   counter.attributes.watermark = 1;
-  // Seldom, since the target pays for each waking, dearly in a virtual machine.
+  // sonde is woken seldom, since the target pays for each wake-up, dearly in a virtual machine.
   counter.attributes.wakeup_watermark = static_cast<uint32_t>(ring_bytes_ / 4);
   // A task may load its code on a CPU, or in a cgroup, that is not sampled.
   scope.cpus = TRY(online_cpus());
@@ -193,9 +195,9 @@ void Sampler::set_enabled(bool enabled, const SampledCounter& counter) const {
   }
 }
 
-void Sampler::calm() const {
+void Sampler::clear_wakeups() const {
   std::array<epoll_event, 64> woken{};
-  while (::epoll_wait(wakings_.get(), woken.data(), woken.size(), 0) == woken.size()) {
+  while (::epoll_wait(wakeups_.get(), woken.data(), woken.size(), 0) == woken.size()) {
   }
 }
 
@@ -217,7 +219,8 @@ void Sampler::peek(Ring& ring) const {
   ring.time = read_stamp(next_record(in), stamped).time;
 }
 
-// What caused a record was written before its time was read, so it is never missing here.
+// If one record's event caused another's, the first was written before the second's time was read. So merging
+// the rings never yields an effect before its cause.
 void Sampler::drain(uint64_t limit, const std::function<void(Bytes)>& take) {
   for (Ring& ring : rings_) {
     if (ring.next.empty()) peek(ring);

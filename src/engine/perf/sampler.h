@@ -17,7 +17,7 @@ struct SampledCounter {
   std::string filter;
   std::vector<int> cpus;  // Where its PMU is, if not everywhere.
   bool may_leave_out_kernel = false;
-  std::vector<uint64_t> ids;  // Once it is open. They are in order.
+  std::vector<uint64_t> ids;  // The ids of the counter's open events, in rising order.
   int handler = -1;           // A BPF program that runs before each sample.
 };
 
@@ -33,11 +33,11 @@ struct SamplerScope {
 
 class Sampler {
  public:
-  // Every record is stamped so, by the monotonic clock.
+  // Every record carries these fields. Its time is by the monotonic clock.
   static constexpr uint64_t kStamp =
       PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_CPU;
 
-  // The counters are completed with what was opened.
+  // This updates each counter's attributes, name and ids to match the events that were opened.
   static Result<std::unique_ptr<Sampler>> open(std::span<SampledCounter> counters, const SamplerScope& scope);
 
   // Follows one more thread from now on. `counters` are those that were opened, and gain its events' ids.
@@ -51,17 +51,18 @@ class Sampler {
   // How many records a full ring has had no room for. The ring itself tells of a loss only with the next
   // record that fits, and so never of the last.
   uint64_t lost_by(const SampledCounter& counter) const;
-  uint64_t lost_notices_of_tasks() const { return lost_by(tasks_); }
+  uint64_t lost_task_records() const { return lost_by(tasks_); }
 
   enum class Which { tasks, all };
   void set_enabled(bool enabled, Which which) const;
   void set_enabled(bool enabled, const SampledCounter& counter) const;
-  // Readable when a ring is filling, until calm() is called.
-  int descriptor() const { return wakings_.get(); }
-  void calm() const;
+  // The descriptor is readable when a ring is filling, until clear_wakeups() is called.
+  int descriptor() const { return wakeups_.get(); }
+  void clear_wakeups() const;
   size_t ring_bytes() const { return ring_bytes_; }
 
-  // Takes each whole record that is no later than `limit`, which must be past.
+  // Takes each whole record that is no later than `limit`, which must not be in the future, unless all
+  // records are wanted.
   void drain(uint64_t limit, const std::function<void(Bytes)>& take);
 
  private:
@@ -70,7 +71,7 @@ class Sampler {
     int owner;
     std::shared_ptr<perf_event_mmap_page> page;
     uint64_t read = 0;
-    Bytes next;  // Empty if it has not been looked at.
+    Bytes next;  // The next record, or empty if none has been seen yet.
     uint64_t time = 0;
     std::vector<uint8_t> unwrapped;
   };
@@ -90,11 +91,11 @@ class Sampler {
   void peek(Ring& ring) const;
 
   SamplerScope scope_;
-  SampledCounter tasks_;  // It follows names, forks and code.
+  SampledCounter tasks_;  // The dummy event that records tasks' names, forks and code.
   std::vector<Event> events_;
   std::vector<Ring> rings_;
   size_t ring_bytes_ = 0;
-  Fd wakings_;
+  Fd wakeups_;
 };
 
 }  // namespace sonde::perf

@@ -30,10 +30,10 @@ class UsefulPages {
 
   struct Outcome {
     uint64_t stack_pointer;
-    uint64_t top;                     // Zero if it is not known.
-    size_t copied_pages;              // By the handler.
-    std::span<const uint64_t> pages;  // That the unwinder read.
-    std::optional<uint64_t> wanted;   // An address that it needed in vain.
+    uint64_t top;                     // The stack's top, or zero if that is not known.
+    size_t copied_pages;              // How many pages the handler copied.
+    std::span<const uint64_t> pages;  // The pages that the unwinder read.
+    std::optional<uint64_t> wanted;   // An address that the unwinder needed and lacked.
   };
 
   // Yields what to copy from now on for this stack pointer, if that has changed.
@@ -45,7 +45,7 @@ class UsefulPages {
 
  private:
   struct Stack {
-    std::set<uint64_t> needed;  // Pages.
+    std::set<uint64_t> needed;  // The addresses of pages.
     bool has_guesses = false;
     std::vector<Range> ranges;
   };

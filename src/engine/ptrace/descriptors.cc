@@ -25,7 +25,7 @@ std::string_view bytes_of(const T& value) {
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
 
-// Zero if it has none.
+// Yields zero if the socket has no peer.
 int64_t peer_of_unix_socket(ino_t inode) {
   struct {
     nlmsghdr header{sizeof(nlmsghdr) + sizeof(unix_diag_req), SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST};
@@ -51,11 +51,15 @@ void take_end(const sockaddr_storage& address, int64_t& port, int64_t* host) {
   const auto four = whole.as<sockaddr_in>();
   const auto six = whole.as<sockaddr_in6>();
   port = ntohs(four.sin_port);
-  address.ss_family == AF_INET6 ? std::memcpy(host, &six.sin6_addr, sizeof six.sin6_addr)
-                                : std::memcpy(host, &four.sin_addr, sizeof four.sin_addr);
+  if (address.ss_family == AF_INET6) {
+    std::memcpy(host, &six.sin6_addr, sizeof six.sin6_addr);
+  } else {
+    std::memcpy(host, &four.sin_addr, sizeof four.sin_addr);
+  }
 }
 
-// A copy of the descriptor answers for it. The thread is stopped, so ours is not the last to close.
+// The socket is examined through a copy of its descriptor. The thread is stopped, so that copy is not the
+// last to be closed.
 void add_socket(std::vector<int64_t>& record, pid_t pid, int32_t number, ino_t inode) {
   const Fd socket{static_cast<int>(::syscall(SYS_pidfd_getfd, watch_process(pid).get(), number, 0))};
   if (!socket) return;

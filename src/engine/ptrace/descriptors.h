@@ -1,4 +1,4 @@
-// What a stopped thread's descriptor leads to, as the chunks of model/snapshot.h.
+// What a stopped thread's descriptor leads to, as the chunks of model/events/snapshot.h.
 #pragma once
 
 #include <sys/types.h>
@@ -11,7 +11,7 @@ namespace sonde::ptrace {
 
 void append_chunk(std::vector<int64_t>& record, int64_t key, std::string_view bytes);
 
-// Adds nothing if it is not open.
+// Adds nothing if the descriptor is not open.
 void add_descriptor(std::vector<int64_t>& record, pid_t pid, pid_t tid, int32_t number);
 
 }  // namespace sonde::ptrace

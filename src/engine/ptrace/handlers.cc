@@ -18,7 +18,7 @@ namespace {
 using ir::Input;
 using ir::Int;
 
-// Holds a descriptor's number. What it leads to is added as the record is sent.
+// A chunk with this key holds a descriptor's number. What that leads to is added as the record is sent.
 constexpr int64_t kWantedDescriptor = -1;
 
 struct Platform : ir::SyscallPlatform {
@@ -154,7 +154,8 @@ Result<Handlers> Handlers::create(const ir::SyscallSelection& selection) {
     for (const bool at_end : {false, true}) {
       ir::Program program = TRY(ir::syscall_handler(selection, group, Platform{}, at_end));
       made.event_buffer_.resize(std::max<size_t>(made.event_buffer_.size(), program.event_room()));
-      (at_end ? made.at_end_ : made.at_start_).push_back(std::move(program));
+      std::vector<ir::Program>& programs = at_end ? made.at_end_ : made.at_start_;
+      programs.push_back(std::move(program));
     }
   }
   return made;

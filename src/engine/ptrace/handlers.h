@@ -10,13 +10,13 @@ namespace sonde::ptrace {
 struct Tracee {
   pid_t pid = 0;
   pid_t tid = 0;
-  // Of the call in progress.
+  // The next fields describe the system call in progress.
   uint64_t number = 0;
   bool is_at_start = false;
   std::array<uint64_t, 6> arguments{};
   uint64_t stack_pointer = 0;
   bool has_stopped_before_filters = false;
-  std::optional<user_regs_struct> own_registers;  // If sonde has changed the call.
+  std::optional<user_regs_struct> own_registers;  // The thread's own, if sonde has changed the call.
   std::array<int64_t, ir::SyscallPlatform::kThreadWords> row{};
   Fd name_file;
   std::array<char, ir::kNameCapacity> name{};
@@ -30,9 +30,9 @@ class Handlers {
 
   static Result<Handlers> create(const ir::SyscallSelection& selection);
 
-  // With a result, it is the call's end.
+  // Runs the handler of the call's start, or with a `result`, of its end.
   void run(Tracee& tracee, std::optional<int64_t> result, int64_t* tallies, const Send& send);
-  // A record of a signal, which has its `info`, or of the thread's end.
+  // Sends the record of a signal, which has its `info`, or of the thread's end.
   void send_notice(Tracee& tracee, ir::record::Kind kind, int64_t detail, std::string_view info,
                    const Send& send);
 

@@ -16,7 +16,7 @@ bool is_native_call(uint32_t architecture);
 
 std::vector<sock_filter> stopping_filter(std::vector<uint32_t> numbers);
 
-// In the process that is about to run the command. Yields zero or an errno.
+// Call this in the process that is about to run the command. Yields zero or an errno.
 int install_filter(std::span<sock_filter> filter);
 
 enum class Confinement { none, strict, filter };

@@ -34,7 +34,7 @@ void on_stop_signal(int /*number*/) {
   is_told_to_stop = 1;
 }
 
-// No terminal's signal reaches it, and it holds nobody's pipe open.
+// Detaches the supervisor, so that no terminal's signal reaches it and it holds nobody's pipe open.
 void stand_apart(const Duty& duty, int report) {
   ::setsid();
   ::prctl(PR_SET_NAME, "sonde-ptrace");
@@ -98,7 +98,8 @@ class Supervisor {
     return values_of(proc_folder(pid) + "/status", "TracerPid:") == values_of("/proc/self/status", "Pid:");
   }
 
-  // Threads come and go meanwhile. One that a seized thread has made is ours already, and refuses.
+  // Threads come and go meanwhile. One that a seized thread has made is traced already, and cannot be seized
+  // again.
   int seize_process(pid_t pid) {
     const size_t at_first = tracees_.size();
     int code = ESRCH;
@@ -132,7 +133,7 @@ class Supervisor {
     return place->second;
   }
 
-  // False if no thread had stopped or ended.
+  // Yields false if no thread had stopped or ended.
   bool serve(int wait_options) {
     int status = 0;
     const pid_t tid = ::waitpid(-1, &status, __WALL | wait_options);
@@ -212,7 +213,8 @@ class Supervisor {
       ++ring_.tally(ir::Ring::Tally::foreign_calls);
       return;
     }
-    if (awaits_exec_ &= info.entry.nr != SYS_execve; awaits_exec_) return;
+    if (info.entry.nr == SYS_execve) awaits_exec_ = false;
+    if (awaits_exec_) return;
     stopped.number = info.entry.nr;
     std::ranges::copy(info.entry.args, stopped.arguments.begin());
     stopped.stack_pointer = info.stack_pointer;

@@ -6,7 +6,7 @@
 
 namespace sonde::ptrace {
 
-// It ends the recording. sonde's death sends it too.
+// This signal tells the supervisor to stop recording. The kernel also sends it when sonde dies.
 constexpr int kStopSignal = SIGALRM;
 
 struct Duty {
@@ -23,7 +23,7 @@ struct Refusal {
   int code;
 };
 
-// In a new child of sonde. Writes a Refusal to `report`, and closes that after its last record.
+// Call this in a new child of sonde. Writes a Refusal to `report`, and closes that after its last record.
 [[noreturn]] void supervise(const Duty& duty, Handlers& handlers, ir::Ring& ring, Fd report);
 
 }  // namespace sonde::ptrace

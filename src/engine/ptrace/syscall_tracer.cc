@@ -19,12 +19,13 @@ Error explain_refusal(const Refusal& refusal, bool is_command) {
   if (refusal.code != EPERM) return os_error(refusal.code, "cannot trace process {}", refusal.id);
   const std::string status = read_setting(proc_folder(refusal.id) + "/status").value_or("");
   const std::string yama = read_setting("/proc/sys/kernel/yama/ptrace_scope").value_or("0");
-  const std::string cause = !status.empty() && status.find("TracerPid:\t0\n") == std::string::npos
-                                ? "another tracer or a debugger has it"
-                            : yama != "0" && (yama != "1" || !is_command)
-                                ? fmt::format("kernel.yama.ptrace_scope is {}", yama)
-                            : is_command ? "a security policy forbids ptrace"
-                                         : "it is another user's, or not dumpable";
+  std::string cause =
+      is_command ? "a security policy forbids ptrace" : "it is another user's, or not dumpable";
+  if (!status.empty() && status.find("TracerPid:\t0\n") == std::string::npos) {
+    cause = "another tracer or a debugger has it";
+  } else if (yama != "0" && (yama != "1" || !is_command)) {
+    cause = fmt::format("kernel.yama.ptrace_scope is {}", yama);
+  }
   return error("cannot trace process {} through ptrace: {}. As root, sonde needs no ptrace", refusal.id,
                cause);
 }
@@ -100,7 +101,7 @@ class Tracer : public ir::SyscallTracer {
   }
 
   void stop(const std::function<void()>& drain) override {
-    if (supervisor_ <= 0) return;  // To kill(), those stand for many processes.
+    if (supervisor_ <= 0) return;  // To kill(), such an id stands for many processes.
     ::kill(supervisor_, kStopSignal);
     for (pollfd closed{report_.get(), POLLIN, 0}; ::poll(&closed, 1, 1) <= 0;) drain();
     if (filter_.empty()) ::waitpid(supervisor_, nullptr, 0);
