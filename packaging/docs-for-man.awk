@@ -1,5 +1,5 @@
-# Readies a page of docs/ for a narrow terminal: a table becomes a list of definitions, and a link names a
-# man page. `commands` and `topics` list the pages of sections 1 and 7, between blanks.
+# Readies a page of docs/ for a narrow terminal: a table becomes a list of definitions, a link names a man page,
+# and a picture is left out. `commands` and `topics` list the pages of sections 1 and 7, between blanks.
 
 function with_references(text,    out, link, label, page, section) {
     while (match(text, /\[[^][]+\]\([a-z.#][^() ]*\)/)) {
@@ -32,6 +32,8 @@ NR == 1 { next }
 /^```/ { in_code = !in_code }
 
 in_code { print; next }
+
+/^!\[/ { next }
 
 { $0 = with_references($0) }
 
