@@ -1,6 +1,6 @@
 # The install component `sonde`: the program, its manual, its examples and the shells' completion.
 install(TARGETS sonde COMPONENT sonde)
-install(FILES README.md LICENSE TYPE DOC COMPONENT sonde)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC COMPONENT sonde)
 install(DIRECTORY docs examples TYPE DOC COMPONENT sonde)
 install(FILES packaging/sonde.bash RENAME sonde
   DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions COMPONENT sonde)
