@@ -23,6 +23,11 @@ SHARED = Path(os.environ.get("SONDE_SHARED", ROOT.parent / "shared"))
 TIMEOUT_SECONDS = 120
 NOBODY = 65534
 
+# sonde's own exit statuses, as docs/profile.md gives them.
+FAILURE = 1  # The target, a file or the kernel does not allow what was asked.
+USAGE_ERROR = 2  # The options are wrong.
+NOT_FOUND = 127
+
 Word = Union[str, Path]
 Completed = subprocess.CompletedProcess[str]
 Row = dict[str, Any]
@@ -56,6 +61,21 @@ def check(*words: Word, **options: Any) -> str:
 
 def sonde(*words: Word, **options: Any) -> Completed:
     return run(SONDE, *words, **options)
+
+
+class FailureForUsageError(AssertionError):
+    """sonde refused wrong options with the status of a failure."""
+
+
+# Marks the mistakes for which sonde's status is not yet the documented one. All else about them must hold.
+exits_with_failure = pytest.mark.xfail(raises=FailureForUsageError, strict=True,
+                                       reason="the options are wrong, yet sonde exits with 1 and not 2")
+
+
+def assert_status(done: Completed, status: int) -> None:
+    if (done.returncode, status) == (FAILURE, USAGE_ERROR):
+        raise FailureForUsageError(done.stderr)
+    assert done.returncode == status, done.stderr
 
 
 def wait_until(condition: Callable[[], object]) -> None:

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import SONDE, as_nobody, check, needs_bpf, run, sonde
+from harness import FAILURE, SONDE, USAGE_ERROR, as_nobody, check, needs_bpf, run, sonde
 from stacks import own_copy, path_of, program, stacks_in_folded, stacks_in_json, stated_stacks
 
 both_engines = pytest.mark.parametrize("engine", ["hooks", pytest.param("uprobes", marks=needs_bpf)])
@@ -104,19 +104,19 @@ def test_trace_gives_each_event_its_stack(words: list[str], tmp_path: Path) -> N
     assert f" > {built}(growing+0x" in sonde("trace", "-k", *words, built).stderr
 
 
-@pytest.mark.parametrize("words, message", [
-    ("", "no probe"),
-    ("-- true", "no probe"),
-    ("malloc", "no command"),
-    ("-e malloc true", "the probe is the first word"),
-    ("malloc --min-percent 101 true", "from 0 to 100"),
-    ("malloc --depth 2 -o stacks.json true", "--depth shapes the tree"),
-    ("malloc -o stacks.csv true", "use .json"),
-    ("user:libc:malloc --weight sise true", "sise"),
+@pytest.mark.parametrize("words, status, message", [
+    ("", USAGE_ERROR, "no probe"),
+    ("-- true", USAGE_ERROR, "no probe"),
+    ("malloc", USAGE_ERROR, "no command"),
+    ("-e malloc true", USAGE_ERROR, "the probe is the first word"),
+    ("malloc --min-percent 101 true", USAGE_ERROR, "from 0 to 100"),
+    ("malloc --depth 2 -o stacks.json true", USAGE_ERROR, "--depth shapes the tree"),
+    ("malloc -o stacks.csv true", USAGE_ERROR, "use .json"),
+    ("user:libc:malloc --weight sise true", FAILURE, "sise"),
 ])
-def test_mistakes(words: str, message: str, tmp_path: Path) -> None:
+def test_mistakes(words: str, status: int, message: str, tmp_path: Path) -> None:
     done = sonde("callers", *words.split(), cwd=tmp_path)
-    assert done.returncode in (1, 2) and message in done.stderr
+    assert done.returncode == status and message in done.stderr
 
 
 @needs_bpf

@@ -98,7 +98,9 @@ def test_times_by_the_kernels_clock_where_it_distrusts_the_counter(tmp_path: Pat
                "-o", "p.json", build("durations.cc", "-O2"), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     profiled = Profiled(done, json.loads((tmp_path / "p.json").read_text()))
-    for name in {line.split()[1] for line in done.stdout.splitlines()}:
+    names = {line.split()[1] for line in done.stdout.splitlines()}
+    assert names
+    for name in names:
         bounds = [line.split()[2:] for line in done.stdout.splitlines() if line.split()[1] == name]
         least, most = (sum(int(pair[i]) for pair in bounds) for i in (0, 1))
         assert 0.99 * least <= profiled.row(name)["total_ns"] <= 1.01 * most, name

@@ -1,6 +1,7 @@
 """The examples in the README, in docs/ and in --help.
 
 One that stays within its own command or process is run. Of the others, only the options are checked.
+The guide has a test of its own.
 """
 
 import functools
@@ -13,13 +14,12 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from harness import ROOT, SONDE, WORKLOADS, Completed, build, check, needs_bpf, needs_tracepoints, sonde
+from harness import (FAILURE, NOT_FOUND, ROOT, SONDE, USAGE_ERROR, WORKLOADS, Completed, build, check, needs_bpf,
+                     needs_tracepoints, sonde)
 from helps import commands, examples_of, options_of
 from parquet_files import needs_parquet, save
 from trace_dat import Machine
 
-USAGE_ERROR = 2
-NOT_FOUND = 127
 EXAMPLE_PID = "1234"
 LAUNCHERS = {"stat", "profile", "trace", "callers", "graph", "record", "ftrace"}
 WIDE_OPTION = re.compile(r"-[a-zA-Z]*[aCG]|--(all-cpus|cpu|cgroup|comm|kernel)\b")
@@ -49,7 +49,8 @@ def calls_in(line: str) -> list[tuple[str, ...]]:
 
 
 def all_examples() -> list[tuple[str, ...]]:
-    lines = [line for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) for line in lines_of(page)]
+    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    lines = [line for page in pages if page.name != "guide.md" for line in lines_of(page)]
     lines += [line for command in commands() for line in examples_of(command)]
     return sorted({call for line in lines for call in calls_in(line)})
 
@@ -129,15 +130,29 @@ def test_runs(words: tuple[str, ...], tmp_path: Path, tmp_path_factory: pytest.T
     assert all(path.stat().st_size > 0 for path in outputs) and (outputs or done.stdout or done.stderr)
 
 
-@pytest.mark.parametrize("words", [words for words in all_examples() if not can_run_here(words)], ids=shlex.join)
+@needs_bpf
+@needs_tracepoints
+@pytest.mark.parametrize("words", [words for words in all_examples() if words[0] == "probe"], ids=shlex.join)
+def test_a_dry_run_of_probe(words: tuple[str, ...], tmp_path: Path) -> None:
+    if "folio_zero_user" in words and " folio_zero_user\n" not in Path("/proc/kallsyms").read_text():
+        pytest.skip("needs a kernel with folio_zero_user")
+    shutil.copy(build("manual_app.c", "-O0", "-g"), tmp_path / "app")
+    done = sonde("probe", "--dry-run", *words[1:], cwd=tmp_path)
+    if not words[1].startswith("--del"):
+        assert done.returncode == 0 and done.stdout.startswith("Would add new event:\n  probe"), done.stderr
+    elif words[-1].endswith("*"):
+        assert (done.returncode, done.stderr) == (0, "")
+    else:  # No test adds the event on this machine.
+        assert done.returncode == FAILURE and "no named probe matches" in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("words", [words for words in all_examples()
+                                   if words[0] != "probe" and not can_run_here(words)], ids=shlex.join)
 def test_is_understood(words: tuple[str, ...], tmp_path: Path) -> None:
     if words[0] == "run":
         shutil.copytree(ROOT / "examples", tmp_path / "examples")
         shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
         assert "probe " in check(SONDE, "run", "-p1", *words[1:], cwd=tmp_path)
-    elif words[0] == "probe":
-        done = sonde("probe", "--dry-run", *words[1:], cwd=tmp_path)
-        assert done.returncode in (0, 1), done.stderr
     else:
         # sonde looks for its command once all options have passed, and before it touches the kernel.
         assert not any(word.startswith("/") and os.access(word, os.X_OK) for word in words)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SONDE, TIMEOUT_SECONDS, needs_bpf, wait_until
+from harness import FAILURE, SONDE, TIMEOUT_SECONDS, needs_bpf, wait_until
 
 # It calls write() for a third of a second, and then leaves a file.
 COMMAND = "for n in 1 2 3 4 5 6; do echo >/dev/null; sleep 0.05; done; touch finished; exit 7"
@@ -32,4 +32,6 @@ def test_the_command_outlives_the_output(tmp_path: Path, words: str, is_full: bo
         os.close(writer)
         assert "No space left" in done.stderr
     wait_until((tmp_path / "finished").exists)
-    assert done.returncode in (1, 7), done.stderr
+    # profile and callers write one result at the end, and fail without it. The others only stop their live output.
+    has_failed = is_full and words.startswith(("profile", "callers"))
+    assert done.returncode == (FAILURE if has_failed else 7), done.stderr

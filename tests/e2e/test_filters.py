@@ -6,7 +6,7 @@ from typing import Callable
 
 import pytest
 
-from harness import build, needs_bpf, profile_unharmed, sonde
+from harness import FAILURE, USAGE_ERROR, assert_status, build, exits_with_failure, needs_bpf, profile_unharmed, sonde
 
 ENGINES = pytest.mark.parametrize("engine", ["hooks", pytest.param("uprobes", marks=needs_bpf)])
 
@@ -74,21 +74,22 @@ def test_a_wildcard_keeps_the_functions_that_the_filter_fits(engine: str) -> Non
 
 
 @ENGINES
-@pytest.mark.parametrize("text, message", [
-    ("sizee > 1", "did you mean size?\n  sizee > 1\n  ^"),
-    ("a > 1 && item->wait", "there are weight, tilt, label, next\n  a > 1 && item->wait\n                 ^"),
-    ("size = 1", "expected == here\n  size = 1\n       ^"),
-    ("(size > 1", "never closed"),
-    ("size > 1x", "expected a whole number"),
-    ("arg2 > 1", "is ambiguous"),
-    ("unused > 1", "floating-point"),
-    ('a == "x"', "'a' is short"),
-    ("item->label < 'x'", "strings are compared with"),
-    ("(" * 500 + "1" + ")" * 500, "at most 400"),
+@pytest.mark.parametrize("text, status, message", [
+    ("sizee > 1", FAILURE, "did you mean size?\n  sizee > 1\n  ^"),
+    ("a > 1 && item->wait", FAILURE, "there are weight, tilt, label, next\n  a > 1 && item->wait\n                 ^"),
+    pytest.param("size = 1", USAGE_ERROR, "expected == here\n  size = 1\n       ^", marks=exits_with_failure),
+    pytest.param("(size > 1", USAGE_ERROR, "never closed", marks=exits_with_failure),
+    pytest.param("size > 1x", USAGE_ERROR, "expected a whole number", marks=exits_with_failure),
+    ("arg2 > 1", FAILURE, "is ambiguous"),
+    ("unused > 1", FAILURE, "floating-point"),
+    ('a == "x"', FAILURE, "'a' is short"),
+    ("item->label < 'x'", FAILURE, "strings are compared with"),
+    pytest.param("(" * 500 + "1" + ")" * 500, USAGE_ERROR, "at most 400", marks=exits_with_failure),
 ])
-def test_mistakes_come_before_the_command_runs(engine: str, text: str, message: str) -> None:
+def test_mistakes_come_before_the_command_runs(engine: str, text: str, status: int, message: str) -> None:
     done = sonde("stat", "--engine", engine, "-e", "user:judge", "--filter", text, filtered())
-    assert done.returncode != 0 and done.stdout == "" and message in done.stderr, done.stderr
+    assert done.stdout == "" and message in done.stderr, done.stderr
+    assert_status(done, status)
 
 
 def test_without_dwarf_only_registers_have_names() -> None:

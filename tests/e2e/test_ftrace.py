@@ -8,7 +8,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import SONDE, Word, build, check, needs_tracepoints, sonde, stated_calls, wait_until
+from harness import (FAILURE, SONDE, USAGE_ERROR, Word, assert_status, build, check, exits_with_failure,
+                     needs_tracepoints, sonde, stated_calls, wait_until)
 
 pytestmark = needs_tracepoints
 INSTANCES = Path("/sys/kernel/tracing/instances")
@@ -84,21 +85,22 @@ def test_after_sigkill_the_file_reads_and_the_instance_goes(tmp_path: Path) -> N
     assert done.returncode == 0 and "sys_enter_getppid" in done.stdout and "cut short" in done.stderr
 
 
-@pytest.mark.parametrize("words, message", [
-    ("-F true", "nothing to record"),
-    ("-e sched_swich -F true", "sched_switch"),
-    ("-e kernel:vfs_write -F true", "is no tracepoint"),
-    ("-e sched_switch -f nothing==1 -F true", "sched:sched_switch: there is no 'nothing' here"),
-    ("-f pid==1 -e sched_switch -F true", "-f needs an -e"),
-    ("-e sched -g vfs_write -F true", "needs -p function_graph"),
-    ("-e sched -O no-such -F true", "has no option"),
-    ("-e sched -C sundial -F true", "no clock 'sundial'"),
-    ("-e sched -b 4000000000 -F true", "half of the memory"),
-    ("-e sched -M xyz -F true", "hexadecimal mask"),
-    ("-e sched -F -o /dev/null true", "regular file"),
-    ("-e sched -F --file-version 6 --btf true", "no place for --btf"),
-    ("-e sched -F -B mine true", "instance of its own"),
+@pytest.mark.parametrize("words, status, message", [
+    ("-F true", USAGE_ERROR, "nothing to record"),
+    ("-e sched_swich -F true", FAILURE, "sched_switch"),
+    pytest.param("-e kernel:vfs_write -F true", USAGE_ERROR, "is no tracepoint", marks=exits_with_failure),
+    ("-e sched_switch -f nothing==1 -F true", FAILURE, "sched:sched_switch: there is no 'nothing' here"),
+    pytest.param("-f pid==1 -e sched_switch -F true", USAGE_ERROR, "-f needs an -e", marks=exits_with_failure),
+    ("-e sched -g vfs_write -F true", USAGE_ERROR, "needs -p function_graph"),
+    ("-e sched -O no-such -F true", FAILURE, "has no option"),
+    ("-e sched -C sundial -F true", FAILURE, "no clock 'sundial'"),
+    ("-e sched -b 4000000000 -F true", FAILURE, "half of the memory"),
+    ("-e sched -M xyz -F true", USAGE_ERROR, "hexadecimal mask"),
+    ("-e sched -F -o /dev/null true", USAGE_ERROR, "regular file"),
+    ("-e sched -F --file-version 6 --btf true", USAGE_ERROR, "no place for --btf"),
+    ("-e sched -F -B mine true", USAGE_ERROR, "instance of its own"),
 ])
-def test_mistakes(words: str, message: str, tmp_path: Path) -> None:
+def test_mistakes(words: str, status: int, message: str, tmp_path: Path) -> None:
     done = sonde("ftrace", *words.split(), cwd=tmp_path)
-    assert done.returncode in (1, 2) and message in done.stderr and not os.listdir(tmp_path)
+    assert message in done.stderr and not os.listdir(tmp_path)
+    assert_status(done, status)

@@ -6,7 +6,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import SONDE, Completed, Word, as_nobody, build, needs_bpf, run, sonde
+from harness import (FAILURE, SONDE, USAGE_ERROR, Completed, Word, as_nobody, assert_status, build, exits_with_failure,
+                     needs_bpf, run, sonde)
 
 
 def graph(*options: Word) -> Completed:
@@ -76,17 +77,19 @@ def test_a_call_that_never_ends() -> None:
     assert done.returncode == 1 and calls_in(done) == ["exit();  /* no end was seen */"]
 
 
-@pytest.mark.parametrize("words, message", [
-    ("", "no function"),
-    ("user:main", "no command"),
-    ("sched:sched_switch true", "is no function"),
-    ("user:main --min-time 5 true", "--min-time needs"),
-    ("user:main --summary --args true", "does not apply"),
-    ("user:main -o graph.csv true", "without --summary"),
-    ("user:main -l kernel:vfs_read true", "needs --kernel"),
-    ("user:main,kernel:vfs_read true", "either in the kernel or in a program"),
-    ("user:libc:no_such_function true", "no_such_function"),
+@pytest.mark.parametrize("words, status, message", [
+    ("", USAGE_ERROR, "no function"),
+    ("user:main", USAGE_ERROR, "no command"),
+    ("sched:sched_switch true", USAGE_ERROR, "is no function"),
+    ("user:main --min-time 5 true", USAGE_ERROR, "--min-time needs"),
+    ("user:main --summary --args true", USAGE_ERROR, "does not apply"),
+    ("user:main -o graph.csv true", USAGE_ERROR, "without --summary"),
+    pytest.param("user:main -l kernel:vfs_read true", USAGE_ERROR, "needs --kernel", marks=exits_with_failure),
+    pytest.param("user:main,kernel:vfs_read true", USAGE_ERROR, "either in the kernel or in a program",
+                 marks=exits_with_failure),
+    ("user:libc:no_such_function true", FAILURE, "no_such_function"),
 ])
-def test_mistakes(words: str, message: str, tmp_path: Path) -> None:
+def test_mistakes(words: str, status: int, message: str, tmp_path: Path) -> None:
     done = sonde("graph", *words.split(), cwd=tmp_path)
-    assert done.returncode in (1, 2) and message in done.stderr
+    assert message in done.stderr
+    assert_status(done, status)

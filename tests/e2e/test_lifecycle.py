@@ -9,8 +9,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import (NOBODY, SONDE, TIMEOUT_SECONDS, Profiled, Word, as_nobody, build, check, profile,
-                     profile_unharmed, run, sonde)
+from harness import (FAILURE, NOBODY, SONDE, TIMEOUT_SECONDS, Completed, Profiled, Word, as_nobody, build, check,
+                     profile, profile_unharmed, run, sonde)
 
 
 def start_waiting(*options: Word) -> "subprocess.Popen[str]":
@@ -199,12 +199,22 @@ def test_a_script_is_not_replaced_by_its_output(tmp_path: Path) -> None:
     assert (tmp_path / "s.stp").read_text() == "probe oneshot {}"
 
 
-@pytest.mark.parametrize("limit", [24, 48, 64])
-def test_a_count_is_whole_or_says_that_descriptors_ran_out(limit: int) -> None:
-    script = 'for i in $(seq 40); do sleep 0.5 & done; wait'
-    done = run("prlimit", f"--nofile={limit}", SONDE, "stat", "-x,", "-e", "user:libc:nanosleep", "sh", "-c", script)
-    is_whole = done.returncode == 0 and done.stderr.startswith("40,")
-    assert is_whole or (done.returncode == 1 and "Too many open files" in done.stderr), done.stderr
+def count_nested_shells(descriptors: int) -> Completed:
+    """The 40 shells are all alive at once, and each has one sleep."""
+    script = '[ $1 = 0 ] || { sh -c "$0" "$0" $(($1 - 1)); sleep 0.001; }'
+    return run("prlimit", f"--nofile={descriptors}", SONDE, "stat", "-x,", "-e", "user:libc:nanosleep",
+               "sh", "-c", script, script, "40")
+
+
+@pytest.mark.parametrize("descriptors", [24, 32, 40])
+def test_a_count_says_that_descriptors_ran_out(descriptors: int) -> None:
+    done = count_nested_shells(descriptors)
+    assert done.returncode == FAILURE and "Too many open files" in done.stderr, done.stderr
+
+
+def test_a_count_is_whole_with_enough_descriptors() -> None:
+    done = count_nested_shells(256)
+    assert done.returncode == 0 and done.stderr.startswith("40,"), done.stderr
 
 
 def test_a_duration_may_have_a_unit() -> None:

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from harness import build, check, function_symbols, profile, profile_unharmed, sonde
+from harness import FAILURE, USAGE_ERROR, build, check, function_symbols, profile, profile_unharmed, sonde
 
 
 def test_default_leaves_out_the_runtimes() -> None:
@@ -57,21 +57,18 @@ def test_object_by_path(tmp_path: Path) -> None:
     assert profile(["-e", "user:./link:leaf"], build("shapes.cc", "-O2"), cwd=tmp_path).calls == {"leaf": 40}
 
 
-@pytest.mark.parametrize(
-    "probe, message",
-    [
-        ("laef", "did you mean leaf"),
-        ("user:libnothing:f", "never loaded libnothing"),
-        ("user:getpp*", "user:libc:getpp*"),
-        ("user:./shapes:rigth", "did you mean right"),
-        ("user:./missing:f", "No such file"),
-        ("sched:sched_switch", "not a function or a system call"),
-        ("user:libc:", "\n  user:libc:\n            ^"),
-    ],
-)
-def test_probe_that_matches_nothing(probe: str, message: str) -> None:
+@pytest.mark.parametrize("probe, status, message", [
+    ("laef", FAILURE, "did you mean leaf"),
+    ("user:libnothing:f", FAILURE, "never loaded libnothing"),
+    ("user:getpp*", FAILURE, "user:libc:getpp*"),
+    ("user:./shapes:rigth", FAILURE, "did you mean right"),
+    ("user:./missing:f", FAILURE, "No such file"),
+    ("sched:sched_switch", USAGE_ERROR, "not a function or a system call"),
+    ("user:libc:", USAGE_ERROR, "\n  user:libc:\n            ^"),
+])
+def test_probe_that_matches_nothing(probe: str, status: int, message: str) -> None:
     done = sonde("profile", "-e", probe, "./shapes", cwd=build("shapes.cc", "-O2").parent)
-    assert done.returncode != 0 and message in done.stderr
+    assert done.returncode == status and message in done.stderr
 
 
 @pytest.mark.parametrize(

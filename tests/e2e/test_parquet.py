@@ -151,7 +151,7 @@ def test_rows_and_values_are_those_of_report(name: str, tmp_path: Path) -> None:
     for line in check(SONDE, "report", "--format", "jsonl", cwd=tmp_path).splitlines():
         event = json.loads(line)
         expected[event["probe"].split(":")[-1]].append(event)
-    assert sorted(os.listdir(tmp_path / "set")) == sorted(expected)
+    assert expected and sorted(os.listdir(tmp_path / "set")) == sorted(expected)
     for kind, events in sorted(expected.items(), key=lambda pair: -len(pair[1]))[:12]:
         found = rows(tmp_path / "set" / kind / "*/*")
         for row, event in zip(found, events, strict=True):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import perf_data as perf
 import pytest
-from harness import NOBODY, SONDE, Completed, needs_tracepoints, run, sonde
+from harness import FAILURE, NOBODY, SONDE, Completed, needs_tracepoints, run, sonde
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to make another user's files")
 
@@ -38,7 +38,7 @@ def write(command: list[str], path: Path) -> Completed:
 
 
 def assert_refused(done: Completed, why: str, shared: Path) -> None:
-    assert done.returncode != 0 and why in done.stderr
+    assert done.returncode == FAILURE and why in done.stderr
     assert {path.name: path.read_text() for path in (shared / "../private").iterdir()} == {"file": "precious"}
 
 
@@ -126,7 +126,7 @@ def with_own_run(script: str, folder: Path) -> Completed:
 ])
 def test_journals_are_kept_only_where_nobody_else_can_write(planting: str, why: str, tmp_path: Path) -> None:
     done = with_own_run(f'mkdir /run/other && {planting} && exec "$0" ftrace -e sched_switch -F true', tmp_path)
-    assert done.returncode != 0 and why in done.stderr
+    assert done.returncode == FAILURE and why in done.stderr
 
 
 @needs_tracepoints

@@ -11,7 +11,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import SONDE, Word, build, check, needs_bpf, needs_tracepoints, run, sonde, stated_calls, wait_until
+from harness import (FAILURE, SONDE, USAGE_ERROR, Word, assert_status, build, check, exits_with_failure, needs_bpf,
+                     needs_tracepoints, run, sonde, stated_calls, wait_until)
 from stacks import own_copy, path_of, program, stated_stacks
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -147,19 +148,20 @@ def test_a_rebuilt_program_is_not_used(tmp_path: Path) -> None:
     assert "[.] probed" in check(SONDE, "report", "--symfs", "root", cwd=tmp_path)
 
 
-@pytest.mark.parametrize("words, message", [
-    ("--call-graph lbr true", "needs fp, dwarf"),
-    ("-F 0 true", "-F needs"),
-    ("-F 10 -c 10 true", "only one of"),
-    ("-m 3T true", "-m needs"),
-    ("--filter pid>1 true", "the -e before it"),
-    ("-e user:main%return true", "as it begins"),
-    ("-b true", "-b is not supported"),
-    ("-o missing/perf.data true", "No such file"),
+@pytest.mark.parametrize("words, status, message", [
+    ("--call-graph lbr true", USAGE_ERROR, "needs fp, dwarf"),
+    ("-F 0 true", USAGE_ERROR, "-F needs"),
+    ("-F 10 -c 10 true", USAGE_ERROR, "only one of"),
+    ("-m 3T true", USAGE_ERROR, "-m needs"),
+    ("--filter pid>1 true", USAGE_ERROR, "the -e before it"),
+    pytest.param("-e user:main%return true", USAGE_ERROR, "as it begins", marks=exits_with_failure),
+    ("-b true", USAGE_ERROR, "-b is not supported"),
+    ("-o missing/perf.data true", FAILURE, "No such file"),
 ])
-def test_mistakes(words: str, message: str, tmp_path: Path) -> None:
+def test_mistakes(words: str, status: int, message: str, tmp_path: Path) -> None:
     done = sonde("record", *words.split(), cwd=tmp_path)
-    assert done.returncode in (1, 2) and message in done.stderr
+    assert message in done.stderr
+    assert_status(done, status)
 
 
 def test_the_file_keeps_truncation_and_its_span_of_time(tmp_path: Path) -> None:

@@ -2,14 +2,14 @@
 
 import json
 import lzma
-import random
 import re
+import struct
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import SHARED, SONDE, Word, check, needs_shared, sonde
+from harness import FAILURE, SHARED, SONDE, USAGE_ERROR, Word, check, needs_shared, sonde
 from trace_dat import Machine
 
 PUBLIC = sorted(file for folder in ("recordings", "corpus/trace-dat") for ending in ("dat", "dat.xz")
@@ -138,19 +138,26 @@ def test_a_file_that_was_cut_yields_what_it_has(version: Any, lost_bytes: int, h
     assert "guest=ann" in done.stdout and "bprint" in done.stdout and "floor=-2" not in done.stdout
 
 
-@pytest.mark.parametrize("version", [Machine.version_6, Machine.version_7])
-def test_damage_gets_a_reason_and_never_a_crash(version: Any, house: Path) -> None:
-    whole = version(Machine(), visits(Machine()) + graph_pages(Machine()))
-    places = [at for at in range(13, len(whole)) if any(whole[at - 4:at + 4])]
-    chance = random.Random(1)
-    for _ in range(300):
-        damaged = bytearray(whole)
-        for _ in range(chance.randrange(1, 4)):
-            damaged[chance.choice(places)] = chance.choice([chance.randrange(256), *b'0(),"?:-'])
-        house.write_bytes(damaged[:chance.choice([None, None, chance.randrange(13, len(whole))])])
-        done = sonde("report", house, chance.choice(["-t", "--summary", "-R", "--format=jsonl"]))
-        assert done.returncode == 0 or (done.returncode == 1 and re.search("offset|compressed with", done.stderr))
-        assert "\x1b" not in done.stdout + done.stderr
+@pytest.mark.parametrize("version, landmark, distance, damage", [
+    pytest.param(Machine.version_6, b"tracing6\0", 11, b"\1\0\0\0", id="size of a page"),
+    pytest.param(Machine.version_6, b"header_page\0", 12, b"\xff" * 8, id="length of the page's header"),
+    pytest.param(Machine.version_6, b"name: visit", -8, b"\xff" * 8, id="length of a format"),
+    pytest.param(Machine.version_6, b"flyrecord", -4, b"\xff" * 4, id="number of CPUs"),
+    pytest.param(Machine.version_6, b"flyrecord", 0, b"\x1b", id="kind of data"),
+    pytest.param(Machine.version_6, struct.pack("<Q", 10 ** 9), 8, b"\xff\xff", id="length of a page"),
+    pytest.param(Machine.version_7, b"zlib\0", 15 + 8, b"\xff" * 8, id="length of a section"),
+    pytest.param(Machine.version_7, b"zlib\0", 15 + 20, b"\xff" * 4, id="expanded length of a section"),
+    pytest.param(Machine.version_7, b"zlib\0", 15 + 24, b"\0\0", id="compressed data"),
+    pytest.param(Machine.version_7, b"\0local\0", 11, b"\xff" * 4, id="number of a buffer's CPUs"),
+])
+def test_damage_gets_its_offset(version: Any, landmark: bytes, distance: int, damage: bytes, house: Path) -> None:
+    """Random damage, which may leave a file valid, is for tests/fuzz."""
+    whole = version(Machine(), visits(Machine()))
+    place = whole.index(landmark) + distance
+    house.write_bytes(whole[:place] + damage + whole[place + len(damage):])
+    done = sonde("report", house)
+    assert done.returncode == FAILURE and "offset" in done.stderr, done.stderr
+    assert "\x1b" not in done.stdout + done.stderr
 
 
 def test_a_damaged_format_leaves_the_fields(house: Path) -> None:
@@ -251,21 +258,21 @@ def test_an_exit_without_its_entry_is_named(house: Path) -> None:
     assert report(house, "--filter", "duration > 10us")[1].endswith("| } /* open_door */ (ret=-13)")
 
 
-@pytest.mark.parametrize("words, message", [
-    ("-e vist", "did you mean visit"),
-    ("-e visit --filter flor==1", "there is no 'flor' here; did you mean floor?"),
-    ("--filter floor==1 -e visit", "binds to the -e before it"),
-    ("-F visit:floor=1", "expected =="),
-    ("-F visit[", "no regular expression"),
-    ("--no-children", "is for perf.data"),
-    ("--tree", "needs --summary"),
-    ("--summary -t", "do not apply"),
-    ("--summary -o counts.csv", "no functions"),
-    ("-o trace.folded", "without --summary"),
-    ("-o trace.dat", "is the file to read"),
-    ("-O fgraph:tailprint", "no plugins"),
+@pytest.mark.parametrize("words, status, message", [
+    ("-e vist", FAILURE, "did you mean visit"),
+    ("-e visit --filter flor==1", FAILURE, "there is no 'flor' here; did you mean floor?"),
+    ("--filter floor==1 -e visit", USAGE_ERROR, "binds to the -e before it"),
+    ("-F visit:floor=1", USAGE_ERROR, "expected =="),
+    ("-F visit[", USAGE_ERROR, "no regular expression"),
+    ("--no-children", USAGE_ERROR, "is for perf.data"),
+    ("--tree", USAGE_ERROR, "needs --summary"),
+    ("--summary -t", USAGE_ERROR, "do not apply"),
+    ("--summary -o counts.csv", FAILURE, "no functions"),
+    ("-o trace.folded", USAGE_ERROR, "without --summary"),
+    ("-o trace.dat", USAGE_ERROR, "is the file to read"),
+    ("-O fgraph:tailprint", USAGE_ERROR, "no plugins"),
 ])
-def test_mistakes(words: str, message: str, house: Path) -> None:
+def test_mistakes(words: str, status: int, message: str, house: Path) -> None:
     before = house.read_bytes()
     done = sonde("report", *words.split(), cwd=house.parent)
-    assert done.returncode in (1, 2) and message in done.stderr and house.read_bytes() == before
+    assert done.returncode == status and message in done.stderr and house.read_bytes() == before

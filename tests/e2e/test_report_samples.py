@@ -2,7 +2,6 @@
 
 import lzma
 import os
-import random
 import re
 import shlex
 import shutil
@@ -12,7 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from harness import SHARED, SONDE, Word, build, check, function_symbols, needs_shared, run, sonde, wait_until
+from harness import (FAILURE, SHARED, SONDE, USAGE_ERROR, Word, build, check, function_symbols, needs_shared, run,
+                     sonde, wait_until)
+from perf_data import SAMPLE
 from stacks import program
 
 Rows = dict[tuple[str, ...], list[str]]
@@ -159,18 +160,42 @@ def test_either_byte_order(order: str, tmp_path: Path) -> None:
         f"elder 5 2.00000000{i}: 30 cpu-clock: 1234 [unknown] (/no/library)".split() for i in range(3)]
 
 
-def test_damage_gets_a_reason_and_never_a_crash(recording: Path, tmp_path: Path) -> None:
+def places_in(recording: bytes) -> dict[str, int]:
+    """The offsets of the header, the first record and the first sample."""
+    data, = struct.unpack_from("<Q", recording, 40)
+    sample = data
+    while struct.unpack_from("<I", recording, sample)[0] != SAMPLE:
+        sample += struct.unpack_from("<H", recording, sample + 6)[0]
+    return {"header": 0, "data": data, "sample": sample}
+
+
+@pytest.mark.parametrize("view", ["--stdio", "--events"])
+@pytest.mark.parametrize("part, distance, damage", [
+    pytest.param("header", 16, bytes(8), id="size of the attributes"),
+    pytest.param("header", 24, b"\xff" * 8, id="place of the attributes"),
+    pytest.param("header", 32, b"\xff" * 8, id="length of the attributes"),
+    pytest.param("data", 6, bytes(2), id="record of no length"),
+    pytest.param("sample", 6, b"\x10\0", id="sample too short for its fields"),
+])
+def test_damage_gets_its_offset(part: str, distance: int, damage: bytes, view: str, recording: Path,
+                                tmp_path: Path) -> None:
+    """Random damage, which may leave a file valid, is for tests/fuzz."""
     whole = recording.read_bytes()
-    chance = random.Random(1)
-    for _ in range(60):
-        damaged = bytearray(whole[:chance.choice([len(whole), chance.randrange(9, len(whole))])])
-        for _ in range(chance.randrange(4)):
-            damaged[chance.randrange(8, min(len(damaged), chance.choice([400, 4000, 10 ** 9])))] = chance.randrange(256)
-        (tmp_path / "perf.data").write_bytes(damaged)
-        done = sonde("report", chance.choice(["--stdio", "--events"]), cwd=tmp_path)
-        # A damaged period is a valid number, and only the sum shows that something is wrong.
-        has_reason = re.search("offset|periods add up", done.stderr)
-        assert done.returncode == 0 or (done.returncode == 1 and has_reason), done.stderr
+    place = places_in(whole)[part] + distance
+    (tmp_path / "perf.data").write_bytes(whole[:place] + damage + whole[place + len(damage):])
+    done = sonde("report", view, cwd=tmp_path)
+    assert done.returncode == FAILURE and "offset" in done.stderr, done.stderr
+
+
+def test_a_file_that_was_cut_yields_what_it_has(recording: Path, tmp_path: Path) -> None:
+    whole = recording.read_bytes()
+    sample = places_in(whole)["sample"]
+    end = sample + struct.unpack_from("<H", whole, sample + 6)[0]
+    for length in (end, end + 3, end + 11):
+        (tmp_path / "perf.data").write_bytes(whole[:length])
+        done = sonde("report", "--events", cwd=tmp_path)
+        assert done.returncode == 0 and "cut short" in done.stderr, done.stderr
+        assert len(re.findall(r"^\S.* \d+\.\d+: ", done.stdout, re.MULTILINE)) == 1
 
 
 @pytest.fixture
@@ -195,17 +220,17 @@ def test_the_browser(recording: Path, tmux: list[Word]) -> None:
     shows("ended 0", "q")
 
 
-@pytest.mark.parametrize("words, message", [
-    ("--sort size", "not 'size'"),
-    ("-g graph,sideways", "--call-graph takes"),
-    ("--time 5,1", "--time needs"),
-    ("--children --no-children", "contradict"),
-    ("--tree", "is for a profile of times"),
-    ("-e cycles", "sys_enter_getsid"),
-    ("--ns", "--ns is for --events"),
-    ("-n -o stacks.folded", "shapes the table"),
-    ("--kallsyms missing", "No such file"),
+@pytest.mark.parametrize("words, status, message", [
+    ("--sort size", USAGE_ERROR, "not 'size'"),
+    ("-g graph,sideways", USAGE_ERROR, "--call-graph takes"),
+    ("--time 5,1", USAGE_ERROR, "--time needs"),
+    ("--children --no-children", USAGE_ERROR, "contradict"),
+    ("--tree", USAGE_ERROR, "is for a profile of times"),
+    ("-e cycles", FAILURE, "sys_enter_getsid"),
+    ("--ns", USAGE_ERROR, "--ns is for --events"),
+    ("-n -o stacks.folded", USAGE_ERROR, "shapes the table"),
+    ("--kallsyms missing", FAILURE, "No such file"),
 ])
-def test_mistakes(words: str, message: str, recording: Path, tmp_path: Path) -> None:
+def test_mistakes(words: str, status: int, message: str, recording: Path, tmp_path: Path) -> None:
     done = sonde("report", recording, *words.split(), cwd=tmp_path)
-    assert done.returncode in (1, 2) and message in done.stderr
+    assert done.returncode == status and message in done.stderr

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOT, SONDE, Completed, Word, as_nobody, build, check, needs_bpf, run, sonde
+from harness import (FAILURE, NOT_FOUND, ROOT, SONDE, USAGE_ERROR, Completed, Word, as_nobody, build, check, needs_bpf,
+                     run, sonde)
 from random_scripts import random_script
 
 sys.path.append(str(ROOT / "tests/guest"))
@@ -239,13 +240,19 @@ def test_passes() -> None:
     assert re.findall(r"Pass (\d)", script("probe timer.ms(1) { exit() }", "-v").stderr) == list("12455")
 
 
-@pytest.mark.parametrize("words, message", [
-    (["-g"], "no guru mode"), (["-DMAXTHINGS=1"], "no such limit"), (["-DMAXSTRINGLEN=1"], "takes a number from"),
-    (["-Gm=1"], "no such global"), (["-Gn=x"], "it is a number"), (["--target-only"], "needs -c or -x"),
-    (["-c", "true", "-x", "1"], "exclude each other"), (["-I", "/nowhere"], "cannot read the folder"),
-    (["-DMAXSKIPPED=9", "-DSTP_NO_OVERLOAD", "--suppress-time-limits"], "-DMAXACTION=N"),
-    (["--metrics", "m"], "needs a script with a prometheus probe"), (["-c", "no-such-command"], "no-such-command"),
+@pytest.mark.parametrize("words, status, message", [
+    (["-g"], USAGE_ERROR, "no guru mode"),
+    (["-DMAXTHINGS=1"], USAGE_ERROR, "no such limit"),
+    (["-DMAXSTRINGLEN=1"], USAGE_ERROR, "takes a number from"),
+    (["-Gm=1"], FAILURE, "no such global"),
+    (["-Gn=x"], FAILURE, "it is a number"),
+    (["--target-only"], USAGE_ERROR, "needs -c or -x"),
+    (["-c", "true", "-x", "1"], USAGE_ERROR, "exclude each other"),
+    (["-I", "/nowhere"], FAILURE, "cannot read the folder"),
+    (["-DMAXSKIPPED=9", "-DSTP_NO_OVERLOAD", "--suppress-time-limits"], USAGE_ERROR, "-DMAXACTION=N"),
+    (["--metrics", "m"], FAILURE, "needs a script with a prometheus probe"),
+    (["-c", "no-such-command"], NOT_FOUND, "no-such-command"),
 ])
-def test_a_wrong_option_is_refused(words: list[str], message: str) -> None:
+def test_a_wrong_option_is_refused(words: list[str], status: int, message: str) -> None:
     done = script("global n probe oneshot { println(n + 1) }", *words)
-    assert done.returncode != 0 and done.stdout == "" and message in done.stderr
+    assert done.returncode == status and done.stdout == "" and message in done.stderr

@@ -73,6 +73,7 @@ def test_awkward_entries_one_at_a_time() -> None:
     """With few functions selected, the planner decodes only part of the object."""
     program = build("entries.c", ENTRIES, "-O2")
     stated = [line.split() for line in check(program).splitlines() if line.startswith("calls")]
+    assert stated
     for _, name, calls in stated:
         # Its indirect jump ends in a function that reads its return address, which only a hook reveals.
         selection = name + ",return_address" if name == "jumps_by_pointer" else name

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import SONDE, WORKLOADS, Word, build, check, function_symbols, needs_bpf, sonde, stated_calls
+from harness import FAILURE, SONDE, WORKLOADS, Word, build, check, function_symbols, needs_bpf, sonde, stated_calls
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
@@ -62,7 +62,7 @@ def test_damaged_compressed_symbols_are_passed_over(with_compressed_symbols: Pat
     (tmp_path / "cut").write_bytes((tmp_path / "names.xz").read_bytes()[:200])
     check("objcopy", "--update-section", f".gnu_debugdata={tmp_path}/cut", with_compressed_symbols)
     done = sonde("stat", "-e", f"user:{with_compressed_symbols}:touch", with_compressed_symbols)
-    assert done.returncode in (1, 2) and "without stripping" in done.stderr
+    assert done.returncode == FAILURE and "without stripping" in done.stderr
 
 
 def test_nested_functions_answer_to_their_name_and_stay_apart(tmp_path: Path) -> None:

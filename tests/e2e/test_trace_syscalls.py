@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import NOBODY, SONDE, Word, as_nobody, build, check, needs_bpf, run, sonde, stated_calls, wait_until
+from harness import (FAILURE, NOBODY, SONDE, USAGE_ERROR, Word, as_nobody, assert_status, build, check,
+                     exits_with_failure, needs_bpf, run, sonde, stated_calls, wait_until)
 
 both_engines = pytest.mark.parametrize("engine", [pytest.param([], marks=needs_bpf, id="bpf"),
                                                   pytest.param(["--ptrace"], id="ptrace")])
@@ -289,22 +290,23 @@ def test_running_as_another_user() -> None:
     assert done.stdout == f"{NOBODY}\n" and re.search(rf"^geteuid\(\) += {NOBODY}$", done.stderr, re.MULTILINE)
 
 
-@pytest.mark.parametrize("words, message", [
-    ("", "no command to trace"),
-    ("-e trace=wirte true", "did you mean write"),
-    ("-e trace=%nett true", "no class of system calls"),
-    ("-e inject=write true", "-e inject= is not supported"),
-    ("-e signal=FOO true", "no signal called 'FOO'"),
-    ("-e write --filter cuont>1 true", "did you mean count"),
-    ("-e write --show nothing true", "there is no 'nothing' here"),
-    ("-ff true", "-ff is not supported"),
-    ("-v true", "-v is not supported"),
-    ("-z -Z true", "only one of"),
-    ("-c -T true", "-c prints no events"),
-    ("-s 2000000 true", "from 0 to 1048576"),
-    ("-o trace.csv true", "use .jsonl, .html"),
-    ("-Z -e user:main true", "none is traced"),
+@pytest.mark.parametrize("words, status, message", [
+    ("", USAGE_ERROR, "no command to trace"),
+    ("-e trace=wirte true", USAGE_ERROR, "did you mean write"),
+    ("-e trace=%nett true", USAGE_ERROR, "no class of system calls"),
+    ("-e inject=write true", USAGE_ERROR, "-e inject= is not supported"),
+    ("-e signal=FOO true", USAGE_ERROR, "no signal called 'FOO'"),
+    ("-e write --filter cuont>1 true", FAILURE, "did you mean count"),
+    ("-e write --show nothing true", FAILURE, "there is no 'nothing' here"),
+    ("-ff true", USAGE_ERROR, "-ff is not supported"),
+    ("-v true", USAGE_ERROR, "-v is not supported"),
+    ("-z -Z true", USAGE_ERROR, "only one of"),
+    ("-c -T true", USAGE_ERROR, "-c prints no events"),
+    ("-s 2000000 true", USAGE_ERROR, "from 0 to 1048576"),
+    ("-o trace.csv true", USAGE_ERROR, "use .jsonl, .html"),
+    pytest.param("-Z -e user:main true", USAGE_ERROR, "none is traced", marks=exits_with_failure),
 ])
-def test_mistakes(words: str, message: str, tmp_path: Path) -> None:
+def test_mistakes(words: str, status: int, message: str, tmp_path: Path) -> None:
     done = sonde("trace", *words.split(), cwd=tmp_path)
-    assert done.returncode in (1, 2) and message in done.stderr
+    assert message in done.stderr
+    assert_status(done, status)

@@ -33,3 +33,14 @@ int main(int count, char** words) {
   } while (count > 1 && strcmp(words[1], "again") == 0);
   return 0;
 }
+
+struct token {
+  const char* text;
+};
+
+// The examples of `sonde probe` name this file, line and variable.
+#line 119 "parser.c"
+size_t length_of(const struct token* token) {
+  const size_t length = strlen(token->text);
+  return length;
+}
