@@ -5,7 +5,7 @@
 
 namespace sonde {
 
-// A row for each of these functions.
+// Writes a row for each function in `rows`.
 void write_csv(Sink& out, const Comparison& comparison, std::span<const FunctionId> rows);
 
 }  // namespace sonde

@@ -44,7 +44,7 @@ Result<void> for_each_line(std::string_view text, Visit visit) {
   for (size_t number = 1; !text.empty(); ++number) {
     std::string_view line = text.substr(0, text.find(end));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
-    // Files that were joined have one each.
+    // A byte-order mark may begin any line, since files may have been joined.
     if (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
     line = trimmed(line);
     if (!line.empty() && line != "#" && !line.starts_with("# ")) TRY(visit(parse_line(number, line)));
@@ -52,14 +52,15 @@ Result<void> for_each_line(std::string_view text, Visit visit) {
   return {};
 }
 
-// What kind of file it is, and where its stacks begin.
+// Folded stacks have no signature, and people add titles and other lines to them. So a first pass counts the
+// kinds of line, to judge whether the file is folded stacks at all, and where they begin.
 struct Survey {
   size_t stacks = 0;
   size_t others = 0;
   size_t with_two_numbers = 0;
-  size_t first_with_callers = 0;  // A line's number.
+  size_t first_with_callers = 0;  // The number of the first line with a semicolon in its stack.
   size_t last_other = 0;
-  absl::flat_hash_map<std::string_view, size_t> roots;  // How many lines begin with each that has a blank.
+  absl::flat_hash_map<std::string_view, size_t> roots;  // Counts the lines of each root with a blank.
 
   void add(const Line& line) {
     if (line.stack.empty()) {
@@ -100,9 +101,15 @@ class FoldedReader {
 
   Result<void> add(const Line& line) {
     StackSet& set = stacks_.sets.front();
-    if (!has_begun_ && survey_.is_title(line)) return titles_.add(line), Result<void>{};
+    if (!has_begun_ && survey_.is_title(line)) {
+      titles_.add(line);
+      return {};
+    }
     has_begun_ = true;
-    if (line.stack.empty()) return strays_.add(line), Result<void>{};
+    if (line.stack.empty()) {
+      strays_.add(line);
+      return {};
+    }
     const uint64_t weight = TRY(weight_of(line));
     if (static_cast<size_t>(std::ranges::count(line.stack, ';')) >= kMostFrames)
       return error("line {} has more than the limit of {} frames", line.number, grouped(kMostFrames));
@@ -136,7 +143,9 @@ class FoldedReader {
     size_t count = 0;
     Line first{};
 
-    void add(const Line& line) { first = count++ == 0 ? line : first; }
+    void add(const Line& line) {
+      if (count++ == 0) first = line;
+    }
     void tell(RunFacts& run, std::string_view what) const {
       if (count == 0) return;
       run.notes.push_back(fmt::format("{} {}; the first is line {}: {}", counted(count, "line"), what,
@@ -173,7 +182,8 @@ class FoldedReader {
     frame.inlined = name.size() > kEnding && name.ends_with("_[i]");
     if (frame.in_kernel || frame.inlined) frame.function.resize(name.size() - kEnding);
     if (frame.in_kernel) frame.object = "[kernel]";
-    return place->second = stacks_.frames.number_of(std::move(frame));
+    place->second = stacks_.frames.number_of(std::move(frame));
+    return place->second;
   }
 
   const Survey& survey_;

@@ -6,7 +6,8 @@
 
 namespace sonde {
 
-// One set of samples with no event, whose counts are the lines' numbers. Nothing if this is other text.
+// Yields one set of samples with no event, in which each stack's count is the number at the end of its line.
+// It yields nothing if the text is not folded stacks.
 Result<std::optional<Stacks>> read_folded(std::string_view text);
 
 }  // namespace sonde

@@ -5,7 +5,7 @@
 
 namespace sonde {
 
-// These functions, and the facts of both runs. docs/formats.md gives the keys.
+// Writes the functions in `rows`, and the facts of both runs. docs/formats.md gives the keys.
 void write_json(Sink& out, const Comparison& comparison, std::span<const FunctionId> rows);
 
 }  // namespace sonde

@@ -1,6 +1,7 @@
 #include "format/json/events.h"
 
 #include <bit>
+
 #include "format/json/values.h"
 
 namespace sonde {
@@ -8,7 +9,7 @@ namespace {
 
 using Form = Values::Typed::Form;
 
-// So that a text stays a text where its limit falls within a character.
+// Drops a last UTF-8 character that the limit on length has cut, which would make the whole text invalid.
 std::string_view without_cut_character(std::string_view bytes) {
   for (size_t back = 1; back <= 3 && back <= bytes.size(); ++back) {
     const auto needed =
@@ -28,10 +29,17 @@ class JsonLines : public EventSink {
     put_arguments(event);
     const bool has_returned = event.is_call() && event.outcome == Event::Outcome::returned;
     line_.put(R"(,"ret":)");
-    has_returned && !event.result.typed().empty() ? put_value(event.result, event.result.typed().front())
-                                                  : line_.put("null");
+    if (has_returned && !event.result.typed().empty()) {
+      put_value(event.result, event.result.typed().front());
+    } else {
+      line_.put("null");
+    }
     line_.put(R"(,"duration_ns":)");
-    has_returned ? line_.put_digits(event.end_ns - event.start_ns) : line_.put("null");
+    if (has_returned) {
+      line_.put_digits(event.end_ns - event.start_ns);
+    } else {
+      line_.put("null");
+    }
     if (!event.error.empty()) line_.put(fmt::format(R"(,"error":"{}")", event.error));
     put_some(
         event, R"(,"paths":{)", '}', [](const Values::Typed& value) { return !value.path.empty(); },
@@ -62,7 +70,7 @@ class JsonLines : public EventSink {
     line_.put_digits(static_cast<uint64_t>(time_ns) + offset_);
   }
 
-  // It is often the same as the last event's.
+  // The thread and the probe are often those of the previous event, so their text is kept.
   void put_origin(const Event& event) {
     if (std::tie(event.pid, event.tid, event.comm, event.probe) == origin_) return line_.put(origin_text_);
     const size_t start = line_.text().size();
@@ -94,7 +102,7 @@ class JsonLines : public EventSink {
     line_.reset(false);
   }
 
-  // Most strings need no escape, and so no copy for the library.
+  // Most strings need no escapes, and can be written without making a Json of them.
   bool put_if_plain(std::string_view text) {
     if (!std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; }))
       return false;
@@ -142,7 +150,8 @@ class JsonLines : public EventSink {
     line_.put('}');
   }
 
-  // The names of the values that have something, if any has.
+  // Writes the name of each value that `has` accepts, and then whatever `put_rest` adds. If there is no such
+  // value, not even `opening` is written.
   template <typename Has, typename PutRest>
   void put_some(const Event& event, std::string_view opening, char closing, Has has, PutRest put_rest) {
     bool any = false;

@@ -8,7 +8,7 @@
 
 namespace sonde {
 
-// The events must keep their types. `unix_offset_ns` is from the monotonic clock.
+// The events must keep their types. `unix_offset_ns` is added to their monotonic times.
 std::unique_ptr<EventSink> trace_json_lines(Sink& out, int64_t unix_offset_ns);
 
 }  // namespace sonde

@@ -11,11 +11,6 @@ Json figure(bool known, Value value) {
   return known ? Json(value) : Json();
 }
 
-template <typename Value>
-Json figure(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
-
 Json skipped_json(const SkippedFunction& skipped) {
   return {{"name", skipped.name}, {"object", skipped.object}, {"reason", skipped.reason}};
 }
@@ -61,15 +56,15 @@ void write_functions(Sink& out, const Profile& profile, const std::map<FunctionI
     const KnownFigures known{run, totals};
     Json row{{"name", function->name},
              {"object", function->object},
-             {"calls", figure(known.calls)},
-             {"total_ns", figure(known.total_ns)},
-             {"self_ns", figure(known.self_ns)},
-             {"mean_ns", figure(known.mean_ns)},
-             {"max_ns", figure(known.max_ns)},
-             {"untimed_calls", figure(known.untimed_calls)},
-             {"sampled_calls", figure(known.sampled_calls)},
-             {"total_error_ns", figure(known.total_error_ns)},
-             {"self_error_ns", figure(known.self_error_ns)},
+             {"calls", or_null(known.calls)},
+             {"total_ns", or_null(known.total_ns)},
+             {"self_ns", or_null(known.self_ns)},
+             {"mean_ns", or_null(known.mean_ns)},
+             {"max_ns", or_null(known.max_ns)},
+             {"untimed_calls", or_null(known.untimed_calls)},
+             {"sampled_calls", or_null(known.sampled_calls)},
+             {"total_error_ns", or_null(known.total_error_ns)},
+             {"self_error_ns", or_null(known.self_error_ns)},
              {"symbol", function->symbol},
              {"path", function->path},
              {"address", function->address}};
@@ -119,8 +114,11 @@ void write_json(Sink& out, const Profile& profile, const Presentation& presentat
   write_functions(out, profile, combined_totals(profile), presentation);
   if (profile.run.per_thread || presentation.tree) {
     out.write(",\n");
-    profile.run.per_thread ? write_threads(out, profile, presentation)
-                           : write_tree(out, profile, profile.threads.front().tree);
+    if (profile.run.per_thread) {
+      write_threads(out, profile, presentation);
+    } else {
+      write_tree(out, profile, profile.threads.front().tree);
+    }
   }
   out.write(",\n");
   {
@@ -173,9 +171,11 @@ Result<RunFacts> run_facts_from_json(std::string_view text) try {
     stacks->at("samples").get_to(given.are_samples);
   }
   for (const auto& [key, count] : facts.at("losses").items()) {
-    const std::optional<Loss> loss = loss_from_key(key);
-    loss ? run.losses.add(*loss, count)
-         : run.notes.push_back(fmt::format("loss {}: {}", key, count.get<uint64_t>()));
+    if (const std::optional<Loss> loss = loss_from_key(key)) {
+      run.losses.add(*loss, count);
+    } else {
+      run.notes.push_back(fmt::format("loss {}: {}", key, count.get<uint64_t>()));
+    }
   }
   for (const Json& skipped : facts.at("skipped"))
     run.skipped.push_back({skipped.at("name"), skipped.at("object"), skipped.at("reason")});

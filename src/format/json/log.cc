@@ -34,8 +34,8 @@ class GraphLines final : public GraphSink {
 
  private:
   Sink& out_;
-  std::map<int64_t, std::vector<std::pair<int64_t, std::string>>>
-      threads_;  // Each call's time and arguments.
+  // For each stack, the start time and the arguments of its calls in progress.
+  std::map<int64_t, std::vector<std::pair<int64_t, std::string>>> threads_;
 };
 
 }  // namespace
@@ -55,7 +55,11 @@ void write_json_line(Sink& out, const LoggedEvent& event) {
   if (is_step) json["depth"] = event.depth;
   if (event.step == LoggedEvent::Step::exit) json["duration_ns"] = event.duration_ns;
   TextBuffer text;
-  is_step ? event.body->write_values(text) : event.body->write(text);
+  if (is_step) {
+    event.body->write_values(text);
+  } else {
+    event.body->write(text);
+  }
   json["text"] = text.text();
   out.write(text_of(json) + "\n");
 }

@@ -10,10 +10,10 @@
 namespace sonde {
 
 void write_json_line(Sink& out, const LoggedEvent& event);
-// For what was dropped before the event.
+// Writes a line for the events that were lost just before this one.
 void write_json_gap(Sink& out, const LoggedEvent& event);
 
-// An object for each call, as it ends.
+// The sink writes an object for each call, when the call ends.
 std::unique_ptr<GraphSink> graph_json_lines(Sink& out);
 
 }  // namespace sonde

@@ -12,6 +12,12 @@ Json value_json(const Count& count) {
   return whole ? Json(static_cast<uint64_t>(count.value)) : Json(static_cast<double>(count.value));
 }
 
+const char* detail_key(ListedKind kind) {
+  if (kind == ListedKind::kernel || kind == ListedKind::user || kind == ListedKind::syscall)
+    return "prototype";
+  return kind == ListedKind::usdt ? "arguments" : "encoding";
+}
+
 }  // namespace
 
 void write_count_lines(Sink& out, const CountTable& table) {
@@ -78,12 +84,7 @@ void write_listing_json(Sink& out, const Listing& listing) {
       if (!entry.alias.empty()) json["alias"] = entry.alias;
       if (!entry.object.empty()) json[entry.kind == ListedKind::kernel ? "module" : "path"] = entry.object;
       if (entry.in_use) json["in_use"] = *entry.in_use;
-      const bool is_function = entry.kind == ListedKind::kernel || entry.kind == ListedKind::user ||
-                               entry.kind == ListedKind::syscall;
-      if (!entry.detail.empty())
-        json[is_function                      ? "prototype"
-             : entry.kind == ListedKind::usdt ? "arguments"
-                                              : "encoding"] = entry.detail;
+      if (!entry.detail.empty()) json[detail_key(entry.kind)] = entry.detail;
       for (const ListedField& field : entry.fields) {
         json["fields"].push_back({{"name", field.name},
                                   {"type", field.type},

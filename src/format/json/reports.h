@@ -23,7 +23,7 @@ class CountDocument {
  private:
   Sink& out_;
   bool empty_ = true;
-  CountTable last_;  // Without its counts.
+  CountTable last_;  // The times and the number of runs so far, without any counts.
 };
 
 void write_listing_json(Sink& out, const Listing& listing);

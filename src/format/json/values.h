@@ -11,7 +11,7 @@ namespace sonde {
 
 using Json = nlohmann::ordered_json;
 
-// Plain ASCII, so that no name can steer a terminal.
+// The text is plain ASCII, so that no name can steer a terminal.
 inline std::string text_of(const Json& value) {
   return value.dump(-1, ' ', true, Json::error_handler_t::replace);
 }

@@ -12,10 +12,10 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 size_t width_of(ColumnType type) {
-  return is_textual(type)              ? sizeof(int32_t)
-         : type == ColumnType::boolean ? 1
-         : type == ColumnType::real    ? sizeof(double)
-                                       : size_t{1} << static_cast<size_t>(type) % 4;
+  if (is_textual(type)) return sizeof(int32_t);
+  if (type == ColumnType::boolean) return 1;
+  if (type == ColumnType::real) return sizeof(double);
+  return size_t{1} << static_cast<size_t>(type) % 4;
 }
 
 std::string_view bytes_of(const std::vector<int32_t>& numbers) {
@@ -33,7 +33,10 @@ void Batch::Store::add_text(std::string_view text) {
   if (latest_.second < 0 || text != latest_.first) {
     const auto [place, is_new] = numbers_.try_emplace(absl::string_view{text.data(), text.size()},
                                                       static_cast<int32_t>(numbers_.size()));
-    if (is_new) text_ends_.push_back(static_cast<int32_t>((texts_ += valid_utf8(text)).size()));
+    if (is_new) {
+      texts_ += valid_utf8(text);
+      text_ends_.push_back(static_cast<int32_t>(texts_.size()));
+    }
     latest_.first = text;
     latest_.second = place->second;
   }
@@ -43,13 +46,22 @@ void Batch::Store::add_text(std::string_view text) {
 void Batch::Store::add_null(size_t row) {
   if (nulls_.size() <= row / 8) nulls_.resize(2 * (row / 8 + 1));
   nulls_[row / 8] = static_cast<char>(nulls_[row / 8] | 1 << row % 8);
-  is_single_ ? add_number(0) : ends_.push_back(ends_.back());
+  if (is_single_) {
+    add_number(0);
+  } else {
+    ends_.push_back(ends_.back());
+  }
 }
 
 void Batch::Store::add_cell(const Cells& cells, const Cell& cell, size_t row) {
   if (cell.kind == Cell::Kind::null || is_single_ == (cell.kind == Cell::Kind::list)) return add_null(row);
-  for (const Cell& item : is_single_ ? std::span{&cell, 1} : std::span{&cell + 1, cell.size})
-    is_textual_ ? add_text(cells.text_of(item)) : add_number(item.value);
+  for (const Cell& item : is_single_ ? std::span{&cell, 1} : std::span{&cell + 1, cell.size}) {
+    if (is_textual_) {
+      add_text(cells.text_of(item));
+    } else {
+      add_number(item.value);
+    }
+  }
   if (!is_single_) ends_.push_back(ends_.back() + static_cast<int32_t>(cell.size));
 }
 
@@ -63,7 +75,8 @@ Batch::Batch(const RowType& type) : has_(type.has) {
   if (has_.cpu) columns_.push_back({"cpu", ColumnType::int32});
   if (has_.pid) columns_.push_back({"pid", ColumnType::int32});
   if (has_.task) columns_.insert(columns_.end(), {{"tid", ColumnType::int32}, {"comm"}});
-  // A field has the same name whichever of these its source has. SQL ignores case.
+  // All of these names are reserved, so that a field's name does not depend on which of them its source has.
+  // Names are compared in lower case, since SQL ignores case.
   std::set<std::string> taken{"time_ns", "duration_ns", "cpu", "pid", "tid", "comm", "host"};
   for (const Column& own : std::span{type.columns}.subspan(type.fields)) taken.insert(own.name);
   for (size_t i = 0; i < type.columns.size(); ++i) {
@@ -84,7 +97,11 @@ size_t Batch::add(const Row& row) {
   constexpr size_t kOwnBytes = 32;
   Store* store = stores_.data();
   const auto add_optional = [&](const auto& number) {
-    number ? store->add_number(static_cast<uint64_t>(*number)) : store->add_null(rows_);
+    if (number) {
+      store->add_number(static_cast<uint64_t>(*number));
+    } else {
+      store->add_null(rows_);
+    }
     ++store;
   };
   if (has_.time) add_optional(row.time_ns);

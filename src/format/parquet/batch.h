@@ -16,13 +16,14 @@ class Batch {
   size_t rows() const { return rows_; }
   size_t bytes() const { return bytes_; }
 
-  // Yields how much it has grown by.
+  // Yields the number of bytes that the batch has grown by.
   size_t add(const Row& row);
-  // As the module takes them. They last until clear().
+  // Yields the pieces of a `rows` message, as wire.h describes it. They are valid until clear().
   std::vector<std::string_view> pieces() const;
   void clear();
 
  private:
+  // The values of one column.
   class Store {
    public:
     explicit Store(const Column& column);
@@ -45,7 +46,7 @@ class Batch {
     TextBuffer values_;
     std::vector<int32_t> text_ends_{0};
     std::string texts_;
-    absl::flat_hash_map<std::string, int32_t> numbers_;  // Of texts.
+    absl::flat_hash_map<std::string, int32_t> numbers_;  // The number of each distinct text.
     std::pair<std::string, int32_t> latest_{"", -1};
   };
 

@@ -40,7 +40,7 @@ Result<std::unique_ptr<ModuleLink>> ModuleLink::start(const std::string& path, R
   ::posix_spawn_file_actions_init(&actions);
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO})
     ::posix_spawn_file_actions_adddup2(&actions, theirs.get(), stream);
-  // In a group of its own it outlasts the Ctrl-C that ends a run. It ends with its input.
+  // In a process group of its own, the module survives the Ctrl-C that ends a run. It ends with its input.
   posix_spawnattr_t attributes;
   ::posix_spawnattr_init(&attributes);
   ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
@@ -50,8 +50,9 @@ Result<std::unique_ptr<ModuleLink>> ModuleLink::start(const std::string& path, R
   const int code = ::posix_spawn(&link->process_, path.c_str(), &actions, &attributes, words, environ);
   ::posix_spawn_file_actions_destroy(&actions);
   ::posix_spawnattr_destroy(&attributes);
-  if (code != 0) return link->process_ = 0, os_error(code, "cannot run {}", path);
-  return link;
+  if (code == 0) return link;
+  link->process_ = 0;
+  return os_error(code, "cannot run {}", path);
 }
 
 ModuleLink::~ModuleLink() {
@@ -69,7 +70,8 @@ Result<bool> ModuleLink::receive_some() {
         rest.substr(0, coming_.size != 0 ? coming_.size : sizeof(Head) - inbox_.size());
     rest.remove_prefix(part.size());
     if (coming_.size == 0) {
-      if ((inbox_ += part).size() == sizeof(Head))
+      inbox_ += part;
+      if (inbox_.size() == sizeof(Head))
         std::memcpy(&coming_, std::exchange(inbox_, {}).data(), sizeof(Head));
       continue;
     }
@@ -102,11 +104,13 @@ Result<void> ModuleLink::finish() {
   int status = -1;
   ::waitpid(std::exchange(process_, 0), &status, 0);
   if (status == 0 || (status == -1 && failure_.empty() && errno == ECHILD)) return {};
-  return error("the Parquet module {} failed: {}", path_,
-               !failure_.empty()     ? failure_
-               : WIFSIGNALED(status) ? ::strsignal(WTERMSIG(status))
-                                     : "it cannot be loaded; this user must be able to read Apache Arrow's "
-                                       "libraries, and if they have changed, build sonde again");
+  std::string why = failure_;
+  if (why.empty() && WIFSIGNALED(status)) why = ::strsignal(WTERMSIG(status));
+  if (why.empty())
+    why =
+        "it cannot be loaded; this user must be able to read Apache Arrow's libraries, and if they have "
+        "changed, build sonde again";
+  return error("the Parquet module {} failed: {}", path_, why);
 }
 
 }  // namespace sonde::parquet_file

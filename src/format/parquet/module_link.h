@@ -11,12 +11,12 @@
 
 namespace sonde::parquet_file {
 
-// Its path, or what to install.
+// Yields the module's path, or an error that says what to install.
 Result<std::string> find_module();
 
 class ModuleLink {
  public:
-  // Takes more of a table's file.
+  // A receiver takes the next bytes of a table's file.
   using Receiver = std::function<Result<void>(uint32_t table, std::string_view bytes)>;
   static Result<std::unique_ptr<ModuleLink>> start(const std::string& path, Receiver receive);
 
@@ -24,15 +24,15 @@ class ModuleLink {
   ModuleLink& operator=(const ModuleLink&) = delete;
   ~ModuleLink();
 
-  // Part of the stream of messages. Meanwhile it takes what the module sends.
+  // Sends part of the stream of messages. It receives meanwhile, so that neither side waits on a full socket.
   Result<void> send(std::string_view bytes);
-  // After the last: takes the rest, and waits for the module to end.
+  // Call this after the last message. It receives the rest, and waits for the module to end.
   Result<void> finish();
 
  private:
   ModuleLink(std::string path, Receiver receive) : path_(std::move(path)), receive_(std::move(receive)) {}
 
-  // Yields false at the end.
+  // Yields false at the end of the module's output.
   Result<bool> receive_some();
 
   std::string path_;
@@ -40,7 +40,7 @@ class ModuleLink {
   pid_t process_ = 0;
   Fd socket_;
   std::string inbox_;
-  parquet_wire::Head coming_{};  // Its size is what is left of it.
+  parquet_wire::Head coming_{};  // The message being received. Its size counts the bytes still to come.
   std::string failure_;
 };
 

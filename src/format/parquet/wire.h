@@ -15,7 +15,7 @@ enum class Message : uint32_t {
   table,    // For each column: its name; its ColumnType and Column::Form.
   rows,     // Their number. For each column: which rows are null, as bits; where each list ends; the values,
             // which for texts are numbers; where each distinct text ends; those texts.
-  end,      // What every file says of the run.
+  end,      // The run's facts as JSON, which go into every file's metadata.
   output,   // From the module: more of the table's file.
   failure,  // From the module: why it gives up.
 };

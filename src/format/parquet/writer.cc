@@ -21,11 +21,11 @@ namespace {
 using parquet_wire::Head;
 using parquet_wire::Message;
 
-// Past this in all tables together, the largest becomes a row group.
+// When all tables together hold this many bytes, the largest batch is sent, and becomes a row group.
 constexpr size_t kMostHeld = size_t{32} << 20;
 
-// Escaped as Hive does. Hadoop takes no colon in a path, and passes over what begins with a dot or an
-// underscore.
+// Escapes the text as Hive does. Hadoop allows no colon in a path, and ignores names that begin with a dot or
+// an underscore.
 std::string folder_name(std::string_view text) {
   constexpr size_t kLongest = 200;
   std::string name;
@@ -51,7 +51,7 @@ class Dataset {
   Dataset(std::string folder, const std::string& host, unsigned mode)
       : folder_(std::move(folder)), partition_("host=" + folder_name(host)), mode_(mode) {}
 
-  // A tracepoint goes without its subsystem, which saved text lacks.
+  // A tracepoint's folder is named without its subsystem, which saved text lacks, unless that name is taken.
   std::string place_for(const RowType& type) {
     std::string name{type.short_name()};
     if (const auto [owner, is_new] = owners_.try_emplace(name, type.name); owner->second != type.name)
@@ -75,7 +75,7 @@ class Dataset {
   std::string folder_;
   std::string partition_;
   unsigned mode_;
-  std::map<std::string, std::string> owners_;  // Of short names.
+  std::map<std::string, std::string> owners_;  // For each short name, the full name that took it first.
 };
 
 class Writer final : public RowSink {
@@ -101,7 +101,10 @@ class Writer final : public RowSink {
 
   void add(const Row& row) override {
     if (row.type != latest_.first) latest_ = {row.type, table_for(*row.type)};
-    if (latest_.second == nullptr || !status_) return void(left_out_ += row.type != &gap_type() ? 1 : 0);
+    if (latest_.second == nullptr || !status_) {
+      if (row.type != &gap_type()) ++left_out_;
+      return;
+    }
     held_ += latest_.second->batch.add(row);
     if (held_ < kMostHeld) return;
     status_ = send_rows(
@@ -154,8 +157,10 @@ class Writer final : public RowSink {
   Table* table_for(const RowType& type) {
     const auto [known, is_new] = by_type_.try_emplace(&type);
     if (!is_new || !status_ || (!dataset_ && &type == &gap_type())) return known->second;
-    if (const auto same = std::ranges::find(tables_, type, &Table::type); same != tables_.end())
-      return known->second = &*same;
+    if (const auto same = std::ranges::find(tables_, type, &Table::type); same != tables_.end()) {
+      known->second = &*same;
+      return known->second;
+    }
     if (!dataset_ && !tables_.empty()) {
       if (!spool_)
         status_ =
@@ -170,7 +175,8 @@ class Writer final : public RowSink {
       texts.insert(texts.end(),
                    {column.name, {static_cast<char>(column.type), static_cast<char>(column.form)}});
     status_ = send(Message::table, table.number, {texts.begin(), texts.end()});
-    return known->second = &table;
+    known->second = &table;
+    return &table;
   }
 
   Result<void> send_rows(Table& table) {
@@ -211,7 +217,8 @@ class Writer final : public RowSink {
       const ssize_t got = ::pread(spool_.get(), block.data(), block.size(), done);
       if (got <= 0) return os_error(errno, "cannot read a temporary file of events");
       TRY(module_->send({block.data(), static_cast<size_t>(got)}));
-      Progress::reach(static_cast<uint64_t>(done += got), static_cast<uint64_t>(size));
+      done += got;
+      Progress::reach(static_cast<uint64_t>(done), static_cast<uint64_t>(size));
     }
     return {};
   }

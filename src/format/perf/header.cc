@@ -20,7 +20,7 @@ std::string read_text(Cursor& in) {
   return std::string{text.substr(0, text.find('\0'))};
 }
 
-// The fields that reading needs. The structure grows, and older files have less of it.
+// Reads only the fields that sonde needs. The structure has grown over time, so older files have less of it.
 perf_event_attr read_attributes(Cursor in) {
   perf_event_attr attributes{};
   attributes.type = in.take(8).read<uint32_t>();
@@ -40,7 +40,7 @@ perf_event_attr read_attributes(Cursor in) {
   return attributes;
 }
 
-// As perf spells those that it was not told the names of.
+// Yields the modifiers, such as ":u", that perf gives an event whose name the file lacks.
 std::string modifiers_of(const perf_event_attr& attributes) {
   std::string letters;
   const bool chooses_modes = attributes.exclude_kernel || attributes.exclude_user || attributes.exclude_hv;
@@ -84,7 +84,8 @@ Result<Cursor> Header::read(Bytes file) {
     TRY(table.status());
   }
   TRY(part(start, 0, "the header's offset of the records").status());
-  // Only sonde's files have the early ones. Old files of perf's keep something else there.
+  // sonde keeps a copy of the features before the records, for files that are cut short. Old files of perf's
+  // keep something else in that section.
   const bool has_early = Cursor{early}.read<uint32_t>() >= kAttributes && present == 0;
   const auto cut_at = [&](uint64_t length) -> Result<Cursor> {
     is_unfinished = true;
@@ -111,7 +112,8 @@ Result<void> Header::add_event(Cursor attributes, Cursor ids) {
   TRY(attributes.status());
   if (events.size() == kMostEvents)
     return error("it has more than the limit of {} events", grouped(kMostEvents));
-  if ((id_count_ += ids.remaining() / 8) > kMostIds)
+  id_count_ += ids.remaining() / 8;
+  if (id_count_ > kMostIds)
     return error("its events have more than the limit of {} identifiers", grouped(kMostIds));
   while (!ids.at_end()) by_id_[ids.read<uint64_t>()] = static_cast<uint32_t>(events.size());
   events.push_back({read_attributes(attributes), static_cast<uint32_t>(events.size())});
@@ -168,7 +170,7 @@ void Header::read_descriptions(Cursor& in) {
   }
 }
 
-// It is laid out as the beginning of a trace.dat.
+// The tracing data is laid out like the beginning of a trace.dat.
 Result<void> Header::read_tracing_data(Cursor& section) {
   if (as_text(section.bytes(trace_dat::kMagic.size())) != trace_dat::kMagic) section.fail();
   section.c_string();
@@ -227,7 +229,8 @@ std::optional<uint32_t> Header::index_of(uint64_t id) const {
   return found != by_id_.end() ? std::optional{found->second} : std::nullopt;
 }
 
-// All of a file's events keep the identifier in the same place. Made-up records have none.
+// All of a file's events keep the identifier in the same place. The records that perf
+// synthesises have none.
 const Header::Event* Header::event_of(const PerfRecord& record) const {
   if (events.size() <= 1) return events.empty() ? nullptr : &events.front();
   const uint64_t id = read_stamp(record, events.front().attributes).id;

@@ -14,23 +14,24 @@ class Header {
     std::string name;  // Empty if the file gives none.
   };
 
-  // Yields the records. In a file that was not finished, they go on to its end.
+  // Reads the header and yields a cursor over the records. If the file was not finished, they run to its end.
   Result<Cursor> read(Bytes file);
-  // Of a pipe. `rest` is what follows the record, which it may need. False for any other kind of record.
+  // Takes a record that carries part of a pipe's header, and yields false for any other. `rest` is what
+  // follows the record, where the tracing data lies.
   Result<bool> take(PerfRecord& record, Cursor& rest);
 
-  // Null if there is none.
+  // Yields null if the record belongs to no known event.
   const Event* event_of(const PerfRecord& record) const;
   std::optional<uint32_t> index_of(uint64_t id) const;
   std::string name_of(const Event& event) const;
-  // Empty if the file lacks the feature.
+  // Yields an empty string if the file lacks the feature.
   std::string text_of(uint32_t feature) const { return texts.contains(feature) ? texts.at(feature) : ""; }
-  // As perf report --header begins.
+  // The labels and texts that perf report --header begins with.
   std::vector<std::pair<std::string, std::string>> description() const;
 
   std::deque<Event> events;
-  std::map<std::string, std::string> builds;  // By path.
-  std::map<uint32_t, std::string> texts;      // By feature.
+  std::map<std::string, std::string> builds;  // Build IDs, by path.
+  std::map<uint32_t, std::string> texts;      // The features that are text, by number.
   std::vector<std::string> command;
   std::unique_ptr<EventPrinter> tracepoints;
   bool is_pipe = false;

@@ -24,7 +24,7 @@ const std::vector<SampledEvent>& Reader::events() {
   return events_;
 }
 
-// A pipe has told of its machine by the first sample.
+// This waits for the first sample, because a pipe describes its machine in the records before that.
 void Reader::prepare_names() {
   for (const auto& [path, build] : header_.builds) binaries_.expect_build(path, build);
   const std::string architecture = header_.text_of(kArchitecture);
@@ -34,9 +34,12 @@ void Reader::prepare_names() {
   for (uint32_t binary = 0; binary < binaries_.size() && build.empty(); ++binary) {
     if (binaries_.name(binary).kind == BinaryName::Kind::kernel) build = binaries_.name(binary).build_id;
   }
-  KernelNames& names = sources_.kallsyms
-                           ? kernel_names_.emplace(tasks_, KernelSymbols{*std::move(sources_.kallsyms)})
-                           : kernel_names_.emplace(tasks_, running_, build, header_.text_of(kRelease));
+  if (sources_.kallsyms) {
+    kernel_names_.emplace(tasks_, KernelSymbols{*std::move(sources_.kallsyms)});
+  } else {
+    kernel_names_.emplace(tasks_, running_, build, header_.text_of(kRelease));
+  }
+  KernelNames& names = *kernel_names_;
   binaries_.set_kernel_namer(
       [&names](const BinaryName& binary, uint64_t address) { return names.find(binary, address); });
   if (header_.tracepoints)
@@ -46,7 +49,7 @@ void Reader::prepare_names() {
     };
 }
 
-// Yields whether it is known to be truncated.
+// Fills `stack_` with the sample's stack, and yields whether that is known to be truncated.
 bool Reader::set_stack(const PerfRecord& record, PerfSample& sample) {
   const AddressSpace& program = tasks_.space_of(sample.pid);
   const AddressSpace* space = record.in_kernel() ? &tasks_.kernel() : &program;
@@ -102,7 +105,7 @@ void Reader::for_each_reading(const PerfSample& from, const Header::Event& event
   }
 }
 
-// A fork's few bytes copy all of its parent's mappings.
+// A fork's record of a few bytes copies all of its parent's mappings, so a small file could exhaust memory.
 Result<void> Reader::take_task_record(PerfRecord& record) {
   constexpr size_t kMostMappings = 1 << 25;
   if (record.type != PERF_RECORD_FORK && record.type != PERF_RECORD_MMAP &&
@@ -113,7 +116,8 @@ Result<void> Reader::take_task_record(PerfRecord& record) {
   const AddressSpace& space = tasks_.space_of(Cursor{record.body}.read<int32_t>());
   mappings_ -= space.size();
   tasks_.take(record);
-  if ((mappings_ += space.size()) <= kMostMappings) return {};
+  mappings_ += space.size();
+  if (mappings_ <= kMostMappings) return {};
   return error("its processes have more than the limit of {} mappings", grouped(kMostMappings));
 }
 
@@ -136,7 +140,8 @@ Result<void> Reader::read(const std::function<bool(const Sample&)>& take) {
       is_wanted = take(sample);
     } else {
       for_each_reading(from, event, [&](uint32_t index, uint64_t period) {
-        std::tie(sample.event, sample.period) = std::pair{index, period};
+        sample.event = index;
+        sample.period = period;
         is_wanted = is_wanted && take(sample);
       });
     }
@@ -156,7 +161,7 @@ Result<void> Reader::read(const std::function<bool(const Sample&)>& take) {
     return record.body.status();
   };
   const Result<void> read = read_records(file_.bytes(), records_, header_, facts_, take_record);
-  // Newer recorders tell of the same loss in both ways.
+  // Newer versions of perf report one loss in both kinds of record, so the two are not added up.
   facts_.losses.add(Loss::lost_samples, std::max(lost_in_rings, lost_by_events));
   return is_wanted ? read : Result<void>{};
 }

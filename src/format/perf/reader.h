@@ -11,14 +11,14 @@ namespace sonde::perf_data {
 
 struct SymbolSources {
   std::string root;                     // Files are looked for beneath this folder.
-  std::optional<std::string> kallsyms;  // The contents of a copy.
+  std::optional<std::string> kallsyms;  // The text of a copy of /proc/kallsyms.
 };
 
 class Reader final : public SampleSource {
  public:
   static Result<std::unique_ptr<Reader>> open(Mapping file, SymbolSources sources);
 
-  // In time order.
+  // The samples come in time order.
   Result<void> read(const std::function<bool(const Sample&)>& take) override;
   Result<std::pair<uint64_t, uint64_t>> read_span() override;
   const std::vector<SampledEvent>& events() override;
@@ -32,7 +32,8 @@ class Reader final : public SampleSource {
   void prepare_names();
   Result<void> take_task_record(PerfRecord& record);
   bool set_stack(const PerfRecord& record, PerfSample& sample);
-  // A group's leader stands for a sample of each counter that has moved.
+  // A sample of a group's leader carries the values of all its counters, and stands for a sample of each one
+  // that has changed.
   void for_each_reading(const PerfSample& from, const Header::Event& event,
                         const std::function<void(uint32_t event, uint64_t period)>& visit);
 
@@ -51,7 +52,7 @@ class Reader final : public SampleSource {
   StackCopy copy_;
   Truncations truncations_;
   absl::flat_hash_map<uint64_t, uint64_t> readings_;
-  size_t mappings_ = 0;  // Of all processes.
+  size_t mappings_ = 0;  // The number of mappings of all processes together.
   bool can_unwind_ = true;
 };
 

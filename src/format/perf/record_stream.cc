@@ -14,10 +14,12 @@ namespace {
 
 constexpr size_t kMostQueued = 1 << 22;
 constexpr size_t kMostExpanded = size_t{1} << 30;
-constexpr size_t kLargestExpansion = 256 << 20;  // Of one record, which has at most 64 KiB.
+constexpr size_t kLargestExpansion = 256 << 20;  // The limit for one compressed record.
 
-// The recorder empties each CPU's ring in turn and then marks a round. So all that is older than the last
-// round's newest record has come by the end of this one.
+// The records in a file are not in time order, because the recorder copies out each CPU's ring in turn, and a
+// file may be too large to sort in memory. After each pass over the rings the recorder marks the end of a
+// round. By then, every record that is older than the newest of the previous round has been written. So
+// records wait in a queue, and at each mark those that old are sorted and passed on.
 class Stream {
  public:
   Stream(Bytes mapped, Header& header, RunFacts& facts, const RecordTaker& take)
@@ -55,7 +57,7 @@ class Stream {
     uint64_t time;
     PerfRecord record;
     const Header::Event* event;
-    uint64_t offset;  // In the file, of the record or of the compressed one that held it.
+    uint64_t offset;  // Where the record, or the compressed one that held it, lies in the file.
   };
 
   static bool has_whole_record(Cursor in) {
@@ -117,7 +119,8 @@ class Stream {
         return error("the compressed record at offset {:#x} is damaged: {}", offset,
                      ZSTD_getErrorName(status));
       is_full = to.pos == to.size;
-      if ((size += to.pos - kept) > kLargestExpansion)
+      size += to.pos - kept;
+      if (size > kLargestExpansion)
         return error("the compressed record at offset {:#x} expands beyond the limit of {} MiB", offset,
                      kLargestExpansion >> 20);
       expanded_bytes_ += to.pos;

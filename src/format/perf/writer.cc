@@ -73,7 +73,7 @@ std::map<uint32_t, std::string> features_of(const RecordingFacts& facts, const W
     for (const uint64_t id : event.ids) put(descriptions, id);
   }
   if (!facts.formats.empty()) features[kTracingFormats] = tracing_data(facts);
-  // A version, zstd, its level, a ratio, and how much a record may expand to.
+  // The fields are a version, the method (zstd), its level, a ratio, and the most that a record expands to.
   if (options.compression != 0)
     put(features[kCompression], uint32_t{0}, uint32_t{1}, options.compression, uint32_t{1},
         uint32_t{2 * kLargestBlock});
@@ -95,7 +95,7 @@ Result<void> Writer::open() {
   return {};
 }
 
-// As a pipe has them.
+// Encodes the header's contents as records, which is how a pipe carries them.
 std::string Writer::as_records(const RecordingFacts& facts) const {
   std::string out;
   for (const RecordedEvent& event : is_pipe_ ? facts.events : std::vector<RecordedEvent>{}) {
@@ -161,7 +161,7 @@ Result<void> Writer::begin(const RecordingFacts& facts) {
 
 void Writer::add(Bytes record) {
   if (Cursor in{record, "a record"}; in.read<perf_event_header>().type == PERF_RECORD_SAMPLE) {
-    in.bytes(24);  // Its event, address and thread.
+    in.bytes(24);  // The sample's identifier, address, pid and tid.
     const auto time = in.read<uint64_t>();
     span_ = {std::min(span_.first, time), std::max(span_.second, time)};
   }

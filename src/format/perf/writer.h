@@ -1,4 +1,4 @@
-// Writes perf.data, so that it can be read at any moment up to where it has got.
+// Writes perf.data in such a way that what has been flushed can be read even if the recording is cut short.
 #pragma once
 
 #include <memory>
@@ -13,14 +13,14 @@ namespace sonde::perf_data {
 class Writer final : public RecordingSink {
  public:
   struct Options {
-    std::string path;  // "-" is standard output. What cannot be sought in gets the layout for pipes.
+    std::string path;  // "-" is standard output. Anything but a regular file gets perf's layout for pipes.
     int compression = 0;
-    std::vector<std::string> command;  // sonde's own.
+    std::vector<std::string> command;  // sonde's own command line.
   };
 
   explicit Writer(Options options) : options_(std::move(options)) {}
 
-  // Only now does an older file become PATH.old.
+  // An older file is renamed to PATH.old here, and not before.
   Result<void> begin(const RecordingFacts& facts) override;
   void add(Bytes record) override;
   bool flush() override;
@@ -43,7 +43,7 @@ class Writer final : public RecordingSink {
   std::map<uint32_t, std::string> features_;
   std::shared_ptr<ZSTD_CCtx_s> zstd_;
   std::string pending_;
-  std::pair<uint64_t, uint64_t> span_{UINT64_MAX, 0};  // Of the samples' times.
+  std::pair<uint64_t, uint64_t> span_{UINT64_MAX, 0};  // The earliest and the latest time of a sample.
   uint64_t size_ = 0;
   uint64_t records_start_ = 0;
   Result<void> status_;

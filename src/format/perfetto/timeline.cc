@@ -36,7 +36,10 @@ class Timeline final : public RowSink {
   bool failed() const override { return out_->failed(); }
 
   void add(const Row& row) override {
-    if (!row.time_ns) return void(++untimed_);
+    if (!row.time_ns) {
+      ++untimed_;
+      return;
+    }
     const int64_t time = *row.time_ns;
     const int64_t end = time + std::clamp<int64_t>(row.duration_ns.value_or(0), 0, INT64_MAX - time);
     if (row.level) return add_level(row, time, end);
@@ -46,26 +49,23 @@ class Timeline final : public RowSink {
     const std::string_view name = row.type->short_name();
     if (row.type->kind == RowType::Kind::tracepoint && add_known(row, name, thread, time)) return;
     const bool is_of_function = name == "function" || row.type->kind != RowType::Kind::tracepoint;
-    std::string_view label = !row.label.empty() ? row.label
-                             : is_of_function   ? text_named(row, "function")
-                                                : "";
+    std::string_view label = row.label;
+    if (label.empty() && is_of_function) label = text_named(row, "function");
     if (label.empty()) label = name;
     const bool is_slice = row.part == Row::Part::start || row.duration_ns;
     const Track track = row.coroutine.id == 0
                             ? thread.track
                             : named_track(process_track(row.pid.value_or(row.tid)),
                                           fmt::format("{} {:#x}", row.coroutine.kind(), row.coroutine.id));
-    packets_.mark(track,
-                  row.part == Row::Part::end ? Mark::end
-                  : is_slice                 ? Mark::begin
-                                             : Mark::instant,
-                  time, label, &row);
+    Mark mark = is_slice ? Mark::begin : Mark::instant;
+    if (row.part == Row::Part::end) mark = Mark::end;
+    packets_.mark(track, mark, time, label, &row);
     if (row.duration_ns) packets_.mark(track, Mark::end, end, "");
   }
 
   Result<void> finish(RunFacts& run) override {
-    for (auto& [id, thread] : threads_) give_up_syscall(thread);
-    // A counter's last value would seem to last for ever.
+    for (auto& [id, thread] : threads_) flush_unpaired_entry(thread);
+    // Each counter ends with a zero, or its last value would seem to last for ever.
     for (const auto& [track, end] : level_ends_) packets_.count(track, end, 0);
     if (untimed_ != 0)
       run.notes.push_back(fmt::format("the timeline lacks {} without a time", counted(untimed_, "event")));
@@ -76,9 +76,9 @@ class Timeline final : public RowSink {
   struct Thread {
     Track track = 0;
     std::string name;
-    std::optional<Row> syscall;  // Its entry, while its exit is awaited.
+    std::optional<Row> syscall;  // The entry of a system call whose exit has yet to come.
     Cells syscall_cells;
-    size_t markers = 0;  // That are open.
+    size_t markers = 0;  // How many of atrace's slices are open.
   };
   struct Running {
     int64_t since_ns = 0;
@@ -86,15 +86,17 @@ class Timeline final : public RowSink {
     std::string name;
   };
 
-  // A thread whose process is not known stands for it.
+  // A thread whose process is not known is shown as a process of its own.
   Thread& thread_of(const Row& row) {
     const int32_t pid = row.pid.value_or(row.tid);
     const auto [place, is_new] = threads_.try_emplace({pid, row.tid != 0 ? row.tid : -1 - row.cpu});
     Thread& thread = place->second;
     if (!is_new && (row.comm == thread.name || row.comm == "<...>" || row.tid == 0)) return thread;
     thread.name = row.comm;
-    if (row.tid == 0)
-      return thread.track = named_track(0, fmt::format("Idle task of CPU {}", row.cpu)), thread;
+    if (row.tid == 0) {
+      thread.track = named_track(0, fmt::format("Idle task of CPU {}", row.cpu));
+      return thread;
+    }
     if (is_new) thread.track = packets_.new_track();
     if (!processes_.contains(pid) || pid == row.tid)
       packets_.describe_process(process_track(pid), pid, pid == row.tid ? row.comm : "");
@@ -104,13 +106,16 @@ class Timeline final : public RowSink {
 
   Track process_track(int32_t pid) {
     const auto [place, is_new] = processes_.try_emplace(pid);
-    return is_new ? place->second = packets_.new_track() : place->second;
+    if (is_new) place->second = packets_.new_track();
+    return place->second;
   }
 
   Track named_track(Track parent, std::string name, Packets::Holds holds = Packets::Holds::slices) {
     const auto [place, is_new] = named_.try_emplace({parent, holds, std::move(name)});
-    if (is_new)
-      packets_.describe_track(place->second = packets_.new_track(), parent, std::get<2>(place->first), holds);
+    if (is_new) {
+      place->second = packets_.new_track();
+      packets_.describe_track(place->second, parent, std::get<2>(place->first), holds);
+    }
     return place->second;
   }
 
@@ -124,10 +129,10 @@ class Timeline final : public RowSink {
     latest_end = end;
   }
 
-  // Yields whether that is all there is to show of it.
+  // Draws the tracepoints that have a meaning of their own. Yields false if an ordinary mark is needed.
   bool add_known(const Row& row, std::string_view name, Thread& thread, int64_t time) {
     if (name.starts_with("sys_enter")) {
-      give_up_syscall(thread);
+      flush_unpaired_entry(thread);
       thread.syscall = row;
       thread.syscall->type = &kept_types_.try_emplace(row.type, *row.type).first->second;
       thread.syscall_cells = *row.cells;
@@ -144,7 +149,7 @@ class Timeline final : public RowSink {
     return true;
   }
 
-  void give_up_syscall(Thread& thread) {
+  void flush_unpaired_entry(Thread& thread) {
     std::optional<Row> entry = std::exchange(thread.syscall, std::nullopt);
     if (!entry) return;
     entry->cells = &thread.syscall_cells;
@@ -152,28 +157,28 @@ class Timeline final : public RowSink {
                   &*entry);
   }
 
-  // These have a track of their own, since they begin and end within other calls of a graph.
+  // System calls have a track of their own, since they begin and end within different calls of a graph.
   bool end_syscall(const Row& row, Thread& thread, int64_t time) {
     const std::string_view call = row.type->short_name().substr(std::strlen("sys_exit"));
     if (!thread.syscall) return false;
     Row entry = *thread.syscall;
     entry.cells = &thread.syscall_cells;
     if (entry.type->short_name().substr(std::strlen("sys_enter")) != call ||
-        (call.empty() && number_named(entry, "id") != number_named(row, "id")))
-      return give_up_syscall(thread), false;
+        (call.empty() && number_named(entry, "id") != number_named(row, "id"))) {
+      flush_unpaired_entry(thread);
+      return false;
+    }
     const std::optional<int64_t> number = number_named(row, "id");
     const Track track = named_track(thread.track, "System calls");
-    packets_.mark(track, Mark::begin, entry.time_ns.value_or(time),
-                  !call.empty() ? std::string{call.substr(1)}
-                  : number      ? fmt::format("syscall {}", *number)
-                                : "syscall",
-                  &entry);
+    std::string label{call.empty() ? "syscall" : call.substr(1)};
+    if (call.empty() && number) label += fmt::format(" {}", *number);
+    packets_.mark(track, Mark::begin, entry.time_ns.value_or(time), label, &entry);
     packets_.mark(track, Mark::end, time, "", &row);
     thread.syscall.reset();
     return true;
   }
 
-  // "B|PID|NAME", "E" and "C|PID|NAME|VALUE".
+  // atrace's markers are "B|PID|NAME" to begin a slice, "E" to end it, and "C|PID|NAME|VALUE" for a counter.
   bool add_marker(const Row& row, Thread& thread, int64_t time) {
     constexpr std::string_view kPrefix = "tracing_mark_write: ";
     std::string_view text = trimmed(text_named(row, cell_named(row, "buf") ? "buf" : "text"));
@@ -199,7 +204,7 @@ class Timeline final : public RowSink {
     return true;
   }
 
-  // Where a switch is missing, nothing is drawn.
+  // Draws the slice of the thread that is leaving, if the switch that brought it in was seen.
   void add_switch(const Row& row, int64_t time) {
     if (!row.type->has.cpu) return;
     Running& running = running_[row.cpu];
@@ -216,7 +221,7 @@ class Timeline final : public RowSink {
   std::map<std::pair<int32_t, int32_t>, Thread> threads_;  // By process and thread, or CPU for an idle task.
   absl::flat_hash_map<int32_t, Track> processes_;
   absl::flat_hash_map<std::tuple<Track, Packets::Holds, std::string>, Track> named_;
-  std::map<const RowType*, RowType> kept_types_;  // Of entries, which may be held past the last row.
+  std::map<const RowType*, RowType> kept_types_;  // Copies, since an entry may outlast its type.
   std::map<Track, int64_t> level_ends_;
   absl::flat_hash_map<int32_t, Running> running_;  // By CPU.
   uint64_t untimed_ = 0;

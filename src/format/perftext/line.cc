@@ -20,7 +20,7 @@ std::string_view last_word(std::string_view text) {
   return text.substr(text.find_last_of(kBlanks) + 1);
 }
 
-// `word` lies within `text`.
+// In these two, `word` must be a view into `text`.
 std::string_view text_before(std::string_view text, std::string_view word) {
   return word.empty() ? std::string_view{} : text.substr(0, static_cast<size_t>(word.data() - text.data()));
 }
@@ -50,7 +50,7 @@ std::optional<uint64_t> time_in(std::string_view word) {
   return *seconds * kSecond + *fraction * (digits.size() == 6 ? 1000 : 1);
 }
 
-// Where the bracket opens that the text ends with, if that stands apart.
+// If the text ends in parentheses that stand apart from the word before, this yields where they open.
 size_t last_bracket(std::string_view text) {
   if (!text.ends_with(')')) return kNone;
   size_t depth = 0;

@@ -33,11 +33,10 @@ BinaryName binary_named(const FrameLine& line) {
   if (!line.path && line.address >= kKernelHalf) return {Kind::kernel, "[kernel.kallsyms]"};
   if (path.empty()) return {Kind::unknown, std::string{kUnknown}};
   const bool is_module = name.ends_with(".ko") || name.find(".ko.") != std::string_view::npos;
-  const Kind kind = path.starts_with("/tmp/perf-") && path.ends_with(".map") ? Kind::generated
-                    : is_module                                              ? Kind::module
-                    : is_kernel_object(path) || name.starts_with("vmlinux")  ? Kind::kernel
-                                                                             : Kind::file;
-  return {kind, std::string{path}};
+  if (path.starts_with("/tmp/perf-") && path.ends_with(".map")) return {Kind::generated, std::string{path}};
+  if (is_module) return {Kind::module, std::string{path}};
+  if (is_kernel_object(path) || name.starts_with("vmlinux")) return {Kind::kernel, std::string{path}};
+  return {Kind::file, std::string{path}};
 }
 
 class TextSamples final : public SampleSource {
@@ -158,7 +157,8 @@ class TextSamples final : public SampleSource {
     const FrameLine& line = scanned.line;
     const std::string_view source = detail_.source ? scanned.source : "";
     // Without a path, only the address tells the kernel's code.
-    const uint64_t address = line.symbol.empty() ? line.address : line.path ? 0 : line.address >> 48;
+    uint64_t address = line.address;
+    if (!line.symbol.empty()) address = line.path ? 0 : line.address >> 48;
     const auto [known, is_new] =
         known_.try_emplace({line.symbol, line.path, source, address, line.is_inlined});
     if (is_new) {
@@ -179,9 +179,9 @@ class TextSamples final : public SampleSource {
   FrameDetail detail_;
   Remainder rest_;
   std::vector<SampledEvent> events_;
-  absl::flat_hash_map<std::string_view, uint32_t> numbers_;  // Of the events.
+  absl::flat_hash_map<std::string_view, uint32_t> numbers_;  // Each event's index, by name.
   std::pair<uint64_t, uint64_t> span_{UINT64_MAX, 0};
-  Binaries binaries_;  // It stays empty.
+  Binaries binaries_;  // Empty, since the text has its names already.
   Numbering<Frame> frames_;
   absl::flat_hash_map<FrameKey, const Frame*> known_;
   std::vector<CodePlace> places_;

@@ -9,7 +9,7 @@
 
 namespace sonde::perf_text {
 
-// Looks only at the start.
+// Looks only at the first megabyte.
 bool is_perf_script(std::string_view text);
 
 Result<std::unique_ptr<SampleSource>> open_samples(Mapping file, FrameDetail detail);

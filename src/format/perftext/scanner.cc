@@ -16,6 +16,9 @@ bool fills_address_column(std::string_view line, char indent) {
          parse_number(trimmed(line.substr(0, kColumns + 1)), 16);
 }
 
+// perf script can leave out any field, so a line alone does not always show whether it is a heading, a frame
+// or a stray. The scanner opens a sample at each line that may be a heading, and decides only when that
+// sample ends, by what followed, whether it was one.
 class Scanner {
  public:
   explicit Scanner(const std::function<bool(const ScannedSample&)>& take) : take_(take) {}
@@ -28,7 +31,7 @@ class Scanner {
       is_whole_ = line.size() < text.size();
       text.remove_prefix(line.size() + (is_whole_ ? 1 : 0));
       if (number_ % 65536 == 0) Progress::reach(size - text.size(), size);
-      // Files that were joined have one each.
+      // A byte-order mark may begin any line, since files may have been joined.
       if (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
       while (line.ends_with('\r')) line.remove_suffix(1);
       read_line(line);
@@ -166,7 +169,7 @@ class Scanner {
   Remainder rest_;
   ScannedSample sample_;
   std::string_view latest_event_;
-  uint64_t number_ = 0;  // Of the line.
+  uint64_t number_ = 0;  // The current line's number.
   uint64_t opened_at_ = 0;
   bool is_whole_ = true;
   bool is_after_blank_ = true;

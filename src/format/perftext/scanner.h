@@ -16,13 +16,13 @@ struct ScannedFrame {
 
 struct ScannedSample {
   Heading heading;
-  std::vector<ScannedFrame> frames;  // Those on lines of their own, the innermost first.
-  std::string_view source;           // Of the heading's frame.
-  std::string_view text;             // All of its lines.
-  bool has_perfs_layout = false;     // Other text could hardly look like it.
+  std::vector<ScannedFrame> frames;  // The frames on lines of their own, the innermost first.
+  std::string_view source;           // The file and line of the heading's frame.
+  std::string_view text;             // All of the sample's lines.
+  bool has_perfs_layout = false;     // Whether this is evidence that the file came from perf.
 };
 
-// All that is no sample.
+// What the text holds besides samples. A stray is a line that is no part of any.
 struct Remainder {
   std::vector<std::string_view> comments;  // Those before the first sample, without their "#".
   uint64_t lost_samples = 0;

@@ -8,11 +8,12 @@
 
 namespace sonde {
 
-// Compressed with gzip.
+// The output is compressed with gzip.
 Result<void> write_pprof(Sink& out, const Profile& profile);
 
-// Takes sonde's files and other tools', compressed or not. Calls and times make a profile. Any other values
-// make stacks, with an event for each type and the file's default first. So do the types that `wanted` names.
+// Reads sonde's files and other tools', compressed or not. A file of calls or times yields a profile. Any
+// other yields stacks, with an event for each type of value, and the file's default first. If `wanted` names
+// types, the result is the stacks of those.
 Result<std::variant<Stacks, Profile>> read_pprof(std::string_view bytes,
                                                  const std::vector<std::string>& wanted = {});
 

@@ -17,11 +17,12 @@ using namespace pprof;
 using protozero::pbf_wire_type;
 
 constexpr size_t kLargestExpansion = size_t{1} << 30;
-constexpr size_t kMostEntries = 1 << 25;  // Of any table, and of the call trees.
+constexpr size_t kMostEntries = 1 << 25;  // The limit for each table, and for the nodes of all trees.
 constexpr size_t kLargestEntry = 1 << 20;
 constexpr size_t kLargestString = 64 << 20;
 
-// Compression, and then names and frames that are given once and used often, may each multiply a size so far.
+// A small file can stand for a huge profile: by compression, and again by names and frames that are given
+// once and used often. This is the limit on each of those two expansions.
 size_t most_made_from(size_t size) { return std::max<size_t>(64 << 20, size * 256); }
 
 // One field of a message: a number or some bytes.
@@ -68,7 +69,9 @@ void for_each_field(std::string_view bytes, Visit visit) {
 template <typename Tag>
 uint64_t number_in(std::string_view message, Tag tag) {
   uint64_t number = 0;
-  for_each_field(message, [&](const Field& field) { number = field.is(tag) ? field.number : number; });
+  for_each_field(message, [&](const Field& field) {
+    if (field.is(tag)) number = field.number;
+  });
   return number;
 }
 
@@ -80,7 +83,7 @@ struct Label {
 
 using Totals = std::variant<Stacks, Profile>;
 
-// Zero if it is no unit of time.
+// Yields zero if the unit is not one of time.
 int64_t nanoseconds_in(std::string_view unit) {
   constexpr std::pair<std::string_view, int64_t> kUnits[] = {
       {kNanoseconds, 1}, {"microseconds", 1000}, {"milliseconds", 1'000'000}, {"seconds", 1'000'000'000}};
@@ -228,7 +231,7 @@ class PprofReader {
     return place->second;
   }
 
-  // Outermost first; there are several where functions were inlined.
+  // Yields a location's functions, the outermost first. It has several where functions were inlined.
   Result<const std::vector<FunctionId>*> frames_at(uint64_t location) {
     if (const auto known = frames_.find(location); known != frames_.end()) return &known->second;
     const auto found = locations_.find(location);
@@ -246,7 +249,7 @@ class PprofReader {
     frames.reserve(lines.size());
     std::ranges::reverse(lines);
     for (const uint64_t line : lines) frames.push_back(TRY(function_id(line, address, path)));
-    return &(frames_[location] = std::move(frames));
+    return &frames_.try_emplace(location, std::move(frames)).first->second;
   }
 
   ThreadProfile& thread_for(std::map<std::string_view, Label>& labels) {
@@ -320,11 +323,13 @@ class PprofReader {
     while (last_nodes_.size() < locations.size()) {
       auto [node, depth] = last_nodes_.empty() ? std::pair{CallTree::kRoot, size_t{0}} : last_nodes_.back();
       const std::vector<FunctionId>& frames = *TRY(frames_at(locations[last_nodes_.size()]));
-      if ((depth += frames.size()) > kMostFrames)
+      depth += frames.size();
+      if (depth > kMostFrames)
         return error("one of its stacks has more than the limit of {} frames", grouped(kMostFrames));
       paths_ -= thread.tree.size();
       for (const FunctionId function : frames) node = thread.tree.child(node, function);
-      if ((paths_ += thread.tree.size()) > kMostEntries)
+      paths_ += thread.tree.size();
+      if (paths_ > kMostEntries)
         return error("it has more than the limit of {} call paths", grouped(kMostEntries));
       last_nodes_.emplace_back(node, depth);
     }
@@ -410,11 +415,11 @@ class PprofReader {
   std::optional<size_t> time_index_;
   int64_t time_unit_ns_ = 1;
   uint64_t default_type_ = 0;
-  Stacks stacks_{{}, true};         // In place of the profile, if there are any `set_values_`.
+  Stacks stacks_{{}, true};         // The result instead of `profile_`, if there are `set_values_`.
   std::vector<size_t> set_values_;  // For each set, its place among a sample's values.
   std::vector<FrameId> frame_ids_;  // By FunctionId.
   std::vector<uint64_t> last_locations_;
-  std::vector<std::pair<NodeId, size_t>> last_nodes_;  // Each with its depth.
+  std::vector<std::pair<NodeId, size_t>> last_nodes_;  // The previous sample's nodes, and their depths.
   size_t paths_ = 0;
   ptrdiff_t last_thread_ = 0;
   int64_t sum_ = 0;

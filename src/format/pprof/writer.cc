@@ -177,7 +177,8 @@ Result<void> write_pprof(Sink& out, const Profile& profile) {
   for (const ThreadProfile& thread : profile.threads) {
     std::vector<uint32_t> depths(thread.tree.size());
     for (NodeId id = 1; id < thread.tree.size(); ++id) {
-      if ((depths[id] = depths[thread.tree[id].parent] + 1) > pprof::kMostFrames)
+      depths[id] = depths[thread.tree[id].parent] + 1;
+      if (depths[id] > pprof::kMostFrames)
         return error("a stack has more than the {} frames that a pprof file may; .folded and .json hold it",
                      grouped(pprof::kMostFrames));
     }

@@ -40,7 +40,7 @@ std::string compressed_block(Compression kind, std::string_view bytes) {
 }
 
 bool expand(Compression kind, Bytes block, size_t expected, std::string& into) {
-  // A damaged size should cost no memory. Neither method gets more than this out of a byte.
+  // Neither method expands a byte by more than this, so a larger size is damage, and is given no memory.
   if (expected > block.size() * (kind == Compression::zstd ? 32768 : 1032)) return false;
   into.resize(expected);
   if (kind == Compression::zstd) {

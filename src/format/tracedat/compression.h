@@ -10,12 +10,12 @@ namespace sonde::trace_dat {
 enum class Compression { none, zstd, zlib };
 
 std::optional<Compression> compression_named(std::string_view name);
-// Its name and its library's version, each with a NUL.
+// Yields the method's name and its library's version, each followed by a NUL.
 std::string compression_header(Compression kind);
 
-// The two sizes, and then the compressed bytes.
+// Yields the compressed size, the original size, and then the compressed bytes.
 std::string compressed_block(Compression kind, std::string_view bytes);
-// False unless `block` expands to exactly `expected` bytes.
+// Yields false unless `block` expands to exactly `expected` bytes.
 bool expand(Compression kind, Bytes block, size_t expected, std::string& into);
 
 }  // namespace sonde::trace_dat

@@ -10,7 +10,7 @@ namespace {
 
 constexpr uint32_t kMostCpus = 1 << 14;
 constexpr size_t kMostInstances = 1024;
-constexpr size_t kMostBuffers = 1 << 16;  // Of all instances and CPUs.
+constexpr size_t kMostBuffers = 1 << 16;  // There is a buffer for each CPU of each instance.
 constexpr size_t kMostOptions = 1 << 18;
 constexpr size_t kLongestName = 255;
 constexpr uint64_t kLargestTable = 128 << 20;
@@ -53,7 +53,7 @@ class Parser {
     return in;
   }
 
-  // The two versions lay these out alike.
+  // Versions 6 and 7 lay out the tables alike.
   Result<void> read_table(Id id, Cursor& in) {
     if (id == kPageHeaders) {
       in.c_string();
@@ -113,9 +113,10 @@ class Parser {
     data.extents = {{extent.offset, std::min(extent.size, left)}};
     if (left != 0) made_.data.push_back(std::move(data));
     if (made_.data.size() > kMostBuffers) return beyond(kMostBuffers, "buffers");
-    // Otherwise a small file could list the same pages thousands of times. Twice leaves room for a damaged
-    // size.
-    if ((data_size_ += std::min(extent.size, left)) > 2 * file_.size())
+    // Without a limit, a small file could list the same pages thousands of times. The factor of two lets a
+    // file with one damaged size be read.
+    data_size_ += std::min(extent.size, left);
+    if (data_size_ > 2 * file_.size())
       return error("it is damaged: its CPUs' pages overlap at offset {:#x}", extent.offset);
     return {};
   }
@@ -124,7 +125,7 @@ class Parser {
     return error("it holds a latency tracer's text, which `trace-cmd report` prints");
   }
 
-  // Version 6.
+  // Version 6 has its parts one after another, in a fixed order.
   Result<void> read_in_sequence(Cursor& in) {
     for (const Id id : {kPageHeaders, kOwnFormats, kFormats}) TRY(read_table(id, in));
     const auto symbols_size = in.read<uint32_t>();
@@ -169,7 +170,7 @@ class Parser {
     return {};
   }
 
-  // Version 7.
+  // Version 7 has sections in any order, and lists of options that point at them.
   Result<void> read_by_sections(Cursor& in) {
     const std::string_view method = in.c_string();
     in.c_string();
@@ -203,7 +204,7 @@ class Parser {
     return {};
   }
 
-  // Nothing if the file ends first.
+  // Yields nothing if the file ends before the section does.
   std::optional<Section> section_at(uint64_t offset) const {
     Cursor in = at(offset, "");
     in.read<uint16_t>();
@@ -214,7 +215,8 @@ class Parser {
     return in.ok() ? std::optional{Section{place, (flags & kIsCompressed) != 0}} : std::nullopt;
   }
 
-  // The options that point at sections come last, so a file that was cut short lacks them.
+  // Finds the sections by stepping from one to the next. The options that point at them come last, so a file
+  // that was cut short lacks those.
   void walk_sections(Cursor in) {
     while (!in.at_end()) {
       const uint64_t offset = in.position();
@@ -236,7 +238,7 @@ class Parser {
     }
   }
 
-  // Yields the offset of the next list.
+  // Reads one list of options, and yields the offset of the next.
   Result<uint64_t> read_options(const Section& section) {
     const std::string bytes = TRY(made_.bytes_of(section, "a list of options"));
     Cursor in =
@@ -279,6 +281,7 @@ class Parser {
     return in.status();
   }
 
+  // Finds each CPU's pages in a file that does not list them, because it was cut short or never finished.
   void salvage() {
     is_cut_ = true;
     for (auto& [cpu, extents] : growing_)
@@ -327,7 +330,7 @@ class Parser {
   bool has_buffer_ = false;
   std::map<uint16_t, Section> tables_;
   std::optional<Section> first_buffer_;
-  std::map<uint64_t, std::vector<Extent>> growing_;  // By CPU.
+  std::map<uint64_t, std::vector<Extent>> growing_;  // Each CPU's pages in an unfinished recording.
 };
 
 }  // namespace
@@ -346,7 +349,8 @@ Result<std::string> Contents::bytes_of(const Section& section, const char* what)
   if (size > kLargestTable)
     return error("{} at offset {:#x} is larger than the limit of {} MiB", what, section.place.offset,
                  kLargestTable >> 20);
-  if ((table_bytes += size) > kLargestTables)
+  table_bytes += size;
+  if (table_bytes > kLargestTables)
     return error("its tables are larger than the limit of {} MiB in all", kLargestTables >> 20);
   if (!section.is_compressed) return std::string{as_text(stored)};
   std::string bytes;

@@ -19,7 +19,7 @@ struct CpuData {
   std::string instance;
   int32_t cpu = 0;
   PageLayout pages;
-  bool is_compressed = false;  // Each extent is then a count of blocks, and those.
+  bool is_compressed = false;  // Each extent is then a count of blocks, followed by the blocks.
   std::vector<Extent> extents;
 };
 
@@ -45,16 +45,16 @@ struct Contents {
   LogFacts facts;
   EventTypes types;
   std::string clock = "local";
-  std::string names;  // As saved_cmdlines has them.
+  std::string names;  // The tasks' names, as in saved_cmdlines.
   Section symbols;
-  uint64_t symbols_start = 0;  // In their section.
+  uint64_t symbols_start = 0;  // Where the text of kallsyms begins within `symbols`.
   std::optional<Section> kernel_types;
   std::vector<Section> module_types;
   std::vector<CpuData> data;
   uint64_t time_offset = 0;
   uint32_t tick_factor = 0;
   uint32_t tick_shift = 0;
-  uint64_t table_bytes = 0;  // That bytes_of() has been asked for.
+  uint64_t table_bytes = 0;  // The total size of the sections that bytes_of() has read.
 };
 
 }  // namespace sonde::trace_dat

@@ -8,7 +8,7 @@
 
 namespace sonde::trace_dat {
 
-// Less than `size` where the extent ends first.
+// Reads the next `size` bytes of the current extent, or fewer if it ends first.
 Result<Bytes> CpuReader::take(uint64_t size, std::string& into) {
   into.resize(std::min(size, left_.size));
   const ssize_t got = ::pread(file_.get(), into.data(), into.size(), static_cast<off_t>(left_.offset));

@@ -14,11 +14,11 @@ class CpuReader {
         compression_(contents.compression),
         largest_block_(std::min<uint64_t>(128 << 20, (uint64_t{1} << 30) / contents.data.size())) {}
 
-  // Moves to the next record. False at the end, and at damage, which status() then tells of.
+  // Moves to the next record. It yields false at the end, and at damage, which status() then describes.
   bool next() { return page_.next() || next_page(); }
   const RingPage& page() const { return page_; }
   const CpuData& data() const { return data_; }
-  // Before the record, as RingPage gives it.
+  // Yields how many events were lost before this record, as RingPage::dropped() counts them.
   int64_t take_dropped() { return std::exchange(dropped_, 0); }
   uint64_t bytes_taken() const { return taken_; }
   const Result<void>& status() const { return status_; }
@@ -40,7 +40,7 @@ class CpuReader {
   uint64_t block_offset_ = 0;
   std::string stored_;
   std::string block_;
-  size_t next_page_ = 0;  // In the block.
+  size_t next_page_ = 0;  // An offset in `block_`.
   RingPage page_;
   int64_t dropped_ = 0;
   Result<void> status_;

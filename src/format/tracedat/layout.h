@@ -30,10 +30,10 @@ enum Id : uint16_t {
   kNames = 21,
   kLatencyText = 22,
   kTypes = 23,
-  // No option points at these, so trace-cmd passes over them without a word.
+  // No option points at these, so trace-cmd ignores them.
   kModuleTypes = 0x5301,  // The module's name, a NUL, and its BTF.
   kPages = 0x5302,        // In a recording under way: a CPU's number in 8 bytes, and its next pages.
-  kScratch = 0x5303,      // In one that is being finished.
+  kScratch = 0x5303,      // Compressed blocks, while a recording is being finished.
 };
 
 struct Extent {
@@ -43,5 +43,7 @@ struct Extent {
 
 constexpr uint16_t kIsCompressed = 1;
 constexpr uint64_t kSectionHeaderSize = 16;
+
+inline bool is_trace_dat(std::string_view start) { return start.starts_with(kMagic); }
 
 }  // namespace sonde::trace_dat

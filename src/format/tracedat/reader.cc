@@ -8,12 +8,11 @@
 namespace sonde::trace_dat {
 namespace {
 
-// trace-cmd takes the boot clock for a counter.
+// trace-cmd treats the boot clock as a counter of ticks, although it counts nanoseconds.
 bool counts_nanoseconds(std::string_view clock, bool is_compatible) {
-  return clock == "boot"
-             ? !is_compatible
-             : clock.starts_with("mono") ||
-                   std::ranges::count(words_of("local global uptime perf tsc2nsec tai"), clock) > 0;
+  if (clock == "boot") return !is_compatible;
+  return clock.starts_with("mono") ||
+         std::ranges::count(words_of("local global uptime perf tsc2nsec tai"), clock) > 0;
 }
 
 class Log final : public EventLog {
@@ -43,7 +42,8 @@ class Log final : public EventLog {
 
   Result<void> read(const Visitor& visit) override {
     std::deque<CpuReader> readers;
-    // The time of each reader's record, and its number.
+    // The CPUs' records are merged by time. The heap has the time of each reader's next record, and its
+    // index. A reader goes on without touching the heap for as long as it is ahead of the next one.
     using Head = std::pair<uint64_t, size_t>;
     std::priority_queue<Head, std::vector<Head>, std::greater<>> heads;
     for (const CpuData& data : contents_->data) {
@@ -54,9 +54,9 @@ class Log final : public EventLog {
       Head head = heads.top();
       heads.pop();
       CpuReader& reader = readers[head.second];
-      const Head rival = heads.empty() ? Head{UINT64_MAX, SIZE_MAX} : heads.top();
+      const Head runner_up = heads.empty() ? Head{UINT64_MAX, SIZE_MAX} : heads.top();
       bool has_more = true;
-      for (; has_more && head < rival; head.first = reader.page().time()) {
+      for (; has_more && head < runner_up; head.first = reader.page().time()) {
         if (!deliver(reader, visit)) return {};
         has_more = reader.next();
         if (++tick == 0) show_progress(readers);
@@ -91,7 +91,7 @@ class Log final : public EventLog {
     return true;
   }
 
-  // Events can be shown without it, so its damage is only noted.
+  // Events can be shown without symbols or types, so damage to such a section is only noted.
   std::string bytes_of(const Section& section, const char* what) {
     Result<std::string> bytes = contents_->bytes_of(section, what);
     if (!bytes) contents_->facts.notes.push_back(bytes.error().message);
@@ -105,24 +105,30 @@ class Log final : public EventLog {
     return &symbols_.emplace(*std::move(kallsyms_), KernelSymbols::Keep::everything);
   }
 
+  void read_module_sections() {
+    for (const Section& section : std::exchange(contents_->module_types, {})) {
+      const std::string bytes = bytes_of(section, "a module's BTF");
+      const std::string_view name = RawRecord{as_bytes(bytes)}.text();
+      module_types_[std::string{name}] = bytes.substr(std::min(name.size() + 1, bytes.size()));
+    }
+  }
+
   const Btf* types_of(std::string_view module) {
     if (!contents_->kernel_types) return nullptr;
     const Btf* base = module.empty() ? nullptr : types_of({});
     const auto [known, is_new] = types_.try_emplace(std::string{module});
     if (!is_new || (!module.empty() && base == nullptr)) return known->second.get();
-    for (const Section& section :
-         module.empty() ? std::vector<Section>{} : std::exchange(contents_->module_types, {})) {
-      const std::string bytes = bytes_of(section, "a module's BTF");
-      const std::string_view name = RawRecord{as_bytes(bytes)}.text();
-      module_types_[std::string{name}] = bytes.substr(std::min(name.size() + 1, bytes.size()));
-    }
+    if (!module.empty()) read_module_sections();
     const std::string bytes =
         module.empty() ? bytes_of(*contents_->kernel_types, "the kernel's BTF") : module_types_[known->first];
     if (bytes.empty()) return nullptr;
-    // libbpf 1.1 reads a module's only from a file.
+    // libbpf 1.1 reads a module's BTF only from a file.
     const Result<Fd> copy = sealed_memory_file("btf", bytes);
     Result<std::unique_ptr<Btf>> types = copy ? Btf::read(proc_path(*copy), base) : copy.error();
-    if (types) return (known->second = types.take()).get();
+    if (types) {
+      known->second = types.take();
+      return known->second.get();
+    }
     contents_->facts.notes.push_back(
         fmt::format("the BTF of {} cannot be read, so its arguments are bare words",
                     module.empty() ? "the kernel" : module));

@@ -83,7 +83,7 @@ Result<void> Writer::begin(const KernelDescription& kernel) {
   return write_at(reserve(head.size()), head);
 }
 
-// The header comes last, so that a reader never meets one without its pages.
+// The section's header is written last, so that a reader never meets one without its pages.
 Result<void> Writer::add_pages(int cpu, int pipe, size_t bytes) {
   const std::string header =
       section_header(kPages, false, 8 + bytes) + packed_values(static_cast<uint64_t>(cpu));
@@ -107,7 +107,7 @@ Result<void> Writer::set_names(std::string saved_cmdlines) {
   return write_at(reserve(bytes.size()), bytes);
 }
 
-// Only the last block is shorter.
+// Gives the bytes of the extents to `take` in blocks of `block_size`. Only the last may be shorter.
 Result<void> Writer::read(const Extents& extents, size_t block_size,
                           const std::function<Result<void>(std::string_view)>& take) const {
   std::string block(block_size, '\0');
@@ -125,7 +125,7 @@ Result<void> Writer::read(const Extents& extents, size_t block_size,
   return filled != 0 ? take(std::string_view{block}.substr(0, filled)) : Result<void>{};
 }
 
-// The finished file's header needs their size, so the blocks wait at the end of this one.
+// The finished file's header needs the size of the compressed blocks, so they are first added to this file.
 Result<Writer::Extents> Writer::compress(const Extents& pages) {
   constexpr size_t kBlocksAtOnce = 64;
   const size_t block_size = size_t{32} * page_size_;

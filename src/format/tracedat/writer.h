@@ -1,10 +1,11 @@
-// trace.dat wants each CPU's pages in one piece, so they are gathered at the end. Until then the file holds
-// them in the order of their coming, in sections that sonde can read.
+// Writes trace.dat. The format wants each CPU's pages in one piece, but they arrive interleaved, and a
+// recording should survive a crash. So while it is under way, the file holds the pages in order of arrival,
+// in sections that only sonde reads. finish() then writes a proper file from it, which takes its place.
 #pragma once
 
+#include <functional>
 #include <mutex>
 
-#include <functional>
 #include "base/fd.h"
 #include "base/files/sink.h"
 #include "format/tracedat/compression.h"
@@ -23,7 +24,7 @@ class Writer final : public PageSink {
 
   explicit Writer(Options options) : options_(std::move(options)) {}
 
-  // Only now does an older file become PATH.old.
+  // An older file is renamed to PATH.old here, and not before.
   Result<void> begin(const KernelDescription& kernel) override;
   Result<void> add_pages(int cpu, int pipe, size_t bytes) override;
   Result<void> set_names(std::string saved_cmdlines) override;
@@ -50,9 +51,9 @@ class Writer final : public PageSink {
   uint32_t page_size_ = 0;
   uint32_t cpus_ = 0;
   std::string clocks_;
-  std::string start_;     // Up to the offset of the options.
-  std::string tables_;    // As the finished file will have them.
-  std::string pointers_;  // The options that lead to those.
+  std::string start_;     // The file's header, up to the offset of the options.
+  std::string tables_;    // The formats, symbols and types, as in the finished file.
+  std::string pointers_;  // The options that point at the tables.
   std::string names_;
   std::mutex mutex_;
   uint64_t size_ = 0;

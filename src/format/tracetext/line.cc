@@ -33,7 +33,7 @@ std::optional<int32_t> small_number(std::string_view digits) {
   return number && *number <= INT32_MAX ? std::optional{static_cast<int32_t>(*number)} : std::nullopt;
 }
 
-// "1.5" in units of which `places` digits make one.
+// Parses a decimal fraction and multiplies it by ten to the power of `places`.
 std::optional<uint64_t> scaled(std::string_view text, size_t places) {
   std::string digits{take_until(text, text.find('.'))};
   skip(text, ".");
@@ -43,7 +43,7 @@ std::optional<uint64_t> scaled(std::string_view text, size_t places) {
                    digits.append(text.substr(0, places)).append(places - std::min(places, text.size()), '0'));
 }
 
-// Seconds, a counter, or the latency layout's "123us+".
+// Reads seconds, a counter, or the latency layout's "123us+".
 bool read_time(std::string_view word, Line& line) {
   const size_t unit = word.find("us");
   line.counts_nanoseconds = unit != kNone || word.find('.') != kNone;
@@ -51,7 +51,7 @@ bool read_time(std::string_view word, Line& line) {
   return line.time.has_value();
 }
 
-// "bash-123", and perhaps "( 120)".
+// Reads a thread such as "bash-123", and perhaps its process, as in "( 120)".
 bool read_thread(std::string_view text, Line& line) {
   text = trimmed(text);
   if (const size_t open = text.rfind('('); text.ends_with(')') && open != kNone) {
@@ -69,7 +69,7 @@ bool read_thread(std::string_view text, Line& line) {
   return line.tid.has_value();
 }
 
-// "name = 0x1", "ret=0x1", "<-caller+0x1/0x2 ret=0x1" and the like.
+// Reads the comment after a call: "name = 0x1", "ret=0x1", "<-caller+0x1/0x2 ret=0x1" and the like.
 void read_remark(std::string_view remark, GraphText& graph) {
   const size_t equals = remark.rfind('=');
   if (equals != kNone) graph.result = trimmed(remark.substr(equals + 1));
@@ -111,7 +111,7 @@ std::optional<GraphText> parse_graph(std::string_view duration, std::string_view
   return graph;
 }
 
-// What trace-cmd prints without its plugins.
+// Parses a graph's event as trace-cmd prints it without its plugins.
 std::optional<GraphText> parse_raw_graph(std::string_view name, std::string_view body) {
   GraphText graph{name == "funcgraph_entry", name == "funcgraph_exit"};
   uint64_t start = 0;
@@ -135,7 +135,7 @@ std::optional<GraphText> parse_raw_graph(std::string_view name, std::string_view
   return graph.function.empty() ? std::nullopt : std::optional{graph};
 }
 
-// All that follows the time.
+// Reads all that follows the time.
 bool read_event(std::string_view text, Line& line) {
   take_spaces(text);
   line.body = text;
@@ -165,7 +165,7 @@ bool read_event(std::string_view text, Line& line) {
   return !line.name.empty();
 }
 
-// All that follows the CPU.
+// Reads all that follows the CPU.
 bool read_after_cpu(std::string_view text, Line& line) {
   if (skip(text, "-0x")) take_until(text, text.find(' '));
   const size_t colon = text.find(':');
@@ -223,7 +223,9 @@ std::optional<Line> parse_graph_line(std::string_view text) {
       line.graph = parse_graph(column, text);
       return line.graph ? std::optional{line} : std::nullopt;
     }
-    if (column.find('-') != kNone ? !read_thread(column, line) : !are_flags(line.flags = column)) break;
+    const bool is_thread = column.find('-') != kNone;
+    if (!is_thread) line.flags = column;
+    if (is_thread ? !read_thread(column, line) : !are_flags(column)) break;
   }
   return std::nullopt;
 }

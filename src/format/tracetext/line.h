@@ -11,7 +11,7 @@ namespace sonde::trace_text_file {
 // What the function column of a graph says.
 struct GraphText {
   bool opens = false;
-  bool closes = false;  // Both, for a call on one line.
+  bool closes = false;  // A call on one line both opens and closes.
   std::string_view function, module, arguments, result, comment;
   uint32_t depth = 0;
   uint64_t duration_ns = 0;
@@ -25,7 +25,7 @@ struct Line {
     graph,     // The kernel's layout, which may lack the thread and the time.
     switched,  // In that layout: the CPU now runs this thread.
     gap,
-    frame,  // Of the stack that the event before began.
+    frame,  // A frame of the stack that the previous event began.
   };
 
   Kind kind = Kind::unreadable;
@@ -38,10 +38,11 @@ struct Line {
   std::optional<GraphText> graph;
 };
 
-// Its views are of `text`, which has no line end.
+// `text` has no line end. The result's views point into it.
 Line parse_line(std::string_view text);
 
-// Those that are written as name=value, or as a system call's "name: value". `base` is that of bare digits.
+// Yields the fields that are written as name=value, or as a system call's "name: value". `base` is the base
+// of numbers that have no prefix.
 EventFields fields_in(std::string_view body, int base);
 
 }  // namespace sonde::trace_text_file

@@ -55,7 +55,7 @@ class Log final : public EventLog, LoggedBody {
  public:
   explicit Log(const Fd& file) : file_(file) {}
 
-  // Yields whether it is a trace.
+  // Reads the first megabyte for the log's facts, and yields whether the file is a trace.
   Result<bool> read_heading() {
     bool is_trace = false;
     bool lacks_durations = false;
@@ -121,7 +121,7 @@ class Log final : public EventLog, LoggedBody {
                                          grouped(*kept), counted(*written, "event")));
   }
 
-  // An event waits for the lines that may continue it.
+  // An event is held until the next one begins, since more lines may continue it.
   void hold(std::string_view text) {
     held_text_ = text;
     held_ = parse_line(held_text_);
@@ -139,8 +139,11 @@ class Log final : public EventLog, LoggedBody {
     if (line.kind == Kind::switched) running_[line.cpu] = {std::string{line.comm}, line.tid.value_or(0)};
     if (line.kind == Kind::gap) {
       gaps_[line.cpu] = line.dropped;
-      line.dropped > 0 ? facts_.losses.add(Loss::dropped_events, static_cast<uint64_t>(line.dropped))
-                       : facts_.losses.add(Loss::uncounted_drops);
+      if (line.dropped > 0) {
+        facts_.losses.add(Loss::dropped_events, static_cast<uint64_t>(line.dropped));
+      } else {
+        facts_.losses.add(Loss::uncounted_drops);
+      }
     }
     if (line.kind != Kind::frame && line.kind != Kind::unreadable) return;
     if (more_.size() < kLongestLine && (line.kind == Kind::frame ? held_.name.ends_with("_stack")
@@ -179,11 +182,12 @@ class Log final : public EventLog, LoggedBody {
       const bool is_event = word != body_ && std::ranges::all_of(word, is_identifier_character);
       const std::string_view call =
           body_.starts_with("sys_") ? body_.substr(0, body_.find_first_of(" (")) : "";
-      name = is_event ? word : !call.empty() ? call : "print";
+      name = is_event ? word : call;
+      if (!is_event && call.empty()) name = "print";
       body_.remove_prefix(is_event ? word.size() + 2 : call.size());
     }
     if (name.starts_with("sys_") && (body_.starts_with('(') || body_.starts_with(" -> "))) {
-      // The kernel's own way with system calls.
+      // The kernel prints a system call as "sys_read(fd: 3)" at its entry, and "sys_read -> 0x1" at its exit.
       name.insert(4, body_.starts_with('(') ? "enter_" : "exit_");
       body_ = body_.starts_with('(') ? body_.substr(1, body_.rfind(')') - 1) : body_.substr(4);
     } else if (name == "function") {
@@ -251,7 +255,7 @@ class Log final : public EventLog, LoggedBody {
   const Fd& file_;
   LogFacts facts_;
   absl::node_hash_map<std::string, uint32_t> kinds_;
-  absl::flat_hash_map<int32_t, std::pair<std::string, int32_t>> running_;   // By CPU: a name and a thread.
+  absl::flat_hash_map<int32_t, std::pair<std::string, int32_t>> running_;   // Each CPU's comm and tid.
   absl::flat_hash_map<int32_t, int64_t> gaps_;                              // By CPU.
   absl::flat_hash_map<std::pair<int32_t, uint32_t>, std::string> callers_;  // By thread and depth.
   Line held_;

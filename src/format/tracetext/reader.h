@@ -7,7 +7,7 @@
 
 namespace sonde::trace_text_file {
 
-// Null if its first megabyte has neither an event nor a tracer's heading. `file` must outlive the log.
+// Yields null if the first megabyte has neither an event nor a tracer's heading. `file` must outlive the log.
 Result<std::unique_ptr<EventLog>> open_log(const Fd& file);
 
 }  // namespace sonde::trace_text_file

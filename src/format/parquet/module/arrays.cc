@@ -25,7 +25,7 @@ Type type_of(const Column& column, Dictionaries which) {
                                              : arrow::map(item, item);
 }
 
-// A bit for each of `count`.
+// Makes a bitmap of `count` bits.
 template <typename IsSet>
 arrow::Result<Buffer> bitmap(int64_t count, IsSet is_set) {
   ARROW_ASSIGN_OR_RAISE(Buffer bits, arrow::AllocateEmptyBitmap(count));
@@ -33,7 +33,7 @@ arrow::Result<Buffer> bitmap(int64_t count, IsSet is_set) {
   return bits;
 }
 
-// Null where no row is.
+// Inverts sonde's bits for nulls into Arrow's for valid rows. It yields no buffer if no row is null.
 arrow::Result<Buffer> validity_from(const arrow::Buffer& nulls, int64_t rows) {
   if (nulls.size() == 0) return Buffer{};
   ARROW_ASSIGN_OR_RAISE(Buffer bits, arrow::AllocateBitmap(rows));
@@ -42,7 +42,7 @@ arrow::Result<Buffer> validity_from(const arrow::Buffer& nulls, int64_t rows) {
   return bits;
 }
 
-// Keys and values come in turns.
+// Makes a map's entries from `items`, in which keys and values alternate.
 Data entries_from(const Type& map, const Data& items, Buffer& ends) {
   const std::span<const int32_t> numbers{items->GetValues<int32_t>(1), static_cast<size_t>(items->length)};
   std::vector<Data> halves;

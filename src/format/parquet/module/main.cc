@@ -71,7 +71,7 @@ class Table {
     return Status::OK();
   }
 
-  // They make one row group.
+  // Writes the batch as one row group.
   Status add_rows(Pieces& pieces) {
     ARROW_ASSIGN_OR_RAISE(const auto count, pieces.take());
     int64_t rows = 0;
