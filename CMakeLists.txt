@@ -48,7 +48,7 @@ include(cmake/layers.cmake)
 # In the order of the table in docs/architecture.md. Each may use those before it.
 add_layers(base symbols model kernel syscall target probe ir script
   engine/perf engine/patch engine/bpf engine/ftrace engine/ptrace engine/script
-  capture format view)
+  capture format recording view)
 
 embed_files(script_library src/script/library/*.stp src/script/library/*.stpm ${port}/script/*.stp)
 embed_files(page_files src/view/page/page.* src/view/page/*.js)

@@ -10,10 +10,14 @@
 
 namespace sonde {
 
+void tell_caveats(const Losses& losses, const std::vector<std::string>& notes) {
+  for (const Remark& caveat : caveats(losses, notes)) tell_user(caveat.text);
+}
+
 void tell_shortfalls(const RunFacts& facts, const std::vector<std::string>& errors) {
   constexpr size_t kMostNamed = 10;
   const std::vector<SkippedFunction>& skipped = facts.skipped;
-  for (const Remark& caveat : caveats(facts.losses, facts.notes)) tell_user(caveat.text);
+  tell_caveats(facts.losses, facts.notes);
   for (size_t i = 0; i < skipped.size() && i < kMostNamed; ++i)
     tell_user(fmt::format("Note: {} ({}) is not traced: {}", skipped[i].name, skipped[i].object,
                           skipped[i].reason));
@@ -22,7 +26,7 @@ void tell_shortfalls(const RunFacts& facts, const std::vector<std::string>& erro
   for (const std::string& miss : errors) tell_user(miss);
 }
 
-// Options may come before the probe and after it, so the words are parsed in two goes.
+// Options may come before the probe and after it, so the words are parsed in two passes.
 int with_probe_first(const ProbeFirst& command, const std::function<void(Options&)>& add_options,
                      Arguments arguments,
                      const std::function<int(const std::string&, const std::vector<std::string>&)>& body) {

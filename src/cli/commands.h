@@ -1,6 +1,8 @@
 // Each command takes the words after its name and returns sonde's exit status.
 #pragma once
 
+#include <functional>
+
 #include "cli/options/options.h"
 #include "target/child.h"
 
@@ -31,7 +33,10 @@ int trace_command(Arguments arguments);
 // Prints "sonde: MESSAGE" on standard error.
 void tell_user(std::string_view message);
 
-// Tells of losses, notes and skipped functions, and then the errors.
+class Losses;
+void tell_caveats(const Losses& losses, const std::vector<std::string>& notes);
+
+// Tells the caveats of a run, then the functions that it skipped, and then the errors.
 struct RunFacts;
 void tell_shortfalls(const RunFacts& facts, const std::vector<std::string>& errors);
 
@@ -65,7 +70,8 @@ int status_after_summary(RunEnding& ending, const std::vector<std::string>& erro
 
 inline int status_of(const Result<void>& result) { return result ? 0 : fail(result.error()); }
 
-// Parses, and unless that settles the status, calls `body` with the words that are not options.
+// Parses the arguments and calls `body` with the words that are not options, unless there was a mistake or a
+// request for help.
 template <typename Body>
 int with_words(Options& options, Arguments arguments, Body body) {
   auto parsed = options.parse(arguments);
@@ -77,10 +83,10 @@ int with_words(Options& options, Arguments arguments, Body body) {
 // A command whose first word is its probe.
 struct ProbeFirst {
   const char* name;
-  const char* word;  // As help calls it.
+  const char* word;  // What help calls the first word, as in "PROBE".
   const char* summary;
   const char* examples;
-  const char* sample;
+  const char* sample;  // A probe to suggest if none is given.
 };
 // `body` takes the probe and the command to launch.
 int with_probe_first(const ProbeFirst& command, const std::function<void(Options&)>& add_options,

@@ -13,7 +13,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-// Without their quotes. The last one is unfinished, and may be empty.
+// Splits a line into words as a shell would, without their quotes. The last is unfinished, and may be empty.
 Words typed_words(std::string_view line) {
   Words words(1);
   char quote = 0;
@@ -27,8 +27,10 @@ Words typed_words(std::string_view line) {
     has_begun = true;
     if (letter == '\\' && quote != '\'') {
       words.back() += line.substr(++i, 1);
-    } else if (quote == 0 ? letter == '\'' || letter == '"' : letter == quote) {
-      quote = quote == 0 ? letter : '\0';
+    } else if (quote == 0 && (letter == '\'' || letter == '"')) {
+      quote = letter;
+    } else if (letter == quote) {
+      quote = 0;
     } else {
       words.back() += letter;
     }
@@ -55,7 +57,8 @@ class Answer {
   explicit Answer(std::string typed, std::string what = "words")
       : what_(std::move(what)), typed_(std::move(typed)) {}
 
-  // A name comes from someone else's file, and may be put between quotes that the user has opened.
+  // A name may come from someone else's file, and the shell may put it between quotes that the user has
+  // opened. So a word is not offered if it has control characters, or any that a shell would interpret there.
   void offer(const std::string& word, std::string_view description = "") {
     if (word.starts_with(typed_) && printable(word) == word &&
         word.find_first_of("'\"\\`$!", typed_.size()) == std::string::npos)
@@ -187,7 +190,7 @@ class Line {
       for (const char* groups : {"probe:*", "probe_*:*"}) answer.offer_all(completer().listed(groups));
       return answer;
     }
-    // The rest are lists, or begin as strace's "trace=" and a definition's "EVENT=" do.
+    // Any other value is a list, or has a prefix such as strace's "trace=", so only its last item counts.
     const std::string item = word.substr(word.find_last_of(",={!") + 1);
     Answer answer{item};
     if (name == "--pid" || name == "--target" || name == "--target-ns") return Answer{item, "pids"};

@@ -1,4 +1,5 @@
-// What a command says of itself. --help, the man pages and the shells' completion are all made from it.
+// The description of a command and its options. --help, the man pages and the shells' completion come from
+// it.
 #pragma once
 
 #include <string>
@@ -7,8 +8,8 @@
 namespace sonde {
 
 struct OptionHelp {
-  std::vector<std::string> names;  // With their dashes.
-  std::string kind;                // Stands for the value. Empty for a flag, and in brackets if optional.
+  std::vector<std::string> names;  // Each spelling, with its dashes.
+  std::string kind;                // The value's placeholder: empty for a flag, in brackets if optional.
   std::vector<std::string> choices;
   std::string text;
   std::string group;

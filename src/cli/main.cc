@@ -74,7 +74,7 @@ int run(std::vector<std::string> words) {
 }  // namespace
 
 void tell_user(std::string_view message) {
-  // Whoever made the message may not have known that a path in it is hostile.
+  // A path or a name in the message may hold control characters, which must not reach a terminal.
   std::string text = "sonde: ";
   for (size_t start = 0; start <= message.size();) {
     const size_t end = std::min(message.find('\n', start), message.size());

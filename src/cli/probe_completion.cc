@@ -18,7 +18,7 @@ void add(Names& all, const Names& some, const std::string& before = "", const ch
   for (const std::string& name : some) all.push_back(before + name + after);
 }
 
-// Folders, programs and libraries.
+// Yields the folders, programs and libraries whose paths begin with `typed`.
 Names paths_like(const std::string& typed) {
   const std::string folder = typed.substr(0, typed.rfind('/') + 1);
   Names paths;
@@ -35,7 +35,7 @@ Names paths_like(const std::string& typed) {
   return paths;
 }
 
-// Of "OBJECT:NAME". The colons of "Parser::parse" end no object.
+// Finds the colon in "OBJECT:NAME". The two colons of "Parser::parse" do not end an object.
 size_t end_of_object(const std::string& text) {
   const size_t colon = text.find(':');
   return colon != std::string::npos && text.compare(colon, 2, "::") != 0 ? colon : std::string::npos;
@@ -56,7 +56,7 @@ Names ProbeCompleter::listed(const std::string& word, size_t skipped) {
 
 Names ProbeCompleter::functions_of(const std::string& object, const std::string& typed) {
   const std::string start = object.empty() ? "kernel:" : fmt::format("user:{}:", object);
-  // What follows a name's plain start may hold brackets that are still open.
+  // Only the leading identifier goes into the glob, since the rest may hold brackets that are still open.
   const std::string plain{typed.begin(), std::ranges::find_if_not(typed, is_identifier_character)};
   return listed(start + plain + '*', start.size());
 }
@@ -66,7 +66,7 @@ Names ProbeCompleter::own_functions(const std::string& typed) {
   return program.empty() ? Names{} : functions_of(program, typed);
 }
 
-// Those that a name alone may mean, whatever the program: libc's and the kernel's.
+// Yields libc's functions and the kernel's, which a bare name may mean whatever the program is.
 Names ProbeCompleter::library_functions(const std::string& typed) {
   Names names = functions_of("", typed);
   add(names, functions_of("libc", typed));
@@ -95,7 +95,7 @@ Names ProbeCompleter::in_programs(const std::string& kind, const std::string& re
     const std::string object = rest.substr(0, end);
     if (kind == "usdt:") return listed(fmt::format("usdt:{}:*:*", object));
     add(names, functions_of(object, rest.substr(end + 1)), kind + object + ':');
-    // Or the first colon of a "::".
+    // A colon at the very end may instead be the first of a "::", so other names are offered too.
     if (end + 1 != rest.size()) return names;
   }
   for (const std::string& object : objects(rest))

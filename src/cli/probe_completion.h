@@ -9,7 +9,7 @@
 
 namespace sonde {
 
-// Each method may yield more than begins with `typed`, and leaves out whatever cannot be read.
+// Each method may also yield names that do not begin with `typed`. Whatever cannot be read is left out.
 class ProbeCompleter {
  public:
   using Names = std::vector<std::string>;
@@ -26,9 +26,9 @@ class ProbeCompleter {
       : kinds_(kinds), view_(std::move(view)), program_(std::move(program)) {}
 
   Names probes(const std::string& typed);
-  // A name alone is a function's here: of the program if there is one, and of the kernel.
+  // Completes where only a function may stand. A bare name may be the program's, libc's or the kernel's.
   Names functions(const std::string& typed);
-  // Without their object. An empty one is the kernel.
+  // Yields an object's functions, without the object's name. An empty `object` stands for the kernel.
   Names functions_of(const std::string& object, const std::string& typed);
   Names objects(const std::string& typed) const;
   // What `sonde list` shows for the word, less the first `skipped` bytes of each name.

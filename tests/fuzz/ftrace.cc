@@ -1,10 +1,9 @@
 // ftrace's recordings, and their formats and types: read, and then shown in every way.
 #include "format/json/log.h"
-#include "format/tracedat/reader.h"
-#include "format/tracetext/reader.h"
 #include "made_up_machine.h"
 #include "model/graph/call_nester.h"
 #include "model/graph/graph_profile.h"
+#include "recording/log_reader.h"
 #include "target.h"
 #include "view/text/log_text.h"
 #include "view/text/profile_text.h"
@@ -12,7 +11,7 @@
 namespace sonde::fuzz {
 namespace {
 
-void show(EventLog& log, std::string_view input) {
+void show(LogReader& log, std::string_view input) {
   // A file may list the same pages again and again, and so be long without being wrong.
   constexpr size_t kMostEvents = 500;
   Terminal out;
@@ -21,13 +20,13 @@ void show(EventLog& log, std::string_view input) {
   GraphProfile calls{chooses(input, 0)};
   CallNester nester{calls, true};
   size_t events = 0;
-  is_accepted(log.read([&](const LoggedEvent& event) {
-    if (event.dropped != 0) text.write_gap(event);
-    text.write(event);
-    if (chooses(input, 4)) write_json_line(out, event);
-    nester.take(event);
-    return ++events < kMostEvents;
-  }));
+  is_accepted(log.read([&](const LoggedEvent& event) { text.write_gap(event); },
+                       [&](const LoggedEvent& event) {
+                         text.write(event);
+                         if (chooses(input, 4)) write_json_line(out, event);
+                         nester.take(event);
+                         return ++events < kMostEvents;
+                       }));
   text.finish();
   nester.finish();
   Profile profile = calls.take();
@@ -36,16 +35,12 @@ void show(EventLog& log, std::string_view input) {
   write_profile_text(out, profile, {.tree = chooses(input, 1)}, std::nullopt);
 }
 
-void read_trace_dat(std::string_view input) {
-  const Fd file = file_of(input);
-  const auto log = trace_dat::open_log(file, input.size(), {chooses(input, 5), chooses(input, 6)});
-  if (is_accepted(log)) show(**log, input);
-}
-
-void read_trace_text(std::string_view input) {
-  const Fd file = file_of(input);
-  const auto log = trace_text_file::open_log(file);
-  if (is_accepted(log) && *log) show(**log, input);
+void read_log(std::string_view input) {
+  const Result<InputFile> file = InputFile::recognise("input", file_of(input));
+  if (!is_accepted(file)) return;
+  Result<std::optional<LogReader>> opened = LogReader::open(*file, {{chooses(input, 5), chooses(input, 6)}});
+  if (!is_accepted(opened)) return;
+  if (std::optional<LogReader> log = opened.take()) show(*log, input);
 }
 
 // A `format` file whose ID is 9. Its own text serves as the record.
@@ -67,7 +62,7 @@ void read_event_format(std::string_view input) {
   }
 }
 
-// As a kernel's, and as a module's.
+// Reads the input as a kernel's BTF, and then as a module's.
 void read_btf(std::string_view input) {
   constexpr uint64_t kMostTypes = 32;
   const Fd file = file_of(input);
@@ -91,8 +86,9 @@ void read_btf(std::string_view input) {
   }
 }
 
-const Target kTraceDat{"trace_dat", [] { return Trial{read_trace_dat}; }};
-const Target kTraceText{"trace_text", [] { return Trial{read_trace_text}; }};
+// The first two differ only in their seeds.
+const Target kTraceDat{"trace_dat", [] { return Trial{read_log}; }};
+const Target kTraceText{"trace_text", [] { return Trial{read_log}; }};
 const Target kEventFormat{"event_format", [] { return Trial{read_event_format}; }};
 const Target kBtf{"btf", [] { return Trial{read_btf}; }};
 

@@ -1,11 +1,8 @@
 // Samples and saved profiles: read, and then shown in every way.
 #include "format/folded/folded.h"
-#include "format/folded/reader.h"
 #include "format/json/json.h"
 #include "format/json/stacks.h"
-#include "format/perf/reader.h"
-#include "format/perftext/reader.h"
-#include "format/pprof/pprof.h"
+#include "recording/sample_reader.h"
 #include "target.h"
 #include "view/text/profile_text.h"
 #include "view/text/sample_table_text.h"
@@ -21,46 +18,38 @@ void show(Sink& out, const Stacks& stacks, std::string_view input) {
   if (chooses(input, 2)) write_stacks_json(out, stacks);
 }
 
-void show_samples(SampleSource& reader, std::string_view input) {
+void show_samples(const InputFile& file, std::string_view input) {
   constexpr size_t kMostSamples = 200;
+  const Fd kallsyms = file_of("ffffffff81000000 T _text\n");
+  ReadOptions options{.detail = {chooses(input, 4), chooses(input, 5)}};
+  if (has_binary_format(file)) options.kallsyms = proc_path(kallsyms);
+  Result<SampleReader> reader = SampleReader::open(file, options, {});
+  if (!is_accepted(reader)) return;
+  SampleSource& source = reader->source();
   Terminal out;
-  SampleText text{out, reader.binaries(), {}, false};
-  SampleLines lines{out, reader.binaries(), {}};
-  Stacks stacks{{}, true};
-  FrameNames names{reader.binaries(), stacks.frames, {}};
-  StackSet& set = stacks.sets.emplace_back();
+  SampleText text{out, source.binaries(), {}, false};
+  SampleLines lines{out, source.binaries(), {}};
   size_t samples = 0;
-  is_accepted(reader.read([&](const Sample& sample) {
-    chooses(input, 3) ? lines.write(sample, reader.events()[sample.event])
-                      : text.write(sample, reader.events());
-    std::vector<FrameId> frames;
-    names.name_all(sample, frames);
-    set.add(stacks.origins.number_of({std::string{sample.comm}}), frames,
-            {1, sample.period % (kLargestSum / kMostSamples)});
+  is_accepted(reader->read_all([&](const Sample& sample) {
+    if (chooses(input, 3)) {
+      lines.write(sample, source.events()[sample.event]);
+    } else {
+      text.write(sample, source.events());
+    }
     return ++samples < kMostSamples;
   }));
-  reader.description();
-  stacks.run = reader.facts();
-  show(out, stacks, input);
-  write_folded(out, as_profile(stacks, set));
+  source.description();
+  // Stacks take every sample, and a small compressed file may have very many.
+  if (samples == kMostSamples) return;
+  std::vector<SampleKey> keys;
+  const Result<Stacks> stacks = SampleReader::open(file, options, {})->stacks(keys, false);
+  if (!is_accepted(stacks)) return;
+  show(out, *stacks, input);
+  for (const Profile& profile : as_profiles(*stacks)) write_folded(out, profile);
 }
 
-void read_perf_data(std::string_view input) {
-  Result<Mapping> mapping = Mapping::create(file_of(input), input.size(), "it");
-  if (!mapping) return;
-  const auto opened = perf_data::Reader::open(mapping.take(), {"", "ffffffff81000000 T _text\n"});
-  if (is_accepted(opened)) show_samples(**opened, input);
-}
-
-void read_perf_text(std::string_view input) {
-  Result<Mapping> mapping = Mapping::create(file_of(input), input.size(), "it");
-  if (!mapping || !perf_text::is_perf_script(input)) return;
-  const auto opened = perf_text::open_samples(mapping.take(), {chooses(input, 4), chooses(input, 5)});
-  if (is_accepted(opened)) show_samples(**opened, input);
-}
-
-void read_profile(std::string_view input) {
-  Result<std::variant<Stacks, Profile>> totals = read_pprof(input);
+void show_totals(const InputFile& file, std::string_view input) {
+  Result<SavedTotals> totals = read_totals(file, {});
   if (!is_accepted(totals)) return;
   Terminal out;
   Profile* profile = std::get_if<Profile>(&*totals);
@@ -68,19 +57,27 @@ void read_profile(std::string_view input) {
   if (chooses(input, 0)) merge_threads(*profile);
   const Presentation presentation{.tree = chooses(input, 1)};
   write_profile_text(out, *profile, presentation, std::nullopt);
-  chooses(input, 2) ? write_json(out, *profile, presentation) : write_folded(out, *profile);
+  if (chooses(input, 2)) {
+    write_json(out, *profile, presentation);
+  } else {
+    write_folded(out, *profile);
+  }
 }
 
-void read_folded_stacks(std::string_view input) {
-  Result<std::optional<Stacks>> read = read_folded(input);
-  if (!is_accepted(read)) return;
-  Terminal out;
-  if (const std::optional<Stacks> stacks = read.take()) show(out, *stacks, input);
+void read_profile(std::string_view input) {
+  const Result<InputFile> file = InputFile::recognise("input", file_of(input));
+  if (!is_accepted(file)) return;
+  if (holds_samples(*file)) {
+    show_samples(*file, input);
+  } else {
+    show_totals(*file, input);
+  }
 }
 
-const Target kFolded{"folded", [] { return Trial{read_folded_stacks}; }};
-const Target kPerfData{"perf_data", [] { return Trial{read_perf_data}; }};
-const Target kPerfText{"perf_text", [] { return Trial{read_perf_text}; }};
+// These differ only in their seeds.
+const Target kFolded{"folded", [] { return Trial{read_profile}; }};
+const Target kPerfData{"perf_data", [] { return Trial{read_profile}; }};
+const Target kPerfText{"perf_text", [] { return Trial{read_profile}; }};
 const Target kPprof{"pprof", [] { return Trial{read_profile}; }};
 
 }  // namespace

@@ -13,7 +13,7 @@
 namespace sonde {
 namespace {
 
-// Set during help_of().
+// While help_of() runs a command, parse() stores its help here and parses nothing.
 CommandHelp* wanted_help = nullptr;
 
 // CLI11 carries a callback's complaint out of parse() as an exception.

@@ -21,15 +21,15 @@ namespace sonde {
 
 using Arguments = std::span<const std::string>;
 
-// In nanoseconds, from a number and one of ns, us, ms, s, m and h.
+// Parses a number followed by one of ns, us, ms, s, m and h, and yields nanoseconds.
 std::optional<double> parse_time(std::string_view text);
 
 // `names` are as in "-e,--event", and `kind` stands for the value in help, as in "PROBE".
 class Options {
  public:
   enum class Words {
-    anywhere,  // Files, say, which options may follow.
-    command,   // The first one ends the options.
+    anywhere,  // Options may follow the other words, as they may follow files.
+    command,   // The first word that is no option begins a command, and ends the options.
   };
 
   Options(std::string command, std::string usage, std::string summary, std::string examples, Words words);
@@ -46,8 +46,9 @@ class Options {
   // The value may be left out, and is then empty.
   void optional_text(const char* names, const char* kind, std::optional<std::string>& value,
                      const char* help);
+  // Counts how often a flag is given.
   void times(const char* names, size_t& count, const char* help);
-  // For options whose order among each other matters. `option` is the long name.
+  // Options whose order among each other matters share one list. `option` is the last of the names.
   struct Given {
     std::string option;
     std::string value;
@@ -60,10 +61,10 @@ class Options {
              const char* help);
   void seconds(const char* names, std::optional<double>& value, const char* help);
 
-  // An option that users may expect and that the command lacks, refused by name.
+  // Refuses, with a reason, an option that users may expect and that the command lacks.
   void refuse(const char* names, const char* why);
 
-  // The words that are not options. Prints the help, and yields nothing, if it was asked for.
+  // Yields the words that are not options. If help was asked for, it prints that and yields nothing.
   Result<std::optional<std::vector<std::string>>> parse(Arguments arguments);
 
   // Runs a command only as far as its call of parse(), and prints nothing.

@@ -12,11 +12,6 @@
 namespace sonde {
 namespace {
 
-constexpr std::pair<std::string_view, std::string_view> kExtensions[] = {
-    {".csv", "csv"}, {".json", "json"}, {".jsonl", "jsonl"}, {".folded", "folded"},   {".pb.gz", "pprof"},
-    {".svg", "svg"}, {".html", "html"}, {".htm", "html"},    {".pftrace", "pftrace"}, {".parquet", "parquet"},
-};
-
 std::vector<std::string> text_and_json() { return {"text", "json"}; }
 
 }  // namespace
@@ -34,16 +29,43 @@ Result<void> check_name_of_recording(const std::optional<std::string>& path, std
 Result<std::string> format_by_extension(const std::string& path, const std::vector<std::string>& formats,
                                         std::string_view what) {
   std::vector<std::string> possible;
-  for (const auto& [extension, format] : kExtensions) {
-    if (std::ranges::count(formats, format) > 0 && extension != ".htm") possible.emplace_back(extension);
+  for (const std::string& name : all_format_names()) {
+    const std::string_view extension = format_named(name).extension;
+    if (!extension.empty() && std::ranges::count(formats, name) > 0) possible.emplace_back(extension);
   }
-  for (const auto& [extension, format] : kExtensions) {
-    if (!has_extension(path, extension)) continue;
-    if (std::ranges::count(formats, format) > 0) return std::string{format};
-    // Text in a file of such a name would mislead whatever opens it.
-    return error("{} cannot be written as {}; use {} or text", what, extension, listed(possible));
+  for (const OutputFormat& format : output_formats()) {
+    for (const std::string_view extension : {format.extension, format.other_extension}) {
+      if (extension.empty() || !has_extension(path, extension)) continue;
+      if (std::ranges::count(formats, format.name) > 0) return std::string{format.name};
+      // Text in a file of such a name would mislead whatever opens it.
+      return error("{} cannot be written as {}; use {} or text", what, extension, listed(possible));
+    }
   }
   return formats.front();
+}
+
+Result<const OutputFormat*> choose_format(const std::optional<std::string>& name,
+                                          const std::optional<std::string>& path,
+                                          const std::vector<std::string>& formats, std::string_view what) {
+  if (!name) return &format_named(TRY(format_by_extension(path.value_or(""), formats, what)));
+  if (std::ranges::count(formats, *name) == 0)
+    return error("{} cannot be written as {}; use one of {}", what, *name, listed(formats));
+  return &format_named(*name);
+}
+
+int stream_for(const std::optional<std::string>& path, int default_stream) {
+  if (!path) return default_stream;
+  return *path == "-" ? STDOUT_FILENO : -1;
+}
+
+Result<std::unique_ptr<Sink>> open_sink(const OutputFormat& format, const std::optional<std::string>& path,
+                                        int default_stream) {
+  const int stream = stream_for(path, default_stream);
+  if (stream < 0)
+    return create_output_file(path.value_or(""), format.is(OutputFormat::kPrivate) ? 0600 : 0666);
+  if (format.is(OutputFormat::kBinary) && screen_of(stream))
+    return error("{} output is binary; give -o FILE{}, or redirect it", format.name, format.extension);
+  return stream_sink(stream);
 }
 
 std::unique_ptr<Sink> stream_sink(int stream) {
@@ -58,7 +80,7 @@ Result<std::unique_ptr<Sink>> open_result(const std::optional<std::string>& path
 }
 
 bool is_worth_writing(bool has_match, const std::optional<std::string>& path) {
-  return has_match || path.value_or("-") == "-";
+  return has_match || !names_file(path);
 }
 
 Result<void> finish_output(Sink& out) {
@@ -73,7 +95,7 @@ void Destination::add_options(Options& options) {
 
 Result<void> Destination::open(std::string_view what) {
   if (!format_) format_ = TRY(format_by_extension(path_.value_or(""), text_and_json(), what));
-  if (path_.value_or("-") == "-" && !is_json()) screen_ = screen_of(STDOUT_FILENO);
+  if (!names_file(path_) && !is_json()) screen_ = screen_of(STDOUT_FILENO);
   sink_ = TRY(open_result(path_, screen_));
   return {};
 }

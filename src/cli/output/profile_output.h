@@ -1,4 +1,4 @@
-// The options that say how and where a profile is shown, which `profile` and `report` share.
+// The options that say how and where a profile is shown, which `profile`, `graph` and `report` share.
 #pragma once
 
 #include <functional>
@@ -14,25 +14,22 @@ namespace sonde {
 class ProfileOutput {
  public:
   void add_options(Options& options);
-  // Only those that no other kind of result has.
+  // Adds only --limit, --tree and --per-thread.
   void add_view_options(Options& options);
-  std::string first_view_option() const {
-    return limit_ ? "--limit" : presentation_.tree ? "--tree" : per_thread_ ? "--per-thread" : "";
-  }
+  // The name of one of those three that was given, or an empty string.
+  std::string first_view_option() const;
 
-  // After parsing: settles the format, and refuses options that it has no use for.
+  // Call this after parsing. It chooses the format, and refuses the options that do not apply to it.
   Result<void> check_options();
 
   // Refuses what a profile with only these figures cannot show.
   Result<void> check_figures(const RunFacts& run) const;
 
-  bool needs_paths() const {
-    return presentation_.tree || format_ == Format::folded || format_ == Format::svg;
-  }
-  std::string format() const;
-  bool is_text() const { return format_ == Format::text; }
-  // After check_options(): as --tree, where the format has a place for it.
-  void show_paths() { presentation_.tree = format_ != Format::csv; }
+  bool needs_paths() const { return presentation_.tree || format_->is(OutputFormat::kNeedsPaths); }
+  const OutputFormat& format() const { return *format_; }
+  bool is_text() const { return format_->is_text(); }
+  // Acts as --tree does, if the format has a place for paths. Call it after check_options().
+  void show_paths() { presentation_.tree = format_->name != "csv"; }
   bool uses_standard_output() const { return path == "-"; }
   const Presentation& presentation() const { return presentation_; }
   std::optional<uint64_t> limit() const { return limit_; }
@@ -43,7 +40,7 @@ class ProfileOutput {
   Result<void> open(int default_stream, const std::optional<std::string>& recorded_host = std::nullopt);
 
   enum class Paging { allowed, never };
-  // As text it comes after `preface`, and is then left out if it has no functions.
+  // In text, `preface` writes first, and a profile with no functions is then left out.
   Result<void> write(const Profile& profile, Paging paging, const std::function<void(Sink&)>& preface = {});
 
   std::optional<std::string> path;
@@ -52,15 +49,15 @@ class ProfileOutput {
   std::optional<std::string> host;
 
  private:
-  enum class Format { text, csv, json, folded, pprof, html, svg, parquet };
+  bool has_rows() const { return format_->write_profile == nullptr && format_->open_rows != nullptr; }
 
   std::optional<uint64_t> limit_;
   bool per_thread_ = false;
   Presentation presentation_;
-  Format format_ = Format::text;
-  int stream_ = -1;  // If the output is no file.
+  const OutputFormat* format_ = &format_named("text");
+  int stream_ = -1;  // Negative if the output is a file or rows.
   std::unique_ptr<Sink> sink_;
-  std::unique_ptr<RowSink> rows_;  // In its place, for Parquet.
+  std::unique_ptr<RowSink> rows_;  // Takes the place of `sink_` if has_rows().
 };
 
 }  // namespace sonde

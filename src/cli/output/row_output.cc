@@ -9,23 +9,12 @@
 #include "cli/commands.h"
 #include "cli/output/destination.h"
 #include "format/parquet/writer.h"
-#include "format/perfetto/timeline.h"
 #include "kernel/running_kernel.h"
-#include "view/event_page.h"
 
 namespace sonde {
 
-std::vector<std::string> with_row_formats(std::vector<std::string> formats) {
-  for (const char* format : {"html", "pftrace", "parquet"}) {
-    if (std::ranges::count(formats, format) == 0) formats.emplace_back(format);
-  }
-  return formats;
-}
-
-bool is_row_format(std::string_view format) { return std::ranges::count(with_row_formats({}), format) > 0; }
-
 bool RowRequest::is_dataset() const {
-  if (format != "parquet" || path.value_or("-") == "-") return false;
+  if (format != "parquet" || !names_file(path)) return false;
   std::error_code missing;
   const std::filesystem::file_status status = std::filesystem::status(path.value_or(""), missing);
   return is_directory(status) || (!is_other(status) && !has_extension(path.value_or(""), ".parquet"));
@@ -44,10 +33,12 @@ Result<void> check_host_option(const std::optional<std::string>& host, std::stri
 }
 
 Result<std::unique_ptr<Sink>> open_whole_output(const RowRequest& request) {
-  if (request.path && *request.path != "-") return create_output_file(*request.path, request.mode);
-  const int stream = request.path ? STDOUT_FILENO : request.default_stream;
-  if (request.format != "html" && (::isatty(stream) != 0 || stream == STDERR_FILENO))
-    return error("{0} output is binary; give -o FILE.{0}, or -o - and redirect it", request.format);
+  const int stream = stream_for(request.path, request.default_stream);
+  if (stream < 0) return create_output_file(request.path.value_or(""), request.mode);
+  const OutputFormat& format = format_named(request.format);
+  if (format.is(OutputFormat::kBinary) && (::isatty(stream) != 0 || stream == STDERR_FILENO))
+    return error("{} output is binary; give -o FILE{}, or -o - and redirect it", format.name,
+                 format.extension);
   return stream_sink(stream);
 }
 
@@ -63,10 +54,7 @@ Result<std::unique_ptr<RowSink>> open_rows(const RowRequest& request) {
                                       {request.is_live, path});
   }
   std::unique_ptr<Sink> out = TRY(open_whole_output(request));
-  if (request.format == "html") return open_event_page(std::move(out));
-  if (request.format == "pftrace") return perfetto::open_timeline(std::move(out));
-  return parquet_file::open_file(std::move(out),
-                                 {request.is_live, std::filesystem::path{path}.parent_path() / "."});
+  return format_named(request.format).open_rows(std::move(out), path, request.is_live);
 }
 
 Result<void> finish_rows(RowSink& rows, RunFacts& run) {

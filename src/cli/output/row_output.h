@@ -3,36 +3,30 @@
 
 #include <chrono>
 
-#include "base/files/sink.h"
 #include "cli/options/options.h"
-#include "model/profile/profile.h"
-#include "model/rows/row.h"
+#include "cli/output/formats.h"
 
 namespace sonde {
-
-// Yields `formats` and those that events can be written in besides.
-std::vector<std::string> with_row_formats(std::vector<std::string> formats);
-bool is_row_format(std::string_view format);
 
 struct RowRequest {
   std::string format;
   std::optional<std::string> path;
-  std::optional<std::string> given_host;  // By --host.
-  std::string recorded_host;  // Empty if the recording does not say. A live run's is this machine.
+  std::optional<std::string> given_host;  // The value of --host.
+  std::string recorded_host;              // Empty if the recording does not say, and in a live run.
   bool is_live = false;
   unsigned mode = 0666;
   int default_stream = 1;
 
-  // With a path that does not end in .parquet.
+  // Parquet goes to a dataset if the path is a folder, or an ordinary name that does not end in .parquet.
   bool is_dataset() const;
 };
 
 void add_host_option(Options& options, std::optional<std::string>& host);
-// Fails unless the output is a dataset.
+// Fails if --host was given and is empty, or the output is no dataset.
 Result<void> check_host_option(const std::optional<std::string>& host, std::string_view format,
                                const std::optional<std::string>& path);
 
-// A file, or else standard output for "-" and `default_stream` for none. A terminal gets nothing binary.
+// Opens the request's file or stream. A binary format is refused on a terminal and on standard error.
 Result<std::unique_ptr<Sink>> open_whole_output(const RowRequest& request);
 
 // Fails now if the result could not be written later.
@@ -47,8 +41,8 @@ class LiveOutput {
   static Result<LiveOutput> of_lines(Result<std::unique_ptr<Sink>> lines);
   static Result<LiveOutput> of_rows(const RowRequest& request);
 
-  Sink& lines() { return *lines_; }        // With rows, it takes nothing.
-  RowSink* rows() { return rows_.get(); }  // Null for lines.
+  Sink& lines() { return *lines_; }        // Unused if the output is rows.
+  RowSink* rows() { return rows_.get(); }  // Null if the output is lines.
   Result<void> finish(RunFacts& run, const std::vector<std::string>& command);
 
  private:

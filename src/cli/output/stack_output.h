@@ -1,8 +1,6 @@
 // -o and --format for call stacks, which `callers` and `report` share.
 #pragma once
 
-#include <functional>
-
 #include "cli/output/row_output.h"
 #include "model/stacks/stacks.h"
 #include "view/terminal.h"
@@ -11,9 +9,10 @@ namespace sonde {
 
 class StackOutput {
  public:
-  enum class Format { text, json, folded, pprof, html, svg, parquet, jsonl, pftrace };
+  // The caller writes text itself, to sink(), and leaves any other format to write().
+  enum class Format { text, other };
+  // Stacks come from a live run, from a file of totals, or from samples, which may be written singly.
   enum class Source { live, totals, samples };
-  // In that order. The last two are only for samples.
   static std::vector<std::string> format_names(Source source);
 
   struct Given {
@@ -23,24 +22,29 @@ class StackOutput {
   // Fails now if the result could not be written later. Without a path it goes to `default_stream`.
   static Result<StackOutput> open(const Given& given, Source source, int default_stream);
 
-  Format format() const { return format_; }
+  bool is_text() const { return format_->is_text(); }
+  Format format() const { return is_text() ? Format::text : Format::other; }
   const std::optional<Screen>& screen() const { return screen_; }
   Sink& sink() { return *sink_; }
   void allow_paging();
-  bool holds_each_sample() const { return source_ == Source::samples && format_ >= Format::parquet; }
-  // Parquet and Perfetto have these in place of a sink. A recording's are opened once its machine is known.
-  bool has_rows() const { return format_ == Format::parquet || format_ == Format::pftrace; }
+  bool holds_each_sample() const {
+    return source_ == Source::samples && !is_text() && (format_->takes & OutputFormat::kSamples) != 0;
+  }
+  // Some formats take rows in place of a sink. A recording's rows are opened once its machine is known.
+  bool has_rows() const {
+    const bool has_writer = format_->write_stacks != nullptr || format_->write_profile != nullptr;
+    return format_->open_rows != nullptr && (holds_each_sample() || !has_writer);
+  }
   Result<RowSink*> rows(const std::string& recorded_host);
 
-  // For any format but text. One that holds a single event takes the first that has stacks.
   Result<void> write(Stacks& stacks);
-  // Tells the user what the figures lack, unless the output has.
+  // Completes the output and tells the run's caveats. `has_told` says that the text already includes them.
   Result<void> finish(RunFacts run, bool has_told);
 
  private:
-  Format format_ = Format::text;
+  const OutputFormat* format_ = nullptr;
   Source source_ = Source::live;
-  int stream_ = -1;
+  int stream_ = -1;  // Negative if the output is a file or rows.
   std::optional<Screen> screen_;
   std::unique_ptr<Sink> sink_;
   RowRequest row_request_;

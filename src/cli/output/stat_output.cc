@@ -20,12 +20,14 @@
 #include "view/text/remarks.h"
 
 namespace sonde {
-namespace {
 
-// In the order of Format.
-std::vector<std::string> count_formats() { return with_row_formats({"text", "csv", "json", "jsonl"}); }
-
-}  // namespace
+StatOutput::Format StatOutput::format_of(std::string_view name) {
+  if (name == "text") return Format::text;
+  if (name == "csv") return Format::csv;
+  if (name == "json") return Format::json;
+  if (name == "jsonl") return Format::jsonl;
+  return name == "html" ? Format::html : Format::rows;
+}
 
 void StatOutput::add_options(Options& options) {
   options.text("-x,--field-separator", "TEXT", separator_,
@@ -34,7 +36,8 @@ void StatOutput::add_options(Options& options) {
   options.text("-o,--output", "FILE", path_,
                "Write to FILE (.csv, .json, .jsonl, .parquet; with -I, .html, .pftrace; or else text); - is "
                "standard output");
-  options.choice("--format", "FORMAT", count_formats(), format_name_, "Override the extension");
+  options.choice("--format", "FORMAT", format_names(OutputFormat::kCounts), format_name_,
+                 "Override the extension");
   add_host_option(options, host_);
   options.flag("--append", append_, "Add to the end of the file");
   options.flag("-B,--big-num", big_numbers_, "Group digits as the locale does; the default for text");
@@ -46,19 +49,17 @@ Result<void> StatOutput::check_options(bool has_intervals) {
     return error("give only one of -x, -j and --format");
   if (separator_ == "") return error("-x needs a separator, such as a comma");
   if (separator_ == "\\t") separator_.emplace(1, '\t');
-  if (separator_ || json_lines_) {
-    format_ = separator_ ? Format::separated : Format::jsonl;
-  } else {
-    const std::vector<std::string> names = count_formats();
-    const Result<std::string> by_name = format_by_extension(path_.value_or(""), names, "counts");
-    if (!format_name_ && !by_name)
-      return error("{}{}", by_name.error().message, has_intervals ? "" : " (.html and .pftrace need -I)");
-    const std::string name = format_name_ ? *format_name_ : *by_name;
-    format_ = static_cast<Format>(std::ranges::find(names, name) - names.begin());
-  }
-  const std::string name = format_ == Format::separated ? "" : count_formats()[static_cast<size_t>(format_)];
+  if (separator_) format_name_ = "text";
+  if (json_lines_) format_name_ = "jsonl";
+  const Result<const OutputFormat*> chosen =
+      choose_format(format_name_, path_, format_names(OutputFormat::kCounts), "counts");
+  if (!chosen)
+    return error("{}{}", chosen.error().message, has_intervals ? "" : " (.html and .pftrace need -I)");
+  const std::string_view name = (*chosen)->name;
+  format_name_ = name;
+  format_ = separator_ ? Format::separated : format_of(name);
   TRY(check_host_option(host_, name, path_));
-  if (!has_intervals && (format_ == Format::html || format_ == Format::pftrace))
+  if (!has_intervals && (*chosen)->is(OutputFormat::kOverTime))
     return error(
         "{} output shows counts over time, and needs -I; without it, use .csv, .json, .jsonl, .parquet or "
         "text",
@@ -66,7 +67,7 @@ Result<void> StatOutput::check_options(bool has_intervals) {
   if (append_ && is_row_format(name)) return error("{} output cannot be added to; use .csv or .jsonl", name);
   if (big_numbers_ && (format_ != Format::text || plain_numbers_))
     return error("-B applies only to text with grouped digits");
-  if (append_ && path_.value_or("-") == "-") return error("--append needs -o FILE");
+  if (append_ && !names_file(path_)) return error("--append needs -o FILE");
   if (append_ && format_ == Format::json)
     return error("a JSON document cannot be added to; use .jsonl or -j");
   return {};
@@ -76,16 +77,18 @@ Result<void> StatOutput::open(std::string subject, std::vector<std::string> patt
   constexpr unsigned kMode = 0666;
   subject_ = std::move(subject);
   patterns_ = std::move(patterns);
-  if (format_ == Format::html || format_ == Format::pftrace || format_ == Format::parquet) {
-    const RowRequest request{
-        count_formats()[static_cast<size_t>(format_)], path_, host_, "", true, kMode, STDERR_FILENO};
-    format_ == Format::html ? void(sink_ = TRY(open_whole_output(request)))
-                            : void(rows_ = TRY(open_rows(request)));
+  if (format_ == Format::html || format_ == Format::rows) {
+    const RowRequest request{format_name_.value_or(""), path_, host_, "", true, kMode, STDERR_FILENO};
+    if (format_ == Format::html) {
+      sink_ = TRY(open_whole_output(request));
+    } else {
+      rows_ = TRY(open_rows(request));
+    }
     return {};
   }
   bool continues = false;
   if (!path_ || *path_ == "-") {
-    sink_ = stream_sink(path_ ? STDOUT_FILENO : STDERR_FILENO);
+    sink_ = stream_sink(stream_for(path_, STDERR_FILENO));
   } else {
     std::error_code missing;
     continues = append_ && std::filesystem::file_size(*path_, missing) > 0 && !missing;
@@ -101,22 +104,36 @@ Result<void> StatOutput::open(std::string subject, std::vector<std::string> patt
 }
 
 bool StatOutput::write(CountTable table) {
-  constexpr size_t kIntervalsPerHeading = 25;
   seconds_ = table.interval_end.value_or(table.seconds);
   if (start_unix_ns_ == 0)
     start_unix_ns_ = std::chrono::nanoseconds{std::chrono::system_clock::now().time_since_epoch()}.count() -
                      std::llround(seconds_ * 1e9);
-  if (format_ == Format::html) return chart_.add(table), true;
+  if (format_ == Format::html) {
+    chart_.add(table);
+    return true;
+  }
   rank_matches(table.counts, patterns_);
   derive_rates(table);
-  if (rows_) return add_count_rows(*rows_, table, start_unix_ns_), !rows_->failed();
+  if (rows_) {
+    add_count_rows(*rows_, table, start_unix_ns_);
+    return !rows_->failed();
+  }
+  write_lines(table);
+  sink_->flush();
+  return !sink_->failed();
+}
+
+void StatOutput::write_lines(const CountTable& table) {
+  constexpr size_t kIntervalsPerHeading = 25;
   const Digits digits = plain_numbers_ ? Digits::plain : Digits::grouped;
   if (document_) {
     document_->add(table);
   } else if (format_ == Format::separated) {
     write_separated_counts(*sink_, table, separator_.value_or(","));
-  } else if (format_ != Format::text) {
-    format_ == Format::csv ? write_count_csv(*sink_, table) : write_count_lines(*sink_, table);
+  } else if (format_ == Format::csv) {
+    write_count_csv(*sink_, table);
+  } else if (format_ == Format::jsonl) {
+    write_count_lines(*sink_, table);
   } else if (table.interval_end) {
     if (tables_ % kIntervalsPerHeading == 0) write_interval_heading(*sink_, table);
     write_interval(*sink_, table, digits);
@@ -124,12 +141,10 @@ bool StatOutput::write(CountTable table) {
     write_count_table(*sink_, table, subject_, digits);
   }
   ++tables_;
-  sink_->flush();
-  return !sink_->failed();
 }
 
-// A document on standard error has its remarks within. Among lines for a script they are comments, as
-// perf's own "# started on" is.
+// Remarks share standard error with the counts, unless -o was given. A document there already contains its
+// remarks, and among lines of fields they are written as comments, as perf's own "# started on" is.
 void StatOutput::say(const std::string& remark) const {
   if (path_ || format_ == Format::text || format_ == Format::jsonl) return tell_user(remark);
   if (format_ != Format::json && format_ != Format::html)

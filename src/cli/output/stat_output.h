@@ -14,7 +14,7 @@ class StatOutput {
  public:
   void add_options(Options& options);
 
-  // After parsing: settles the format.
+  // Call this after parsing. It chooses the format, and refuses the options that do not apply to it.
   Result<void> check_options(bool has_intervals);
   const std::optional<std::string>& path() const { return path_; }
   bool uses_standard_output() const { return path_ == "-"; }
@@ -22,16 +22,19 @@ class StatOutput {
   // `subject` is what was counted, and `patterns` the text of each probe. Intervals go to a file that grows.
   Result<void> open(std::string subject, std::vector<std::string> patterns, bool has_intervals);
 
-  // Something that the user should know now.
+  // Tells the user now, and keeps the note for the formats that have a place for notes.
   void note(const std::string& text);
 
-  // False once nothing more can be written.
+  // Yields false once nothing more can be written.
   bool write(CountTable table);
   Result<void> finish(const CountCaveats& caveats, std::span<const std::string> command);
 
  private:
-  enum class Format { text, csv, json, jsonl, html, pftrace, parquet, separated };
+  // `separated` is for -x, and `rows` for every format but html that takes rows.
+  enum class Format { text, separated, csv, json, jsonl, html, rows };
 
+  static Format format_of(std::string_view name);
+  void write_lines(const CountTable& table);
   Result<void> finish_whole(const CountCaveats& caveats, std::span<const std::string> command);
   void say(const std::string& remark) const;
 

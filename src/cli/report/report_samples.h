@@ -1,20 +1,11 @@
-// `sonde report` for perf.data, the text of perf script, and saved stacks.
+// `sonde report` for samples and for saved stacks. Both functions yield the exit status.
 #pragma once
 
-#include "cli/output/stack_output.h"
-#include "cli/report/report_input.h"
-#include "cli/report/sample_options.h"
+#include "cli/report/report_options.h"
 
 namespace sonde {
 
-struct SampleReport {
-  const SampleOptions& options;
-  SampleTableStyle style;
-  StackOutput output;
-};
-
-Result<void> report_samples(const ReportInput& input, SampleReport& report);
-Result<Stacks> stacks_of_samples(const ReportInput& input, const SampleOptions& options);
-Result<void> report_stacks(Stacks& stacks, SampleReport& report);
+int report_samples(const InputFile& input, const ReportOptions& given);
+int report_stacks(Stacks& stacks, const ReportOptions& given);
 
 }  // namespace sonde

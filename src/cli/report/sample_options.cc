@@ -51,8 +51,12 @@ Result<void> apply_chain_mode(std::string_view mode, SampleTableStyle& style) {
       style.chains.value = *value;
     } else if (const std::optional<double> number = number_in(word);
                number && numbers < 2 && *number <= (numbers == 0 ? 100 : 1e9)) {
-      numbers++ == 0 ? void(style.chains.least_percent = *number)
-                     : void(style.chains.most_chains = static_cast<uint64_t>(*number));
+      if (numbers == 0) {
+        style.chains.least_percent = *number;
+      } else {
+        style.chains.most_chains = static_cast<uint64_t>(*number);
+      }
+      ++numbers;
     } else if (word == "srcline" || word == "address") {
       style.chains.by_source = true;
     } else if (word != "function") {
@@ -78,20 +82,50 @@ Result<std::vector<int>> task_numbers(std::string_view option, const std::vector
   return numbers;
 }
 
-// "10%-20%", or "10%/2" for the second tenth.
+// Parses "10%-20%", or "10%/2" for the second tenth.
 std::optional<std::pair<double, double>> percent_range(std::string_view text) {
   const size_t sign = text.find('%');
   const std::optional<double> first = number_in(text.substr(0, sign));
   if (!first || sign == std::string_view::npos) return std::nullopt;
   const std::string_view rest = text.substr(sign + 1);
   if (rest.empty()) return std::pair{0.0, *first};
-  const bool is_slice = rest.starts_with('/');
-  const std::optional<double> second = is_slice ? number_in(rest.substr(1))
-                                       : rest.starts_with('-') && rest.ends_with('%')
-                                           ? number_in(rest.substr(1, rest.size() - 2))
-                                           : std::nullopt;
-  if (!second) return std::nullopt;
-  return is_slice ? std::pair{*first * (*second - 1), *first * *second} : std::pair{*first, *second};
+  if (rest.starts_with('/')) {
+    const std::optional<double> slice = number_in(rest.substr(1));
+    if (slice) return std::pair{*first * (*slice - 1), *first * *slice};
+  } else if (rest.starts_with('-') && rest.ends_with('%')) {
+    const std::optional<double> last = number_in(rest.substr(1, rest.size() - 2));
+    if (last) return std::pair{*first, *last};
+  }
+  return std::nullopt;
+}
+
+// Turns "START,STOP" in seconds into nanoseconds. Either end may be left out.
+std::optional<std::pair<double, double>> seconds_range(std::string_view text) {
+  const std::vector<std::string_view> ends = split(text, ',');
+  const std::optional<double> start = ends.front().empty() ? 0 : number_in(ends.front());
+  const std::optional<double> stop = ends.size() == 1 || ends.back().empty() ? 1e10 : number_in(ends.back());
+  if (!start || !stop || ends.size() > 2) return std::nullopt;
+  return std::pair{*start * 1e9, *stop * 1e9};
+}
+
+Result<TimeRanges> parse_time_ranges(std::string_view text) {
+  TimeRanges times{{}, text.find('%') != std::string_view::npos};
+  for (const std::string_view piece : times.in_percent ? split(text, ',') : words_of(text)) {
+    const auto range = times.in_percent ? percent_range(piece) : seconds_range(piece);
+    if (!range || range->first < 0 || range->first > range->second ||
+        (times.in_percent && range->second > 100))
+      return error("--time needs 'START,STOP' in seconds, or 10%-20%, or 10%/2, not '{}'", piece);
+    times.ranges.push_back(*range);
+  }
+  return times;
+}
+
+Selection::Names names_in(const std::vector<std::string>& lists) {
+  Selection::Names names;
+  for (const std::string& list : lists) {
+    for (const std::string_view name : split(list, ',')) names.emplace(name);
+  }
+  return names;
 }
 
 }  // namespace
@@ -140,7 +174,7 @@ std::vector<std::string> SampleOptions::with_chain_modes(Arguments arguments) {
   for (size_t i = 0; i < words.size() && words[i] != "--"; ++i) {
     if (words[i] != "-g" && words[i] != "--call-graph") continue;
     SampleTableStyle ignored;
-    // A list that begins as a mode is meant as one, and gets its error.
+    // Only the list's first word is tried, so that a mistake later in the list is reported as a bad mode.
     const bool has_mode = i + 1 < words.size() && apply_chain_mode(split(words[i + 1], ',').front(), ignored);
     if (!has_mode) words[i] = "--call-graph=graph";
   }
@@ -154,32 +188,33 @@ std::vector<std::string> SampleOptions::wanted_events() const {
 }
 
 std::string SampleOptions::first_given(Group group) const {
-  const std::tuple<const char*, bool, bool> all[] = {{"--call-graph", chains.has_value(), true},
-                                                     {"--children", children, true},
-                                                     {"--no-children", no_children, true},
-                                                     {"--percent-limit", percent_limit.has_value(), true},
-                                                     {"--show-nr-samples", counts, true},
-                                                     {"--comms", !comms.empty(), false},
-                                                     {"--cpu", !cpus.empty(), false},
-                                                     {"--pid", !pids.empty(), false},
-                                                     {"--tid", !tids.empty(), false},
-                                                     {"--dsos", !dsos.empty(), false},
-                                                     {"--symbols", !symbols.empty(), false},
-                                                     {"--event", !selections.empty(), false},
-                                                     {"--time", time.has_value(), false},
-                                                     {"--header", header || header_only, false},
-                                                     {"--events", events, false},
-                                                     {"--ns", nanoseconds, false},
-                                                     {"--no-inline", no_inline, false},
-                                                     {"--source-lines", source_lines, false},
-                                                     {"--kallsyms", kallsyms.has_value(), false},
-                                                     {"--symfs", symfs.has_value(), false}};
-  for (const auto& [name, is_given, schemas_table] : all) {
-    const bool is_shared =
-        std::ranges::count(words_of("--comms --cpu --pid --tid --event --time --events --ns --kallsyms"),
-                           name) > 0;
-    if (is_given && (group == Group::only_samples ? !is_shared : schemas_table == (group == Group::table)))
-      return name;
+  enum class Use { table, samples, samples_and_logs };
+  const std::tuple<const char*, bool, Use> all[] = {
+      {"--call-graph", chains.has_value(), Use::table},
+      {"--children", children, Use::table},
+      {"--no-children", no_children, Use::table},
+      {"--percent-limit", percent_limit.has_value(), Use::table},
+      {"--show-nr-samples", counts, Use::table},
+      {"--comms", !comms.empty(), Use::samples_and_logs},
+      {"--cpu", !cpus.empty(), Use::samples_and_logs},
+      {"--pid", !pids.empty(), Use::samples_and_logs},
+      {"--tid", !tids.empty(), Use::samples_and_logs},
+      {"--dsos", !dsos.empty(), Use::samples},
+      {"--symbols", !symbols.empty(), Use::samples},
+      {"--event", !selections.empty(), Use::samples_and_logs},
+      {"--time", time.has_value(), Use::samples_and_logs},
+      {"--header", header || header_only, Use::samples},
+      {"--events", events, Use::samples_and_logs},
+      {"--ns", nanoseconds, Use::samples_and_logs},
+      {"--no-inline", no_inline, Use::samples},
+      {"--source-lines", source_lines, Use::samples},
+      {"--kallsyms", kallsyms.has_value(), Use::samples_and_logs},
+      {"--symfs", symfs.has_value(), Use::samples}};
+  for (const auto& [name, is_given, use] : all) {
+    const bool is_in_group = (group == Group::table && use == Use::table) ||
+                             (group == Group::recording && use != Use::table) ||
+                             (group == Group::only_samples && use != Use::samples_and_logs);
+    if (is_given && is_in_group) return name;
   }
   return {};
 }
@@ -192,7 +227,7 @@ Result<SampleTableStyle> SampleOptions::style(const std::optional<std::string>& 
   if (children && no_children) return error("--children and --no-children contradict each other");
   SampleTableStyle style;
   style.order.children = !no_children;
-  // As in perf, a row of its own time leads up to its callers.
+  // As in perf, the chains under a row of self time lead to its callers.
   style.order.toward = no_children ? Toward::callers : Toward::callees;
   style.shows_counts = counts;
   if (percent_limit)
@@ -212,48 +247,17 @@ FrameDetail SampleOptions::detail(const SampleTableStyle& style) const {
                           std::ranges::count(style.order.keys, SampleKey::srcline) > 0};
 }
 
-Result<SampleOptions::Places> SampleOptions::places() const {
-  Places named;
+Result<Selection> SampleOptions::selection() const {
+  Selection made{.comms = names_in(comms),
+                 .events = wanted_events(),
+                 .objects = names_in(dsos),
+                 .functions = names_in(symbols)};
+  if (time) made.times = TRY(parse_time_ranges(*time));
   if (!cpus.empty())
-    named.cpus = TRY(parse_cpu_list(absl::StrReplaceAll(absl::StrJoin(cpus, ","), {{":", ","}})));
-  named.pids = TRY(task_numbers("--pid", pids));
-  named.tids = TRY(task_numbers("--tid", tids));
-  return named;
-}
-
-void SampleOptions::TimeRanges::settle(uint64_t first_ns, uint64_t length_ns) {
-  for (auto& [start, stop] : ranges) {
-    for (double* end : {&start, &stop})
-      *end = static_cast<double>(first_ns) + *end / 100 * static_cast<double>(length_ns);
-  }
-  in_percent = false;
-}
-
-bool SampleOptions::TimeRanges::include(uint64_t time_ns) const {
-  const auto time = static_cast<double>(time_ns);
-  return ranges.empty() || std::ranges::any_of(ranges, [&](const auto& range) {
-           return time >= std::round(range.first) && time <= std::round(range.second);
-         });
-}
-
-Result<SampleOptions::TimeRanges> SampleOptions::time_ranges() const {
-  const std::string text = time.value_or("");
-  TimeRanges times{{}, text.find('%') != std::string::npos};
-  for (const std::string_view piece : times.in_percent ? split(text, ',') : words_of(text)) {
-    const std::vector<std::string_view> ends = split(piece, ',');
-    const std::optional<double> start = ends.front().empty() ? 0 : number_in(ends.front());
-    const std::optional<double> stop =
-        ends.size() == 1 || ends.back().empty() ? 1e10 : number_in(ends.back());
-    const std::optional<std::pair<double, double>> range =
-        times.in_percent                    ? percent_range(piece)
-        : start && stop && ends.size() <= 2 ? std::optional{std::pair{*start * 1e9, *stop * 1e9}}
-                                            : std::nullopt;
-    if (!range || range->first < 0 || range->first > range->second ||
-        (times.in_percent && range->second > 100))
-      return error("--time needs 'START,STOP' in seconds, or 10%-20%, or 10%/2, not '{}'", piece);
-    times.ranges.push_back(*range);
-  }
-  return times;
+    made.cpus = TRY(parse_cpu_list(absl::StrReplaceAll(absl::StrJoin(cpus, ","), {{":", ","}})));
+  made.pids = TRY(task_numbers("--pid", pids));
+  made.tids = TRY(task_numbers("--tid", tids));
+  return made;
 }
 
 }  // namespace sonde
