@@ -1,5 +1,7 @@
 #include "base/clock.h"
 
+#include <sys/timerfd.h>
+
 #include <sys/stat.h>
 
 #include <fstream>
@@ -27,6 +29,19 @@ std::chrono::nanoseconds read_clock_offset() {
 std::chrono::nanoseconds own_clock_offset() {
   static const std::chrono::nanoseconds offset = read_clock_offset();
   return offset;
+}
+
+timespec timespec_of(std::chrono::nanoseconds duration) {
+  using namespace std::chrono_literals;
+  return {duration / 1s, (duration % 1s) / 1ns};
+}
+
+Result<Fd> periodic_timer(std::chrono::nanoseconds period) {
+  const itimerspec schedule{timespec_of(period), timespec_of(period)};
+  Fd timer{::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)};
+  if (!timer || ::timerfd_settime(timer.get(), 0, &schedule, nullptr) != 0)
+    return os_error(errno, "cannot make a timer");
+  return timer;
 }
 
 }  // namespace sonde

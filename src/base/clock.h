@@ -7,6 +7,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <ctime>
+
+#include "base/fd.h"
 
 namespace sonde {
 
@@ -33,5 +36,10 @@ struct KernelClock {
   static int64_t now_ns() { return nanoseconds_of(now()); }
 };
 // NOLINTEND(readability-identifier-naming)
+
+timespec timespec_of(std::chrono::nanoseconds duration);
+
+// A descriptor that becomes readable at the end of each period, and does not block.
+Result<Fd> periodic_timer(std::chrono::nanoseconds period);
 
 }  // namespace sonde

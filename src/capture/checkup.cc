@@ -49,7 +49,7 @@ Result<void> outcome_of(const Result<T>& result) {
 }  // namespace
 
 Result<std::vector<Check>> check_facilities() {
-  StopSignals signals = TRY(StopSignals::catch_them());
+  StopSignals signals = TRY(StopSignals::install());
   RunningKernel kernel;
   std::vector<Check> checks;
   const auto check = [&](std::string_view key, std::string_view title, std::string_view affects,

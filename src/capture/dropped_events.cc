@@ -2,6 +2,8 @@
 
 #include <linux/capability.h>
 
+#include <array>
+
 #include "base/text.h"
 #include "kernel/rights.h"
 #include "target/process.h"

@@ -1,7 +1,6 @@
 #include "capture/live_run.h"
 
 #include <poll.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,8 +12,6 @@ namespace sonde {
 namespace {
 
 using namespace std::chrono_literals;
-
-timespec timespec_of(Clock::duration duration) { return {duration / 1s, (duration % 1s) / 1ns}; }
 
 bool ends_before_signal(const Child& command, StopSignals& signals) {
   for (;;) {
@@ -94,10 +91,7 @@ void LiveRun::serve(int descriptor, std::function<void()> when_readable) {
 }
 
 Result<void> LiveRun::repeat(Clock::duration period, std::function<void()> task) {
-  const itimerspec schedule{timespec_of(period), timespec_of(period)};
-  const int timer = owned_.emplace_back(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)).get();
-  if (timer < 0 || ::timerfd_settime(timer, 0, &schedule, nullptr) != 0)
-    return os_error(errno, "cannot make a timer");
+  const int timer = owned_.emplace_back(TRY(periodic_timer(period))).get();
   serve(timer, [timer, task = std::move(task)] {
     if (uint64_t ticks = 0; ::read(timer, &ticks, sizeof ticks) > 0) task();
   });

@@ -40,6 +40,17 @@ void tell_caveats(const Losses& losses, const std::vector<std::string>& notes);
 struct RunFacts;
 void tell_shortfalls(const RunFacts& facts, const std::vector<std::string>& errors);
 
+// Some mistakes in the options come to light only once probes are resolved or outputs opened. Their errors
+// carry the status with them.
+inline Error as_usage_error(Error mistake) {
+  mistake.exit_status = kUsageError;
+  return mistake;
+}
+template <typename... Args>
+Error usage_error(fmt::format_string<Args...> text, Args&&... args) {
+  return as_usage_error(error(text, std::forward<Args>(args)...));
+}
+
 // Reports the error and returns the status.
 inline int fail(const Error& failure, int status = kFailure) {
   tell_user(failure.message);

@@ -323,7 +323,7 @@ void Builder::send(Label full) {
   set_last_target(full);
 }
 
-void Builder::rehearse_reads_since(size_t start) {
+void Builder::prefault_reads_since(size_t start) {
   for (Instruction& one : std::span{program_.instructions}.subspan(start)) {
     one.needs_prefault = one.op == Op::read || one.op == Op::text_read || one.op == Op::text_read_all ||
                          one.op == Op::put_bytes || one.op == Op::put_string;

@@ -143,7 +143,7 @@ class Builder {
 
   // Marks the reads emitted since `start`, an earlier size(), as needing their pages faulted in (prefault.h).
   size_t size() const { return program_.instructions.size(); }
-  void rehearse_reads_since(size_t start);
+  void prefault_reads_since(size_t start);
   void mark_as_holding_locks() { program_.holds_locks = true; }
 
   Program finish();

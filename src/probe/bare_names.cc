@@ -75,8 +75,8 @@ bool target_has_function(const Scope& scope, const std::string& program, const s
 
 }  // namespace
 
-Result<Probe> settle_function(const Probe& probe, RunningKernel& kernel, const Scope& scope,
-                              const std::string& program) {
+Result<Probe> resolve_function_name(const Probe& probe, RunningKernel& kernel, const Scope& scope,
+                                    const std::string& program) {
   if (target_has_function(scope, program, probe.name)) return spelled_as(probe, ProbeKind::user, "user");
   if (const Result<KernelSymbols*> symbols = kernel.symbols();
       symbols && !match_kernel_functions(**symbols, probe.name).empty())
@@ -87,8 +87,8 @@ Result<Probe> settle_function(const Probe& probe, RunningKernel& kernel, const S
                scope.is_command() ? "" : "OBJECT:", probe.name);
 }
 
-Result<Probe> settle_bare_name(Probe probe, RunningKernel& kernel, const Scope& scope,
-                               const std::string& program) {
+Result<Probe> resolve_bare_name(Probe probe, RunningKernel& kernel, const Scope& scope,
+                                const std::string& program) {
   if (probe.kind != ProbeKind::bare) return probe;
   if (!probe.on_return && match_counters(kernel.pmus(), probe)) return probe;
   const bool may_be_call = probe.modifiers.empty();
@@ -97,17 +97,17 @@ Result<Probe> settle_bare_name(Probe probe, RunningKernel& kernel, const Scope& 
       !found.empty() && !probe.on_return)
     return as_tracepoints(probe, found);
   if (!may_be_call) return match_counters(kernel.pmus(), probe).error();
-  return settle_function(probe, kernel, scope, program);
+  return resolve_function_name(probe, kernel, scope, program);
 }
 
-Result<Probe> settle_call_name(Probe probe, RunningKernel& kernel, const Scope& scope,
-                               const std::string& program) {
+Result<Probe> resolve_call_name(Probe probe, RunningKernel& kernel, const Scope& scope,
+                                const std::string& program) {
   if (probe.kind != ProbeKind::bare) return probe;
   const std::string typed = probe.text;
   const bool is_own = has_wildcard(probe.name) && target_has_function(scope, program, probe.name);
   if (!is_own && match_syscalls(probe.name)) return spelled_as(probe, ProbeKind::syscall, "syscall");
   Probe settled = is_own ? spelled_as(probe, ProbeKind::user, "user")
-                         : TRY(settle_function(probe, kernel, scope, program));
+                         : TRY(resolve_function_name(probe, kernel, scope, program));
   if (settled.kind == ProbeKind::user) settled.text = typed;
   return settled;
 }

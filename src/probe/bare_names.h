@@ -11,16 +11,16 @@ namespace sonde {
 // the target, kernel function. The result is spelled in full, except that a counter stays bare. `program` is
 // the launched command's. A name that no kind has is taken for a function that the target may yet load,
 // unless it looks like a mistake.
-Result<Probe> settle_bare_name(Probe probe, RunningKernel& kernel, const Scope& scope,
-                               const std::string& program);
+Result<Probe> resolve_bare_name(Probe probe, RunningKernel& kernel, const Scope& scope,
+                                const std::string& program);
 
 // Does the same among system calls and functions. A wildcard means the target's own functions first.
-Result<Probe> settle_call_name(Probe probe, RunningKernel& kernel, const Scope& scope,
-                               const std::string& program);
+Result<Probe> resolve_call_name(Probe probe, RunningKernel& kernel, const Scope& scope,
+                                const std::string& program);
 
 // Does the same among functions alone.
-Result<Probe> settle_function(const Probe& probe, RunningKernel& kernel, const Scope& scope,
-                              const std::string& program);
+Result<Probe> resolve_function_name(const Probe& probe, RunningKernel& kernel, const Scope& scope,
+                                    const std::string& program);
 
 // Returns an error that suggests near matches among all kinds but programs' functions.
 Error no_such_name(RunningKernel& kernel, const std::string& name);

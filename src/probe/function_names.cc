@@ -39,7 +39,7 @@ bool names_object(const std::string& pattern, std::string_view file_name) {
          (stem.size() > bare.size() && stem[bare.size()] == '.' && pattern == unnumbered);
 }
 
-bool answers_to(const ObjectNames& object, const std::string& pattern) {
+bool matches_object(const ObjectNames& object, const std::string& pattern) {
   return std::ranges::any_of(object.aliases,
                              [&](const std::string& name) { return names_object(pattern, name); });
 }

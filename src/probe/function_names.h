@@ -34,7 +34,7 @@ std::string_view short_name(std::string_view file_name);
 
 // Whether a probe's object, such as "libc", means the file of this name.
 bool names_object(const std::string& pattern, std::string_view file_name);
-bool answers_to(const ObjectNames& object, const std::string& pattern);
+bool matches_object(const ObjectNames& object, const std::string& pattern);
 bool names_symbol(const std::string& pattern, std::string_view symbol);
 
 // Whether the symbol is the unit's own or its family's, and not that of an IFUNC which the unit implements.

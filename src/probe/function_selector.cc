@@ -50,7 +50,7 @@ std::vector<std::vector<const SelectedUnit*>> group_functions(const ObjectCode& 
 }
 
 bool FunctionSelector::Pattern::names(const ObjectNames& object) const {
-  return path.empty() ? answers_to(object, probe.object) : object.id == first_file || object.path == path;
+  return path.empty() ? matches_object(object, probe.object) : object.id == first_file || object.path == path;
 }
 
 // Without an object, a wildcard means the program's own code, and a plain name means it wherever it is.
@@ -106,7 +106,7 @@ bool FunctionSelector::concerns(const ObjectNames& object) const {
   return std::ranges::any_of(include_, [&](const Pattern& pattern) { return pattern.applies_to(object); });
 }
 
-bool FunctionSelector::names_outright(std::span<const uint32_t> probes) const {
+bool FunctionSelector::names_without_wildcard(std::span<const uint32_t> probes) const {
   return std::ranges::any_of(probes,
                              [&](uint32_t probe) { return !has_wildcard(include_[probe].probe.name); });
 }
@@ -208,7 +208,7 @@ void FunctionSelector::find_inlined(const std::vector<Pattern*>& patterns, const
     }
     first->inlined_entries.push_back(*entry);
     for (SelectedUnit& choice : selected)
-      choice.is_counted_at_heads |= code.units()[choice.unit].piece == Piece::part && is_its_unit(choice);
+      choice.is_counted_inline |= code.units()[choice.unit].piece == Piece::part && is_its_unit(choice);
   }
 }
 

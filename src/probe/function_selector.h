@@ -24,7 +24,7 @@ struct SelectedUnit {
   // If inlined copies are counted, one unit of the function holds the addresses at which they begin.
   std::vector<uint64_t> inlined_entries;
   // The unit is a .part of such a function, whose calls have been counted where its head was inlined.
-  bool is_counted_at_heads = false;
+  bool is_counted_inline = false;
 };
 
 // Groups the units that can be called by function: a family of clones, or an IFUNC's implementations. To find
@@ -72,7 +72,7 @@ class FunctionSelector {
   std::vector<uint32_t> select_import(const ObjectNames& executable, const Import& import);
 
   // Whether one of the probes names its function without a wildcard.
-  bool names_outright(std::span<const uint32_t> probes) const;
+  bool names_without_wildcard(std::span<const uint32_t> probes) const;
 
   // The inlined copies of each function that a probe names without a wildcard.
   const std::map<std::string, InlinedCopies>& inlined() const { return inlined_; }

@@ -98,7 +98,7 @@ Result<std::vector<ProgramObject>> find_loaded_objects(const std::string& object
     Result<ElfFile> elf = open_code(view.open_loaded(loaded));
     if (!elf) {
       if (!failure && (object.empty() || names_object(object, base_name(loaded.path)))) failure = elf.error();
-    } else if (object.empty() || answers_to(name_object(*elf, loaded.path, false), object)) {
+    } else if (object.empty() || matches_object(name_object(*elf, loaded.path, false), object)) {
       objects.push_back(read_object(elf.take(), loaded.path, view));
     }
   }

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "port/machine.h"
 #include "probe/events.h"
-#include "probe/field_shapes.h"
+#include "probe/field_layouts.h"
 #include "symbols/code/instruction.h"
 #include "symbols/elf/debug_file.h"
 #include "symbols/elf/runtimes.h"
@@ -215,9 +215,9 @@ Result<Signature> KernelSignatures::of(const Tracepoint& tracepoint) {
     // BTF only adds names to a number's type. Its size and sign are those that a recording would show.
     if (const TypeFacts facts = spelled.underlying().facts();
         field.is_number() && facts.kind == TypeKind::integer) {
-      const IntegerShape shape = shape_of(tracepoint, fields, field);
-      if (facts.size * 8 != shape.bits || facts.is_signed != shape.is_signed)
-        spelled = integer_type(shape.bits / 8, shape.is_signed);
+      const IntegerLayout layout = integer_layout_of(tracepoint, fields, field);
+      if (facts.size * 8 != layout.bits || facts.is_signed != layout.is_signed)
+        spelled = integer_type(layout.bits / 8, layout.is_signed);
     }
     Result<Place> place = is_data_loc ? Place{Place::Base::record_extra, field.offset, {0}}
                                       : Place{Place::Base::record, 0, {field.offset}};

@@ -10,11 +10,11 @@
 
 namespace sonde {
 
-struct IntegerShape {
+struct IntegerLayout {
   uint32_t bits = 64;
   bool is_signed = true;
 
-  bool operator==(const IntegerShape&) const = default;
+  bool operator==(const IntegerLayout&) const = default;
 };
 
 struct DeclaredField {
@@ -22,9 +22,9 @@ struct DeclaredField {
   std::string_view name;
   size_t position;            // The index among the fields whose names do not begin with two underscores.
   std::string_view spelling;  // The C type. Empty in saved text.
-  IntegerShape stored;
+  IntegerLayout stored;
 };
 
-IntegerShape shape_of(const DeclaredField& field);
+IntegerLayout integer_layout_of(const DeclaredField& field);
 
 }  // namespace sonde

@@ -123,7 +123,7 @@ Result<std::string> find_command(const std::string& word) {
                kNotFound};
 }
 
-Result<StopSignals> StopSignals::catch_them() {
+Result<StopSignals> StopSignals::install() {
   sigset_t caught;
   sigemptyset(&caught);
   for (const int number : {SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXFSZ})

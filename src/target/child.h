@@ -29,7 +29,7 @@ Result<std::string> find_command(const std::string& word);
 // size limit an error to report and not a fatal signal, and raises the limit on open files.
 class StopSignals {
  public:
-  static Result<StopSignals> catch_them();
+  static Result<StopSignals> install();
   StopSignals(StopSignals&&) = default;
   ~StopSignals();
 

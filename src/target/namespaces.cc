@@ -42,7 +42,7 @@ pid_t outer_thread_id(pid_t pid, pid_t own_id) {
   return own_id;
 }
 
-std::optional<int64_t> clock_lead_ns(pid_t pid) {
+std::optional<int64_t> time_namespace_offset_ns(pid_t pid) {
   const std::string folder = proc_folder(pid);
   std::error_code unreadable;
   if (std::filesystem::read_symlink(folder + "/ns/time", unreadable) !=

@@ -14,6 +14,6 @@ pid_t outer_thread_id(pid_t pid, pid_t own_id);
 
 // Returns how far the process's CLOCK_MONOTONIC is ahead of KernelClock. That is unknown once the process has
 // made a time namespace for its children, since /proc then shows only theirs.
-std::optional<int64_t> clock_lead_ns(pid_t pid);
+std::optional<int64_t> time_namespace_offset_ns(pid_t pid);
 
 }  // namespace sonde

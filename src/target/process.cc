@@ -66,7 +66,7 @@ bool has_ended(const Fd& watch) {
   return !watch || ::poll(&ended, 1, 0) > 0;
 }
 
-bool in_first_pid_namespace() {
+bool in_initial_pid_namespace() {
   constexpr ino_t kFirstNamespace = 0xeffffffc;
   struct stat status {};
   return ::stat("/proc/self/ns/pid", &status) != 0 || status.st_ino == kFirstNamespace;

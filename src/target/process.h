@@ -24,7 +24,7 @@ Fd watch_process(pid_t pid);
 bool has_ended(const Fd& watch);
 
 // Only in the initial PID namespace do sonde and the kernel's tracers know a task by the same number.
-bool in_first_pid_namespace();
+bool in_initial_pid_namespace();
 
 // Returns the process's folder under /proc. The folder does not exist if the process does not.
 std::string proc_folder(pid_t pid);

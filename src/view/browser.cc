@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <clocale>
 #include <cstdlib>
+#include <memory>
 
 #include "base/progress.h"
 #include "base/text.h"
@@ -36,7 +37,7 @@ class Page {
     lines_.clear();
     chosen_ = top_ = 0;
     sought_ = text;
-    const bool has_chains = set_.has_chains && style_.chains.shape != ChainStyle::Shape::none;
+    const bool has_chains = set_.has_chains && style_.chains.layout != ChainStyle::Layout::none;
     for (const SampleRow& row : table_.rows()) {
       if (std::ranges::none_of(row.cells,
                                [&](const std::string& cell) { return cell.find(text) != std::string::npos; }))

@@ -63,21 +63,6 @@ def sonde(*words: Word, **options: Any) -> Completed:
     return run(SONDE, *words, **options)
 
 
-class FailureForUsageError(AssertionError):
-    """sonde refused wrong options with the status of a failure."""
-
-
-# Marks the mistakes for which sonde's status is not yet the documented one. All else about them must hold.
-exits_with_failure = pytest.mark.xfail(raises=FailureForUsageError, strict=True,
-                                       reason="the options are wrong, yet sonde exits with 1 and not 2")
-
-
-def assert_status(done: Completed, status: int) -> None:
-    if (done.returncode, status) == (FAILURE, USAGE_ERROR):
-        raise FailureForUsageError(done.stderr)
-    assert done.returncode == status, done.stderr
-
-
 def wait_until(condition: Callable[[], object]) -> None:
     deadline = time.monotonic() + TIMEOUT_SECONDS / 4
     while not condition():

@@ -6,7 +6,7 @@ from typing import Callable
 
 import pytest
 
-from harness import FAILURE, USAGE_ERROR, assert_status, build, exits_with_failure, needs_bpf, profile_unharmed, sonde
+from harness import FAILURE, USAGE_ERROR, build, needs_bpf, profile_unharmed, sonde
 
 ENGINES = pytest.mark.parametrize("engine", ["hooks", pytest.param("uprobes", marks=needs_bpf)])
 
@@ -77,19 +77,19 @@ def test_a_wildcard_keeps_the_functions_that_the_filter_fits(engine: str) -> Non
 @pytest.mark.parametrize("text, status, message", [
     ("sizee > 1", FAILURE, "did you mean size?\n  sizee > 1\n  ^"),
     ("a > 1 && item->wait", FAILURE, "there are weight, tilt, label, next\n  a > 1 && item->wait\n                 ^"),
-    pytest.param("size = 1", USAGE_ERROR, "expected == here\n  size = 1\n       ^", marks=exits_with_failure),
-    pytest.param("(size > 1", USAGE_ERROR, "never closed", marks=exits_with_failure),
-    pytest.param("size > 1x", USAGE_ERROR, "expected a whole number", marks=exits_with_failure),
+    ("size = 1", USAGE_ERROR, "expected == here\n  size = 1\n       ^"),
+    ("(size > 1", USAGE_ERROR, "never closed"),
+    ("size > 1x", USAGE_ERROR, "expected a whole number"),
     ("arg2 > 1", FAILURE, "is ambiguous"),
     ("unused > 1", FAILURE, "floating-point"),
     ('a == "x"', FAILURE, "'a' is short"),
     ("item->label < 'x'", FAILURE, "strings are compared with"),
-    pytest.param("(" * 500 + "1" + ")" * 500, USAGE_ERROR, "at most 400", marks=exits_with_failure),
+    ("(" * 500 + "1" + ")" * 500, USAGE_ERROR, "at most 400"),
 ])
 def test_mistakes_come_before_the_command_runs(engine: str, text: str, status: int, message: str) -> None:
     done = sonde("stat", "--engine", engine, "-e", "user:judge", "--filter", text, filtered())
     assert done.stdout == "" and message in done.stderr, done.stderr
-    assert_status(done, status)
+    assert done.returncode == status, done.stderr
 
 
 def test_without_dwarf_only_registers_have_names() -> None:

@@ -8,8 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import (FAILURE, SONDE, USAGE_ERROR, Word, assert_status, build, check, exits_with_failure,
-                     needs_tracepoints, sonde, stated_calls, wait_until)
+from harness import FAILURE, SONDE, USAGE_ERROR, Word, build, check, needs_tracepoints, sonde, stated_calls, wait_until
 
 pytestmark = needs_tracepoints
 INSTANCES = Path("/sys/kernel/tracing/instances")
@@ -88,9 +87,9 @@ def test_after_sigkill_the_file_reads_and_the_instance_goes(tmp_path: Path) -> N
 @pytest.mark.parametrize("words, status, message", [
     ("-F true", USAGE_ERROR, "nothing to record"),
     ("-e sched_swich -F true", FAILURE, "sched_switch"),
-    pytest.param("-e kernel:vfs_write -F true", USAGE_ERROR, "is no tracepoint", marks=exits_with_failure),
+    ("-e kernel:vfs_write -F true", USAGE_ERROR, "is no tracepoint"),
     ("-e sched_switch -f nothing==1 -F true", FAILURE, "sched:sched_switch: there is no 'nothing' here"),
-    pytest.param("-f pid==1 -e sched_switch -F true", USAGE_ERROR, "-f needs an -e", marks=exits_with_failure),
+    ("-f pid==1 -e sched_switch -F true", USAGE_ERROR, "-f needs an -e"),
     ("-e sched -g vfs_write -F true", USAGE_ERROR, "needs -p function_graph"),
     ("-e sched -O no-such -F true", FAILURE, "has no option"),
     ("-e sched -C sundial -F true", FAILURE, "no clock 'sundial'"),
@@ -103,4 +102,4 @@ def test_after_sigkill_the_file_reads_and_the_instance_goes(tmp_path: Path) -> N
 def test_mistakes(words: str, status: int, message: str, tmp_path: Path) -> None:
     done = sonde("ftrace", *words.split(), cwd=tmp_path)
     assert message in done.stderr and not os.listdir(tmp_path)
-    assert_status(done, status)
+    assert done.returncode == status, done.stderr

@@ -6,8 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import (FAILURE, SONDE, USAGE_ERROR, Completed, Word, as_nobody, assert_status, build, exits_with_failure,
-                     needs_bpf, run, sonde)
+from harness import FAILURE, SONDE, USAGE_ERROR, Completed, Word, as_nobody, build, needs_bpf, run, sonde
 
 
 def graph(*options: Word) -> Completed:
@@ -84,12 +83,11 @@ def test_a_call_that_never_ends() -> None:
     ("user:main --min-time 5 true", USAGE_ERROR, "--min-time needs"),
     ("user:main --summary --args true", USAGE_ERROR, "does not apply"),
     ("user:main -o graph.csv true", USAGE_ERROR, "without --summary"),
-    pytest.param("user:main -l kernel:vfs_read true", USAGE_ERROR, "needs --kernel", marks=exits_with_failure),
-    pytest.param("user:main,kernel:vfs_read true", USAGE_ERROR, "either in the kernel or in a program",
-                 marks=exits_with_failure),
+    ("user:main -l kernel:vfs_read true", USAGE_ERROR, "needs --kernel"),
+    ("user:main,kernel:vfs_read true", USAGE_ERROR, "either in the kernel or in a program"),
     ("user:libc:no_such_function true", FAILURE, "no_such_function"),
 ])
 def test_mistakes(words: str, status: int, message: str, tmp_path: Path) -> None:
     done = sonde("graph", *words.split(), cwd=tmp_path)
     assert message in done.stderr
-    assert_status(done, status)
+    assert done.returncode == status, done.stderr

@@ -6,8 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import (SHARED, SONDE, USAGE_ERROR, Word, assert_status, build, check, exits_with_failure, needs_shared,
-                     needs_tracepoints, sonde)
+from harness import SHARED, SONDE, USAGE_ERROR, Word, build, check, needs_shared, needs_tracepoints, sonde
 from parquet_files import Guarded, save
 from timelines import Track, read_timeline
 from trace_dat import Machine
@@ -142,9 +141,9 @@ def test_public_recordings(tmp_path: Path) -> None:
     ("record -o a.html true", "sonde report perf.data -o a.html"), ("trace -o a.SVG true", ".pftrace"),
     ("ftrace -e sched -o a.pftrace -F true", "sonde report trace.dat -o a.pftrace"),
     ("trace --host a -o a.pftrace true", "dataset"),
-    pytest.param("trace --format pftrace true", "binary", marks=exits_with_failure),
+    ("trace --format pftrace true", "binary"),
 ])
 def test_a_format_that_does_not_suit_is_refused(words: str, advice: str, tmp_path: Path) -> None:
     done = sonde(*words.split(), cwd=tmp_path)
     assert advice in done.stderr and os.listdir(tmp_path) == []
-    assert_status(done, USAGE_ERROR)
+    assert done.returncode == USAGE_ERROR, done.stderr

@@ -11,8 +11,8 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import (FAILURE, SONDE, USAGE_ERROR, Word, assert_status, build, check, exits_with_failure, needs_bpf,
-                     needs_tracepoints, run, sonde, stated_calls, wait_until)
+from harness import (FAILURE, SONDE, USAGE_ERROR, Word, build, check, needs_bpf, needs_tracepoints, run, sonde,
+                     stated_calls, wait_until)
 from stacks import own_copy, path_of, program, stated_stacks
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -154,14 +154,14 @@ def test_a_rebuilt_program_is_not_used(tmp_path: Path) -> None:
     ("-F 10 -c 10 true", USAGE_ERROR, "only one of"),
     ("-m 3T true", USAGE_ERROR, "-m needs"),
     ("--filter pid>1 true", USAGE_ERROR, "the -e before it"),
-    pytest.param("-e user:main%return true", USAGE_ERROR, "as it begins", marks=exits_with_failure),
+    ("-e user:main%return true", USAGE_ERROR, "as it begins"),
     ("-b true", USAGE_ERROR, "-b is not supported"),
     ("-o missing/perf.data true", FAILURE, "No such file"),
 ])
 def test_mistakes(words: str, status: int, message: str, tmp_path: Path) -> None:
     done = sonde("record", *words.split(), cwd=tmp_path)
     assert message in done.stderr
-    assert_status(done, status)
+    assert done.returncode == status, done.stderr
 
 
 def test_the_file_keeps_truncation_and_its_span_of_time(tmp_path: Path) -> None:

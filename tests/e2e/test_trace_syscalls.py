@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import (FAILURE, NOBODY, SONDE, USAGE_ERROR, Word, as_nobody, assert_status, build, check,
-                     exits_with_failure, needs_bpf, run, sonde, stated_calls, wait_until)
+from harness import (FAILURE, NOBODY, SONDE, USAGE_ERROR, Word, as_nobody, build, check, needs_bpf, run, sonde,
+                     stated_calls, wait_until)
 
 both_engines = pytest.mark.parametrize("engine", [pytest.param([], marks=needs_bpf, id="bpf"),
                                                   pytest.param(["--ptrace"], id="ptrace")])
@@ -304,9 +304,9 @@ def test_running_as_another_user() -> None:
     ("-c -T true", USAGE_ERROR, "-c prints no events"),
     ("-s 2000000 true", USAGE_ERROR, "from 0 to 1048576"),
     ("-o trace.csv true", USAGE_ERROR, "use .jsonl, .html"),
-    pytest.param("-Z -e user:main true", USAGE_ERROR, "none is traced", marks=exits_with_failure),
+    ("-Z -e user:main true", USAGE_ERROR, "none is traced"),
 ])
 def test_mistakes(words: str, status: int, message: str, tmp_path: Path) -> None:
     done = sonde("trace", *words.split(), cwd=tmp_path)
     assert message in done.stderr
-    assert_status(done, status)
+    assert done.returncode == status, done.stderr

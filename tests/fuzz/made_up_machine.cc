@@ -4,6 +4,7 @@
 #include <glob.h>
 
 #include <cerrno>
+#include <map>
 
 #include "kernel/tracefs.h"
 #include "target.h"

@@ -13,8 +13,8 @@ namespace {
 
 void show(Sink& out, const Stacks& stacks, std::string_view input) {
   const SampleOrder order{{SampleKey::comm, SampleKey::dso, SampleKey::symbol}, chooses(input, 0)};
-  const auto shape = chooses(input, 1) ? ChainStyle::Shape::flat : ChainStyle::Shape::graph;
-  write_sample_tables(out, stacks, {order, {shape}});
+  const auto layout = chooses(input, 1) ? ChainStyle::Layout::flat : ChainStyle::Layout::graph;
+  write_sample_tables(out, stacks, {order, {layout}});
   if (chooses(input, 2)) write_stacks_json(out, stacks);
 }
 

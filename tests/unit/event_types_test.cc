@@ -1,3 +1,5 @@
+#include <array>
+
 #include "kernel/events/event_types.h"
 
 #include <traceevent/event-parse.h>

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <bit>
 
 #include "../support/machine.h"
@@ -110,7 +111,7 @@ TEST(Captures, AnArgumentWhoseNameBeginsLikeTheResultsIsTakenAtTheEntry) {
   CallCapture capture{0, SiteKind::program_function, signature, {.values = false}};
   ASSERT_TRUE(static_cast<bool>(capture.show(parse_filter("retval_out").take())));
   Builder at_entry;
-  at_entry.limit_event(capture.put_bytes());
+  at_entry.limit_event(capture.event_bytes());
   capture.write_argument_chunks(at_entry, no_inputs());
   EXPECT_FALSE(at_entry.finish().instructions.empty());
 }

@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <array>
+
 #include "probe/syntax.h"
 #include "property.h"
 

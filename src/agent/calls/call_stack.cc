@@ -45,7 +45,7 @@ void end_call(Thread& thread, Frame& frame, const Registers* returning) {
   auto& totals = process.at<Totals>(frame.totals);
   int64_t duration = thread.record->clock - frame.start;
   const bool counts = !process.watches_returns || filter_end(thread, frame, duration, returning);
-  if (frame.announced) announce_end(thread, frame, returning, counts);
+  if (frame.start_sent) send_call_end(thread, frame, returning, counts);
   if (!counts) duration = 0;
   if (duration > totals.longest) totals.longest = duration;
   if (totals.active != 0 && --totals.active == 0) totals.total += duration;
@@ -115,8 +115,8 @@ uint32_t count_call(Thread& thread, const Registers& registers, Verdict& verdict
 void trace_call(Thread& thread, const Registers& registers, const Verdict& verdict, Frame* frame) {
   const Handler* handler = handler_of(registers.operand);
   if (handler == nullptr || handler->recorder == 0 || (frame == nullptr && verdict.passed == 0)) return;
-  if (!handler->only_beneath || (frame != nullptr ? frame - 1 : thread.top_frame())->announced)
-    announce_call(thread, *handler, registers, frame, verdict.passed == 0);
+  if (!handler->only_beneath || (frame != nullptr ? frame - 1 : thread.top_frame())->start_sent)
+    send_call_start(thread, *handler, registers, frame, verdict.passed == 0);
 }
 
 }  // namespace
@@ -152,7 +152,7 @@ void close_frames_above(Thread& thread, Frame* frame, const Registers* returning
       }
       process.at<Totals>(top->totals).active = active;
     }
-    top->pending = top->uncounted = top->inherited = top->announced = false;
+    top->pending = top->uncounted = top->inherited = top->start_sent = false;
     signal_fence();
     thread.set_top(top - 1);
   }
@@ -191,7 +191,7 @@ void reopen_frames(Thread& thread) {
     if (node == 0) break;
     start_call(thread, *(frame + 1), node);
     (frame + 1)->inherited = true;
-    (frame + 1)->announced = false;
+    (frame + 1)->start_sent = false;
   }
   thread.set_top(frame);
 }

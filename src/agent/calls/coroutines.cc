@@ -83,7 +83,7 @@ void save_frame(Thread& thread, Frame& frame, ParkedFrame& parked) {
     parked.awaited.self_before = node.self - parked.awaited.self_before;
   }
   frame.pending = 0;
-  frame.announced = false;
+  frame.start_sent = false;
   frame.inherited = process.watches_returns;
 }
 
@@ -116,7 +116,7 @@ void restore_frame(Thread& thread, Frame& frame, const ParkedFrame& parked) {
   frame.pending = parked.frame.pending;
   frame.uncounted = parked.frame.uncounted;
   frame.inherited = parked.frame.inherited;
-  frame.announced = parked.frame.announced;
+  frame.start_sent = parked.frame.start_sent;
   if (frame.pending != 0) {
     thread.awaited(frame) = parked.awaited;
     thread.awaited(frame).self_before = process.at<Node>(frame.node).self - parked.awaited.self_before;

@@ -23,7 +23,7 @@ struct Frame {
   uint32_t pending;  // A bit for each predicate that can be decided only at the return.
   bool uncounted;    // The call has passed no predicate yet, so its node has not counted it.
   bool inherited;    // The frame covers only part of a call: a forked child's part, or a coroutine's turn.
-  bool announced;    // The call's start was sent to a trace, so its end must be too.
+  bool start_sent;   // The call's start was sent to a trace, so its end must be too.
 };
 
 // What a frame with pending predicates keeps for its return.

@@ -132,14 +132,14 @@ bool start_tracing(Connection& sonde) {
                            {source.protection, source.file, kPageSize + reply.size});
 }
 
-void announce_call(Thread& thread, const Handler& handler, const Registers& registers, Frame* frame,
-                   bool is_tentative) {
+void send_call_start(Thread& thread, const Handler& handler, const Registers& registers, Frame* frame,
+                     bool is_tentative) {
   int64_t flags = is_tentative ? ir::record::kTentative : 0;
   if (frame == nullptr) flags = ir::record::kUnfollowed;
   const bool sent =
       send(thread, handler, &registers, false, flags, frame != nullptr ? frame : thread.top_frame() + 1);
   if (!sent) ++ring.tally(Tally::lost_events);
-  if (frame != nullptr) frame->announced = sent;
+  if (frame != nullptr) frame->start_sent = sent;
 }
 
 // A stack enters the table only once it has been sent to sonde. If the table is full, it is sent every time.
@@ -167,8 +167,8 @@ void count_stack(Thread& thread, const Handler& handler, const Registers& regist
   }
 }
 
-void announce_end(Thread& thread, Frame& frame, const Registers* returning, bool has_passed) {
-  frame.announced = false;
+void send_call_end(Thread& thread, Frame& frame, const Registers* returning, bool has_passed) {
+  frame.start_sent = false;
   const Handler* handler = handler_of(process.at<Node>(frame.node).function);
   // This may run on another thread, which is closing an ended thread's frames.
   if (handler == nullptr || &thread != sonde_thread) return;

@@ -139,7 +139,7 @@ struct ArenaHeader {
   uint32_t logs_used;
   // Forbids sampling by ptrace: a seccomp filter may kill a restarted call, or a debugger wants to attach.
   uint32_t refuses_interrupts;
-  uint32_t unanswered_pulse;  // The value of sonde's pulse when a process last gave up waiting.
+  uint32_t unanswered_heartbeat;  // The value of sonde's heartbeat when a process last gave up waiting.
   // Addresses in the target, which are the same in every fork.
   uint64_t agent;
   uint64_t agent_end;

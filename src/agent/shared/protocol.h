@@ -21,10 +21,11 @@ constexpr char kSocketPrefix[] = "sonde-";
 
 constexpr char filter_letter(int half_byte) { return static_cast<char>('a' + half_byte); }
 
-// A word in this section of the agent's file is sonde's pulse, a heartbeat. It changes at least every
-// kPulseMs while sonde is able to answer, and is zero if sonde could not start the thread that changes it.
-constexpr char kPulseSection[] = ".sonde_pulse";
-constexpr int kPulseMs = 100;
+// A word in this section of the agent's file is sonde's heartbeat, a heartbeat. It changes at least every
+// kHeartbeatMs while sonde is able to answer, and is zero if sonde could not start the thread that changes
+// it.
+constexpr char kHeartbeatSection[] = ".sonde_heartbeat";
+constexpr int kHeartbeatMs = 100;
 
 struct Credentials {
   char address[16];  // Follows kSocketPrefix. Anyone can list it.

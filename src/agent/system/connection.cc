@@ -9,7 +9,7 @@
 
 #include "agent/system/text.h"
 
-extern "C" const volatile uint32_t sonde_pulse;
+extern "C" const volatile uint32_t sonde_heartbeat;
 
 namespace sonde::agent {
 namespace {
@@ -23,33 +23,35 @@ struct FileMessage {
 };
 static_assert(sizeof(FileMessage) == CMSG_SPACE(sizeof(int)));
 
-// Measures for how long sonde's pulse has stood still.
-class PulseWatch {
+// Measures for how long sonde's heartbeat has stood still.
+class HeartbeatWatch {
  public:
-  // Whether the pulse is unchanged since this process or a fork last gave up.
+  // Whether the heartbeat is unchanged since this process or a fork last gave up.
   static bool has_given_up() {
-    return process.arena != nullptr && sonde_pulse != 0 && process.header().unanswered_pulse == sonde_pulse;
+    return process.arena != nullptr && sonde_heartbeat != 0 &&
+           process.header().unanswered_heartbeat == sonde_heartbeat;
   }
 
   // Call it after each wait. One wait counts for no more than its time-out, since Ctrl-Z stops the program
   // too.
   bool should_give_up() {
-    constexpr int64_t kLongestWaitNs = int64_t{kPulseMs} * 1'000'000;
+    constexpr int64_t kLongestWaitNs = int64_t{kHeartbeatMs} * 1'000'000;
     constexpr int64_t kPatienceNs = 1'000'000'000;
     timespec time{};
     const bool has_time = sys(SYS_clock_gettime, CLOCK_MONOTONIC, &time) == 0;
     const int64_t now = has_time ? time.tv_sec * 1'000'000'000 + time.tv_nsec : latest_ns_ + kLongestWaitNs;
-    still_ns_ =
-        pulse_ == sonde_pulse && pulse_ != 0 ? still_ns_ + smaller(now - latest_ns_, kLongestWaitNs) : 0;
+    still_ns_ = heartbeat_ == sonde_heartbeat && heartbeat_ != 0
+                    ? still_ns_ + smaller(now - latest_ns_, kLongestWaitNs)
+                    : 0;
     latest_ns_ = now;
-    pulse_ = sonde_pulse;
+    heartbeat_ = sonde_heartbeat;
     if (still_ns_ < kPatienceNs) return false;
-    if (process.arena != nullptr) process.header().unanswered_pulse = pulse_;
+    if (process.arena != nullptr) process.header().unanswered_heartbeat = heartbeat_;
     return true;
   }
 
  private:
-  uint32_t pulse_ = sonde_pulse;
+  uint32_t heartbeat_ = sonde_heartbeat;
   int64_t latest_ns_ = 0;
   int64_t still_ns_ = 0;
 };
@@ -59,7 +61,7 @@ class PulseWatch {
 // Repeats a call that a signal or the socket's time-out has ended.
 template <typename... Args>
 long Connection::call(long number, Args... args) {
-  for (PulseWatch watch;;) {
+  for (HeartbeatWatch watch;;) {
     const long result = sys(number, args...);
     if (result == kForbidden) failure_ = AgentLoss::sandboxed;
     if (result != -EINTR && result != -EAGAIN) return result;
@@ -72,7 +74,7 @@ long Connection::call(long number, Args... args) {
 bool Connection::connect() {
   socket_.reset(call(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
   if (!socket_) return false;
-  constexpr timeval kTimeOut{0, suseconds_t{kPulseMs} * 1000};
+  constexpr timeval kTimeOut{0, suseconds_t{kHeartbeatMs} * 1000};
   sys(SYS_setsockopt, socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &kTimeOut, sizeof kTimeOut);
   sys(SYS_setsockopt, socket_.get(), SOL_SOCKET, SO_SNDTIMEO, &kTimeOut, sizeof kTimeOut);
   sockaddr_un address{AF_UNIX, {}};
@@ -104,7 +106,7 @@ bool Connection::send(Ask what, uint32_t value, const char* name, const File& fi
 bool Connection::ask(Ask what, uint32_t value, const char* name, const File& file, Reply& reply,
                      File& received) {
   // After a time-out no more is asked, since a late answer would be taken for that of the next question.
-  if (PulseWatch::has_given_up()) failure_ = AgentLoss::unanswered;
+  if (HeartbeatWatch::has_given_up()) failure_ = AgentLoss::unanswered;
   if (failure_ != AgentLoss::unreachable) return false;
   if ((!socket_ && !connect()) || !send(what, value, name, file)) return false;
   FileMessage attached{};

@@ -24,7 +24,8 @@ class File {
 };
 
 // A conversation with sonde. It connects at the first question. Every question fails if sonde is gone, and
-// also if sonde's pulse has stood still for a second, so that a stopped sonde does not hold the program up.
+// also if sonde's heartbeat has stood still for a second, so that a stopped sonde does not hold the program
+// up.
 class Connection {
  public:
   // Sends `file` along if it is open, and leaves any file that comes back in `received`.

@@ -159,7 +159,7 @@ class Recorder : public CallRecorder, patch::Fallback {
 
   bool has_match() const override {
     for (uint32_t probe = 0; probe < request_.predicates.size(); ++probe) {
-      if (request_.predicates[probe].only_beneath || predicates_.fits_nothing(probe)) continue;
+      if (request_.predicates[probe].only_beneath || predicates_.binds_nowhere(probe)) continue;
       if (kind_of(probe) == ProbeKind::usdt ? !unmatched(probe) : selector_.has_matched(probe)) return true;
     }
     return false;
@@ -263,8 +263,8 @@ class Recorder : public CallRecorder, patch::Fallback {
           return signature_at_entry(*object.code, debug_info.get(), unit, unit.start);
         };
         for (const uint32_t probe : predicates
-                                        .fit(choice.probes, signature, true,
-                                             {ir::SiteKind::program_function, function_name(choice.symbol)})
+                                        .bind(choice.probes, signature, true,
+                                              {ir::SiteKind::program_function, function_name(choice.symbol)})
                                         .probes)
           fitted.insert(probe);
       }

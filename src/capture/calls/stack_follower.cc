@@ -117,7 +117,7 @@ void StackFollower::take(Bytes bytes) {
 void StackFollower::evict_rules(int32_t pid) {
   const auto rules = cached_rules_.extract(pid);
   if (!rules) return;
-  for (const auto& [key, cached] : rules.mapped()) key.tables->forget(key.image, key.address);
+  for (const auto& [key, cached] : rules.mapped()) key.tables->remove_rule(key.image, key.address);
 }
 
 // A rule stays cached if the handler can tell by the witness that other code is there now, since the rule's
@@ -130,20 +130,20 @@ void StackFollower::evict_rules_of_replaced_code(int32_t pid) {
     const auto& [key, cached] = entry;
     const CodePlace place = space.place_of(key.address);
     if (place == cached.place) return false;
-    const uint64_t witness = witness_at(key.address, place);
-    if (witness != 0 && cached.witness != 0 && witness != cached.witness) return false;
-    key.tables->forget(key.image, key.address);
+    const uint64_t mapping_id = mapping_id_at(key.address, place);
+    if (mapping_id != 0 && cached.mapping_id != 0 && mapping_id != cached.mapping_id) return false;
+    key.tables->remove_rule(key.image, key.address);
     return true;
   });
 }
 
 // The witness is zero for code that is never unloaded, which spares the handler its check.
-uint64_t StackFollower::witness_at(uint64_t address, CodePlace place) {
+uint64_t StackFollower::mapping_id_at(uint64_t address, CodePlace place) {
   const ElfFile* file = binaries_.file(place.binary);
   if (file == nullptr || !file->position_independent() || !file->interpreter().empty()) return 0;
   const BinaryName& name = binaries_.name(place.binary);
   if (name.inode == 0 || is_runtime_library(base_name(name.path))) return 0;
-  return ir::witness_of(name.inode, place.address - address);
+  return ir::mapping_id_of(name.inode, place.address - address);
 }
 
 const TakenStack* StackFollower::read(ir::RecordSource& source, std::span<const int64_t> words,
@@ -171,7 +171,7 @@ const TakenStack* StackFollower::read(ir::RecordSource& source, std::span<const 
 
 void StackFollower::finish_stack(ir::StackTables* tables, Cursor rest) {
   const auto image = rest.read<uint64_t>();
-  const auto found_witness = rest.read<uint64_t>();
+  const auto found_mapping_id = rest.read<uint64_t>();
   const auto state = rest.read<unwind::State>();
   memory_.clear();
   memory_.add_pages(rest);
@@ -184,22 +184,22 @@ void StackFollower::finish_stack(ir::StackTables* tables, Cursor rest) {
   std::map<RuleKey, CachedRule>& rules = cached_rules_[stack_.pid];
   const auto add = [&](RuleKey key, unwind::Rule rule, CachedRule cached) {
     if (rules.try_emplace(key, cached).second)
-      tables->teach(key.image, key.address, rule, packed(cached.place), cached.witness);
+      tables->add_rule(key.image, key.address, rule, packed(cached.place), cached.mapping_id);
   };
-  const uint64_t first_witness = witness_at(state.pc, space.place_of(state.pc));
+  const uint64_t first_mapping_id = mapping_id_at(state.pc, space.place_of(state.pc));
   const auto cache = [&](uint64_t address, unwind::Rule rule) {
     const CodePlace place = space.place_of(address);
-    const CachedRule cached{place, witness_at(address, place)};
+    const CachedRule cached{place, mapping_id_at(address, place)};
     add({tables, image, address}, rule, cached);
-    if (cached.witness == 0) return;
+    if (cached.mapping_id == 0) return;
     // Another library already has a rule at this address, so this one is cached under its own witness.
-    if (rules.at({tables, image, address}).witness != cached.witness) {
-      add({tables, image ^ cached.witness, address}, rule, cached);
-      add({tables, image, ir::kAddressOfSwaps}, {}, {});
+    if (rules.at({tables, image, address}).mapping_id != cached.mapping_id) {
+      add({tables, image ^ cached.mapping_id, address}, rule, cached);
+      add({tables, image, ir::kLibraryReplacedFlag}, {}, {});
     }
     // On an overlay, the handler may see another inode than perf has reported.
-    if (found_witness != 0 && cached.witness == first_witness)
-      add({tables, image ^ found_witness, address}, rule, cached);
+    if (found_mapping_id != 0 && cached.mapping_id == first_mapping_id)
+      add({tables, image ^ found_mapping_id, address}, rule, cached);
   };
   for (size_t i = 0; i < unwound.addresses.size(); ++i) cache(unwound.addresses[i], unwound.rules[i]);
   if (!stack_.is_whole) cache(unwound.stopped_at, binaries_.rule_at(space.place_of(unwound.stopped_at)));

@@ -80,13 +80,13 @@ class StackFollower {
   // What the address meant when its rule was put in the handler's cache.
   struct CachedRule {
     CodePlace place;
-    uint64_t witness;
+    uint64_t mapping_id;
   };
 
   void take(Bytes record);
   void take_all(const std::string& records);
   void rejoin(const DroppedEvents::Drop& drop, uint64_t time_ns);
-  uint64_t witness_at(uint64_t address, CodePlace place);
+  uint64_t mapping_id_at(uint64_t address, CodePlace place);
   void evict_rules(int32_t pid);
   void evict_rules_of_replaced_code(int32_t pid);
   void finish_stack(ir::StackTables* tables, Cursor rest);

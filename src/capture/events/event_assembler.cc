@@ -82,7 +82,7 @@ EventAssembler::Open& EventAssembler::open(Track& track, Record record, Snapshot
   event.stack.clear();
   event.is_truncated = false;
   call.is_tentative = (record[kHead] & kTentative) != 0;
-  event.schema = event.shown_shape = call.schema = nullptr;
+  event.schema = event.show_schema = call.schema = nullptr;
   return call;
 }
 
@@ -151,7 +151,7 @@ void EventAssembler::start_syscall(Record record) {
   call.progress = {.paths = options_.paths.empty() ? nullptr : &call.paths};
   if (const auto schema = schemas_.of_syscalls.find(static_cast<uint32_t>(record[kDetail]));
       schema != schemas_.of_syscalls.end())
-    call.event.shown_shape = call.schema = &schema->second;
+    call.event.show_schema = call.schema = &schema->second;
   if (!call.is_tentative) print_syscall(call, {});
   if (!call.is_tentative && options_.status == EventOptions::Status::any && has_wanted_path(call))
     show_beginning(track, call);

@@ -4,6 +4,7 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <deque>
+#include <memory>
 #include <set>
 
 #include "model/events/record_schema.h"

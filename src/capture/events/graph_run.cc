@@ -70,8 +70,8 @@ class TracedCalls final : public EventSink {
   void reach(int64_t time_ns) override {
     if (kernel_ != nullptr) kernel_->advance(static_cast<uint64_t>(time_ns));
   }
-  void rest() override {
-    if (nanoseconds_of(Clock::now() - kLongPause) > latest_ns_) sink_.rest();
+  void idle() override {
+    if (nanoseconds_of(Clock::now() - kLongPause) > latest_ns_) sink_.idle();
   }
   bool has_enough() const override { return selector_.has_enough(); }
 
@@ -117,7 +117,7 @@ class KernelGraphReader final : public LiveSource {
   Clock::time_point poll(Clock::time_point now) override {
     // A record can be read only a moment after its time is taken.
     if (graph_.advance(static_cast<uint64_t>(nanoseconds_of(now - 5ms))) > 0) latest_record_ = now;
-    if (now - latest_record_.value_or(run_.start_time()) > kLongPause) selector_.rest();
+    if (now - latest_record_.value_or(run_.start_time()) > kLongPause) selector_.idle();
     output_.flush();
     if (output_.failed() || selector_.has_enough()) run_.end(RunEnding::Cause::abandoned);
     return Clock::now() + 5ms;

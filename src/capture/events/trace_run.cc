@@ -99,7 +99,7 @@ class Trace final : public LiveSource {
       sink_.reach(nanoseconds_of(now - 2ms));
     }
     const bool is_idle = now - latest_record_ > 100ms;
-    if (is_idle) sink_.rest();
+    if (is_idle) sink_.idle();
     if (has_match()) output_.flush();
     if (output_.failed() || sink_.has_enough()) live_.end(RunEnding::Cause::abandoned);
     if (taken > 10'000) return now;

@@ -91,7 +91,7 @@ Result<void> EventSieve::add_pages(int cpu, int pipe, size_t bytes) {
   for (; bytes >= page.size(); bytes -= page.size()) {
     if (::read(pipe, page.data(), page.size()) != std::ssize(page))
       return os_error(errno, "cannot read CPU {}'s buffer", cpu);
-    const std::string sifted = sifted_page(page, [&](RawRecord record) { return keeps(record, cpu); });
+    const std::string sifted = filtered_page(page, [&](RawRecord record) { return keeps(record, cpu); });
     if (sifted.empty()) continue;
     TRY(write_all(to_pipe_.get(), sifted, "a pipe"));
     TRY(next_.add_pages(cpu, from_pipe_.get(), sifted.size()));

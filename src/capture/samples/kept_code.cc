@@ -68,7 +68,7 @@ void KeptCode::note_first_sample_in(uint32_t binary) {
   if (mapped == nullptr) {
     copy.make = [this, binary, &identity] {
       const std::string map = binaries_.jit_map(binary);
-      return map.empty() ? Result<void>{} : keep_jit_map(identity.fingerprint, map);
+      return map.empty() ? Result<void>{} : cache_jit_map(identity.fingerprint, map);
     };
     return;
   }
@@ -77,7 +77,7 @@ void KeptCode::note_first_sample_in(uint32_t binary) {
                root = binaries_.process_root(binary)]() -> Result<void> {
     const Result<ElfFile> now = ElfFile::open(TRY(open_file(open_file_path)), path);
     if (!now || identity_of(*now) != identity) return error("it was written over during the recording");
-    return keep_build(*now, root);
+    return cache_build(*now, root);
   };
   // A package is upgraded by renaming, which the open file outlasts, so its copy waits and does not disturb
   // the recording. Anything else may be written over in place.

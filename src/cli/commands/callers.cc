@@ -83,7 +83,7 @@ Result<CallersRequest> make_request(const CallersOptions& given, const std::stri
 }
 
 Result<void> write_result(CallersRun& run, StackOutput& output, const CallersStyle& style) {
-  const bool is_text = output.format() == StackOutput::Format::text;
+  const bool is_text = output.is_text();
   if (!run.ending.command) output.allow_paging();
   if (is_text) write_callers(output.sink(), run.stacks, style, output.screen());
   if (!is_text) TRY(output.write(run.stacks));
@@ -94,7 +94,7 @@ Result<int> find_callers(CallersRequest& request, StackOutput& output, const std
                          const CallersStyle& style) {
   RunningKernel kernel;
   for (Probe& probe : request.calls.include) {
-    Probe settled = TRY(settle_bare_name(probe, kernel, request.calls.scope, request.launch.path));
+    Probe settled = TRY(resolve_bare_name(probe, kernel, request.calls.scope, request.launch.path));
     settled = TRY(function_behind(settled, kernel));
     request.calls.predicates[static_cast<size_t>(&probe - request.calls.include.data())].on_return |=
         settled.on_return;
@@ -103,7 +103,7 @@ Result<int> find_callers(CallersRequest& request, StackOutput& output, const std
     probe = settled;
   }
   CallersRun run = TRY([&]() -> Result<CallersRun> {
-    StopSignals signals = TRY(StopSignals::catch_them());
+    StopSignals signals = TRY(StopSignals::install());
     return run_callers(request, kernel, signals);
   }());
   Result<void> written;
@@ -123,7 +123,7 @@ int callers(const CallersOptions& given, const std::string& probes, const std::v
   Result<StackOutput> output = StackOutput::open(given.output, StackOutput::Source::live,
                                                  command.empty() ? STDOUT_FILENO : STDERR_FILENO);
   if (!output) return fail(output.error(), output.error().os_code == 0 ? kUsageError : kFailure);
-  if (output->format() != StackOutput::Format::text && (given.depth || given.least_percent))
+  if (!output->is_text() && (given.depth || given.least_percent))
     return fail(error("{} shapes the tree, and this format holds every stack",
                       given.depth ? "--depth" : "--min-percent"),
                 kUsageError);

@@ -166,8 +166,8 @@ Result<std::vector<Tracepoint>> tracepoints_of(const Probe& probe, RunningKernel
     if (!found.empty()) return found;
     if (!match_syscalls(probe.name)) return match_tracepoints(kernel, "*", probe.name);
   } else if (probe.kind != ProbeKind::syscall) {
-    return error("{} is no tracepoint; -l names functions, and `sonde probe --add` makes an event of one",
-                 probe.text);
+    return usage_error(
+        "{} is no tracepoint; -l names functions, and `sonde probe --add` makes an event of one", probe.text);
   }
   std::vector<Tracepoint> found;
   for (const Syscall* call : TRY(match_syscalls(probe.name))) {
@@ -189,11 +189,8 @@ Result<void> add_events(const std::vector<Options::Given>& given, RunningKernel&
   for (const auto& [option, value] : given) {
     is_inverted |= option == "--invert";
     if (option == "--filter") {
-      if (latest.empty() || is_inverted) return error("-f needs an -e before it, and cannot follow -v");
-      for (const Tracepoint& tracepoint : latest) {
-        std::string& filter = chosen[tracepoint.text()].filter;
-        filter = filter.empty() ? value : fmt::format("({}) && ({})", filter, value);
-      }
+      if (latest.empty() || is_inverted) return usage_error("-f needs an -e before it, and cannot follow -v");
+      for (const Tracepoint& tracepoint : latest) TRY(add_filter(chosen[tracepoint.text()].filter, value));
     }
     if (option != "--event") continue;
     latest.clear();
@@ -230,7 +227,7 @@ Result<int> record(const FtraceOptions& given, FtraceRequest& request) {
   const std::string method = given.compression.value_or(given.version == "6" ? "none" : "zstd");
   trace_dat::Writer writer{{path, given.version == "6" ? 6 : 7,
                             trace_dat::compression_named(method).value_or(trace_dat::Compression::zstd)}};
-  StopSignals signals = TRY(StopSignals::catch_them());
+  StopSignals signals = TRY(StopSignals::install());
   if (request.launch.path.empty() && !given.duration && !given.quiet)
     request.when_ready = [] { tell_user("recording; Ctrl-C ends it"); };
   FtraceRun run = TRY(run_ftrace(request, writer, kernel, signals));

@@ -52,9 +52,7 @@ struct GraphOptions {
     options.text("-o,--output", "FILE", output.path,
                  "Write to FILE (.jsonl, .pftrace, .parquet, or else text; merged as .html or .svg; a "
                  "summary also as .json, .csv, .folded or .pb.gz)");
-    options.choice("--format", "FORMAT",
-                   with_row_formats({"text", "jsonl", "json", "csv", "folded", "pprof", "svg"}),
-                   output.format_name, "Override the extension");
+    options.choice("--format", "FORMAT", all_format_names(), output.format_name, "Override the extension");
     add_host_option(options, output.host);
     options.refuse("-e,-g", "the function is the first word: sonde graph FUNCTION -- COMMAND");
     options.refuse("--filter,--cgroup", "sonde graph has no such option");
@@ -123,17 +121,18 @@ Result<void> resolve(GraphRequest& request, RunningKernel& kernel) {
   for (Probe& probe : request.roots) {
     if (probe.kind != ProbeKind::bare) continue;
     const std::string typed = probe.text;
-    probe = TRY(settle_function(probe, kernel, request.scope, request.launch.path));
+    probe = TRY(resolve_function_name(probe, kernel, request.scope, request.launch.path));
     tell_user(fmt::format("Note: taking {} for {}", typed, probe.text));
   }
   const Probe& root = request.roots.front();
   const bool in_kernel = root.kind == ProbeKind::kernel;
   if (std::ranges::any_of(request.roots, [&](const Probe& probe) { return probe.kind != root.kind; }))
-    return error("a graph begins either in the kernel or in a program");
+    return usage_error("a graph begins either in the kernel or in a program");
   if (in_kernel && (request.into_kernel || request.engine != EngineChoice::automatic))
-    return error("--kernel and --engine are for a program's function, and {} is the kernel's", root.name);
+    return usage_error("--kernel and --engine are for a program's function, and {} is the kernel's",
+                       root.name);
   if (!in_kernel && !request.into_kernel && request.limits.has_interrupts)
-    return error("--interrupts needs --kernel");
+    return usage_error("--interrupts needs --kernel");
   for (std::vector<Probe>* probes : {&request.only, &request.never}) {
     for (Probe& probe : *probes) {
       if (probe.kind == ProbeKind::bare) {
@@ -142,12 +141,12 @@ Result<void> resolve(GraphRequest& request, RunningKernel& kernel) {
       }
       for (const Probe& each : request.roots) {
         if (probes == &request.never && probe.kind == each.kind && glob_matches(probe.name, each.name))
-          return error("-n {} would leave out {} itself", probe.text, each.name);
+          return usage_error("-n {} would leave out {} itself", probe.text, each.name);
       }
       if (probe.kind != root.kind && !request.into_kernel)
-        return error(fmt::runtime(in_kernel ? "{} cannot run beneath a function of the kernel's"
-                                            : "{} needs --kernel"),
-                     probe.text);
+        return usage_error(fmt::runtime(in_kernel ? "{} cannot run beneath a function of the kernel's"
+                                                  : "{} needs --kernel"),
+                           probe.text);
     }
   }
   return {};
@@ -178,7 +177,7 @@ Result<int> graph(GraphOptions& given, GraphRequest& request) {
   LiveOutput out = TRY(open_calls(given, stream));
   GraphProfile totals{false};
   const std::unique_ptr<GraphSink> lines = make_graph_sink(given, out);
-  StopSignals signals = TRY(StopSignals::catch_them());
+  StopSignals signals = TRY(StopSignals::install());
   TraceRun run = TRY(run_graph(request, given.summary ? totals : *lines, out.lines(), kernel, signals));
   const bool has_reader = !out.lines().failed();
   const bool writes = is_worth_writing(run.has_match, output.path);

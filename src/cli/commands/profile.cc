@@ -134,14 +134,14 @@ Result<ProfileRequest> make_request(const ProfileOptions& given, ProfileOutput& 
 Result<int> record(ProfileRequest& request, ProfileOutput& output) {
   RunningKernel kernel;
   for (Probe& probe : request.calls.include) {
-    const Probe settled = TRY(settle_call_name(probe, kernel, request.calls.scope, request.launch.path));
+    const Probe settled = TRY(resolve_call_name(probe, kernel, request.calls.scope, request.launch.path));
     if (settled.kind != probe.kind && settled.kind != ProbeKind::user)
       tell_user(fmt::format("Note: taking {} for {}", probe.text, settled.text));
     probe = settled;
   }
   TRY(output.open(request.launch.path.empty() ? STDOUT_FILENO : STDERR_FILENO));
   ProfileRun run = TRY([&]() -> Result<ProfileRun> {
-    StopSignals signals = TRY(StopSignals::catch_them());
+    StopSignals signals = TRY(StopSignals::install());
     return run_profile(request, kernel, signals);
   }());
   Result<void> written;

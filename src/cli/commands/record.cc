@@ -157,7 +157,7 @@ Result<void> resolve(RecordRequest& request, RunningKernel& kernel) {
   CallRequest& calls = request.calls;
   for (auto& [typed, filter] : std::exchange(request.events, {})) {
     const Probe probe =
-        stand_in_for_missing(TRY(settle_bare_name(typed, kernel, calls.scope, request.launch.path)), kernel);
+        stand_in_for_missing(TRY(resolve_bare_name(typed, kernel, calls.scope, request.launch.path)), kernel);
     if (probe.kind != typed.kind) tell_user(fmt::format("Note: taking {} for {}", typed.text, probe.text));
     // A sample from BPF has no fields, so with -R the kernel is left to read what a field points at.
     const bool is_event = probe.kind == ProbeKind::tracepoint;
@@ -179,8 +179,8 @@ Result<void> resolve(RecordRequest& request, RunningKernel& kernel) {
     ir::Predicate& predicate = calls.predicates.emplace_back();
     if (!filter.empty()) predicate.filter = TRY(ir::parse_filter(filter));
     if (probe.on_return || (predicate.needs_return() && !is_event))
-      return error("{}: a recording takes a call as it begins; `sonde callers` can wait for its return",
-                   probe.text);
+      return usage_error("{}: a recording takes a call as it begins; `sonde callers` can wait for its return",
+                         probe.text);
     calls.include.push_back(probe);
   }
   const bool has_counters = !request.events.empty() || calls.include.empty();
@@ -198,7 +198,7 @@ Result<int> record(const RecordOptions& given, RecordRequest& request, std::vect
   const std::string path = given.output.value_or("perf.data");
   perf_data::Writer writer{
       {path, static_cast<int>(given.level.value_or(given.compresses ? 1 : 0)), std::move(own_words)}};
-  StopSignals signals = TRY(StopSignals::catch_them());
+  StopSignals signals = TRY(StopSignals::install());
   RecordRun run = TRY(run_record(request, writer, kernel, signals));
   for (const Remark& caveat : caveats(run.facts.losses, run.facts.notes)) tell_user(caveat.text);
   if (!run.facts.skipped.empty())

@@ -69,7 +69,7 @@ Result<int> execute(const script::Program& program, script::Environment& env, co
         return one.site().only_target;
       });
   if (follows_target && !given.hides_warnings) tell_of_present_children(env.target.scope());
-  StopSignals signals = TRY(StopSignals::catch_them());
+  StopSignals signals = TRY(StopSignals::install());
   ScriptRequest request{std::move(launch)};
   request.launch.keep_output = true;
   request.launch.will_repeat = true;

@@ -154,7 +154,7 @@ Result<CountRequest> make_request(StatOptions& given, const std::vector<std::str
 
 Result<void> settle_names(CountRequest& request, RunningKernel& kernel, StatOutput& output) {
   for (CountedProbe& counted : request.probes) {
-    const Probe settled = TRY(settle_bare_name(counted.probe, kernel, request.scope, request.launch.path));
+    const Probe settled = TRY(resolve_bare_name(counted.probe, kernel, request.scope, request.launch.path));
     if (settled.kind != counted.probe.kind)
       output.note(fmt::format("taking {} for {}", counted.probe.text, settled.text));
     counted.probe = settled;
@@ -190,7 +190,7 @@ Result<int> count(CountRequest& request, StatOptions& given) {
   std::vector<std::string> patterns;
   for (const CountedProbe& counted : request.probes) patterns.push_back(counted.probe.text);
   const std::vector<std::string>& command = request.launch.arguments;
-  StopSignals signals = TRY(StopSignals::catch_them());
+  StopSignals signals = TRY(StopSignals::install());
   StatOutput& output = given.output;
   TRY(output.open(request.scope.is_command() ? fmt::format("'{}'", absl::StrJoin(command, " "))
                                              : given.scope.description(request.scope),

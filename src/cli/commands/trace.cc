@@ -31,7 +31,7 @@ constexpr unsigned kMode = 0600;
 constexpr uint64_t kLongestBuffer = 1 << 20;
 constexpr uint64_t kUsualRingMegabytes = 16;
 
-std::vector<std::string> trace_formats() { return with_row_formats({"text", "jsonl"}); }
+std::vector<std::string> trace_formats() { return format_names(OutputFormat::kEvents); }
 
 struct TraceOptions {
   TraceProbes probes;
@@ -203,7 +203,7 @@ Result<void> keep_to_one_type(TraceRequest& request) {
   const std::vector<Probe>& probes = request.syscalls.empty() ? request.calls.include : request.syscalls;
   if (request.syscalls.size() + request.calls.include.size() != 1 || has_wildcard(probes.front().name) ||
       probes.front().name.starts_with('%'))
-    return error(
+    return usage_error(
         "a Parquet file holds one type of event, which -e must name; -o FOLDER --format parquet writes any "
         "number");
   request.events.signals = 0;
@@ -217,7 +217,7 @@ Result<void> resolve(const TraceOptions& given, TraceRequest& request, RunningKe
   const EventOptions& events = request.events;
   if (!request.has_syscalls && (events.status != EventOptions::Status::any || !events.paths.empty() ||
                                 given.descriptor_detail > 0 || given.ptrace))
-    return error(
+    return usage_error(
         "-z, -Z, -P, -y and --ptrace apply to system calls, and none is traced; --filter takes retval and "
         "arguments");
   if (std::optional<ir::RecordOptions>& records = request.calls.tracing)
@@ -256,7 +256,7 @@ Result<int> trace(const TraceOptions& given, TraceRequest& request) {
   LiveOutput out = TRY(given.has_rows() ? LiveOutput::of_rows(given.rows(request.launch))
                                         : LiveOutput::of_lines(open_output(given, request.launch)));
   const std::unique_ptr<EventSink> sink = make_sink(given, request.calls.scope, out.lines(), out.rows());
-  StopSignals signals = TRY(StopSignals::catch_them());
+  StopSignals signals = TRY(StopSignals::install());
   TraceRun run = TRY(run_trace(request, *sink, out.lines(), kernel, signals, [&](std::string_view note) {
     if (given.quiet == 0) tell_user(note);
   }));

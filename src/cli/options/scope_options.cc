@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
+#include "ir/filter/filter_syntax.h"
 #include "kernel/cpus.h"
 
 namespace sonde {
@@ -109,8 +110,10 @@ void tell_of_present_children(const Scope& scope) {
 }
 
 Result<void> add_filter(std::string& filters, const std::string& another) {
-  if (trimmed(another).empty()) return error("--filter needs an expression");
+  if (trimmed(another).empty()) return usage_error("--filter needs an expression");
   filters = filters.empty() ? another : fmt::format("({}) && ({})", filters, another);
+  if (const Result<ir::Filter> parsed = ir::parse_filter(another); !parsed)
+    return as_usage_error(parsed.error());
   return {};
 }
 

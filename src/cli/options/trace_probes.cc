@@ -188,7 +188,7 @@ Result<void> TraceProbes::resolve(TraceRequest& request, RunningKernel& kernel) 
         one.probe.kind == ProbeKind::bare && one.probe.modifiers.empty() && match_syscalls(one.probe.name);
     const Probe probe = is_syscall
                             ? syscall_probe(one.probe.name)
-                            : TRY(settle_bare_name(one.probe, kernel, calls.scope, request.launch.path));
+                            : TRY(resolve_bare_name(one.probe, kernel, calls.scope, request.launch.path));
     if (probe.kind != one.probe.kind && !is_syscall)
       tell_user(fmt::format("Note: taking {} for {}", one.probe.text, probe.text));
     if (probe.kind == ProbeKind::syscall) {

@@ -8,6 +8,7 @@
 
 #include "base/files/output_file.h"
 #include "base/text.h"
+#include "cli/commands.h"
 
 namespace sonde {
 namespace {
@@ -64,7 +65,7 @@ Result<std::unique_ptr<Sink>> open_sink(const OutputFormat& format, const std::o
   if (stream < 0)
     return create_output_file(path.value_or(""), format.is(OutputFormat::kPrivate) ? 0600 : 0666);
   if (format.is(OutputFormat::kBinary) && screen_of(stream))
-    return error("{} output is binary; give -o FILE{}, or redirect it", format.name, format.extension);
+    return usage_error("{} output is binary; give -o FILE{}, or redirect it", format.name, format.extension);
   return stream_sink(stream);
 }
 

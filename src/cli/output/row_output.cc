@@ -37,8 +37,8 @@ Result<std::unique_ptr<Sink>> open_whole_output(const RowRequest& request) {
   if (stream < 0) return create_output_file(request.path.value_or(""), request.mode);
   const OutputFormat& format = format_named(request.format);
   if (format.is(OutputFormat::kBinary) && (::isatty(stream) != 0 || stream == STDERR_FILENO))
-    return error("{} output is binary; give -o FILE{}, or -o - and redirect it", format.name,
-                 format.extension);
+    return usage_error("{} output is binary; give -o FILE{}, or -o - and redirect it", format.name,
+                       format.extension);
   return stream_sink(stream);
 }
 

@@ -9,8 +9,6 @@ namespace sonde {
 
 class StackOutput {
  public:
-  // The caller writes text itself, to sink(), and leaves any other format to write().
-  enum class Format { text, other };
   // Stacks come from a live run, from a file of totals, or from samples, which may be written singly.
   enum class Source { live, totals, samples };
   static std::vector<std::string> format_names(Source source);
@@ -22,8 +20,8 @@ class StackOutput {
   // Fails now if the result could not be written later. Without a path it goes to `default_stream`.
   static Result<StackOutput> open(const Given& given, Source source, int default_stream);
 
+  // The caller writes text itself, to sink(), and leaves any other format to write().
   bool is_text() const { return format_->is_text(); }
-  Format format() const { return is_text() ? Format::text : Format::other; }
   const std::optional<Screen>& screen() const { return screen_; }
   Sink& sink() { return *sink_; }
   void allow_paging();

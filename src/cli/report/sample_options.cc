@@ -13,7 +13,7 @@
 namespace sonde {
 namespace {
 
-using ChainShape = ChainStyle::Shape;
+using ChainLayout = ChainStyle::Layout;
 
 template <typename Value, size_t kSize>
 std::optional<Value> look_up(const std::pair<std::string_view, Value> (&table)[kSize],
@@ -30,11 +30,11 @@ std::optional<double> number_in(std::string_view text) {
 }
 
 Result<void> apply_chain_mode(std::string_view mode, SampleTableStyle& style) {
-  constexpr std::pair<std::string_view, ChainShape> kShapes[] = {{"none", ChainShape::none},
-                                                                 {"graph", ChainShape::graph},
-                                                                 {"fractal", ChainShape::fractal},
-                                                                 {"flat", ChainShape::flat},
-                                                                 {"folded", ChainShape::folded}};
+  constexpr std::pair<std::string_view, ChainLayout> kLayouts[] = {{"none", ChainLayout::none},
+                                                                   {"graph", ChainLayout::graph},
+                                                                   {"fractal", ChainLayout::fractal},
+                                                                   {"flat", ChainLayout::flat},
+                                                                   {"folded", ChainLayout::folded}};
   constexpr std::pair<std::string_view, Toward> kOrders[] = {{"caller", Toward::callees},
                                                              {"callee", Toward::callers}};
   constexpr std::pair<std::string_view, ChainStyle::Value> kValues[] = {
@@ -43,8 +43,8 @@ Result<void> apply_chain_mode(std::string_view mode, SampleTableStyle& style) {
       {"count", ChainStyle::Value::count}};
   size_t numbers = 0;
   for (const std::string_view word : split(mode, ',')) {
-    if (const std::optional<ChainShape> shape = look_up(kShapes, word)) {
-      style.chains.shape = *shape;
+    if (const std::optional<ChainLayout> layout = look_up(kLayouts, word)) {
+      style.chains.layout = *layout;
     } else if (const std::optional<Toward> toward = look_up(kOrders, word)) {
       style.order.toward = *toward;
     } else if (const std::optional<ChainStyle::Value> value = look_up(kValues, word)) {

@@ -56,7 +56,7 @@ Result<void> Gate::read_kernel_layout(RunningKernel& kernel) {
   const auto in_task = [&](std::string_view field) { return layout.offset("task_struct", field); };
   offsets_ = {in_task("pid"),  in_task("tgid"),       in_task("group_leader"),
               in_task("comm"), in_task("thread_pid"), in_task("thread_info.status")};
-  if (in_first_pid_namespace()) return layout.check("follow tasks");
+  if (in_initial_pid_namespace()) return layout.check("follow tasks");
   offsets_.level = layout.offset("pid", "level");
   offsets_.numbers = layout.offset("pid", "numbers");
   offsets_.number_namespace = layout.offset("upid", "ns");

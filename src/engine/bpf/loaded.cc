@@ -143,7 +143,7 @@ Result<Loaded> Loaded::load_one(const ir::Program& program, Linkage linkage, Typ
   if (descriptor == -EMFILE || descriptor == -ENFILE || linkage.may_sleep)
     return explain_bpf_failure(-descriptor, "load a BPF program");
   // If the verifier refused the emulated return, try again without it.
-  if (std::exchange(linkage.returns, std::nullopt)) return load_one(handler, std::move(linkage), function);
+  if (std::exchange(linkage.returns, std::nullopt)) return load_one(program, std::move(linkage), function);
   if (function.id != 0 && hook != Hook::system_call)
     return os_error(-descriptor, "cannot attach through BTF");
 

@@ -2,11 +2,11 @@
 
 #include <sys/epoll.h>
 #include <sys/inotify.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <algorithm>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "engine/bpf/kernel_probing.h"
 #include "probe/function_names.h"
@@ -39,12 +39,10 @@ bool has_hooks_in(pid_t pid, const ElfFile& file) {
 Result<std::unique_ptr<UprobePlacement>> UprobePlacement::create(Gate& gate, Maps& maps,
                                                                  Attachments& attachments,
                                                                  RunningKernel& kernel) {
-  constexpr itimerspec kTick{{0, 100'000'000}, {0, 100'000'000}};
-  std::unique_ptr<UprobePlacement> made{new UprobePlacement{gate, maps, attachments}};
+  std::unique_ptr<UprobePlacement> made{new UprobePlacement{gate, attachments}};
   made->poller_ = Fd{::epoll_create1(EPOLL_CLOEXEC)};
-  made->timer_ = Fd{::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)};
-  if (!made->poller_ || !made->timer_ || ::timerfd_settime(made->timer_.get(), 0, &kTick, nullptr) != 0)
-    return os_error(errno, "cannot make a timer");
+  if (!made->poller_) return os_error(errno, "cannot make a timer");
+  made->timer_ = TRY(periodic_timer(std::chrono::milliseconds{100}));
   made->writes_ = Fd{::inotify_init1(IN_CLOEXEC | IN_NONBLOCK)};
   // A gate for the whole system has no events, and a user may have run out of inotify instances.
   for (const int source : {made->timer_.get(), made->writes_.get(), maps.events_descriptor()}) {

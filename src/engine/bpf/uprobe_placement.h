@@ -81,8 +81,7 @@ class UprobePlacement {
     pid_t thread = 0;            // The thread that those probes are tied to.
   };
 
-  UprobePlacement(Gate& gate, Maps& maps, Attachments& attachments)
-      : gate_(gate), maps_(maps), attachments_(attachments) {}
+  UprobePlacement(Gate& gate, Attachments& attachments) : gate_(gate), attachments_(attachments) {}
 
   const CodeCensus& census();
   Spread choose_spread(const File& file);
@@ -95,7 +94,6 @@ class UprobePlacement {
   void note_failure(const Result<void>& outcome);
 
   Gate& gate_;
-  Maps& maps_;
   Attachments& attachments_;
   std::deque<File> files_;
   std::map<pid_t, Process> processes_;

@@ -44,7 +44,7 @@ std::vector<pid_t> own_threads() {
 
 // ftrace knows a thread only by its number in the first PID namespace.
 Result<void> check_namespace() {
-  if (in_first_pid_namespace()) return {};
+  if (in_initial_pid_namespace()) return {};
   return error(
       "ftrace cannot tell threads apart from within a PID namespace; run sonde outside the container");
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
 #include <ctime>
 
 #include "agent/shared/protocol.h"
@@ -54,28 +55,28 @@ Result<AgentFile> AgentFile::create() {
   if (!readable && readable.error().os_code == ENOENT)
     return error("/proc is not mounted, and sonde's hooks are loaded through it");
   const ElfFile elf = TRY(ElfFile::open(TRY(std::move(readable)), "sonde-agent"));
-  const Section* section = elf.section(agent::kPulseSection);
+  const Section* section = elf.section(agent::kHeartbeatSection);
   INVARIANT(section != nullptr);
   const size_t word = (section->bytes.data() - elf.contents().data()) / sizeof(uint32_t);
-  made.pulse_ = static_cast<uint32_t*>(made.mapping_.get()) + word;
+  made.heartbeat_ = static_cast<uint32_t*>(made.mapping_.get()) + word;
   return made;
 }
 
-void AgentFile::start_pulse() {
-  const std::atomic_ref pulse{*pulse_};
-  pulse_thread_ =
-      start_thread([pulse, stopped = stop_.get_future().share(), output = OutputWatch{}]() mutable {
-        do {
-          if (!output.has_been_stuck_since_last_look()) ++pulse;
-        } while (stopped.wait_for(std::chrono::milliseconds{agent::kPulseMs}) == std::future_status::timeout);
-      });
-  if (pulse_thread_.joinable()) ++pulse;
+void AgentFile::start_heartbeat() {
+  const std::atomic_ref heartbeat{*heartbeat_};
+  heartbeat_thread_ = start_thread([heartbeat, stopped = stop_.get_future().share(),
+                                    output = OutputWatch{}]() mutable {
+    do {
+      if (!output.has_been_stuck_since_last_look()) ++heartbeat;
+    } while (stopped.wait_for(std::chrono::milliseconds{agent::kHeartbeatMs}) == std::future_status::timeout);
+  });
+  if (heartbeat_thread_.joinable()) ++heartbeat;
 }
 
 AgentFile::~AgentFile() {
-  if (!pulse_thread_.joinable()) return;
+  if (!heartbeat_thread_.joinable()) return;
   stop_.set_value();
-  pulse_thread_.join();
+  heartbeat_thread_.join();
 }
 
 }  // namespace sonde::patch

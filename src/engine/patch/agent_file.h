@@ -1,4 +1,4 @@
-// The agent, in a memory file from which the command's processes load it, and sonde's pulse in that file.
+// The agent, in a memory file from which the command's processes load it, and sonde's heartbeat in that file.
 //
 // A process waits for sonde whenever it loads code, and a plan can take seconds to make. But sonde may be
 // stopped, or be blocked on its output for as long as a pager is left open, and the command must then go on
@@ -24,16 +24,16 @@ class AgentFile {
   static uint32_t size();
 
   // Call it on the main thread.
-  void start_pulse();
+  void start_heartbeat();
 
  private:
   AgentFile() = default;
 
   Fd file_;
   std::shared_ptr<void> mapping_;
-  uint32_t* pulse_ = nullptr;
+  uint32_t* heartbeat_ = nullptr;
   std::promise<void> stop_;
-  std::thread pulse_thread_;
+  std::thread heartbeat_thread_;
 };
 
 }  // namespace sonde::patch

@@ -45,7 +45,7 @@ agent::Reply identify(const Question& question) {
   agent::Reply reply{};
   reply.pid = question.sender.pid;
   reply.tid = outer_thread_id(reply.pid, static_cast<pid_t>(question.value));
-  const std::optional<int64_t> offset = clock_lead_ns(reply.pid);
+  const std::optional<int64_t> offset = time_namespace_offset_ns(reply.pid);
   reply.clock_offset_ns = offset.value_or(0);
   reply.has_clock_offset = offset.has_value();
   return reply;
@@ -97,7 +97,7 @@ Result<void> PatchEngine::prepare(Launch& launch) {
 
 void PatchEngine::attach(pid_t command) {
   command_ = command;
-  agent_.start_pulse();
+  agent_.start_heartbeat();
   if (!options_.samples) return;
   Result<std::unique_ptr<CallSampler>> sampler =
       CallSampler::create(command, options_.mode == agent::Mode::timed, events_.get());

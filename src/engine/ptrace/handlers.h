@@ -3,6 +3,8 @@
 
 #include <sys/user.h>
 
+#include <array>
+
 #include "ir/records/syscall_capture.h"
 
 namespace sonde::ptrace {

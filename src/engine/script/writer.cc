@@ -69,7 +69,7 @@ void Probes::Writer::add_arguments(const Handler& handler) {
     }
     plans[static_cast<size_t>(site.number)] = first << 8 | (fetches.size() - first);
   }
-  builder.widen_event(fetches.put_bytes());
+  builder.widen_event(fetches.event_bytes());
   builder.put(log::kArgumentsChunk);
   builder.put(int64_t{kArgumentWords * 8});
   for (size_t i = 0; i < kArgumentWords; ++i)
@@ -77,7 +77,7 @@ void Probes::Writer::add_arguments(const Handler& handler) {
   const Int plan = builder.table_word(plans, builder.input(Input::word, 1));
   const size_t start = builder.size();
   fetches.write(builder, plan >> 8, plan & 0xff, 0, [](Int) {});
-  builder.rehearse_reads_since(start);
+  builder.prefault_reads_since(start);
 }
 
 void Probes::Writer::send(const Handler& handler, Int captures) {

@@ -71,8 +71,10 @@ Result<bool> ModuleLink::receive_some() {
     rest.remove_prefix(part.size());
     if (coming_.size == 0) {
       inbox_ += part;
-      if (inbox_.size() == sizeof(Head))
-        std::memcpy(&coming_, std::exchange(inbox_, {}).data(), sizeof(Head));
+      if (inbox_.size() == sizeof(Head)) {
+        std::memcpy(&coming_, inbox_.data(), sizeof(Head));
+        inbox_.clear();
+      }
       continue;
     }
     coming_.size -= part.size();

@@ -6,6 +6,8 @@
 #include <unistd.h>
 #include <zstd.h>
 
+#include <algorithm>
+
 #include "base/files/output_file.h"
 #include "base/packing.h"
 #include "format/perf/layout.h"

@@ -3,6 +3,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include <map>
 #include <protozero/pbf_writer.hpp>
 
 #include "base/files/sink.h"

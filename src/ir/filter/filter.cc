@@ -100,7 +100,7 @@ class Compiler {
       return Number{truth};
     }
     const Number a = TRY(number(expression.operands[0]));
-    if (expression.kind == Form::cast) return shaped(a.value, cast_shape(spelling).value_or(IntegerShape{}));
+    if (expression.kind == Form::cast) return shaped(a.value, cast_shape(spelling).value_or(IntegerLayout{}));
     if (expression.kind == Form::unary)
       return Number{spelling == "-" ? 0 - a.value : a.value ^ -1, a.is_unsigned};
     const Number b = TRY(number(expression.operands[1]));
@@ -128,8 +128,8 @@ class Compiler {
     return located_error(filter_.text, at.offset, message);
   }
 
-  static Number shaped(Int value, IntegerShape shape) {
-    return {extend(value, shape.bits, shape.is_signed), shape.bits == 64 && !shape.is_signed};
+  static Number shaped(Int value, IntegerLayout layout) {
+    return {extend(value, layout.bits, layout.is_signed), layout.bits == 64 && !layout.is_signed};
   }
 
   bool is_own(std::string_view name) const {
@@ -313,7 +313,7 @@ Result<void> write_predicate(Builder& builder, Int passed, size_t bit, Int unrea
   const Label past = builder.label();
   const size_t start = builder.size();
   TRY(body(past, fault));
-  builder.rehearse_reads_since(start);
+  builder.prefault_reads_since(start);
   builder.set(passed, passed | int64_t{1} << bit);
   builder.jump(past);
   builder.place(fault);

@@ -208,24 +208,24 @@ Result<Filter> parse_filter(std::string_view text) {
   return Filter{std::string{text}, std::move(root)};
 }
 
-std::optional<IntegerShape> cast_shape(std::string_view type) {
-  constexpr std::pair<std::string_view, IntegerShape> kTypes[] = {{"char", {8, true}},
-                                                                  {"short", {16, true}},
-                                                                  {"int", {32, true}},
-                                                                  {"long", {64, true}},
-                                                                  {"unsigned", {32, false}},
-                                                                  {"unsigned int", {32, false}},
-                                                                  {"unsigned long", {64, false}},
-                                                                  {"s8", {8, true}},
-                                                                  {"s16", {16, true}},
-                                                                  {"s32", {32, true}},
-                                                                  {"s64", {64, true}},
-                                                                  {"u8", {8, false}},
-                                                                  {"u16", {16, false}},
-                                                                  {"u32", {32, false}},
-                                                                  {"u64", {64, false}}};
-  for (const auto& [name, shape] : kTypes) {
-    if (name == type) return shape;
+std::optional<IntegerLayout> cast_shape(std::string_view type) {
+  constexpr std::pair<std::string_view, IntegerLayout> kTypes[] = {{"char", {8, true}},
+                                                                   {"short", {16, true}},
+                                                                   {"int", {32, true}},
+                                                                   {"long", {64, true}},
+                                                                   {"unsigned", {32, false}},
+                                                                   {"unsigned int", {32, false}},
+                                                                   {"unsigned long", {64, false}},
+                                                                   {"s8", {8, true}},
+                                                                   {"s16", {16, true}},
+                                                                   {"s32", {32, true}},
+                                                                   {"s64", {64, true}},
+                                                                   {"u8", {8, false}},
+                                                                   {"u16", {16, false}},
+                                                                   {"u32", {32, false}},
+                                                                   {"u64", {64, false}}};
+  for (const auto& [name, layout] : kTypes) {
+    if (name == type) return layout;
   }
   return std::nullopt;
 }

@@ -47,7 +47,7 @@ struct Filter {
 Result<Filter> parse_filter(std::string_view text);
 
 // Returns the size and sign of a type that a cast may name, or nothing for any other text.
-std::optional<IntegerShape> cast_shape(std::string_view type);
+std::optional<IntegerLayout> cast_shape(std::string_view type);
 
 bool is_comparison(std::string_view spelling);
 // The comparison that means the same with its operands swapped.

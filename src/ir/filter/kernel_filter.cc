@@ -6,7 +6,7 @@
 #include "ir/library.h"
 #include "kernel/events/raw_record.h"
 #include "probe/events.h"
-#include "probe/field_shapes.h"
+#include "probe/field_layouts.h"
 #include "target/process.h"
 
 namespace sonde::ir {
@@ -33,8 +33,8 @@ std::string constant_predicate(bool outcome) {
 // `meant`: an int argument is stored as an unsigned long. Where they differ, comparisons are built from `&`.
 struct NumberField {
   std::string name;
-  IntegerShape stored;
-  IntegerShape meant;
+  IntegerLayout stored;
+  IntegerLayout meant;
 
   Wide lowest() const { return meant.is_signed ? -(Wide{1} << (meant.bits - 1)) : 0; }
   Wide highest() const { return lowest() + (Wide{1} << meant.bits) - 1; }
@@ -167,7 +167,8 @@ class Translator {
     // The kernel compares a pointer to characters only as text.
     if (field == nullptr || !field->is_number() || field->type.find("char *") != std::string::npos)
       return std::nullopt;
-    return NumberField{field->name, {field->size * 8, field->is_signed}, shape_of(event_, fields_, *field)};
+    return NumberField{
+        field->name, {field->size * 8, field->is_signed}, integer_layout_of(event_, fields_, *field)};
   }
 
   KernelPredicate is_not_zero(const Expression& value) const {
@@ -194,7 +195,7 @@ class Translator {
       if (masked && how == "==") return negated(*masked);
       return how == "!=" ? masked : std::nullopt;
     }
-    IntegerShape& meant = field->meant;
+    IntegerLayout& meant = field->meant;
     if (meant.bits >= 32 && asks_about_sign(how, constant)) meant.is_signed = true;
     Wide value = constant.number;
     if (constant.is_unsigned_number()) {
@@ -287,7 +288,7 @@ Result<DividedFilter> divide_filter(std::string_view filter, const Tracepoint& e
   if (filter.empty()) return DividedFilter{};
   const Filter parsed = TRY(parse_filter(filter));
   return divide_filter(parsed, event, TRY(fields_of(tracefs, event)),
-                       {follows_pointers, in_first_pid_namespace()});
+                       {follows_pointers, in_initial_pid_namespace()});
 }
 
 Result<bool> kernel_can_filter(std::string_view filter, const Probe& probe, RunningKernel& kernel,

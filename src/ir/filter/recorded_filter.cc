@@ -177,15 +177,16 @@ Result<Program> RecordedFilter::compile(const LoggedEvent& event, size_t own_fie
   size_t position = 0;
   for (size_t i = 0; i < fields_.size(); ++i) {
     const auto& [name, value] = fields_[i];
-    IntegerShape shape{64, std::holds_alternative<int64_t>(value)};
-    if (i < declared.size()) shape.bits = declared[i].size * 8;
+    IntegerLayout layout{64, std::holds_alternative<int64_t>(value)};
+    if (i < declared.size()) layout.bits = declared[i].size * 8;
     if (i < own_fields)
-      shape = shape_of({event.name, name, position, i < declared.size() ? declared[i].spelling : "", shape});
+      layout = integer_layout_of(
+          {event.name, name, position, i < declared.size() ? declared[i].spelling : "", layout});
     if (!name.starts_with("__")) ++position;
     const bool is_number = std::holds_alternative<int64_t>(value) || std::holds_alternative<uint64_t>(value);
     signature.variables.push_back({printable(name),
                                    is_number
-                                       ? integer_type(std::clamp(shape.bits / 8, 1U, 8U), shape.is_signed)
+                                       ? integer_type(std::clamp(layout.bits / 8, 1U, 8U), layout.is_signed)
                                        : Type{kArrays, value.index()},
                                    Place{Place::Base::record, 0, {static_cast<int64_t>(i << kFieldShift)}}});
   }

@@ -212,7 +212,7 @@ void CallCapture::write_step(Builder& builder, const Inputs& inputs, const Step&
             : static_cast<int64_t>(step.size);
     add_memory(builder, field.content_key, value, size, most);
   }
-  builder.rehearse_reads_since(start);
+  builder.prefault_reads_since(start);
   builder.place(past);
 }
 

@@ -27,9 +27,9 @@ void PredicateSet::BindErrors::add(std::string_view function, const Result<void>
   if (!first) first = error("{}: {}", function, outcome.error().message);
 }
 
-PredicateSet::Fitted PredicateSet::fit(std::span<const uint32_t> probes,
-                                       const std::function<Signature()>& signature, bool can_return,
-                                       const Site& site) {
+PredicateSet::Binding PredicateSet::bind(std::span<const uint32_t> probes,
+                                         const std::function<Signature()>& signature, bool can_return,
+                                         const Site& site) {
   const bool needs_types =
       site.kind == SiteKind::tracepoint || (tracing_ && tracing_->values && site.kind != SiteKind::syscall) ||
       std::ranges::any_of(probes, [&](uint32_t probe) {
@@ -79,7 +79,7 @@ std::optional<Error> PredicateSet::failure(uint32_t probe) const {
   for (const BindErrors& show : errors_[probe].shows) {
     if (!show.ever_bound && show.first) return show.first;
   }
-  return fits_nothing(probe) ? errors_[probe].first : std::nullopt;
+  return binds_nowhere(probe) ? errors_[probe].first : std::nullopt;
 }
 
 std::vector<std::string> PredicateSet::notes() const {

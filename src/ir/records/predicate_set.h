@@ -29,7 +29,7 @@ class PredicateSet {
     return apart_ && !predicates.is_trivial() && predicates.size() > 1;
   }
 
-  struct Fitted {
+  struct Binding {
     std::vector<uint32_t> probes;  // The probes whose predicates were bound, in the order of their bits.
     CallPredicates predicates;
   };
@@ -39,13 +39,13 @@ class PredicateSet {
     std::string prefix;  // Such as "kernel:". With the name, it spells a probe.
   };
   // Binds the probes' predicates to one site. `signature` is called only if types are needed.
-  Fitted fit(std::span<const uint32_t> probes, const std::function<Signature()>& signature, bool can_return,
-             const Site& site);
+  Binding bind(std::span<const uint32_t> probes, const std::function<Signature()>& signature, bool can_return,
+               const Site& site);
 
   // Returns the error if the probe's filter, or one of its --show values, could be bound to no site so far.
   std::optional<Error> failure(uint32_t probe) const;
   // Whether binding the probe's filter has been tried, and has always failed.
-  bool fits_nothing(uint32_t probe) const { return !errors_[probe].ever_bound && errors_[probe].first; }
+  bool binds_nowhere(uint32_t probe) const { return !errors_[probe].ever_bound && errors_[probe].first; }
   // Returns a note for each filter or --show value that could be bound to only some of its functions.
   std::vector<std::string> notes() const;
 

@@ -18,12 +18,12 @@ namespace sonde::ir {
 // Identifies one mapping of a file, by the same arithmetic in a handler and in sonde. `bias` is a file offset
 // minus its address. Only the inode's low half is used, because overlayfs may add high bits.
 template <typename Word>
-Word witness_of(Word inode, Word bias) {
+Word mapping_id_of(Word inode, Word bias) {
   return record::mixed(inode & 0xffffffff, bias) | 1;
 }
 
 // A rule at this address is only a flag: in that image, one library has been mapped in place of another.
-constexpr uint64_t kAddressOfSwaps = 0;
+constexpr uint64_t kLibraryReplacedFlag = 0;
 
 // An engine's cache of unwind rules (see engine/bpf/stacks/stack_writer.h), and its counts of stacks.
 class StackTables {
@@ -31,9 +31,9 @@ class StackTables {
   // Caches the rule for an address in an `image`, which identifies one program in one process. `place`
   // identifies the code whichever process maps it, and is zero if there is no code. A rule for code that may
   // be unloaded has a nonzero mapping id, and holds only while that mapping is at the address.
-  virtual void teach(uint64_t /*image*/, uint64_t /*address*/, unwind::Rule /*rule*/, uint64_t /*place*/,
-                     uint64_t /*witness*/) {}
-  virtual void forget(uint64_t /*image*/, uint64_t /*address*/) {}
+  virtual void add_rule(uint64_t /*image*/, uint64_t /*address*/, unwind::Rule /*rule*/, uint64_t /*place*/,
+                        uint64_t /*mapping_id*/) {}
+  virtual void remove_rule(uint64_t /*image*/, uint64_t /*address*/) {}
   using CountVisitor = std::function<void(uint64_t hash, uint64_t calls, uint64_t weight)>;
   virtual void for_each_count(const CountVisitor& visit) const = 0;
 

@@ -32,7 +32,7 @@ class HandlerWriter {
     plans_.assign(syscalls().back().number + 2, calls.has_unknown ? mark : 0);
     for (const Syscall& call : syscalls()) plans_[call.number] = 0;
     for (const uint32_t number : calls.numbers) plans_[number] = mark | plan_fetches(number);
-    builder_.limit_event(fetches_.put_bytes() + predicates_.capture()->event_bytes());
+    builder_.limit_event(fetches_.event_bytes() + predicates_.capture()->event_bytes());
   }
 
   Result<Program> for_start() {
@@ -205,20 +205,20 @@ Result<SyscallSelection> select_syscalls(std::span<const Probe> include, std::sp
   std::map<std::string, size_t> groups;
   for (const auto& [syscall, probes] : chosen) {
     const Syscall& call = *syscall;
-    const PredicateSet::Fitted fitted =
-        predicates.fit(probes, [&] { return signature_of(call); }, true, {SiteKind::syscall, call.name});
-    if (fitted.probes.empty()) continue;
-    const auto [place, is_new] = groups.try_emplace(TRY(fingerprint_of(fitted.predicates)), groups.size());
-    if (is_new) selection.groups.push_back({fitted.predicates});
+    const PredicateSet::Binding binding =
+        predicates.bind(probes, [&] { return signature_of(call); }, true, {SiteKind::syscall, call.name});
+    if (binding.probes.empty()) continue;
+    const auto [place, is_new] = groups.try_emplace(TRY(fingerprint_of(binding.predicates)), groups.size());
+    if (is_new) selection.groups.push_back({binding.predicates});
     SyscallGroup& group = selection.groups[place->second];
     if (&call == &kUnknown) {
       group.has_unknown = true;
     } else {
       group.numbers.push_back(call.number);
     }
-    const RecordSchema& schema = fitted.predicates.capture()->schema();
+    const RecordSchema& schema = binding.predicates.capture()->schema();
     if (!schema.arguments.empty() || !schema.after.empty())
-      selection.schemas[call.number] = fitted.predicates.capture()->number();
+      selection.schemas[call.number] = binding.predicates.capture()->number();
   }
   for (uint32_t i = 0; i < include.size(); ++i) {
     if (std::optional<Error> failure = predicates.failure(i)) return *std::move(failure);

@@ -264,7 +264,7 @@ void SyscallFetches::add(const Fetch& fetch) {
   kinds_ |= 1U << fetch.how;
 }
 
-size_t SyscallFetches::put_bytes() const {
+size_t SyscallFetches::event_bytes() const {
   return 3 * (decode::kLongestPath + size_t{options_.buffer_limit}) +
          static_cast<size_t>(elements_shown(options_)) * 96 + (options_.descriptors ? 16 << 10 : 0);
 }

@@ -14,7 +14,7 @@ class SyscallFetches {
 
   uint32_t size() const { return static_cast<uint32_t>(words_.size() / 2); }
   void add(const decode::Fetch& fetch);
-  size_t put_bytes() const;
+  size_t event_bytes() const;
 
   using Describe = std::function<void(Int descriptor)>;
   // Emits a loop over `count` fetches from `first`. `result` is zero at a call's start. Returns 1 if any

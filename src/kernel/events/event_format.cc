@@ -1,5 +1,6 @@
 #include "kernel/events/event_format.h"
 
+#include <algorithm>
 #include <memory>
 
 extern "C" {

@@ -1,6 +1,8 @@
 // Turns ftrace's binary records into LoggedEvents, using the formats, symbols and types of their kernel.
 #pragma once
 
+#include <array>
+
 #include "kernel/events/call_values.h"
 #include "kernel/events/event_columns.h"
 #include "model/events/event_log.h"

@@ -67,7 +67,7 @@ bool RingPage::next() {
 }
 
 // The new page always fits: it needs a time extension only where the old one had one or lost a record.
-std::string sifted_page(Bytes page, const std::function<bool(RawRecord)>& keeps) {
+std::string filtered_page(Bytes page, const std::function<bool(RawRecord)>& keeps) {
   const auto put = [](std::string& out, auto word) {
     out.append(reinterpret_cast<const char*>(&word), sizeof word);
   };

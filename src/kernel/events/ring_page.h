@@ -47,6 +47,6 @@ class RingPage {
 
 // Rebuilds a page of the running kernel with only the records that `keeps` accepts. The result is empty if it
 // would have no records and report no dropped events.
-std::string sifted_page(Bytes page, const std::function<bool(RawRecord)>& keeps);
+std::string filtered_page(Bytes page, const std::function<bool(RawRecord)>& keeps);
 
 }  // namespace sonde

@@ -31,7 +31,7 @@ struct Event {
   std::string_view name;  // For a thread's end, "exited", "killed" or "superseded".
   std::string_view probe;
   const RecordSchema* schema = nullptr;       // Describes the values. Null for a signal or a thread's end.
-  const RecordSchema* shown_shape = nullptr;  // Describes the values that --show adds to a system call.
+  const RecordSchema* show_schema = nullptr;  // Describes the values that --show adds to a system call.
   uint32_t predicate = 0;  // For a function, the index of the first of the run's probes that selected it.
   int32_t pid = 0;
   int32_t tid = 0;
@@ -77,7 +77,7 @@ class EventSink {
   // A sink that wants no more events returns true, which ends the run.
   virtual bool has_enough() const { return false; }
   // Tells the sink that nothing has happened for a while.
-  virtual void rest() {}
+  virtual void idle() {}
   virtual void finish() {}
 };
 

@@ -19,7 +19,7 @@ class CoroutineNester final : public GraphSink {
 
   void enter(const CallStep& call) override;
   void leave(const CallStep& call) override;
-  void rest() override { sink_.rest(); }
+  void idle() override { sink_.idle(); }
 
  private:
   // A call that named only its thread, and was put beneath a coroutine.

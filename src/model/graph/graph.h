@@ -39,7 +39,7 @@ class GraphSink {
   virtual void enter(const CallStep& call) = 0;
   virtual void leave(const CallStep& call) = 0;
   // Tells the sink that nothing has happened for a while.
-  virtual void rest() {}
+  virtual void idle() {}
 };
 
 }  // namespace sonde

@@ -27,7 +27,7 @@ class GraphSelector final : public GraphSink {
 
   void enter(const CallStep& call) override;
   void leave(const CallStep& call) override;
-  void rest() override { sink_.rest(); }
+  void idle() override { sink_.idle(); }
 
   bool has_enough() const { return shown_roots_ == limits_.roots && open_roots_ == 0; }
   uint64_t seen_roots() const { return seen_roots_; }

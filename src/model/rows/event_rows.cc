@@ -58,7 +58,7 @@ const RowType& EventRows::type_of(const Event& event) {
   if (event.kind == Event::Kind::thread_end)
     columns = {{"status", ColumnType::int32}, {"signal", ColumnType::enumerator}, {"superseded_by"}};
   for (const auto part : {&RecordSchema::arguments, &RecordSchema::after}) {
-    for (const RecordSchema* schema : {event.schema, event.shown_shape}) {
+    for (const RecordSchema* schema : {event.schema, event.show_schema}) {
       if (schema == nullptr) continue;
       for (const Field& field : schema->*part) columns.push_back(column_for(field, field.name));
     }

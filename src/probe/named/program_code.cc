@@ -50,7 +50,7 @@ class ProgramCode : public Code {
       const bool after_mark =
           decode_range(code().elf(), unit.unit->start, *entry).size() == 1 &&
           *entry == unit.unit->start + 4 &&
-          decode_range(code().elf(), unit.unit->start, *entry).front().role == Role::landing_mark;
+          decode_range(code().elf(), unit.unit->start, *entry).front().role == Role::branch_target_marker;
       sites.push_back(site_in(*unit.unit, after_mark ? unit.unit->start : *entry));
       sites.back().function = function_name(*name);
       sites.back().in_prologue = true;

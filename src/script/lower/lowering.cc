@@ -15,7 +15,7 @@ void Lowerer::write() {
   const Label done = builder_.label();
   const size_t start = builder_.size();
   lower_node(handler_.body, false);
-  builder_.rehearse_reads_since(start);
+  builder_.prefault_reads_since(start);
   builder_.jump(done);
   builder_.place(failed_);
   if (has_log) log_failure(failed_logged_node_, failed_node_, failed_address_);

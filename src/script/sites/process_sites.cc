@@ -104,7 +104,7 @@ Result<std::vector<const Object*>> libraries_of(const Object& program, const std
   // The loader's search can be followed only among sonde's own files.
   if (!program.program.root.empty()) return env.objects(pattern, pid);
   for_each_startup_object(program.elf().path(), [&](ProgramObject object) {
-    if (answers_to(object.names, pattern)) add(std::move(object));
+    if (matches_object(object.names, pattern)) add(std::move(object));
     return true;
   });
   if (!found.empty()) return found;

@@ -1,6 +1,8 @@
 // Reads statements and expressions. The first failure sticks, and from then on the input seems to have ended.
 #pragma once
 
+#include <algorithm>
+
 #include "script/syntax/lexer.h"
 #include "script/syntax/syntax.h"
 

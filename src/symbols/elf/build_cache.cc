@@ -124,7 +124,7 @@ std::vector<std::string> cached_fingerprint_paths(uint64_t fingerprint) {
   return paths;
 }
 
-Result<void> keep_build(const ElfFile& file, const std::string& root) {
+Result<void> cache_build(const ElfFile& file, const std::string& root) {
   const std::string build_id = recorded_build_id(file);
   if (build_id.empty()) return keep_at(TRY(own_cache()) / name_of_fingerprint(fingerprint_of(file)), file);
   const std::filesystem::path folder = TRY(folder_of_build(file.path(), build_id));
@@ -134,7 +134,7 @@ Result<void> keep_build(const ElfFile& file, const std::string& root) {
   return debug ? keep_at(folder / "debug", *debug) : Result<void>{};
 }
 
-Result<void> keep_jit_map(uint64_t fingerprint, std::string_view text) {
+Result<void> cache_jit_map(uint64_t fingerprint, std::string_view text) {
   const std::filesystem::path cache = TRY(own_cache());
   return TRY(begin_copy(cache / name_of_fingerprint(fingerprint), text))->finish();
 }

@@ -23,7 +23,7 @@ std::vector<std::string> cached_fingerprint_paths(uint64_t fingerprint);
 
 // Puts the file in the cache, with its separate debug file if that is beneath `root` or on this machine. A
 // copy that is there already stays.
-Result<void> keep_build(const ElfFile& file, const std::string& root);
-Result<void> keep_jit_map(uint64_t fingerprint, std::string_view text);
+Result<void> cache_build(const ElfFile& file, const std::string& root);
+Result<void> cache_jit_map(uint64_t fingerprint, std::string_view text);
 
 }  // namespace sonde

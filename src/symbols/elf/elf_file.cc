@@ -41,6 +41,7 @@ void ElfFile::Close::operator()(Elf* elf) const { elf_end(elf); }
 Result<ElfFile> ElfFile::open(const std::string& path) { return open(TRY(open_regular_file(path)), path); }
 
 Result<ElfFile> ElfFile::open(Fd file, std::string path) {
+  if (!file) return os_error(errno, "cannot open {}", path);
   [[maybe_unused]] static const unsigned initialised = elf_version(EV_CURRENT);
   struct stat status {};
   if (::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode))

@@ -53,7 +53,7 @@ class GraphText final : public GraphSink {
     if (thread.starts.empty()) threads_.erase(place);
   }
 
-  void rest() override {
+  void idle() override {
     for (auto& [id, thread] : threads_) {
       open_latest(thread);
       flush(thread);

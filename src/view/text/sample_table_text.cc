@@ -9,7 +9,7 @@
 namespace sonde {
 namespace {
 
-using ChainShape = ChainStyle::Shape;
+using ChainLayout = ChainStyle::Layout;
 
 // One row's call chains.
 class ChainWriter {
@@ -23,9 +23,9 @@ class ChainWriter {
         total_(set.total().weight + set.left_out.weight) {}
 
   void write(const Branch& row) {
-    const bool is_tree = style_.shape == ChainShape::graph || style_.shape == ChainShape::fractal;
-    if (style_.shape == ChainShape::none ||
-        (style_.shape != ChainShape::fractal && !is_heavy(row.amount, total_)))
+    const bool is_tree = style_.layout == ChainLayout::graph || style_.layout == ChainLayout::fractal;
+    if (style_.layout == ChainLayout::none ||
+        (style_.layout != ChainLayout::fractal && !is_heavy(row.amount, total_)))
       return;
     if (is_tree) return write_tree(row);
     write_chains(row);
@@ -69,7 +69,7 @@ class ChainWriter {
       out_.print("{}|\n", prefix);
       top = write_run(top.front(), prefix + "---", prefix + "   ");
       prefix += "   ";
-    } else if (style_.shape == ChainShape::graph && !is_heavy(top.front().amount, total_)) {
+    } else if (style_.layout == ChainLayout::graph && !is_heavy(top.front().amount, total_)) {
       return;
     }
     write_branches(std::move(top), prefix, row.amount.weight);
@@ -77,9 +77,9 @@ class ChainWriter {
   }
 
   void write_branches(std::vector<Branch> branches, const std::string& prefix, uint64_t above) {
-    const uint64_t whole = style_.shape == ChainShape::fractal ? above : total_;
+    const uint64_t whole = style_.layout == ChainLayout::fractal ? above : total_;
     std::erase_if(branches, [&](const Branch& branch) { return !is_heavy(branch.amount, whole); });
-    const uint64_t rest = style_.shape == ChainShape::fractal ? whole - weight_of(branches) : 0;
+    const uint64_t rest = style_.layout == ChainLayout::fractal ? whole - weight_of(branches) : 0;
     for (const Branch& branch : prefix.size() < kLongestPrefix ? branches : std::span<Branch>{}) {
       const std::string own = prefix + (&branch == &branches.back() && rest == 0 ? ' ' : '|');
       const std::string beneath = own + "          ";
@@ -115,9 +115,9 @@ class ChainWriter {
       if (!is_heavy(amount, total_)) break;
       std::vector<std::string> names;
       for (const FrameId frame : frames) names.push_back(name_of({frame}));
-      if (style_.shape == ChainShape::folded)
+      if (style_.layout == ChainLayout::folded)
         out_.print("{} {}\n", value_of(amount, total_), absl::StrJoin(names, ";"));
-      if (style_.shape == ChainShape::flat)
+      if (style_.layout == ChainLayout::flat)
         out_.print("           {}\n                {}\n\n", value_of(amount, total_),
                    absl::StrJoin(names, "\n                "));
     }

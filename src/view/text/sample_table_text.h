@@ -7,10 +7,10 @@
 namespace sonde {
 
 struct ChainStyle {
-  enum class Shape { none, graph, fractal, flat, folded };
+  enum class Layout { none, graph, fractal, flat, folded };
   enum class Value { percent, period, count };
 
-  Shape shape = Shape::graph;
+  Layout layout = Layout::graph;
   double least_percent = 0.5;
   uint64_t most_chains = 0;  // The limit for each row's flat or folded chains. Zero for all.
   Value value = Value::percent;

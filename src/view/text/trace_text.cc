@@ -58,7 +58,7 @@ class TraceText : public EventSink {
   }
 
   // Writes the line so far, so that a call which is blocked shows as half a line.
-  void rest() override {
+  void idle() override {
     out_.write(line_.text());
     column_ += line_.text().size();
     line_.reset(false);
@@ -73,7 +73,7 @@ class TraceText : public EventSink {
 
   void end_line() {
     line_.put('\n');
-    rest();
+    idle();
     column_ = 0;
   }
 

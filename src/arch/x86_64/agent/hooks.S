@@ -471,12 +471,12 @@ sonde_thunk_template:
 sonde_thunks:
     .skip 2 * THUNK_AREA_SIZE
 
-// sonde writes its pulse here, in the agent's file; see protocol.h.
-    .section .sonde_pulse, "a", @progbits
-    .globl sonde_pulse
-    .hidden sonde_pulse
+// sonde writes its heartbeat here, in the agent's file; see protocol.h.
+    .section .sonde_heartbeat, "a", @progbits
+    .globl sonde_heartbeat
+    .hidden sonde_heartbeat
     .p2align 2
-sonde_pulse:
+sonde_heartbeat:
     .long 0
 
 #define DW_CFA_def_cfa 0x0c

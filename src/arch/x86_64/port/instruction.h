@@ -25,8 +25,8 @@ enum class Base : uint8_t { none, rip, rsp, rbp, absolute, other };
 enum class Role : uint8_t {
   other,
   no_op,
-  landing_mark,  // endbr64.
-  load_address,  // lea.
+  branch_target_marker,  // endbr64.
+  load_address,          // lea.
   push,
   pop,
   adjust_stack,  // Adds `immediate` to rsp.

@@ -169,7 +169,8 @@ Result<uint64_t> entry_address(const ObjectCode& code, const CodeUnit& unit) {
       decode_range(code.elf(), unit.start, go ? unit.end : std::min(unit.end, unit.start + kReach));
   for (size_t i = go ? past_stack_check(start).value_or(0) : 0; i < start.size(); ++i) {
     // The kernel emulates a push, and has to single-step an endbr64.
-    if (can_step(code.elf(), start[i]) && start[i].role != Role::landing_mark) return start[i].address;
+    if (can_step(code.elf(), start[i]) && start[i].role != Role::branch_target_marker)
+      return start[i].address;
     if (start[i].flow != Flow::next) break;
   }
   return error("the kernel cannot probe its first instructions");
@@ -198,7 +199,7 @@ std::optional<uint64_t> inlined_entry(const ObjectCode& code, const DebugInfo& d
   };
   const auto first = std::ranges::find(host, copy.address, &Instruction::address);
   if (first == host.end() || std::ranges::any_of(host, loops_within_copy)) return std::nullopt;
-  return first->role == Role::landing_mark ? first->end() : first->address;
+  return first->role == Role::branch_target_marker ? first->end() : first->address;
 }
 
 FunctionPoints find_points(const ObjectCode& code, std::span<const CodeUnit* const> entries,

@@ -81,7 +81,8 @@ class FrameScan {
     if (!instruction || rules_.frames().entry_for(path.address) != nullptr) return std::nullopt;
     // What looks like padding or a prologue shows that the call before it never returns.
     const Role role = instruction->role;
-    if (path.follows_call && (role == Role::no_op || role == Role::landing_mark || role == Role::push))
+    if (path.follows_call &&
+        (role == Role::no_op || role == Role::branch_target_marker || role == Role::push))
       return std::nullopt;
     // A jump through a fixed slot is a tail call.
     if (instruction->flow == Flow::return_ ||

@@ -88,7 +88,7 @@ Role role_of(const ZydisDecodedInstruction& in) {
   if (in.raw.prefix_count > 0 && in.raw.prefixes[0].value == kLockPrefix) return Role::fence;
   switch (in.mnemonic) {
     case ZYDIS_MNEMONIC_NOP: return Role::no_op;
-    case ZYDIS_MNEMONIC_ENDBR64: return Role::landing_mark;
+    case ZYDIS_MNEMONIC_ENDBR64: return Role::branch_target_marker;
     case ZYDIS_MNEMONIC_LEA: return Role::load_address;
     case ZYDIS_MNEMONIC_PUSH: return Role::push;
     case ZYDIS_MNEMONIC_POP: return Role::pop;

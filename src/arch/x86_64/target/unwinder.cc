@@ -1,5 +1,7 @@
 #include "target/code/unwinder.h"
 
+#include <array>
+
 #include "port/machine.h"
 #include "symbols/unwind/frame_scan.h"
 

@@ -51,15 +51,16 @@ Result<const Loaded*> CallEngine::load(const ir::Program& program, Hook hook, Ty
   return &loaded_.emplace(std::move(key), std::move(loaded)).first->second;
 }
 
-std::optional<uint32_t> CallEngine::add_counters(Function function, const ir::PredicateSet::Fitted& fitted) {
+std::optional<uint32_t> CallEngine::add_counters(Function function,
+                                                 const ir::PredicateSet::Binding& binding) {
   const auto counters =
-      static_cast<uint32_t>(predicates_.counts_apart(fitted.predicates) ? fitted.probes.size() : 1);
+      static_cast<uint32_t>(predicates_.counts_apart(binding.predicates) ? binding.probes.size() : 1);
   if (counters > free_counters_) {
     skip(function, "the run has no counter left for it; select fewer functions");
     return std::nullopt;
   }
   free_counters_ -= counters;
-  function.probes = fitted.probes;
+  function.probes = binding.probes;
   const uint32_t counter = functions_.empty() ? 0 : functions_.back().counter + functions_.back().counters;
   functions_.push_back({std::move(function), counter, counters});
   return counter;

@@ -35,7 +35,7 @@ class CallEngine {
   CallHandlers handlers() const { return {*gate_, tables_, predicates_.counts_apart()}; }
 
   // Allocates a function's counters. Returns the first, or nothing if they have run out.
-  std::optional<uint32_t> add_counters(Function function, const ir::PredicateSet::Fitted& fitted);
+  std::optional<uint32_t> add_counters(Function function, const ir::PredicateSet::Binding& binding);
   // Reports the function with this first counter as skipped, after the kernel has refused one of its sites.
   void withdraw(uint32_t counter, std::string reason);
   void skip(const Function& function, std::string reason);

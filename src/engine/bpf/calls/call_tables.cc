@@ -1,6 +1,7 @@
 #include "engine/bpf/calls/call_tables.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace sonde::bpf {

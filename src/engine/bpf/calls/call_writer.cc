@@ -1,5 +1,6 @@
 #include "engine/bpf/calls/call_writer.h"
 
+#include <array>
 #include <bit>
 
 #include "ir/library.h"

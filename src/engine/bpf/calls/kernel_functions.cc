@@ -81,15 +81,15 @@ class Attacher {
         engine_.skip({std::string{entry->name}, described.object}, "the kernel lets no probe be put there");
         continue;
       }
-      const ir::PredicateSet::Fitted fitted =
-          engine_.predicates().fit(function.probes, [&] { return engine_.signatures().of(*entry); }, true,
-                                   {ir::SiteKind::kernel_function, entry->name, "kernel:"});
-      if (fitted.probes.empty()) continue;
-      if (!counter || fitted.probes != counted_for) counter = engine_.add_counters(described, fitted);
-      counted_for = fitted.probes;
+      const ir::PredicateSet::Binding binding =
+          engine_.predicates().bind(function.probes, [&] { return engine_.signatures().of(*entry); }, true,
+                                    {ir::SiteKind::kernel_function, entry->name, "kernel:"});
+      if (binding.probes.empty()) continue;
+      if (!counter || binding.probes != counted_for) counter = engine_.add_counters(described, binding);
+      counted_for = binding.probes;
       if (counter)
-        groups_.try_emplace(TRY(fingerprint_of(fitted.predicates)), SiteGroup{fitted.predicates})
-            .first->second.sites.push_back({entry, CallHandlers::site_number(*counter, fitted.predicates)});
+        groups_.try_emplace(TRY(fingerprint_of(binding.predicates)), SiteGroup{binding.predicates})
+            .first->second.sites.push_back({entry, CallHandlers::site_number(*counter, binding.predicates)});
     }
     return {};
   }

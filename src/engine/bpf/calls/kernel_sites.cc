@@ -104,15 +104,15 @@ Result<void> KernelSites::attach_syscalls(CallEngine& engine) const {
   for (const auto& [chosen, probes] : syscalls_) {
     const Syscall& call = *chosen;
     const std::string spelling = fmt::format("syscall:{}", call.name);
-    const ir::PredicateSet::Fitted fitted = engine.predicates().fit(
+    const ir::PredicateSet::Binding binding = engine.predicates().bind(
         probes, [&] { return engine.signatures().of(call); }, true, {ir::SiteKind::syscall, spelling});
     Function function{std::string{call.name}, "[syscall]", std::string{call.name}};
     function.spelling = spelling;
     const std::optional<uint32_t> counter =
-        fitted.probes.empty() ? std::nullopt : engine.add_counters(std::move(function), fitted);
+        binding.probes.empty() ? std::nullopt : engine.add_counters(std::move(function), binding);
     if (counter)
-      kinds.try_emplace(TRY(fingerprint_of(fitted.predicates)), Kind{fitted.predicates})
-          .first->second.counters[call.number] = CallHandlers::site_number(*counter, fitted.predicates) + 1;
+      kinds.try_emplace(TRY(fingerprint_of(binding.predicates)), Kind{binding.predicates})
+          .first->second.counters[call.number] = CallHandlers::site_number(*counter, binding.predicates) + 1;
   }
   const CallHandlers handlers = engine.handlers();
   for (const auto& [fingerprint, kind] : kinds) {
@@ -129,18 +129,18 @@ Result<void> KernelSites::attach_syscalls(CallEngine& engine) const {
 Result<void> KernelSites::attach_event(const Event& event, CallEngine& engine) const {
   const Tracepoint* tracepoint = std::get_if<Tracepoint>(&event.source);
   const Signature signature = tracepoint != nullptr ? TRY(engine.signatures().of(*tracepoint)) : Signature{};
-  const ir::PredicateSet::Fitted fitted =
-      engine.predicates().fit(event.probes, [&]() -> const Signature& { return signature; }, false,
-                              {ir::SiteKind::tracepoint, event.name});
+  const ir::PredicateSet::Binding binding =
+      engine.predicates().bind(event.probes, [&]() -> const Signature& { return signature; }, false,
+                               {ir::SiteKind::tracepoint, event.name});
   Function function{event.name, "[event]", event.name};
   function.untimed_reason = "it is an event, which has no duration";
   function.spelling = event.name;
   const std::optional<uint32_t> counter =
-      fitted.probes.empty() ? std::nullopt : engine.add_counters(std::move(function), fitted);
+      binding.probes.empty() ? std::nullopt : engine.add_counters(std::move(function), binding);
   if (!counter) return {};
-  const Loaded& handler = *TRY(engine.load(TRY(engine.handlers().for_event(fitted.predicates)),
+  const Loaded& handler = *TRY(engine.load(TRY(engine.handlers().for_event(binding.predicates)),
                                            tracepoint != nullptr ? Hook::tracepoint : Hook::perf_event));
-  const uint64_t number = CallHandlers::site_number(*counter, fitted.predicates);
+  const uint64_t number = CallHandlers::site_number(*counter, binding.predicates);
   const Result<void> attached =
       tracepoint != nullptr
           ? engine.attachments().to_tracepoint(

@@ -17,8 +17,8 @@ Result<std::vector<uint32_t>> ProgramSites::add_functions(std::span<const Select
   // The hook planner passes on only functions that it has seen called.
   for (std::vector<const SelectedUnit*>& pieces : group_functions(*code_, selected, is_patched != nullptr)) {
     // The probes of a whole function follow a call into its .part, which then cannot have probes of its own.
-    if (!std::ranges::all_of(pieces, &SelectedUnit::is_counted_at_heads))
-      std::erase_if(pieces, [](const SelectedUnit* piece) { return piece->is_counted_at_heads; });
+    if (!std::ranges::all_of(pieces, &SelectedUnit::is_counted_inline))
+      std::erase_if(pieces, [](const SelectedUnit* piece) { return piece->is_counted_inline; });
     if (!TRY(add_function(pieces, is_patched))) continue;
     for (const SelectedUnit* piece : pieces) taken.push_back(piece->unit);
   }
@@ -35,13 +35,13 @@ Result<void> ProgramSites::add_inlined_copies(const SelectedUnit& choice) {
                     code_->units()[choice.unit].start,
                     engine_.options().times ? "it is inlined" : ""};
   function.piece = Function::Piece::inlined_heads;
-  const ir::PredicateSet::Fitted fitted = engine_.predicates().fit(
+  const ir::PredicateSet::Binding binding = engine_.predicates().bind(
       choice.probes, [] { return Signature{}; }, false, {ir::SiteKind::program_function, function.name, {}});
   for (const uint64_t entry : choice.inlined_entries) {
     if (!can_probe_at(*code_, entry)) {
       engine_.skip(function, fmt::format("the kernel cannot probe its inlined copy at {:#x}", entry));
-    } else if (const std::optional<uint32_t> counter = engine_.add_counters(function, fitted)) {
-      TRY(add_site(fitted.predicates, {false, false}, *counter, {entry, 1, nullptr, true}));
+    } else if (const std::optional<uint32_t> counter = engine_.add_counters(function, binding)) {
+      TRY(add_site(binding.predicates, {false, false}, *counter, {entry, 1, nullptr, true}));
     }
   }
   return {};
@@ -65,7 +65,7 @@ Result<bool> ProgramSites::add_function(std::span<const SelectedUnit* const> pie
                     code_->elf().path(),
                     entries.front()->start,
                     engine_.options().times ? found.untimed_reason : ""};
-  if (first.is_counted_at_heads) function.piece = Function::Piece::tail;
+  if (first.is_counted_inline) function.piece = Function::Piece::tail;
   if (is_patched &&
       (!found.refusal.empty() || std::ranges::any_of(found.points, [&](const ProbePoint& point) {
         return is_patched(point.address, point.address + point.size);
@@ -78,21 +78,21 @@ Result<bool> ProgramSites::add_function(std::span<const SelectedUnit* const> pie
 
   // Each clone has parameters of its own, and the same predicates must bind to every clone.
   const bool can_return = found.untimed_reason.empty();
-  std::map<const CodeUnit*, ir::PredicateSet::Fitted> fitted;
+  std::map<const CodeUnit*, ir::PredicateSet::Binding> binding;
   for (const CodeUnit* entry : entries) {
     const auto signature = [&] {
       return signature_at_entry(*code_, debug_info(), *entry, *entry_address(*code_, *entry));
     };
-    fitted.emplace(entry, engine_.predicates().fit(first.probes, signature, can_return,
-                                                   {ir::SiteKind::program_function, name,
-                                                    fmt::format("user:{}:", short_name(label_))}));
-    if (fitted.at(entry).probes.empty() || fitted.at(entry).probes != fitted.at(entries.front()).probes)
+    binding.emplace(entry, engine_.predicates().bind(first.probes, signature, can_return,
+                                                     {ir::SiteKind::program_function, name,
+                                                      fmt::format("user:{}:", short_name(label_))}));
+    if (binding.at(entry).probes.empty() || binding.at(entry).probes != binding.at(entries.front()).probes)
       return false;
   }
   const std::optional<uint32_t> counter =
-      engine_.add_counters(std::move(function), fitted.at(entries.front()));
+      engine_.add_counters(std::move(function), binding.at(entries.front()));
   for (size_t i = 0; counter && i < found.points.size(); ++i)
-    TRY(add_site(fitted.at(found.points[i].unit).predicates, {wants_exits && can_return, found.on_goroutine},
+    TRY(add_site(binding.at(found.points[i].unit).predicates, {wants_exits && can_return, found.on_goroutine},
                  *counter, found.points[i]));
   return counter.has_value();
 }
@@ -115,13 +115,14 @@ Result<void> ProgramSites::add_markers(std::span<const std::pair<Marker, uint32_
     std::map<std::vector<uint32_t>, std::optional<uint32_t>> counters;
     for (const auto& [address, place] : places) {
       const Marker& marker = place.first;
-      const ir::PredicateSet::Fitted fitted =
-          engine_.predicates().fit(place.second, [&] { return signature_of(marker); }, false,
-                                   {ir::SiteKind::marker, name, fmt::format("usdt:{}:", short_name(label_))});
-      if (fitted.probes.empty()) continue;
-      if (!counters.contains(fitted.probes)) counters[fitted.probes] = engine_.add_counters(function, fitted);
-      if (const std::optional<uint32_t> counter = counters[fitted.probes])
-        TRY(add_site(fitted.predicates, {false, false}, *counter, {address, 1, nullptr, true},
+      const ir::PredicateSet::Binding binding = engine_.predicates().bind(
+          place.second, [&] { return signature_of(marker); }, false,
+          {ir::SiteKind::marker, name, fmt::format("usdt:{}:", short_name(label_))});
+      if (binding.probes.empty()) continue;
+      if (!counters.contains(binding.probes))
+        counters[binding.probes] = engine_.add_counters(function, binding);
+      if (const std::optional<uint32_t> counter = counters[binding.probes])
+        TRY(add_site(binding.predicates, {false, false}, *counter, {address, 1, nullptr, true},
                      marker.semaphore));
     }
   }

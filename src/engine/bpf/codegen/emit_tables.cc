@@ -1,4 +1,6 @@
 // Tables are BPF maps, a row is a pointer to a value, and events go to a ring buffer.
+#include <algorithm>
+
 #include "engine/bpf/codegen/emitter.h"
 
 namespace sonde::bpf {

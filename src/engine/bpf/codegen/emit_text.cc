@@ -1,5 +1,6 @@
 // Texts are zero-padded, so they are copied and compared a word at a time. Operations that depend on a text's
 // length call bpf_probe_read_kernel_str on scratch space, as a strncpy that needs no loop.
+#include <algorithm>
 #include <cstring>
 
 #include "engine/bpf/codegen/emitter.h"

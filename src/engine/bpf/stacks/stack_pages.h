@@ -5,6 +5,8 @@
 // and the part beneath the top. That is all of most stacks, and all that matters around one large frame.
 #pragma once
 
+#include <array>
+
 #include "ir/builder.h"
 #include "port/machine.h"
 #include "symbols/types/btf.h"

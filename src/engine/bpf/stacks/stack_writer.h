@@ -29,8 +29,9 @@ class StackWriter final : public ir::StackTables {
   void write_and_send(ir::Builder& builder, ir::SiteKind kind, ir::Int schema, ir::Int weight,
                       ir::Label full) const;
 
-  void teach(uint64_t image, uint64_t address, unwind::Rule rule, uint64_t place, uint64_t witness) override;
-  void forget(uint64_t image, uint64_t address) override;
+  void add_rule(uint64_t image, uint64_t address, unwind::Rule rule, uint64_t place,
+                uint64_t mapping_id) override;
+  void remove_rule(uint64_t image, uint64_t address) override;
   void for_each_count(const CountVisitor& visit) const override;
 
  private:

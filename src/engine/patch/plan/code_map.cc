@@ -26,7 +26,7 @@ FunctionRange import_range(const ElfFile& elf, const Hook& hook) {
   constexpr uint32_t kSlotJumpSize = 6;
   if (hook.slot != 0) return {hook.slot, sizeof(uint64_t), hook.function};
   const std::vector<Instruction> before = decode_range(elf, hook.address - kLandingMarkSize, hook.address);
-  const bool has_mark = !before.empty() && before.front().role == Role::landing_mark;
+  const bool has_mark = !before.empty() && before.front().role == Role::branch_target_marker;
   const uint64_t start = hook.address - (has_mark ? kLandingMarkSize : 0);
   return {start, static_cast<uint32_t>(hook.address - start) + kSlotJumpSize, hook.function};
 }

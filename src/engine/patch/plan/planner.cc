@@ -108,7 +108,7 @@ class Planner {
 
   bool may_probe_in_kernel(const SelectedUnit& choice) const {
     if (request_.kernel_probes != KernelProbes::sparing) return request_.kernel_probes == KernelProbes::all;
-    return !plan_.refusal.empty() || selector_.names_outright(choice.probes);
+    return !plan_.refusal.empty() || selector_.names_without_wildcard(choice.probes);
   }
 
   // Call it just before skip(), whose index it records.
@@ -127,19 +127,19 @@ class Planner {
   }
 
   // Keeps the function's probes whose predicates fit its signature, and adds its handler. False if none fits.
-  bool fit_predicates(PlannedFunction& function, const std::function<Signature()>& signature) {
+  bool bind_predicates(PlannedFunction& function, const std::function<Signature()>& signature) {
     if (predicates_ == nullptr) return true;
     const std::string name = function.symbol.empty() ? fmt::format("{}+{:#x}", names_.label, function.address)
                                                      : function_name(function.symbol);
-    const ir::PredicateSet::Fitted fitted = predicates_->fit(
+    const ir::PredicateSet::Binding binding = predicates_->bind(
         function.probes, signature, function.untimed_reason.empty(),
         {ir::SiteKind::program_function, name,
          fmt::format("user:{}:", short_name(function.library.empty() ? names_.label : function.library))});
-    function.probes = fitted.probes;
-    if (fitted.predicates.is_trivial() && fitted.predicates.capture() == nullptr)
-      return !fitted.probes.empty();
+    function.probes = binding.probes;
+    if (binding.predicates.is_trivial() && binding.predicates.capture() == nullptr)
+      return !binding.probes.empty();
     const Result<size_t> handler =
-        handlers_.add(fitted.predicates, predicates_->counts_apart(fitted.predicates),
+        handlers_.add(binding.predicates, predicates_->counts_apart(binding.predicates),
                       predicates_->record_options().counts_stacks);
     if (!handler) plan_.skipped.push_back({name, names_.label, handler.error().message});
     if (handler) function.handler = *handler;
@@ -174,7 +174,7 @@ class Planner {
   void add_hook(Hook hook, PlannedFunction function) {
     hook.treatment = function.untimed_reason.empty() ? Treatment::follow : Treatment::note;
     hook.may_throttle = hook.treatment == Treatment::follow && !function.handler &&
-                        !selector_.names_outright(function.probes);
+                        !selector_.names_without_wildcard(function.probes);
     hook.function = static_cast<uint32_t>(candidates_.size());
     hooks_.push_back(hook);
     candidates_.push_back(std::move(function));
@@ -192,12 +192,12 @@ class Planner {
     hook.refusal = entry_refusal(unit, scan);
     PlannedFunction function{
         std::string{choice.symbol}, unit.start, {}, untimed_reason(unit, facts), choice.probes};
-    if (choice.is_counted_at_heads) function.piece = Function::Piece::tail;
+    if (choice.is_counted_inline) function.piece = Function::Piece::tail;
     const auto signature = [&] {
       if (!debug_info_) debug_info_ = DebugInfo::read(code_, request_.root);
       return signature_at_entry(code_, debug_info_->get(), unit, unit.start);
     };
-    if (fit_predicates(function, signature)) add_hook(hook, std::move(function));
+    if (bind_predicates(function, signature)) add_hook(hook, std::move(function));
   }
 
   void add_inlined_copies(const SelectedUnit& choice) {
@@ -239,7 +239,7 @@ class Planner {
       if (probes.empty()) continue;
       PlannedFunction function{std::string{import.name}, 0, std::string{import.library},
                                untimed_reason(import.name), probes};
-      if (!fit_predicates(function, [&] {
+      if (!bind_predicates(function, [&] {
             return untyped_signature(
                 fmt::format("only the call is hooked, unless the probe names {}", import.library));
           }))

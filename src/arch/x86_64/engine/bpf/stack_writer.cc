@@ -61,22 +61,22 @@ void StackWriter::write_look_up(ir::Builder& builder, const Walk& walk, Int rule
     builder.set(place, builder.load(row, 1));
     return builder.load(row, 2);
   };
-  const Int witness = take_row(walk.image);
-  builder.branch(witness, Condition::equal, 0, done);
-  builder.branch(witness, Condition::equal, walk.checked, done);
+  const Int mapping_id = take_row(walk.image);
+  builder.branch(mapping_id, Condition::equal, 0, done);
+  builder.branch(mapping_id, Condition::equal, walk.checked, done);
 
   const Int mapping = builder.mapping_at(walk.pc);
   // The mapping cannot be checked while the process is changing its mappings. Sending every such stack would
   // cost too much, so the rule is trusted, unless this program is known to replace its libraries.
   builder.when(mapping, Condition::equal, -1, [&] {
-    builder.find(rules_, std::array<ir::Part, 2>{walk.image, Int{ir::kAddressOfSwaps}}, done);
+    builder.find(rules_, std::array<ir::Part, 2>{walk.image, Int{ir::kLibraryReplacedFlag}}, done);
     builder.jump(unknown);
   });
   const auto read = [&](Int address) { return builder.read(address, 8, unknown); };
   const Int inode = read(read(read(mapping + mapping_file_) + file_inode_) + inode_number_);
   const Int bias = (read(mapping + mapping_page_) << kPageShift) - read(mapping + mapping_start_);
-  builder.set(walk.checked, ir::witness_of(inode, bias));
-  builder.branch(witness, Condition::equal, walk.checked, done);
+  builder.set(walk.checked, ir::mapping_id_of(inode, bias));
+  builder.branch(mapping_id, Condition::equal, walk.checked, done);
 
   builder.set(walk.found, walk.checked);
   take_row(walk.image ^ walk.found);
@@ -229,13 +229,13 @@ void StackWriter::write_and_send(ir::Builder& builder, ir::SiteKind kind, Int sc
   builder.place(past);
 }
 
-void StackWriter::teach(uint64_t image, uint64_t address, unwind::Rule rule, uint64_t place,
-                        uint64_t witness) {
+void StackWriter::add_rule(uint64_t image, uint64_t address, unwind::Rule rule, uint64_t place,
+                           uint64_t mapping_id) {
   maps_.set_row(rules_, std::array{image, address},
-                std::array{std::bit_cast<uint64_t>(rule), place, witness});
+                std::array{std::bit_cast<uint64_t>(rule), place, mapping_id});
 }
 
-void StackWriter::forget(uint64_t image, uint64_t address) {
+void StackWriter::remove_rule(uint64_t image, uint64_t address) {
   maps_.erase_row(rules_, std::array{image, address});
 }
 

@@ -79,7 +79,8 @@ class WindowChooser {
     Window window{{}, &hook};
     std::string_view refusal;
     // endbr64 stays where indirect calls expect it, unless there is no room after it.
-    for (size_t first = !code.empty() && code.front().role == Role::landing_mark ? 2 : 1; first-- > 0;) {
+    for (size_t first = !code.empty() && code.front().role == Role::branch_target_marker ? 2 : 1;
+         first-- > 0;) {
       window.moved.clear();
       refusal = fill(window, std::span{code}.subspan(first));
       if (refusal.empty()) break;
@@ -228,7 +229,7 @@ class WindowChooser {
       const bool spare = !reachable || instruction.address >= unit.end;
       // A call that ends the window returns to the instruction after it.
       if (!can_move(instruction) || (instruction.is_call() && &instruction != &run.back()) ||
-          instruction.role == Role::landing_mark || (spare && !is_padding(instruction)) ||
+          instruction.role == Role::branch_target_marker || (spare && !is_padding(instruction)) ||
           windows_.overlapping(instruction.address, instruction.end()) != nullptr) {
         return false;
       }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 
 #include "kernel/events/event_format.h"
 #include "syscall/field_types.h"
@@ -9,11 +10,11 @@
 namespace sonde {
 
 // `field` must be an element of `fields`, and must be a number.
-inline IntegerShape shape_of(const Tracepoint& event, std::span<const EventField> fields,
-                             const EventField& field) {
+inline IntegerLayout integer_layout_of(const Tracepoint& event, std::span<const EventField> fields,
+                                       const EventField& field) {
   const auto position =
       std::count_if(fields.data(), &field, [](const EventField& one) { return !one.name.starts_with("__"); });
-  return shape_of(DeclaredField{
+  return integer_layout_of(DeclaredField{
       event.name, field.name, static_cast<size_t>(position), field.type, {field.size * 8, field.is_signed}});
 }
 
