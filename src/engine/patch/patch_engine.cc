@@ -183,8 +183,8 @@ Answer PatchEngine::join(const Question& question) {
   Answer given{identify(question), image.arena.file().get()};
   given.reply.value = number;
   given.reply.size = image.arena.size();
-  fmt::format_to_n(given.reply.text, sizeof given.reply.text - 1, "{}/fd/{}", proc_folder(::getpid()),
-                   agent_.file().get());
+  fmt::format("{}/fd/{}", proc_folder(::getpid()), agent_.file().get())
+      .copy(given.reply.text, sizeof given.reply.text - 1);
   return given;
 }
 
