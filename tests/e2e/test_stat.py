@@ -120,7 +120,7 @@ def test_intervals_can_be_read_as_they_come() -> None:
 
 @pytest.mark.parametrize("limit", [("-I", "10", "--interval-count", "3"), ("--duration", "0.2"), ("--timeout", "200")])
 def test_a_limit_ends_the_command(limit: tuple[str, ...]) -> None:
-    document, _ = stat(*limit, "-e", "user:libc:malloc", "sleep", str(2 * TIMEOUT_SECONDS))
+    document, _ = stat(*limit, "-e", "duration_time", "sleep", str(2 * TIMEOUT_SECONDS))
     assert len(document["counts"]) == (3 if "-I" in limit else 1)
 
 
@@ -278,8 +278,16 @@ def test_mistakes(tmp_path: Path, words: str, status: int, message: str) -> None
     (["-e", "libc:malloc"], "did you mean user:libc:malloc?"),
     (["-e", "probe_libc:valloc"], "sonde probe -x libc valloc"),
     (["-e", "syscall:write", "--filter", "fd == 1 && cnt > 2"], "count, "),
-    (["-e", "syscall:write", "--filter", "fd = 1"], "  fd = 1\n     ^"),
 ])
 def test_mistakes_come_before_the_command_runs(tmp_path: Path, words: list[str], message: str) -> None:
     done = sonde("stat", *words, "touch", tmp_path / "ran")
     assert (done.returncode, os.listdir(tmp_path)) == (1, []) and message in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("command, probe", [("stat", "syscall:write"), ("stat", "sched:sched_switch"),
+                                            ("record", "sched:sched_switch"), ("ftrace", "sched:sched_switch"),
+                                            ("trace", "write"), ("profile", "user:main")])
+@needs_tracepoints
+def test_a_syntax_error_in_a_filter_is_a_usage_error(tmp_path: Path, command: str, probe: str) -> None:
+    done = sonde(command, "-e", probe, "--filter", "fd = 1", "touch", "ran", cwd=tmp_path)
+    assert (done.returncode, os.listdir(tmp_path)) == (2, []) and "  fd = 1\n     ^" in done.stderr, done.stderr
