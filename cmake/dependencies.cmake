@@ -12,7 +12,7 @@ pkg_check_modules(lzma REQUIRED IMPORTED_TARGET liblzma)
 pkg_check_modules(ncurses REQUIRED IMPORTED_TARGET ncursesw)
 pkg_check_modules(tracing REQUIRED IMPORTED_TARGET libbpf libtraceevent)
 find_library(LIBIBERTY iberty REQUIRED)
-find_library(ZYDIS Zydis REQUIRED)
+include(${port}/libraries.cmake)
 find_path(PROTOZERO protozero/pbf_reader.hpp REQUIRED)
 find_path(DEBUGINFOD elfutils/debuginfod.h REQUIRED)
 
@@ -20,4 +20,4 @@ add_library(sonde_dependencies INTERFACE)
 target_link_libraries(sonde_dependencies INTERFACE
   absl::flat_hash_map absl::flat_hash_set absl::strings fmt::fmt nlohmann_json::nlohmann_json
   PkgConfig::elfutils PkgConfig::tracing PkgConfig::zstd PkgConfig::lzma PkgConfig::ncurses
-  ${LIBIBERTY} ${ZYDIS} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
+  ${LIBIBERTY} ${port_libraries} ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})

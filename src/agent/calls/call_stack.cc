@@ -51,8 +51,9 @@ void end_call(Thread& thread, Frame& frame, const Registers* returning) {
   if (totals.active != 0 && --totals.active == 0) totals.total += duration;
 }
 
-// The node for a call made from `parent`. Deeper than the tree goes, calls line up side by side under
-// one marker; off the paths of a full tree, they go to the function's Totals.
+// Yields the node for a call made from `parent`. The tree has a greatest depth, and every deeper call becomes
+// a child of one [folded] node there. If the tree has no room for the node, or had none for its parent, the
+// call is charged to the function's Totals, which then serve as its node.
 uint32_t place_call(Thread& thread, const Frame* parent, uint32_t function) {
   ThreadRecord& record = *thread.record;
   const Frame* deepest = thread.root_frame() + kMaxTreeDepth;

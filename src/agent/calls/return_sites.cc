@@ -25,6 +25,7 @@ uint32_t* first_entry(uintptr_t return_address) {
   return sonde_site_index + entry;
 }
 
+// The last place in each block of thunks holds no thunk, but the jump to the agent that they all share.
 bool is_shared_jump(uint32_t number) { return (number + 1) % kThunksPerBlock == 0; }
 
 // The number comes from the arena, which is not trusted. Thunk zero stands for an empty entry of the index.
@@ -39,7 +40,7 @@ bool claim_thunk(uint32_t number, uintptr_t return_address) {
 // The processes that share an arena number their thunks together, so that sonde needs only one table to
 // unwind them all. The hints keep each fork from taking new numbers for the same addresses.
 uint32_t make_thunk(uintptr_t return_address) {
-  constexpr int kAttempts = 2;  // The first number may be that of a block's shared jump.
+  constexpr int kAttempts = 2;  // The first number may not be a thunk's: see is_shared_jump().
   AnnexTables& annex = process.annex;
   uint32_t& hint = annex.thunk_hints[return_address % annex.thunk_hints.size() / sizeof(uint32_t)];
   const uint32_t hinted = std::atomic_ref{hint}.load() % kMaxThunks;
@@ -89,7 +90,8 @@ bool open_return_sites() {
   process.annex.thunk_hints.reach(kFirstIndexSize, Need::optional);
   sonde_site_index = reinterpret_cast<uint32_t*>(site_index.start());
   sonde_site_mask = kFirstIndexSize - sizeof(uint32_t);
-  // No return address is this, so an empty entry matches none.
+  // An empty entry of the index leads to thunk zero. Giving that an impossible address keeps it from
+  // matching.
   site_of_thunk(0).return_address = ~uintptr_t{0};
   return true;
 }

@@ -84,7 +84,8 @@ void log_interval(Thread& thread, uint32_t node, uint64_t end) {
   thread.log[record.logged & thread.log_mask] = {end, node};
   signal_fence();
   ++record.logged;
-  // This may run on another thread, which is closing an ended thread's frames and cannot see its flag.
+  // sonde_has_counted is thread-local. A thread that is closing the frames of one that has ended cannot read
+  // that one's copy, and so assumes that it has made counted calls.
   if (&thread == sonde_thread && sonde_has_counted == 0) return;
   sonde_has_counted = 0;
   process.at<Node>(node).calls |= kHasCountedCalls;

@@ -21,7 +21,7 @@ bool may_use_bpf() {
   return has_capability(CAP_SYS_ADMIN) || (has_capability(CAP_BPF) && has_capability(CAP_PERFMON));
 }
 
-// The view in which a probe's path is taken.
+// A path in a probe means the file that the target sees, which in a container is not the one that sonde sees.
 Result<FileView> view_for(const Scope& scope) {
   if (!scope.processes.empty()) return FileView::of_process(scope.processes.front());
   if (!scope.threads.empty()) return FileView::of_process(TRY(process_of_thread(scope.threads.front())));

@@ -7,10 +7,11 @@ namespace sonde {
 std::optional<Truncation> SampleStacks::unwind(const PerfRecord& record, const PerfSample& sample,
                                                const perf_event_attr& attributes,
                                                std::vector<uint64_t>& chain) {
-  // The program's part is a mark, the interrupted instruction, and then the return addresses.
+  // The kernel's call chain ends with the frames in user mode: PERF_CONTEXT_USER, the interrupted
+  // instruction, and then the return addresses.
   const auto program = std::ranges::find(chain, PERF_CONTEXT_USER);
   if (!sample.user_registers || sample.user_registers->pc == 0) {
-    // A thread of the kernel's has no such part. A 32-bit program is left with what the kernel found.
+    // A kernel thread has no such frames. A 32-bit program is left with what the kernel found.
     if (program == chain.end() || sample.user_registers) {
       chain.erase(program, chain.end());
       return std::nullopt;

@@ -21,7 +21,8 @@ constexpr int64_t kFiberMark = 1;
 constexpr int64_t kKindMask = 0xff;
 constexpr int kLostShift = 32;
 
-// Each comment lists what the record holds from kDetail on.
+// Each comment lists what the record holds from kDetail on. An event that is no call, such as a tracepoint,
+// is sent as a kCall with no end; its schema says which it is.
 enum Kind : int64_t {
   kSyscall,     // The call's number, and six arguments.
   kSyscallEnd,  // The result.

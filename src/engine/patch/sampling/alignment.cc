@@ -87,7 +87,8 @@ class Aligner {
   NodeId next_;                      // The innermost timed call that has no place yet.
   std::vector<FunctionId> pending_;  // The counted calls since the last match.
   bool has_matched_ = false;
-  bool has_matched_thunk_ = false;  // A frame behind the next thunk has been matched.
+  // The timed call that the next thunk on the stack stands for has already been matched with a frame.
+  bool has_matched_thunk_ = false;
   Alignment result_;
 };
 

@@ -22,8 +22,9 @@ constexpr double kLeastDeviation = 1.5;
 double squared(double value) { return value * value; }
 double error_of(double variance) { return 2 * std::sqrt(variance); }
 
-// The polls measure how much of this time was spent blocked. The rest goes to the running samples, which have
-// to stand for any wait for a CPU too, but are not stretched without limit.
+// Yields how much of the measured time `ns` was spent blocked, which the polls of /proc estimate. The running
+// samples share the rest. That includes waits for a CPU, which no sample sees, so the rest may exceed their
+// weight, but by at most kMostStretch times. Anything beyond that counts as blocked too.
 double blocked_part(double ns, const SampleWeight& running, const SampleWeight& blocked) {
   constexpr double kMostStretch = 8;
   if (blocked.ns == 0) return 0;
@@ -74,9 +75,11 @@ class Divider {
  private:
   // The variances of one node of the new tree.
   struct Variances {
-    bool is_timed = false;  // If so, its total is uncertain only by what was taken out beneath it.
+    // A timed node's total was measured. Its only uncertain part is the hooks' cost that was subtracted from
+    // it.
+    bool is_timed = false;
     double self = 0;
-    double place = 0;  // From measured time that may belong to another path of the same function.
+    double path = 0;  // Some measured time may belong to another path of the same function.
     double taken_out = 0;
   };
 
@@ -180,7 +183,7 @@ class Divider {
       const auto ns = static_cast<int64_t>(group.weight.ns * scale);
       tree_[homes_[group.node]].self_ns -= ns;
       tree_[group.place].self_ns += ns;
-      variances_[group.place].place += group.weight.squares * squared(scale);
+      variances_[group.place].path += group.weight.squares * squared(scale);
     }
   }
 
@@ -328,8 +331,9 @@ class Divider {
 
   // Sums the variances up the tree, and gives each node and function an error of two standard deviations.
   void set_errors() {
-    // A throttled function that no sample saw cannot have more time than there is, and may have all of a long
-    // time in which the sampler saw nothing.
+    // A throttled function that no sample fell in still gets an error, as a bound on its time. That is a few
+    // periods, but no more than all the time that was divided. If the sampler saw nothing for a long while,
+    // the function may have had all of that while.
     const double least =
         squared(std::max(std::min(kLeastDeviation * period_ns_, mixed_ns_ / 2), unseen_ns_ / 2));
     std::vector<Variances> beneath = variances_;
@@ -339,14 +343,14 @@ class Divider {
       const Variances& own = variances_[id];
       const Variances& all = beneath[id];
       const bool throttled = is_throttled(tree_[id].function);
-      of_totals[id] = throttled || !own.is_timed ? all.self + all.place : all.taken_out;
+      of_totals[id] = throttled || !own.is_timed ? all.self + all.path : all.taken_out;
       of_self[tree_[id].function] += own.self;
       const double floor = throttled && tree_[id].calls == 0 ? least : 0;
-      tree_[id].self_error_ns = static_cast<float>(error_of(own.self + own.place + floor));
-      tree_[id].total_error_ns = static_cast<float>(error_of(of_totals[id] + own.place + floor));
+      tree_[id].self_error_ns = static_cast<float>(error_of(own.self + own.path + floor));
+      tree_[id].total_error_ns = static_cast<float>(error_of(of_totals[id] + own.path + floor));
       Variances& parent = beneath[tree_[id].parent];
       parent.self += all.self;
-      parent.place += all.place;
+      parent.path += all.path;
       parent.taken_out += all.taken_out;
     }
     absl::flat_hash_map<FunctionId, double> of_total;

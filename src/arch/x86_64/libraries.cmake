@@ -1,0 +1,3 @@
+# Zydis decodes instructions.
+find_library(ZYDIS Zydis REQUIRED)
+set(port_libraries ${ZYDIS})
