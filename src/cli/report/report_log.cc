@@ -73,7 +73,7 @@ Result<void> write_log_lines(LogReader& log, const ReportOptions& given, const O
   const std::optional<std::string>& path = given.output.path;
   const std::unique_ptr<Sink> out =
       TRY(open_result(path, format.is_text() ? screen_of(STDOUT_FILENO) : std::nullopt));
-  const Result<void> read = format.is_text() ? write_log_text(log, given, *out) : write_log_json(log, *out);
+  Result<void> read = format.is_text() ? write_log_text(log, given, *out) : write_log_json(log, *out);
   const bool has_reader = !out->failed();
   // The events before any damage are worth having, but not in a file that would seem whole.
   if (read || !names_file(path)) TRY(finish_output(*out));

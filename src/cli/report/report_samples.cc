@@ -76,7 +76,7 @@ Result<void> write_sample_lines(SampleReader& reader, StackReport& report) {
   SampleLines json{out, source.binaries(), detail};
   const bool is_text = report.output.is_text();
   bool owes_header = report.options.header;
-  const Result<void> read = reader.read_all([&](const Sample& sample) {
+  Result<void> read = reader.read_all([&](const Sample& sample) {
     if (std::exchange(owes_header, false)) write_header(out, source);
     const std::vector<SampledEvent>& events = source.events();
     if (!reader.selects(sample, events[sample.event])) return true;
