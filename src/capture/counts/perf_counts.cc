@@ -17,7 +17,7 @@ namespace sonde {
 namespace {
 
 // One name in the output, and the requests that add up to it.
-struct Row {
+struct ProbeRow {
   size_t probe;
   Count blank;
   double scale = 1;
@@ -101,7 +101,7 @@ class PerfCounts : public CountSource {
 
   void read(const CountTable& period, std::vector<std::vector<Count>>& by_probe) override {
     INVARIANT(set_);
-    for (const Row& row : rows_)
+    for (const ProbeRow& row : rows_)
       std::ranges::move(read_row(*set_, row, period), std::back_inserter(by_probe[row.probe]));
   }
 
@@ -117,7 +117,7 @@ class PerfCounts : public CountSource {
       cpus_.note_departures("counted", request_.scope.cpus, notes_);
       cpus_.note_arrivals("counted", notes_);
     }
-    for (const Row& row : rows_) {
+    for (const ProbeRow& row : rows_) {
       const std::string& modifiers = request_.probes[row.probe].probe.modifiers;
       const bool asks_for_one_mode =
           has_levels(request_.probes[row.probe].probe) &&
@@ -157,15 +157,15 @@ class PerfCounts : public CountSource {
     return *is_alive;
   }
 
-  Row& new_row(size_t index, std::string name) {
+  ProbeRow& new_row(size_t index, std::string name) {
     const CountedProbe& counted = request_.probes[index];
-    Row& row = rows_.emplace_back(Row{index, {std::move(name), {}, counted.cgroup}});
+    ProbeRow& row = rows_.emplace_back(ProbeRow{index, {std::move(name), {}, counted.cgroup}});
     row.blank.context = counted.probe.modifiers;
     if (is_pattern(counted.probe)) row.blank.wildcard = index;
     return row;
   }
 
-  Result<perf::CounterRequest*> new_request(Row& row, const perf_event_attr& attributes) {
+  Result<perf::CounterRequest*> new_request(ProbeRow& row, const perf_event_attr& attributes) {
     const CountedProbe& counted = request_.probes[row.probe];
     row.requests.push_back(requests_.size());
     perf::CounterRequest& request = requests_.emplace_back(perf::CounterRequest{row.blank.event, attributes});
@@ -188,7 +188,7 @@ class PerfCounts : public CountSource {
   }
 
   Result<void> add_counters(size_t index, const NamedCounters& named) {
-    Row& row = new_row(index, named.name);
+    ProbeRow& row = new_row(index, named.name);
     const Counter& first = named.counters.front();
     row.blank.unit = first.unit;
     row.blank.quantity = first.quantity;
@@ -264,7 +264,7 @@ class PerfCounts : public CountSource {
            });
   }
 
-  std::vector<Count> read_row(perf::CounterSet& set, const Row& row, const CountTable& period) {
+  std::vector<Count> read_row(perf::CounterSet& set, const ProbeRow& row, const CountTable& period) {
     Count blank = row.blank;
     if (row.tool) {
       measure_with_tool(*row.tool, period, blank);
@@ -320,7 +320,7 @@ class PerfCounts : public CountSource {
 
   const CountRequest& request_;
   RunningKernel& kernel_;
-  std::vector<Row> rows_;
+  std::vector<ProbeRow> rows_;
   std::vector<perf::CounterRequest> requests_;
   std::map<std::string, Tracepoint> tracepoints_;  // By their rows' names.
   std::map<std::string, Fd> cgroups_;
