@@ -30,24 +30,19 @@ Result<void> check_name_of_recording(const std::optional<std::string>& path, std
 Result<std::string> format_by_extension(const std::string& path, const std::vector<std::string>& formats,
                                         std::string_view what) {
   std::vector<std::string> possible;
-  for (const std::string& known : all_format_names()) {
-    const std::string_view extension = format_named(known).extension;
-    if (!extension.empty() && std::ranges::count(formats, known) > 0) possible.emplace_back(extension);
+  for (const std::string& name : all_format_names()) {
+    const std::string_view extension = format_named(name).extension;
+    if (!extension.empty() && std::ranges::count(formats, name) > 0) possible.emplace_back(extension);
   }
-  // One extension may end with another, and then the longer decides.
-  std::string_view longest;
-  std::string name = formats.front();
   for (const OutputFormat& format : output_formats()) {
     for (const std::string_view extension : {format.extension, format.other_extension}) {
-      if (extension.size() <= longest.size() || !has_extension(path, extension)) continue;
-      longest = extension;
-      name = format.name;
+      if (extension.empty() || !has_extension(path, extension)) continue;
+      if (std::ranges::count(formats, format.name) > 0) return std::string{format.name};
+      // Text in a file of such a name would mislead whatever opens it.
+      return error("{} cannot be written as {}; use {} or text", what, extension, listed(possible));
     }
   }
-  // Text in a file of such a name would mislead whatever opens it.
-  if (std::ranges::count(formats, name) == 0)
-    return error("{} cannot be written as {}; use {} or text", what, longest, listed(possible));
-  return name;
+  return formats.front();
 }
 
 Result<const OutputFormat*> choose_format(const std::optional<std::string>& name,
