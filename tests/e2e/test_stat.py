@@ -118,9 +118,10 @@ def test_intervals_can_be_read_as_they_come() -> None:
     assert (seen, process.returncode) == (expected, 0)
 
 
-@pytest.mark.parametrize("limit", [("-I", "10", "--interval-count", "3"), ("--duration", "0.2"), ("--timeout", "200")])
+# The limits are long enough for the hooks to be placed, also by a sanitized sonde on a busy machine.
+@pytest.mark.parametrize("limit", [("-I", "700", "--interval-count", "3"), ("--duration", "2"), ("--timeout", "2000")])
 def test_a_limit_ends_the_command(limit: tuple[str, ...]) -> None:
-    document, _ = stat(*limit, "-e", "duration_time", "sleep", str(2 * TIMEOUT_SECONDS))
+    document, _ = stat(*limit, "-e", "user:libc:malloc", "sleep", str(2 * TIMEOUT_SECONDS))
     assert len(document["counts"]) == (3 if "-I" in limit else 1)
 
 

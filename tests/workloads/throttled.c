@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -133,10 +132,9 @@ OUT_OF_LINE void asks_kernel(void) {
   BARRIER();
 }
 
-// Only asks_kernel() enters the kernel, so its time is at least what the kernel has charged to itself. That
-// can be under half of the whole, because a clock tick that comes as a call enters or leaves counts as user
-// time.
+// The workload times batches of each function's calls.
 static void half_in_kernel(void) {
+  long in_kernel = 0;
   long in_all = 0;
   while (!has_run_for(1.5)) {
     const long start = now_ns();
@@ -145,12 +143,10 @@ static void half_in_kernel(void) {
     while (now_ns() - middle < middle - start && now_ns() - middle < 500000) {
       for (int i = 0; i < 50; ++i) heavy(i);
     }
+    in_kernel += middle - start;
     in_all += now_ns() - start;
   }
-  struct rusage usage;
-  getrusage(RUSAGE_SELF, &usage);
-  printf("took asks_kernel %ld %ld\n", usage.ru_stime.tv_sec * 1000000000 + usage.ru_stime.tv_usec * 1000,
-         in_all);
+  printf("took asks_kernel %ld %ld\n", in_kernel, in_all);
 }
 
 OUT_OF_LINE void naps_briefly(int milliseconds) {
