@@ -27,6 +27,8 @@ CHANGING = [
     (r"(127\.0\.0\.1:|htons\()\d{4,}", r"\1PORT"),
     (r"si_[us]time=\d+( /\*.*?\*/)?", "TIME"),
 ]
+# The text in which a number may be a thread's id. Elsewhere, a length or an offset may equal one by chance.
+HOLDS_IDS = r"^(clone3?|wait4|get[pt]id|set_tid_address|(tg)?kill)\(.*|si_pid=\d+"
 
 
 def calls_by_thread(path: Path) -> list[list[str]]:
@@ -36,15 +38,24 @@ def calls_by_thread(path: Path) -> list[list[str]]:
         thread, text = line.split(maxsplit=1)
         threads[thread] = threads.get(thread, "") + text
     names = {thread: f"THREAD{index}" for index, thread in enumerate(threads)}
+
+    def name_threads(found: re.Match[str]) -> str:
+        return re.sub(r"(?<=[ (=\[])\d+\b", lambda number: names.get(number[0], number[0]), found[0])
+
     texts = []
     for text in threads.values():
         text = re.sub(r" <unfinished \.\.\.>\n<\.\.\. \w+ resumed>", "", text)
-        text = re.sub(r"(?<=[ (=\[])\d+\b", lambda number: names.get(number[0], number[0]), text)
+        text = re.sub(HOLDS_IDS, name_threads, text, flags=re.MULTILINE)
         text = re.sub(r"^(getppid\(\)).*", r"\1", text, flags=re.MULTILINE)
         for pattern, replacement in CHANGING:
             text = re.sub(pattern, replacement, text, flags=re.MULTILINE)
         texts.append(text.splitlines())
     return texts
+
+
+def test_a_length_is_not_taken_for_a_thread(tmp_path: Path) -> None:
+    (tmp_path / "trace").write_text('784 gettid() = 784\n784 read(3, "", 784) = 784\n')
+    assert calls_by_thread(tmp_path / "trace") == [["gettid() = THREAD0", 'read(3, "", 784) = 784']]
 
 
 def assert_as_strace(engine: list[str], folder: Path, *words: Word) -> list[list[str]]:
