@@ -15,6 +15,7 @@ constexpr size_t kBucketsSize = sizeof ArenaAnnex::buckets;
 // as many buckets as either term needs.
 constinit GrowingMap cells;
 constinit GrowingMap buckets;
+uintptr_t room;  // The first page of the range that holds both.
 
 }  // namespace
 
@@ -25,7 +26,7 @@ bool open_arena(int file, uint32_t size) {
     return MapSource{PROT_READ | PROT_WRITE, file, annex_offset(size) + offset};
   };
   constexpr size_t kBeforeCells = kPageSize - ARENA_BUCKETS;
-  const uintptr_t room = address_of(map_apart(kBeforeCells + size, kPageSize, {PROT_NONE}));
+  room = address_of(map_apart(kBeforeCells + size, kPageSize, {PROT_NONE}));
   AnnexTables& annex = process.annex;
   const bool is_open =
       room != 0 && cells.open({kFirstCellsSize, size}, {PROT_READ | PROT_WRITE, file}, room + kBeforeCells) &&
@@ -46,6 +47,12 @@ bool open_arena(int file, uint32_t size) {
   if (process.mode != Mode::throttled) return has_thunks;
   return has_thunks && annex.throttled.open(kMaxFunctions, part(offsetof(ArenaAnnex, throttled))) &&
          annex.logs.open(log_start(kMaxLogs), part(offsetof(ArenaAnnex, logs)));
+}
+
+void close_cells_and_buckets() {
+  cells.close();
+  buckets.close();
+  if (room != 0) sys(SYS_munmap, room, kPageSize);
 }
 
 bool map_cells(uint32_t end, Need need) {

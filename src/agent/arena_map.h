@@ -6,6 +6,7 @@
 namespace sonde::agent {
 
 bool open_arena(int file, uint32_t size);
+void close_cells_and_buckets();
 
 // Makes the cells before this offset reachable, with the buckets of their children.
 bool map_cells(uint32_t end, Need need = Need::essential);

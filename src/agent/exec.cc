@@ -1,6 +1,7 @@
 #include "agent/exec.h"
 
 #include <fcntl.h>
+#include <linux/prctl.h>
 
 #include <cerrno>
 
@@ -77,11 +78,21 @@ char** extend_environment(char* const* environment, int agent_file, const char* 
   return extended;
 }
 
+// Has sonde's keeper trace this thread through its exec, and inject an agent into the new program. Yama may
+// let only ancestors trace, and the keeper is none, so sonde's children are given leave.
+void ask_to_be_followed(const char* path, const File& program, int32_t ancestor) {
+  if (ancestor != 0) sys(SYS_prctl, PR_SET_PTRACER, ancestor);
+  Reply reply{};
+  File none;
+  if (Connection sonde; !sonde.ask(Ask::follow, own_tid(), path, program, reply, none))
+    count_loss(sonde.failure());
+}
+
 }  // namespace
 
 void exec_with_agent(int directory, const char* path, char* const* arguments, char* const* environment,
                      int flags) {
-  if (process.header().stopped) return;
+  if (process.header().stopped || is_outside_scope()) return;
   if (!is_readable(environment)) return;
   const bool by_descriptor = (flags & AT_EMPTY_PATH) != 0 && path != nullptr && *path == '\0';
   File program{by_descriptor ? sys(SYS_fcntl, directory, F_DUPFD_CLOEXEC, 0)
@@ -95,6 +106,7 @@ void exec_with_agent(int directory, const char* path, char* const* arguments, ch
   Reply reply{};
   File agent;
   if (Connection sonde; !sonde.ask(Ask::exec, 0, path, program, reply, agent)) count_loss(sonde.failure());
+  if (reply.must_follow) ask_to_be_followed(path, program, reply.pid);
   program.reset(-1);
   if (!agent) return;
   reply.text[sizeof reply.text - 1] = '\0';

@@ -1,5 +1,7 @@
 #include "agent/install.h"
 
+#include <sys/resource.h>
+
 #include "agent/arena_map.h"
 #include "agent/calls/hooks.h"
 #include "agent/calls/thread.h"
@@ -53,14 +55,12 @@ void apply_fixups(char* start, uintptr_t base, uint32_t first_function) {
   const auto route = [&](Routine routine, void (*code)()) {
     plan.routines[static_cast<size_t>(routine)] = address_of(code);
   };
-  route(Routine::enter,
-        reads_clock(process.mode) && !process.watches_entries ? sonde_enter : sonde_enter_without_clock);
+  route(Routine::enter, process.is_injected ? sonde_enter_injected : sonde_enter);
+  if (!reads_clock(process.mode) || process.watches_entries) route(Routine::enter, sonde_enter_without_clock);
   route(Routine::note, sonde_note);
   route(Routine::first_count, sonde_first_count);
   route(Routine::service, sonde_service);
-  const uintptr_t thread_pointer = address_of(&sonde_thread) - thread_control_block();
-  const uintptr_t has_counted = address_of(&sonde_has_counted) - thread_control_block();
-  const uintptr_t left_stack = address_of(&sonde_left_stack) - thread_control_block();
+  const auto place_of = [](const void* variable) { return address_of(variable) - thread_control_block(); };
   for (const Fixup& fixup : entries<Fixup>(plan, plan.fixups)) {
     char* place = start + fixup.offset;
     switch (fixup.kind) {
@@ -69,9 +69,9 @@ void apply_fixups(char* start, uintptr_t base, uint32_t first_function) {
       case FixupKind::function: add_to<uint32_t>(place, first_function); break;
       case FixupKind::counter: add_to<uint32_t>(place, first_function * sizeof(uint64_t*)); break;
       case FixupKind::routine: link_routine_jump(plan, place); break;
-      case FixupKind::thread_pointer: add_to<uint32_t>(place, thread_pointer); break;
-      case FixupKind::has_counted: add_to<uint32_t>(place, has_counted); break;
-      case FixupKind::left_stack: add_to<uint32_t>(place, left_stack); break;
+      case FixupKind::thread_pointer: add_to<uint32_t>(place, place_of(&sonde_thread)); break;
+      case FixupKind::has_counted: add_to<uint32_t>(place, place_of(&sonde_has_counted)); break;
+      case FixupKind::left_stack: add_to<uint32_t>(place, place_of(&sonde_left_stack)); break;
     }
   }
 }
@@ -97,6 +97,17 @@ bool code_is_as_planned(const PlanHeader& plan, uintptr_t base) {
     }
   }
   return true;
+}
+
+// A policy such as systemd's MemoryDenyWriteExecute forbids making memory executable, but not mapping a file
+// so.
+bool make_executable(char* start, size_t size) {
+  if (sys(SYS_mprotect, start, size, PROT_READ | PROT_EXEC) == 0) return true;
+  const File copy{sys(SYS_memfd_create, "sonde-plan", MFD_CLOEXEC)};
+  rlimit file_size{};
+  return copy && sys(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &file_size) == 0 &&
+         file_size.rlim_cur >= size && sys(SYS_write, copy.get(), start, size) == static_cast<long>(size) &&
+         map_memory(address_of(start), size, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, copy.get());
 }
 
 bool protect_code(const PlanHeader& plan, uintptr_t base, int protection) {
@@ -125,31 +136,34 @@ bool apply_patches(const PlanHeader& plan, uintptr_t base) {
 
 }  // namespace
 
-Installation install_plan(const link_map& object, const File& file, const Reply& reply) {
+Installation install_plan(const ObjectPlace& object, const File& file, const Reply& reply,
+                          Patching patching) {
   PlanHeader header{};
-  const uintptr_t base = object.l_addr;
+  const uintptr_t base = object.base;
   // The hardware would take the return address that a moved call pushes for an attack.
-  if (has_shadow_stack()) return {nullptr, InstallFault::shadow_stack};
+  if (has_shadow_stack()) return {nullptr, 0, InstallFault::shadow_stack};
   if (sys(SYS_pread64, file.get(), &header, sizeof header, 0) != sizeof header ||
-      base + header.dynamic != address_of(object.l_ld)) {
-    return {nullptr, InstallFault::changed};
+      (header.dynamic != 0 ? base + header.dynamic : 0) != object.dynamic) {
+    return {nullptr, 0, InstallFault::changed};
   }
   if (header.locks_memory != 0) foresee_locking();
   if (!make_room_for_functions(header, reply.value + header.function_count))
-    return {nullptr, InstallFault::no_memory};
+    return {nullptr, 0, InstallFault::no_memory};
   char* start = map_near({base + header.image.start, base + header.image.end}, file, reply.size);
-  if (start == nullptr) return {nullptr, InstallFault::no_room};
+  if (start == nullptr) return {nullptr, 0, InstallFault::no_room};
   const auto& plan = *reinterpret_cast<const PlanHeader*>(start);
   apply_fixups(start, base, reply.value);
-  const bool as_planned = code_is_as_planned(plan, base);
+  const bool as_planned = patching == Patching::by_keeper || code_is_as_planned(plan, base);
   // Another copy of the object may use these handlers from now on, so the plan stays even if patching fails.
-  const bool in_use = as_planned && sys(SYS_mprotect, start, plan.resident_size, PROT_READ | PROT_EXEC) == 0;
+  const bool in_use = as_planned && make_executable(start, plan.resident_size);
   if (in_use) add_handlers(plan, reply.value);
-  const bool patched = in_use && apply_patches(plan, base);
-  const size_t kept = in_use ? plan.resident_size : 0;
-  sys(SYS_munmap, start + kept, reply.size - kept);
-  if (patched) return {&plan, {}};
-  return {nullptr, as_planned ? InstallFault::protected_code : InstallFault::changed};
+  const bool patched = in_use && (patching == Patching::by_keeper || apply_patches(plan, base));
+  // The keeper reads the patches of an injected agent's plan, to undo them.
+  size_t kept = process.is_injected ? reply.size : plan.resident_size;
+  if (!patched && (!in_use || plan.handlers.count == 0)) kept = 0;
+  if (kept < reply.size) sys(SYS_munmap, start + kept, reply.size - kept);
+  if (patched) return {&plan, kept, {}};
+  return {nullptr, 0, as_planned ? InstallFault::protected_code : InstallFault::changed};
 }
 
 }  // namespace sonde::agent

@@ -1,7 +1,5 @@
-// Puts a plan into effect. No thread may be running the object's code.
+// Puts a plan into effect.
 #pragma once
-
-#include <link.h>
 
 #include "agent/shared/plan.h"
 #include "agent/system/connection.h"
@@ -10,10 +8,16 @@ namespace sonde::agent {
 
 struct Installation {
   const PlanHeader* plan;  // Null if it failed, and then the object is unchanged.
+  size_t size;             // How much of the plan stays mapped.
   InstallFault fault;
 };
 
-Installation install_plan(const link_map& object, const File& file, const Reply& reply);
+enum class Patching {
+  now,        // No thread may be running the object's code.
+  by_keeper,  // The object is not touched, and need not even be there any more.
+};
+
+Installation install_plan(const ObjectPlace& object, const File& file, const Reply& reply, Patching patching);
 
 template <typename Entry>
 struct Entries {

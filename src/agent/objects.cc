@@ -2,8 +2,9 @@
 
 #include <fcntl.h>
 
-#include "agent/calls/hooks.h"
-#include "agent/calls/return_sites.h"
+#include <optional>
+#include <span>
+
 #include "agent/handlers/stacks.h"
 #include "agent/install.h"
 #include "ir/core/record.h"
@@ -12,23 +13,13 @@
 
 extern "C" const char __ehdr_start[];  // NOLINT: the linker's name for the agent's load address.
 extern "C" const char _end[];          // NOLINT: and for its end.
+extern "C" __attribute__((visibility("hidden")))
+const char __GNU_EH_FRAME_HDR[];  // NOLINT: and for its index.
 
 namespace sonde::agent {
 namespace {
 
 constexpr size_t kMaxObjects = 8192;
-
-// A loaded object. Other threads search these without a lock. They follow `plan` only for an address inside
-// the object or its stubs, which cannot be unloaded while it is in use.
-struct Object {
-  const link_map* map;  // Null in a free entry.
-  const void* dynamic;
-  uintptr_t base;
-  std::atomic<const PlanHeader*> plan;
-  AddressRange image;
-  size_t plan_size;
-  bool seen;
-};
 
 // glibc's struct r_debug_extended: one for each dlmopen namespace.
 struct Namespace {
@@ -36,13 +27,19 @@ struct Namespace {
   const Namespace* next;
 };
 
-constinit Table<Object> objects;
-std::atomic<size_t> objects_used;
+// Other threads search these without a lock. They follow `plan` only for an address inside the object or its
+// stubs, which cannot be unloaded while it is in use.
+constinit Table<HookedObject> objects;
 const Namespace* first_namespace;
 const char* executable_path;
-uintptr_t vdso_base;
 
-Entries<Object> known_objects() { return {&objects[0], &objects[objects_used.load()]}; }
+std::atomic_ref<uint64_t> object_count() { return std::atomic_ref{sonde_control.hooked_object_count}; }
+
+std::span<HookedObject> known_objects() { return {&objects[0], object_count().load()}; }
+
+const PlanHeader* plan_of(HookedObject& object) {
+  return pointer_to<const PlanHeader>(std::atomic_ref{object.plan}.load());
+}
 
 const Namespace* next_namespace(const Namespace* space) {
   return space->debug.r_version >= 2 ? space->next : nullptr;
@@ -56,36 +53,36 @@ void for_each_loaded(Visit visit) {
 }
 
 // The loader appears in each namespace, so objects are told apart by their dynamic section.
-Object* find_object(const link_map& map) {
-  for (size_t i = 0; i < objects_used.load(); ++i) {
-    if (objects[i].map != nullptr && objects[i].dynamic == map.l_ld) return &objects[i];
+HookedObject* find_object(const link_map& map) {
+  for (HookedObject& object : known_objects()) {
+    if (object.in_use && object.dynamic == address_of(map.l_ld)) return &object;
   }
   return nullptr;
 }
 
-Object* add_object(const link_map& map) {
+HookedObject* add_object(const ObjectPlace& place) {
   size_t index = 0;
-  while (index < objects_used.load() && objects[index].map != nullptr) ++index;
+  while (index < object_count().load() && objects[index].in_use) ++index;
   if (index == kMaxObjects || objects.find(index) == nullptr) return nullptr;
-  objects[index].map = &map;
-  objects[index].dynamic = map.l_ld;
-  objects[index].base = map.l_addr;
-  if (index == objects_used.load()) objects_used.store(index + 1);
+  objects[index].in_use = true;
+  objects[index].dynamic = place.dynamic;
+  objects[index].base = place.base;
+  objects[index].link_map = 0;
+  if (index == object_count().load()) object_count().store(index + 1);
   return &objects[index];
 }
 
 void forget_unloaded() {
-  for (size_t i = 0; i < objects_used.load(); ++i) objects[i].seen = false;
+  for (HookedObject& object : known_objects()) object.seen = false;
   for_each_loaded([](const link_map& map) {
-    if (Object* object = find_object(map)) object->seen = true;
+    if (HookedObject* object = find_object(map)) object->seen = true;
   });
-  for (size_t i = 0; i < objects_used.load(); ++i) {
-    Object& object = objects[i];
-    if (object.map == nullptr || object.seen) continue;
-    object.map = nullptr;
+  for (HookedObject& object : known_objects()) {
+    if (!object.in_use || object.seen) continue;
+    object.in_use = false;
     if (process.takes_stacks) forget_unwind_rules();
     // Another namespace's copy of the object may be using this one's handlers.
-    const PlanHeader* plan = object.plan.exchange(nullptr);
+    const auto* plan = pointer_to<const PlanHeader>(std::atomic_ref{object.plan}.exchange(0));
     if (plan != nullptr && plan->handlers.count == 0) sys(SYS_munmap, plan, object.plan_size);
   }
 }
@@ -98,10 +95,26 @@ void publish_loaded_object(uintptr_t base, const PlanHeader* plan, const Reply& 
   std::atomic_ref{entry->plan}.store(reply.plan);
 }
 
+// Returns why it failed, if it did.
+std::optional<InstallFault> install(HookedObject& object, const ObjectPlace& place, const File& plan_file,
+                                    const Reply& reply, Patching patching) {
+  const Installation installed = install_plan(place, plan_file, reply, patching);
+  if (installed.plan == nullptr) return installed.fault;
+  object.image = {place.base + installed.plan->image.start, place.base + installed.plan->image.end};
+  object.plan_size = installed.size;
+  std::atomic_ref{object.plan}.store(address_of(installed.plan));
+  publish_loaded_object(place.base, installed.plan, reply);
+  return std::nullopt;
+}
+
+// A preloaded agent opens the object's file for sonde, which may not be allowed to look at the process.
 void hook_object(Connection& sonde, const link_map& map) {
-  Object* object = add_object(map);
-  if (object == nullptr) return count_loss(AgentLoss::unreachable);
   const bool is_executable = &map == first_namespace->debug.r_map;
+  const ObjectPlace place{map.l_addr, address_of(map.l_ld), is_executable ? 0 : address_of(map.l_ld)};
+  if (process.is_injected) return hook_object_at(sonde, place, map.l_name);
+  HookedObject* object = add_object(place);
+  if (object == nullptr) return count_loss(AgentLoss::unreachable);
+  object->link_map = address_of(&map);
   const char* name = is_executable ? executable_path : map.l_name;
   const File file{
       sys(SYS_openat, AT_FDCWD, is_executable ? "/proc/self/exe" : name, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
@@ -110,12 +123,18 @@ void hook_object(Connection& sonde, const link_map& map) {
   File plan_file;
   if (!sonde.ask(Ask::plan, is_executable, name, file, reply, plan_file)) return count_loss(sonde.failure());
   if (!plan_file) return;
-  const Installation installed = install_plan(map, plan_file, reply);
-  if (installed.plan == nullptr) return sonde.tell_failure(installed.fault, name);
-  object->image = {map.l_addr + installed.plan->image.start, map.l_addr + installed.plan->image.end};
-  object->plan_size = installed.plan->resident_size;
-  object->plan.store(installed.plan);
-  publish_loaded_object(map.l_addr, installed.plan, reply);
+  if (const auto fault = install(*object, place, plan_file, reply, Patching::now))
+    sonde.tell_failure(*fault, name);
+}
+
+std::optional<InstallFault> install_object_at(Connection& sonde, const ObjectPlace& place,
+                                              Patching patching) {
+  HookedObject* object = add_object(place);
+  if (object == nullptr) return InstallFault::no_memory;
+  Reply reply{};
+  File plan_file;
+  if (!sonde.ask_for_plan_at(place.inside, reply, plan_file)) return sonde.fault();
+  return plan_file ? install(*object, place, plan_file, reply, patching) : std::nullopt;
 }
 
 void hook_new_objects(Connection& sonde) {
@@ -123,7 +142,8 @@ void hook_new_objects(Connection& sonde) {
     if (map.l_addr == address_of(__ehdr_start)) {
       // A debugger would resolve the agent's /proc/self/... path against its own descriptors.
       map.l_name = process.agent_path;
-    } else if ((vdso_base == 0 || map.l_addr != vdso_base) && find_object(map) == nullptr) {
+    } else if (const uintptr_t vdso = process.header().vdso;
+               (vdso == 0 || map.l_addr != vdso) && find_object(map) == nullptr) {
       hook_object(sonde, map);
     }
   });
@@ -147,11 +167,15 @@ const Namespace* find_first_namespace(const Elf64_auxv_t* auxiliary) {
   return reinterpret_cast<const Namespace*>(&_r_debug);
 }
 
+bool is_in_agent(uintptr_t address) {
+  return address >= address_of(__ehdr_start) && address < address_of(_end);
+}
+
 // The range is read before the plan, because the entry may pass to another object between the two reads.
-const PlanHeader* plan_if_inside(const Object& object, uintptr_t address) {
+const PlanHeader* plan_if_inside(HookedObject& object, uintptr_t address) {
   const bool inside = address >= object.image.start && address < object.image.end;
   std::atomic_thread_fence(std::memory_order_acquire);
-  return inside ? object.plan.load() : nullptr;
+  return inside ? plan_of(object) : nullptr;
 }
 
 }  // namespace
@@ -161,17 +185,31 @@ uintptr_t auxiliary_value(const Elf64_auxv_t* auxiliary, uint64_t type) {
   return auxiliary->a_type != AT_NULL ? auxiliary->a_un.a_val : 0;
 }
 
-bool open_objects() { return objects.open(kMaxObjects); }
+bool open_objects() {
+  if (!objects.open(kMaxObjects)) return false;
+  sonde_control.hooked_objects = address_of(objects.start());
+  return true;
+}
+
+void close_plans() {
+  for (HookedObject& object : known_objects()) {
+    if (object.plan != 0) sys(SYS_munmap, object.plan, object.plan_size);
+  }
+}
+
+void hook_object_at(Connection& sonde, const ObjectPlace& place, const char* name) {
+  const std::optional<InstallFault> fault = install_object_at(sonde, place, Patching::now);
+  if (fault >= InstallFault::unanswered) return count_loss(sonde.failure());
+  if (fault) sonde.tell_failure(*fault, name);
+}
+
+std::optional<InstallFault> prepare_object(const ObjectPlace& place) {
+  Connection sonde;
+  return install_object_at(sonde, place, Patching::by_keeper);
+}
 
 void hook_loader(Connection& sonde, const Elf64_auxv_t* auxiliary) {
   executable_path = pointer_to<const char>(auxiliary_value(auxiliary, AT_EXECFN));
-  vdso_base = auxiliary_value(auxiliary, AT_SYSINFO_EHDR);
-  ArenaHeader& header = process.header();
-  header.agent = address_of(__ehdr_start);
-  header.agent_end = address_of(_end);
-  header.thunks = address_of(sonde_thunks);
-  header.finish_transfer = address_of(sonde_finish_transfer);
-  header.vdso = vdso_base;
   first_namespace = find_first_namespace(auxiliary);
   for_each_loaded([&](const link_map& map) {
     if (map.l_addr == first_namespace->debug.r_ldbase) hook_object(sonde, map);
@@ -179,6 +217,11 @@ void hook_loader(Connection& sonde, const Elf64_auxv_t* auxiliary) {
 }
 
 void hook_changed_objects() {
+  const DelicateStep step;
+  if (is_leaving()) return;
+  if (process.is_injected && sonde_control.debug_slot != 0)
+    first_namespace = *pointer_to<const Namespace*>(sonde_control.debug_slot);
+  if (first_namespace == nullptr) return;
   for (const Namespace* space = first_namespace; space != nullptr; space = next_namespace(space)) {
     if (space->debug.r_state != r_debug::RT_CONSISTENT) return;
   }
@@ -189,8 +232,8 @@ void hook_changed_objects() {
 }
 
 bool is_native_code(uintptr_t address) {
-  if (address >= address_of(__ehdr_start) && address < address_of(_end)) return true;
-  for (const Object& object : known_objects()) {
+  if (is_in_agent(address)) return true;
+  for (HookedObject& object : known_objects()) {
     const PlanHeader* plan = plan_if_inside(object, address);
     if (plan == nullptr) continue;
     const uintptr_t offset = address - object.base;
@@ -209,7 +252,7 @@ bool is_native_code(uintptr_t address) {
 }
 
 CodeFacts find_code(uintptr_t address) {
-  for (const Object& object : known_objects()) {
+  for (HookedObject& object : known_objects()) {
     const PlanHeader* plan = plan_if_inside(object, address);
     if (plan == nullptr) continue;
     const uintptr_t offset = address - object.base;
@@ -230,11 +273,15 @@ CodeFacts find_code(uintptr_t address) {
 }
 
 bool find_stubs(uintptr_t address, FoundObject& found) {
-  for (const Object& object : known_objects()) {
-    const PlanHeader* plan = object.plan.load();
+  if (process.is_injected && is_in_agent(address)) {
+    found = {0, address_of(__ehdr_start), address_of(_end), 0, address_of(__GNU_EH_FRAME_HDR)};
+    return true;
+  }
+  for (HookedObject& object : known_objects()) {
+    const PlanHeader* plan = plan_of(object);
     const uintptr_t start = address_of(plan);
     if (plan == nullptr || address - start >= object.plan_size) continue;
-    found = {0, start, start + object.plan_size, object.map, start + plan->unwind_index};
+    found = {0, start, start + object.plan_size, object.link_map, start + plan->unwind_index};
     return true;
   }
   return false;

@@ -3,6 +3,8 @@
 
 #include <link.h>
 
+#include <optional>
+
 #include "agent/system/connection.h"
 #include "port/unwind.h"
 
@@ -12,6 +14,12 @@ namespace sonde::agent {
 uintptr_t auxiliary_value(const Elf64_auxv_t* auxiliary, uint64_t type);
 
 bool open_objects();
+void close_plans();
+
+// These two are for an injected agent. The first needs the object's code to be idle. The second leaves the
+// patching to the keeper, and returns why it failed, if it did.
+void hook_object_at(Connection& sonde, const ObjectPlace& place, const char* name);
+std::optional<InstallFault> prepare_object(const ObjectPlace& place);
 
 // Hooks the loader, which will then call hook_changed_objects() before it runs any constructor.
 void hook_loader(Connection& sonde, const Elf64_auxv_t* auxiliary);
@@ -33,11 +41,12 @@ struct FoundObject {
   uint64_t flags;
   uintptr_t start;
   uintptr_t end;
-  const link_map* object;
+  uintptr_t link_map;
   uintptr_t unwind_index;
 };
 
-// Answers _dl_find_object for an address among the stubs, which the loader does not know of.
+// Answers _dl_find_object for an address among the stubs or in an injected agent, which the loader does not
+// know of.
 bool find_stubs(uintptr_t address, FoundObject& found);
 
 }  // namespace sonde::agent

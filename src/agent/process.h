@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "agent/shared/arena.h"
+#include "agent/shared/injection.h"
 #include "agent/shared/plan.h"
 #include "agent/shared/protocol.h"
 #include "agent/system/clock.h"
@@ -28,6 +29,7 @@ struct AnnexTables {
 };
 
 struct Process {
+  bool is_injected;
   char* arena;
   AnnexTables annex;
   uint32_t arena_number;
@@ -59,6 +61,19 @@ struct Process {
 };
 
 extern Process process;
+extern "C" Control sonde_control;
+
+// While one of these lives, the keeper does not unhook the process.
+class DelicateStep {
+ public:
+  DelicateStep() { ++std::atomic_ref{sonde_control.delicate_steps}; }
+  DelicateStep(const DelicateStep&) = delete;
+  DelicateStep& operator=(const DelicateStep&) = delete;
+  ~DelicateStep() { --std::atomic_ref{sonde_control.delicate_steps}; }
+};
+
+// Whether the keeper has begun to unhook the process. Unlike the arena's `stopped`, it needs no arena.
+inline bool is_leaving() { return process.is_injected && sonde_control.residence != Residence::in_use; }
 
 inline void count_loss(AgentLoss loss) {
   std::atomic_ref{process.header().losses[static_cast<size_t>(loss)]}.fetch_add(1, std::memory_order_relaxed);

@@ -9,6 +9,7 @@
 #include "agent/calls/call_stack.h"
 #include "agent/calls/coroutines.h"
 #include "agent/calls/hooks.h"
+#include "agent/calls/unwinding.h"
 #include "agent/confinement.h"
 #include "agent/exec.h"
 #include "agent/objects.h"
@@ -38,19 +39,37 @@ void on_prctl(const uintptr_t* arguments) {
   if (option == PR_SET_NAME) note_thread_name(arguments[1]);
 }
 
+// A new thread inherits the address of its creator's state, and tells by the control block that it is not its
+// own. The state of a thread that has ended would not do, since the new one may have been given that block.
+void on_new_thread() {
+  if (process.is_injected) own_thread();
+}
+
 void on_clone(uint64_t flags) {
+  if ((flags & CLONE_THREAD) != 0) on_new_thread();
   note_namespaces(flags & ~uint64_t{CSIGNAL});
   note_fork();
 }
 
 void on_clone3(const clone_args* arguments) {
-  if (arguments != nullptr && is_readable(arguments)) note_namespaces(arguments->flags);
+  const uint64_t flags = arguments != nullptr && is_readable(arguments) ? arguments->flags : 0;
+  if ((flags & CLONE_THREAD) != 0) on_new_thread();
+  note_namespaces(flags);
   note_fork();
 }
 
 // If setns() is given no type, its descriptor may be of any namespace.
 void on_setns(const uintptr_t* arguments) {
   note_namespaces(static_cast<int>(arguments[1]) != 0 ? arguments[1] : CLONE_NEWPID);
+}
+
+void on_signal_stack(const stack_t* stack) {
+  Thread* thread =
+      stack != nullptr && process.mode != Mode::count && is_readable(stack) ? own_thread() : nullptr;
+  if (thread == nullptr) return;
+  const uintptr_t start = address_of(stack->ss_sp);
+  thread->signal_stack =
+      (stack->ss_flags & SS_DISABLE) != 0 ? AddressRange{} : AddressRange{start, start + stack->ss_size};
 }
 
 void on_system_call(uintptr_t number, const uintptr_t* arguments) {
@@ -66,18 +85,10 @@ void on_system_call(uintptr_t number, const uintptr_t* arguments) {
     case SYS_prctl: return on_prctl(arguments);
     case SYS_ptrace: return refuse_interrupts();
     case SYS_exit_group: return note_process_end();
+    case SYS_sigaltstack: return on_signal_stack(pointer_to<const stack_t>(arguments[0]));
     case SYS_seccomp: return before_seccomp(arguments);
     default: return;
   }
-}
-
-void on_signal_stack(const stack_t* stack) {
-  Thread* thread =
-      stack != nullptr && process.mode != Mode::count && is_readable(stack) ? own_thread() : nullptr;
-  if (thread == nullptr) return;
-  const uintptr_t start = address_of(stack->ss_sp);
-  thread->signal_stack =
-      (stack->ss_flags & SS_DISABLE) != 0 ? AddressRange{} : AddressRange{start, start + stack->ss_size};
 }
 
 // The Event keeps the wait for plans out of the program's time.
@@ -102,7 +113,29 @@ void on_jump(uintptr_t from, uintptr_t to) {
   });
 }
 
+void on_static_system_call(const Registers& registers) {
+  uintptr_t arguments[6];
+  for (size_t i = 0; i < 6; ++i) arguments[i] = registers.argument_of_system_call(i);
+  on_system_call(registers.system_call_number(), arguments);
+}
+
+// This does not ask whether the run has stopped, since thunks stay in place until the keeper comes.
+void on_unwinding(Registers& registers) {
+  Thread* thread = process.is_injected && process.mode != Mode::count ? existing_thread() : nullptr;
+  if (thread == nullptr) return;
+  restore_return_address(registers);
+  hide_thunks(*thread, registers);
+}
+
+void on_catch(const Registers& registers) {
+  with_frames([&](Thread& thread) {
+    close_skipped_frames(thread, registers);
+    if (process.is_injected) show_thunks(thread);
+  });
+}
+
 void on_find_object(Registers& registers) {
+  on_unwinding(registers);
   if (!find_stubs(registers.arguments[0], *pointer_to<FoundObject>(registers.arguments[1]))) return;
   registers.result = 0;
   registers.resume = address_of(sonde_return);
@@ -135,18 +168,23 @@ void sonde_on_service(Registers& registers) {
     case Service::setns: return on_setns(arguments);
     case Service::process_exit: return note_process_end();
     case Service::thread_exit: with_frames(leave_skipped); return note_thread_exit();
-    case Service::catch_exception: return with_frames(leave_skipped);
+    case Service::catch_exception: return on_catch(registers);
+    case Service::unwinding: return on_unwinding(registers);
+    case Service::new_thread: return on_new_thread();
+    case Service::plain_long_jump:
+      return on_jump(caller_stack, plain_jump_buffer_stack(pointer_to<uintptr_t>(arguments[0])));
     case Service::long_jump:
       return on_jump(caller_stack, jump_buffer_stack(pointer_to<uintptr_t>(arguments[0])));
     case Service::swap_context:
       return on_switch(caller_stack, context_stack(pointer_to<ucontext_t>(arguments[1])));
     case Service::set_context:
       return on_jump(caller_stack, context_stack(pointer_to<ucontext_t>(arguments[0])));
-    case Service::after_stack_switch: return on_switch(sonde_left_stack, caller_stack + port::kRedZone);
-    case Service::after_stack_load: return on_jump(sonde_left_stack, caller_stack + port::kRedZone);
+    case Service::after_stack_switch: return on_switch(left_stack(), caller_stack + port::kRedZone);
+    case Service::after_stack_load: return on_jump(left_stack(), caller_stack + port::kRedZone);
     case Service::before_system_call:
       if (registers.system_call_number() == SYS_prctl) return before_prctl(arguments);
       return before_seccomp(arguments);
+    case Service::before_static_system_call: return on_static_system_call(registers);
     case Service::before_32_bit_system_call: return before_32_bit_system_call(registers);
     case Service::signal_stack: return on_signal_stack(pointer_to<const stack_t>(arguments[0]));
   }

@@ -1,4 +1,4 @@
-// The agent's first steps in a new program.
+// A preloaded agent's first steps in a new program.
 //
 // They must come before every constructor, or the calls that those make would be missed. The loader runs only
 // one library's constructors ahead of the rest, and the program may have a library that asks for that. So the
@@ -6,22 +6,18 @@
 // tells it when the other objects are ready.
 #include <elf.h>
 
-#include "agent/arena_map.h"
-#include "agent/calls/coroutines.h"
-#include "agent/calls/return_sites.h"
-#include "agent/handlers/stacks.h"
-#include "agent/handlers/tracing.h"
 #include "agent/objects.h"
-#include "agent/system/ids.h"
+#include "agent/run.h"
 #include "agent/system/sandbox.h"
+
+extern "C" const char sonde_thunk_template[];
+extern "C" const char __ehdr_start[];  // NOLINT: the linker's name for the agent's load address.
 
 // The loader's own pointer to the arguments. A program can have a copy of the public __libc_stack_end, which
 // is not filled in yet.
 extern "C" __attribute__((weak, visibility("default"))) char** _dl_argv;  // NOLINT: the loader's name.
 
 namespace sonde::agent {
-
-constinit Process process{};
 
 namespace {
 
@@ -51,38 +47,14 @@ int take_variables(char** end) {
   return file;
 }
 
-bool open_tables(Connection& sonde, const File& agent) {
-  const ArenaHeader& header = process.header();
-  process.watches_returns = header.watches_returns != 0;
-  process.watches_entries = header.watches_entries != 0;
-  process.takes_stacks = header.takes_stacks != 0;
-  process.counts_stacks = header.counts_stacks != 0;
-  return open_thunk_area(agent.get()) &&
-         (process.mode == Mode::count || (open_return_sites() && open_parked_frames())) && open_threads() &&
-         open_objects() && process.handlers.open(kMaxFunctions) &&
-         (!process.takes_stacks || open_unwind_rules()) && (header.traces == 0 || start_tracing(sonde));
-}
-
 bool join(Connection& sonde, const File& agent, const Elf64_auxv_t* auxiliary) {
-  const char* program = pointer_to<const char>(auxiliary_value(auxiliary, AT_EXECFN));
-  const Ids ids = own_ids();
-  Reply reply{};
-  File arena;
-  if (!sonde.ask(Ask::join, ids.tid, "", File{}, reply, arena)) {
-    if (sonde.failure() == AgentLoss::unanswered) sonde.tell_failure(InstallFault::unanswered, program);
-    return false;
-  }
-  if (!arena) return false;
-  process.arena_number = reply.value;
-  if (!open_arena(arena.get(), reply.size) || !open_tables(sonde, agent)) {
-    sonde.tell_failure(InstallFault::no_memory, program);
-    return false;
-  }
-  TextBuffer{process.agent_path, sizeof process.agent_path}.add(reply.text);
-  learn_ids(ids, reply);
-  start_clock(auxiliary_value(auxiliary, AT_SYSINFO_EHDR));
-  if (is_sandboxed()) refuse_interrupts();
-  return true;
+  // The linker gives the agent's code equal addresses and file offsets.
+  const size_t thunks = address_of(sonde_thunk_template) - address_of(__ehdr_start);
+  const std::optional<InstallFault> fault =
+      join_run(sonde, agent, thunks, auxiliary_value(auxiliary, AT_SYSINFO_EHDR));
+  if (fault == InstallFault::unanswered || fault == InstallFault::no_memory)
+    sonde.tell_failure(*fault, pointer_to<const char>(auxiliary_value(auxiliary, AT_EXECFN)));
+  return !fault;
 }
 
 void start(char** arguments) {

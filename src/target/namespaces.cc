@@ -1,11 +1,18 @@
 #include "target/namespaces.h"
 
 #include <absl/strings/numbers.h>
+#include <sched.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "target/code/mapped_code.h"
 #include "target/process.h"
 
 namespace sonde {
@@ -49,6 +56,32 @@ std::optional<int64_t> time_namespace_offset_ns(pid_t pid) {
       std::filesystem::read_symlink(folder + "/ns/time_for_children", unreadable))
     return std::nullopt;
   return monotonic_offset_ns(folder);
+}
+
+bool shares_namespace(pid_t pid, std::string_view kind) {
+  std::error_code unreadable;
+  return std::filesystem::read_symlink(fmt::format("{}/ns/{}", live_folder(pid), kind), unreadable) ==
+         std::filesystem::read_symlink(fmt::format("/proc/self/ns/{}", kind), unreadable);
+}
+
+// An ordinary user must first enter the user namespace that owns the network's, which only a process with one
+// thread can do. So a child does it, and shares sonde's table of descriptors.
+Result<Fd> socket_in_network_of(pid_t pid, int type) {
+  const Fd network = TRY(open_file(live_folder(pid) + "/ns/net"));
+  const Fd users = TRY(open_file(live_folder(pid) + "/ns/user"));
+  Fd place = TRY(open_file("/", O_PATH));
+  const auto child = static_cast<pid_t>(::syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0));
+  if (child == 0) {
+    const bool has_entered =
+        ::setns(network.get(), CLONE_NEWNET) == 0 ||
+        (::setns(users.get(), CLONE_NEWUSER) == 0 && ::setns(network.get(), CLONE_NEWNET) == 0);
+    const int made = has_entered ? ::socket(AF_UNIX, type, 0) : -1;
+    ::_exit(made >= 0 && ::dup3(made, place.get(), O_CLOEXEC) >= 0 && ::close(made) == 0 ? 0 : errno);
+  }
+  int status = 0;
+  if (child < 0 || ::waitpid(child, &status, 0) < 0) return os_error(errno, "cannot start a process");
+  if (status != 0) return os_error(WEXITSTATUS(status), "cannot enter its network namespace");
+  return place;
 }
 
 }  // namespace sonde

@@ -22,7 +22,7 @@ using Verdict = Preloading::Verdict;
 constexpr std::string_view kSample = "sample it with `sonde record -g`";
 
 Preloading impossible(const std::string& path, std::string_view why, std::string_view instead) {
-  return {Verdict::impossible, fmt::format("{} {}; {}", path, why, instead), {}};
+  return {Verdict::impossible, false, fmt::format("{} {}; {}", path, why, instead), {}};
 }
 
 // Returns the text of one of a process's files under /proc, or nothing if it cannot be read.
@@ -63,24 +63,8 @@ bool has_foreign_tracer(pid_t pid) {
 
 Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launcher& launcher) {
   const std::string& path = elf.path();
-  if (!elf.is_native()) return impossible(path, fmt::format("is not an {} program", port::kName), kSample);
-  if (is_go(elf)) {
-    return impossible(path, "is a Go program, whose runtime walks and moves its own stacks",
-                      fmt::format("use Go's pprof, or {}", kSample));
-  }
-  if (is_loader(base_name(path))) {
-    return impossible(path, "is the loader, run as a program",
-                      "run the program itself, with LD_LIBRARY_PATH if need be");
-  }
-  if (elf.interpreter().empty()) {
-    return impossible(path, "is statically linked, so it has no loader to bring in sonde's hooks",
-                      fmt::format("link it dynamically, or {}", kSample));
-  }
-  if (!base_name(elf.interpreter()).starts_with(port::kGlibcLoaderPrefix) &&
-      !base_name(elf.interpreter()).starts_with("ld-lsb")) {
-    return impossible(path, fmt::format("is loaded by {}, and sonde's hooks need glibc", elf.interpreter()),
-                      kSample);
-  }
+  Preloading preloading = judge_program_file(elf);
+  if (preloading.verdict == Verdict::impossible) return preloading;
   const bool setuid = (status.st_mode & S_ISUID) != 0;
   const bool setgid = (status.st_mode & (S_ISGID | S_IXGRP)) == (S_ISGID | S_IXGRP);
   const char* marked = setuid ? "setuid" : "setgid";
@@ -98,7 +82,6 @@ Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launch
   }
   if (has_foreign_tracer(launcher.pid))
     return impossible(path, "runs under a debugger or tracer", "profile it by itself");
-  Preloading preloading;
   if (setuid || setgid)
     preloading.remark = fmt::format("{} is {}; it can be hooked only because you own it", path, marked);
   for (const std::string_view library : elf.dynamic_strings(DT_NEEDED)) {
@@ -112,7 +95,7 @@ Preloading judge(const Fd& program, const Launcher& launcher, int interpreters) 
   struct stat status {};
   if (::fstat(program.get(), &status) != 0 || !S_ISREG(status.st_mode) || (status.st_mode & 0111) == 0 ||
       interpreters > kMostInterpreters) {
-    return {Verdict::not_a_program, {}, {}};
+    return {Verdict::not_a_program};
   }
   const std::string path = path_of(program);
   Result<Fd> file = open_file(proc_path(program));
@@ -122,13 +105,37 @@ Preloading judge(const Fd& program, const Launcher& launcher, int interpreters) 
   if (const std::string interpreter = script_interpreter(*file); !interpreter.empty()) {
     const Result<Fd> next =
         open_file(interpreter.starts_with('/') ? launcher.root + interpreter : interpreter, O_PATH);
-    return next ? judge(*next, launcher, interpreters + 1) : Preloading{Verdict::not_a_program, {}, {}};
+    return next ? judge(*next, launcher, interpreters + 1) : Preloading{Verdict::not_a_program};
   }
   const Result<ElfFile> elf = ElfFile::open(file.take(), path);
-  return elf ? judge_elf(*elf, status, launcher) : Preloading{Verdict::not_a_program, {}, {}};
+  return elf ? judge_elf(*elf, status, launcher) : Preloading{Verdict::not_a_program};
 }
 
 }  // namespace
+
+Preloading judge_program_file(const ElfFile& elf) {
+  const std::string& path = elf.path();
+  if (!elf.is_native()) return impossible(path, fmt::format("is not an {} program", port::kName), kSample);
+  if (is_go(elf)) {
+    return impossible(path, "is a Go program, whose runtime walks and moves its own stacks",
+                      fmt::format("use Go's pprof, or {}", kSample));
+  }
+  if (is_loader(base_name(path)) || base_name(path).starts_with("ld-musl-")) {
+    return impossible(path, "is the loader, run as a program",
+                      "run the program itself, with LD_LIBRARY_PATH if need be");
+  }
+  if (path.ends_with(port::kValgrindToolSuffix))
+    return impossible(path, "is a tool of Valgrind's, which translates the code that it runs",
+                      "run the program by itself");
+  const std::string_view loader = base_name(elf.interpreter());
+  const bool is_glibc = loader.starts_with(port::kGlibcLoaderPrefix) || loader.starts_with("ld-lsb");
+  if (!is_glibc && !loader.empty() && !loader.starts_with("ld-musl-")) {
+    return impossible(path,
+                      fmt::format("is loaded by {}, and sonde's hooks need glibc or musl", elf.interpreter()),
+                      kSample);
+  }
+  return {Verdict::possible, !is_glibc};
+}
 
 Preloading judge_preloading(const Fd& program, const Launcher& launcher) {
   return judge(program, launcher, 0);

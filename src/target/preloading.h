@@ -1,4 +1,4 @@
-// Whether a library can be preloaded into a program.
+// Whether sonde's agent can be brought into a program, and whether its loader can do that.
 #pragma once
 
 #include <sys/types.h>
@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/fd.h"
+#include "symbols/elf/elf_file.h"
 #include "target/child.h"
 
 namespace sonde {
@@ -18,7 +19,8 @@ struct Preloading {
   };
 
   Verdict verdict = Verdict::possible;
-  // If preloading is impossible, this says why and what to use instead. Otherwise it is a warning, or empty.
+  bool needs_injection = false;  // It is static, or is loaded by musl, so the agent cannot be preloaded.
+  // If it is impossible, this says why and what to use instead. Otherwise it is a warning, or empty.
   std::string remark;
   std::string must_be_first;  // A library that aborts unless it leads the preload list.
 };
@@ -33,6 +35,8 @@ struct Launcher {
 
 // A script is judged by its interpreter. `program` may be an O_PATH descriptor.
 Preloading judge_preloading(const Fd& program, const Launcher& launcher);
+// Judges only the file, as for a process that is running it already.
+Preloading judge_program_file(const ElfFile& elf);
 // Judges a command that sonde is about to start.
 Result<Preloading> judge_preloading(const Launch& launch);
 

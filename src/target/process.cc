@@ -1,5 +1,6 @@
 #include "target/process.h"
 
+#include <linux/kcmp.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -59,6 +60,12 @@ std::vector<std::string> values_in(std::string_view text, std::string_view label
   return {};
 }
 
+uint64_t stat_field(const std::string& folder, size_t position) {
+  const std::string line = read_setting(folder + "/stat").value_or("");
+  const std::vector<std::string_view> fields = words_of(std::string_view{line}.substr(line.rfind(')') + 1));
+  return position < fields.size() ? parse_number(fields[position]).value_or(0) : 0;
+}
+
 Fd watch_process(pid_t pid) { return Fd{static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))}; }
 
 bool has_ended(const Fd& watch) {
@@ -78,6 +85,11 @@ std::string proc_folder(pid_t pid) {
   const std::vector<std::string> outer =
       values_of(fmt::format("/proc/self/fdinfo/{}", process.get()), "Pid:");
   return "/proc/" + (outer.empty() ? "0" : outer.front());
+}
+
+std::string root_of(pid_t pid) {
+  std::string root = proc_folder(pid) + "/root";
+  return may_access(root, X_OK) ? root : "";
 }
 
 Task task_of(pid_t pid, pid_t tid) {
@@ -104,6 +116,17 @@ std::vector<Thread> threads_of(pid_t pid) {
   std::vector<Thread> threads;
   add_threads(proc_folder(pid), threads);
   return by_id(std::move(threads));
+}
+
+std::vector<pid_t> thread_ids_of(pid_t pid) {
+  std::vector<pid_t> ids;
+  if (namespace_depth() != 0) {
+    for (const Thread& thread : threads_of(pid)) ids.push_back(thread.id);
+    return ids;
+  }
+  for (const std::string& name : names_in_folder(proc_folder(pid) + "/task"))
+    ids.push_back(static_cast<pid_t>(parse_number(name).value_or(0)));
+  return ids;
 }
 
 std::vector<Thread> all_threads() {
@@ -158,6 +181,21 @@ std::vector<pid_t> descendants_of(pid_t pid) {
   }
   return found;
 }
+
+std::vector<pid_t> processes_since(pid_t pid) {
+  constexpr size_t kStartTime = 19;
+  const uint64_t since = stat_field(proc_folder(pid), kStartTime);
+  std::vector<pid_t> found;
+  for (const std::string& name : names_in_folder("/proc")) {
+    const std::string folder = "/proc/" + name;
+    if (!parse_number(name) || stat_field(folder, kStartTime) < since) continue;
+    const std::optional<Thread> leader = thread_in(folder);
+    if (leader && proc_folder(leader->id) == folder) found.push_back(leader->id);
+  }
+  return found;
+}
+
+bool share_memory(pid_t one, pid_t other) { return ::syscall(SYS_kcmp, one, other, KCMP_VM, 0, 0) == 0; }
 
 // A parent is read before its children, so one that is waited for meanwhile is never counted twice.
 CpuTime cpu_time_of_family(pid_t pid) {

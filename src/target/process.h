@@ -19,6 +19,9 @@ std::vector<std::string> values_of(const std::string& path, std::string_view lab
 // Does the same in the text of a file that has been read.
 std::vector<std::string> values_in(std::string_view text, std::string_view label);
 
+// Returns a number from a task's file `stat`, by its position after the name. Zero if there is none.
+uint64_t stat_field(const std::string& folder, size_t position);
+
 // Returns a pidfd, which is readable once the process has ended. It is not open if there is no such process.
 Fd watch_process(pid_t pid);
 bool has_ended(const Fd& watch);
@@ -28,6 +31,9 @@ bool in_initial_pid_namespace();
 
 // Returns the process's folder under /proc. The folder does not exist if the process does not.
 std::string proc_folder(pid_t pid);
+
+// Returns the path by which sonde reaches the process's root folder, or nothing if it cannot.
+std::string root_of(pid_t pid);
 
 // A thread, and the number that it has among its process's tasks under /proc.
 struct Task {
@@ -45,6 +51,8 @@ struct Thread {
 };
 
 std::vector<Thread> threads_of(pid_t pid);
+// This is quicker, since it reads no names.
+std::vector<pid_t> thread_ids_of(pid_t pid);
 std::vector<Thread> all_threads();
 Result<Thread> find_thread(pid_t id);
 
@@ -53,6 +61,12 @@ std::vector<pid_t> ancestors_of(pid_t pid);
 
 // Returns the children, their children and so on, each after its parent.
 std::vector<pid_t> descendants_of(pid_t pid);
+
+// Returns the processes that were made no earlier than `pid`, to the hundredth of a second.
+std::vector<pid_t> processes_since(pid_t pid);
+
+// Whether the two have one address space, as after vfork.
+bool share_memory(pid_t one, pid_t other);
 
 struct CpuTime {
   double user_seconds = 0;

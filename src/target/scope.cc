@@ -40,6 +40,15 @@ Result<std::vector<pid_t>> processes_to_join(const Scope& scope) {
   return processes;
 }
 
+Result<std::vector<pid_t>> processes_of(const Scope& scope) {
+  std::vector<pid_t> processes = TRY(processes_to_join(scope));
+  for (const pid_t thread : scope.threads) {
+    const pid_t pid = TRY(process_of_thread(thread));
+    if (std::ranges::count(processes, pid) == 0) processes.push_back(pid);
+  }
+  return processes;
+}
+
 Result<std::vector<pid_t>> threads_to_join(const Scope& scope) {
   std::vector<pid_t> threads = scope.threads;
   for (const pid_t pid : TRY(processes_to_join(scope))) {

@@ -34,7 +34,9 @@ std::vector<pid_t> processes_in_wide_scope(const Scope& scope);
 // These return what an engine attaches to, and should be called at the last moment. They fail if one of the
 // scope's own processes has ended. A descendant may end at any time, and that is no error.
 Result<std::vector<pid_t>> processes_to_join(const Scope& scope);
-// Returns the threads of those processes, and the scope's own threads.
+// Returns those and the processes of the scope's threads.
+Result<std::vector<pid_t>> processes_of(const Scope& scope);
+// Returns the threads of processes_to_join(), and the scope's own threads.
 Result<std::vector<pid_t>> threads_to_join(const Scope& scope);
 
 }  // namespace sonde

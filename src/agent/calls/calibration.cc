@@ -27,9 +27,10 @@ __attribute__((noinline)) int64_t time_calls(void (*function)(), int64_t times) 
 // return costs, once the time of the bare calls is taken off.
 HookCosts measure_once(Thread& thread, const Node& caller, const Node& callee) {
   const int64_t unhooked = smaller(time_calls(sonde_return, kCalls), time_calls(sonde_return, kCalls));
-  time_calls(sonde_calibration_hooked, 2);
+  const auto hooked = process.is_injected ? sonde_calibration_injected : sonde_calibration_hooked;
+  time_calls(hooked, 2);
   const HookCosts before{callee.self, caller.self};
-  time_calls(sonde_calibration_hooked, kCalls);
+  time_calls(hooked, kCalls);
   signal_fence();
   return {thread.entry_cost * kCalls + callee.self - before.entry,
           thread.exit_cost * kCalls + caller.self - before.exit - unhooked};

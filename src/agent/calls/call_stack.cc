@@ -154,6 +154,7 @@ void close_frames_above(Thread& thread, Frame* frame, const Registers* returning
       process.at<Totals>(top->totals).active = active;
     }
     top->pending = top->uncounted = top->inherited = top->start_sent = false;
+    top->hidden_thunk = 0;
     signal_fence();
     thread.set_top(top - 1);
   }

@@ -117,6 +117,7 @@ void restore_frame(Thread& thread, Frame& frame, const ParkedFrame& parked) {
   frame.uncounted = parked.frame.uncounted;
   frame.inherited = parked.frame.inherited;
   frame.start_sent = parked.frame.start_sent;
+  frame.hidden_thunk = parked.frame.hidden_thunk;
   if (frame.pending != 0) {
     thread.awaited(frame) = parked.awaited;
     thread.awaited(frame).self_before = process.at<Node>(frame.node).self - parked.awaited.self_before;
@@ -146,6 +147,13 @@ bool open_parked_frames() {
   constexpr size_t kReserve = 4 << 20;
   return stacks.GrowingMap::open({kPageSize, kMostStacks * sizeof(ParkedStack), {kReserve}}) &&
          frames.GrowingMap::open({kPageSize, kMostFrames * sizeof(ParkedFrame), {4 * kReserve}});
+}
+
+// This goes through the unused entries too, so that it need not follow lists that a thread is changing.
+void for_each_parked_slot(void (*visit)(uintptr_t slot)) {
+  for (size_t i = 1; i <= frames_made.load() && (i + 1) * sizeof(ParkedFrame) <= frames.size(); ++i) {
+    if (frames[i].frame.slot != 0) visit(frames[i].frame.slot);
+  }
 }
 
 bool switch_if_parked(Thread& thread, uintptr_t from, uintptr_t to) {

@@ -9,14 +9,17 @@ namespace sonde::agent {
 extern "C" {
 
 void sonde_enter();
+void sonde_enter_injected();
 void sonde_enter_without_clock();
 void sonde_leave();
+void sonde_leave_injected();
 void sonde_leave_without_clock();
 void sonde_note();
 void sonde_first_count();
 void sonde_service();
 void sonde_return();
 void sonde_calibration_hooked();
+void sonde_calibration_injected();
 void sonde_finish_transfer();
 long sonde_system_call(long number, const long* arguments);
 void sonde_after_system_call();
@@ -26,6 +29,8 @@ void sonde_on_leave(Registers& registers);
 void sonde_on_note(Registers& registers);
 void sonde_on_first_count(Registers& registers);
 void sonde_on_service(Registers& registers);
+void sonde_on_order();
+uintptr_t sonde_on_program_start();
 }
 
 static_assert(SYSTEM_CALL_MARK == ir::record::kAgentMark);

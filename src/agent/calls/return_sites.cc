@@ -59,18 +59,7 @@ uint32_t make_thunk(uintptr_t return_address) {
   return 0;
 }
 
-// Rebuilds the index at twice the size. A thread that misses an entry meanwhile makes a second thunk for the
-// address, which does no harm.
-void double_index() {
-  uint32_t mask = sonde_site_mask.load();
-  const size_t size = 2 * (mask + sizeof(uint32_t));
-  if (!site_index.reach(size, Need::optional) ||
-      !sonde_site_mask.compare_exchange_strong(mask, mask << 1 | mask))
-    return;
-  process.annex.thunk_hints.reach(size, Need::optional);
-  for (size_t i = 0; i < size / 2 / sizeof(uint32_t) + kMaxProbes; ++i) {
-    if (sonde_site_index[i] != 0) std::atomic_ref{sonde_site_index[i]}.store(0, std::memory_order_relaxed);
-  }
+void index_thunks() {
   const uint32_t end = smaller(process.header().thunks_used + 1, mapped_thunks());
   for (uint32_t number = 1; number < end; ++number) {
     const uintptr_t return_address = site_of_thunk(number).return_address;
@@ -83,6 +72,35 @@ void double_index() {
   }
 }
 
+// Takes over the thunks that earlier runs have left in the process.
+bool adopt_thunks() {
+  for (uint32_t number = 1; number < mapped_thunks(); ++number) {
+    const uintptr_t return_address = site_of_thunk(number).return_address;
+    if (return_address == 0) continue;
+    uint64_t* copy = process.annex.return_addresses.find(number);
+    if (copy == nullptr) return false;
+    *copy = return_address;
+    process.header().thunks_used = number;
+  }
+  index_thunks();
+  return true;
+}
+
+// Rebuilds the index at twice the size. A thread that misses an entry meanwhile makes a second thunk for the
+// address, which does no harm.
+void double_index() {
+  uint32_t mask = sonde_site_mask.load();
+  const size_t size = 2 * (mask + sizeof(uint32_t));
+  if (!site_index.reach(size, Need::optional) ||
+      !sonde_site_mask.compare_exchange_strong(mask, mask << 1 | mask))
+    return;
+  process.annex.thunk_hints.reach(size, Need::optional);
+  for (size_t i = 0; i < size / 2 / sizeof(uint32_t) + kMaxProbes; ++i) {
+    if (sonde_site_index[i] != 0) std::atomic_ref{sonde_site_index[i]}.store(0, std::memory_order_relaxed);
+  }
+  index_thunks();
+}
+
 }  // namespace
 
 bool open_return_sites() {
@@ -90,13 +108,15 @@ bool open_return_sites() {
   process.annex.thunk_hints.reach(kFirstIndexSize, Need::optional);
   sonde_site_index = reinterpret_cast<uint32_t*>(site_index.start());
   sonde_site_mask = kFirstIndexSize - sizeof(uint32_t);
+  const bool is_reused = site_of_thunk(0).return_address != 0;
   // An empty entry of the index leads to thunk zero. Giving that an impossible address keeps it from
   // matching.
   site_of_thunk(0).return_address = ~uintptr_t{0};
-  return true;
+  return !is_reused || adopt_thunks();
 }
 
 uintptr_t real_return_address(uintptr_t address) {
+  if (!is_thunk(address)) return address;
   const auto number = static_cast<uint32_t>((address - address_of(sonde_thunks)) / kThunkSize);
   return number < mapped_thunks() ? site_of_thunk(number).return_address : 0;
 }

@@ -13,7 +13,8 @@ namespace sonde::agent {
 // Call it once the thunk area is open.
 bool open_return_sites();
 
-// Where the thunk that contains `address` returns to.
+// Where the thunk that contains `address` returns to. Any other address stands for itself, since the keeper
+// may have replaced a thunk's just after the caller saw it.
 uintptr_t real_return_address(uintptr_t address);
 
 // The thunk for a return address. Zero, with the loss counted, if the call must be left alone.

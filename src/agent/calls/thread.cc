@@ -12,12 +12,16 @@
 #include "agent/arena_map.h"
 #include "agent/calls/call_stack.h"
 #include "agent/calls/call_tree.h"
+#include "agent/calls/thunk_area.h"
 #include "agent/shared/index_set.h"
 
 extern "C" const Elf64_Ehdr __ehdr_start;  // NOLINT: the linker's name for the agent's load address.
 
 namespace sonde::agent {
 namespace {
+
+// No thread has this as its control block.
+constexpr uintptr_t kNobody = ~uintptr_t{0};
 
 // What each growing part of a thread's state takes before a sandbox.
 constexpr Reserve kThreadReserve{.size = 512 << 10, .sharers = 8};
@@ -88,18 +92,44 @@ void await_end_of_sample(ThreadRecord& record) {
   for (int naps = 0; naps < kNapsPerSecond && std::atomic_ref{record.interrupted}.load() != 0; ++naps) nap();
 }
 
+// A stripped static program has no function by which to see a thread end. So each new thread looks at a few
+// of the others, and offers the states of those that have gone.
+void find_ended_threads() {
+  constexpr uint32_t kLooks = 4;
+  static std::atomic<uint32_t> next;
+  const int32_t pid = own_ids().pid;
+  for (uint32_t i = 0; i < smaller(kLooks, threads_made.load()); ++i) {
+    Thread* thread = all_threads[next++ % threads_made.load()].load();
+    if (thread == nullptr || thread->exiting) continue;
+    const Ids ids = thread->own_ids;
+    if (ids.pid != pid || ids.tid == pid || sys(SYS_tgkill, pid, ids.tid, 0) != -ESRCH) continue;
+    if (std::atomic_ref{thread->exiting}.exchange(true)) continue;
+    if (thread->top != 0) thread->record->ended = thread->record->last;
+    IndexSet{exiting_threads}.add(thread->index);
+  }
+}
+
 // Takes over the state of a thread that has ended, with its frames cleared.
 Thread* reuse_thread() {
+  if (process.is_injected) find_ended_threads();
   const uint32_t index = IndexSet{exiting_threads}.take(
       threads_made.load(), [](uint32_t i) { return has_ended(*all_threads[i].load()); });
   if (index == IndexSet::kNone) return nullptr;
   Thread* thread = all_threads[index].load();
-  thread->exiting = false;
+  thread->own_ids = {};
+  std::atomic_ref{thread->exiting}.store(false);
   if (thread->top != 0) leave_record(*thread, thread->record->ended);
   if (process.mode != Mode::count) {
     for (Frame* frame = thread->root_frame() + 1; frame->slot != 0; ++frame) *frame = {};
   }
   return thread;
+}
+
+void close_thread(const Thread& thread) {
+  for (const GrowingMap* part : {&thread.counter_map, &thread.event_buffer_map, &thread.frame_map,
+                                 &thread.awaited_map, &thread.exec_scratch})
+    part->close();
+  sys(SYS_munmap, &thread, kPageSize);
 }
 
 bool open_parts(Thread& thread) {
@@ -137,12 +167,10 @@ Thread* new_thread() {
   } while (has_room && !threads_made.compare_exchange_weak(index, index + 1));
   if (!has_room) {
     // Each of the thread's calls will try again.
-    for (const GrowingMap* part :
-         {&thread->counter_map, &thread->event_buffer_map, &thread->frame_map, &thread->awaited_map})
-      part->close();
-    sys(SYS_munmap, thread, kPageSize);
+    close_thread(*thread);
     return nullptr;
   }
+  thread->self = thread;
   thread->arena = process.arena;
   thread->index = index;
   all_threads[index].store(thread);
@@ -198,6 +226,32 @@ bool join_record(Thread& thread) {
   return true;
 }
 
+// A program's first thread moves to a new control block as its C library starts, and keeps its state.
+Thread* follow_control_block() {
+  Thread* thread = pointer_to<Thread>(spare_base())->self;
+  if (thread == nullptr || thread->own_ids.tid <= 0 || thread->own_ids.tid != own_tid()) return nullptr;
+  thread->control_block = thread_control_block();
+  return thread;
+}
+
+void bind_to_calling_thread(Thread& thread) {
+  if (process.is_injected) {
+    thread.own_ids = own_ids();
+    thread.has_counted = &thread.own_has_counted;
+    route_returns();
+  } else {
+    thread.has_counted = &sonde_has_counted;
+  }
+  signal_fence();
+  // A signal handler may have got here first.
+  if (existing_thread() != nullptr) return;
+  if (process.is_injected) {
+    set_spare_base(address_of(&thread));
+  } else {
+    sonde_thread = &thread;
+  }
+}
+
 }  // namespace
 
 // This is the only variable in the agent's TLS image, which open_threads() overwrites for threads to come.
@@ -205,18 +259,52 @@ __thread Thread* sonde_thread __attribute__((section(".tdata")));
 __thread uint32_t sonde_has_counted;
 __thread uintptr_t sonde_left_stack;
 
+uintptr_t sonde_stateless[kStatelessWords];
+uintptr_t sonde_outside_scope[kStatelessWords];
+extern "C" {
+const char* sonde_no_thread;  // The start of `no_thread`, for the hooks of an injected agent.
+}
+
+bool is_outside_scope() { return process.is_injected && spare_base() == address_of(sonde_outside_scope); }
+
+uintptr_t left_stack() {
+  return process.is_injected ? pointer_to<Thread>(spare_base())->left_stack : sonde_left_stack;
+}
+
 bool open_threads() {
   if (!no_thread.open({4 * kPageSize, kCountersOffset + kCountersSize}, {PROT_READ}) ||
       !all_threads.open(kMaxThreadRecords))
     return false;
+  sys(SYS_prctl, PR_GET_NAME, first_name);
+  sonde_no_thread = no_thread.start();
+  if (process.is_injected) {
+    sonde_stateless[THREAD_CONTROL_BLOCK / sizeof(uintptr_t)] = kNobody;
+    sonde_outside_scope[THREAD_CONTROL_BLOCK / sizeof(uintptr_t)] = kNobody;
+    return true;
+  }
   sonde_thread = reinterpret_cast<Thread*>(no_thread.start());
   const auto* segments = pointer_to<const Elf64_Phdr>(address_of(&__ehdr_start) + __ehdr_start.e_phoff);
   for (size_t i = 0; i < __ehdr_start.e_phnum; ++i) {
     if (segments[i].p_type == PT_TLS)
       *pointer_to<Thread*>(address_of(&__ehdr_start) + segments[i].p_vaddr) = sonde_thread;
   }
-  sys(SYS_prctl, PR_GET_NAME, first_name);
   return true;
+}
+
+void disown_threads() {
+  for_each_thread([](Thread& thread) { thread.control_block = kNobody; });
+}
+
+void close_threads() { for_each_thread(close_thread); }
+
+// A forked child has lost its `top`, so the frames are found by their slots. A hook may be between two.
+void for_each_open_slot(void (*visit)(uintptr_t slot)) {
+  if (process.mode == Mode::count) return;
+  for_each_thread([&](Thread& thread) {
+    for (Frame* frame = thread.root_frame() + 1; frame <= thread.top_frame() || frame->slot != 0; ++frame) {
+      if (frame->slot != 0) visit(frame->slot);
+    }
+  });
 }
 
 bool make_room_for_counters(uint32_t functions) {
@@ -255,11 +343,17 @@ void reserve_for_threads() {
 }
 
 Thread* existing_thread() {
+  if (process.is_injected) {
+    auto* thread = pointer_to<Thread>(spare_base());
+    return thread != nullptr && thread->control_block == thread_control_block() ? thread : nullptr;
+  }
   return address_of(sonde_thread) == address_of(no_thread.start()) ? nullptr : sonde_thread;
 }
 
 Thread* own_thread() {
   if (Thread* thread = existing_thread()) return thread;
+  if (is_leaving() || is_outside_scope()) return nullptr;
+  if (Thread* thread = process.is_injected ? follow_control_block() : nullptr) return thread;
   Thread* thread = reuse_thread();
   if (thread == nullptr) thread = new_thread();
   if (thread == nullptr) return nullptr;
@@ -268,23 +362,20 @@ Thread* own_thread() {
   const uintptr_t block = thread_control_block();
   thread->stack_top = block > address_of(__builtin_frame_address(0)) ? block : ~uintptr_t{0};
   thread->control_block = block;
-  thread->own_ids = {};
   thread->coroutine = 0;
   thread->signal_stack = {};
   thread->readable_stack = 0;
   thread->event_buffers_in_use = 0;
   thread->forked_at = 0;
-  signal_fence();
-  // A signal handler may have got here first.
-  if (existing_thread() == nullptr) sonde_thread = thread;
-  return sonde_thread;
+  bind_to_calling_thread(*thread);
+  return existing_thread();
 }
 
 Thread* recording_thread() {
-  if (process.header().stopped) return nullptr;
+  if (process.header().stopped || is_outside_scope()) return nullptr;
   Thread* thread = own_thread();
   if (thread != nullptr && (thread->top != 0 || join_record(*thread))) return thread;
-  count_loss(AgentLoss::arena_full);
+  if (!is_leaving()) count_loss(AgentLoss::arena_full);
   return nullptr;
 }
 
@@ -307,20 +398,22 @@ void note_thread_exit() {
 
 void note_fork() {
   // A child that forks again before any hooked call must first take its own record.
-  if (existing_thread() == nullptr || recording_thread() == nullptr) return;
-  sonde_thread->forked_at = process.ticks();
-  sonde_thread->record->has_forked = 1;
+  Thread* thread = existing_thread() != nullptr ? recording_thread() : nullptr;
+  if (thread == nullptr) return;
+  thread->forked_at = process.ticks();
+  thread->record->has_forked = 1;
 }
 
 void note_process_end() {
   // A forked child has spent its life in the calls that it inherited, even if it made none.
-  if (sonde_thread->forked_at != 0) recording_thread();
-  const int32_t pid = own_ids(sonde_thread->own_ids).pid;
+  const Thread* calling = existing_thread();
+  if (calling != nullptr && calling->forked_at != 0) recording_thread();
+  const int32_t pid = own_ids(calling != nullptr ? calling->own_ids : Ids{}).pid;
   const uint64_t now = process.ticks();
   for_each_thread([&](Thread& thread) {
     // A vfork child sees its parent's threads, which go on.
     if (thread.top == 0 || thread.own_ids.pid != pid) return;
-    if (&thread == sonde_thread && !process.header().stopped) {
+    if (&thread == calling && !process.header().stopped) {
       read_name(*thread.record);
       leave_record(thread, now);
       // A thread that is traced as it runs a setuid program does not get that program's rights.

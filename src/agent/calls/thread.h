@@ -20,10 +20,11 @@ struct Frame {
   uint32_t node;
   uint32_t totals;
   // These are zero unless returns are watched.
-  uint32_t pending;  // A bit for each predicate that can be decided only at the return.
-  bool uncounted;    // The call has passed no predicate yet, so its node has not counted it.
-  bool inherited;    // The frame covers only part of a call: a forked child's part, or a coroutine's turn.
-  bool start_sent;   // The call's start was sent to a trace, so its end must be too.
+  uint32_t pending;     // A bit for each predicate that can be decided only at the return.
+  bool uncounted : 1;   // The call has passed no predicate yet, so its node has not counted it.
+  bool inherited : 1;   // The frame covers only part of a call: a forked child's part, or a coroutine's turn.
+  bool start_sent : 1;  // The call's start was sent to a trace, so its end must be too.
+  uint32_t hidden_thunk : 24;  // The number of the thunk that was taken out of its slot; see unwinding.h.
 };
 
 // What a frame with pending predicates keeps for its return.
@@ -62,9 +63,17 @@ struct Thread {
   int64_t last_cost;  // The latest event's cost, which comes out of the next interval.
   uint32_t log_mask;  // Zero until the thread throttles a function.
   Interval* log;
-  Ids own_ids;
-  Ids ids;  // As sonde sees them.
+  // The stub of a throttled function sets this word, and the next timed event clears it. It is
+  // sonde_has_counted, or in an injected agent `own_has_counted`.
+  uint32_t* has_counted;
+  Thread* self;
+  // Its thread's control block. An injected agent's stubs compare this with that of the running thread, which
+  // may only have inherited the state's address from its creator.
   uintptr_t control_block;
+  uint32_t own_has_counted;
+  uintptr_t left_stack;  // An injected agent's place for sonde_left_stack.
+  Ids own_ids;
+  Ids ids;             // As sonde sees them.
   uint32_t coroutine;  // The number of the running coroutine, or zero on the thread's own stack.
   uint32_t index;      // Among the threads of the process.
   uint32_t record_index;
@@ -101,17 +110,31 @@ struct Thread {
   uint64_t** counters() { return pointer_to<uint64_t*>(address_of(this) + kCountersOffset); }
 };
 
-// Until a thread has state, this points at zeros, which every fast path takes as a miss.
+// Only a preloaded agent has these three. Until a thread has state, the first points at zeros, which every
+// fast path takes as a miss.
 extern "C" __thread Thread* sonde_thread __attribute__((tls_model("initial-exec")));
-
-// The stub of a throttled function sets this, and the next timed event clears it.
 extern "C" __thread uint32_t sonde_has_counted __attribute__((tls_model("initial-exec")));
-
-// The stub of a stack switch leaves the old stack pointer here.
 extern "C" __thread uintptr_t sonde_left_stack __attribute__((tls_model("initial-exec")));
+
+// The keeper points each thread's spare base register at one of these. Each is like the start of a Thread
+// that belongs to nobody. The second is for the threads that are not to be recorded, and so for their heirs.
+constexpr size_t kStatelessWords = THREAD_LEFT_STACK / sizeof(uintptr_t) + 1;
+extern "C" uintptr_t sonde_stateless[kStatelessWords];
+extern "C" uintptr_t sonde_outside_scope[kStatelessWords];
+
+bool is_outside_scope();
+
+// The old stack pointer, which the stub of a stack switch has just stored.
+uintptr_t left_stack();
 
 // Call it before any thread has state.
 bool open_threads();
+// Takes every thread's state from it, so that no fast path finds one.
+void disown_threads();
+void close_threads();
+
+// Calls `visit` with the slot of each call that a thread has in progress.
+void for_each_open_slot(void (*visit)(uintptr_t slot));
 
 // Gives every thread, and those to come, room for the counters of the functions with numbers below this.
 bool make_room_for_counters(uint32_t functions);
@@ -172,6 +195,10 @@ static_assert(offsetof(ThreadRecord, last) == RECORD_LAST && offsetof(ThreadReco
 static_assert(offsetof(Thread, log_mask) == THREAD_LOG_MASK && offsetof(Thread, log) == THREAD_LOG &&
               offsetof(ThreadRecord, logged) == RECORD_LOGGED &&
               offsetof(Totals, calls_to_review) == TOTALS_CALLS_TO_REVIEW);
+static_assert(offsetof(Thread, has_counted) == THREAD_HAS_COUNTED && offsetof(Thread, self) == THREAD_SELF &&
+              offsetof(Thread, control_block) == THREAD_CONTROL_BLOCK &&
+              offsetof(Thread, own_has_counted) == THREAD_OWN_HAS_COUNTED &&
+              offsetof(Thread, left_stack) == THREAD_LEFT_STACK);
 static_assert(offsetof(Interval, end) == INTERVAL_END && offsetof(Interval, node) == INTERVAL_NODE &&
               sizeof(Interval) == 16);
 static_assert(kThunkSize == THUNK_SIZE && kMaxThunks * kThunkSize == THUNK_AREA_SIZE);

@@ -84,10 +84,12 @@ void log_interval(Thread& thread, uint32_t node, uint64_t end) {
   thread.log[record.logged & thread.log_mask] = {end, node};
   signal_fence();
   ++record.logged;
-  // sonde_has_counted is thread-local. A thread that is closing the frames of one that has ended cannot read
-  // that one's copy, and so assumes that it has made counted calls.
-  if (&thread == sonde_thread && sonde_has_counted == 0) return;
-  sonde_has_counted = 0;
+  // The word may be thread-local. A thread that is closing the frames of one that has ended cannot read that
+  // one's, and so assumes that it has made counted calls.
+  if (&thread == existing_thread()) {
+    if (*thread.has_counted == 0) return;
+    *thread.has_counted = 0;
+  }
   process.at<Node>(node).calls |= kHasCountedCalls;
 }
 

@@ -2,9 +2,6 @@
 
 #include "agent/calls/hooks.h"
 
-extern "C" const char sonde_thunk_template[];
-extern "C" const char __ehdr_start[];  // NOLINT: the linker's name for the agent's load address.
-
 namespace sonde::agent {
 namespace {
 
@@ -13,9 +10,17 @@ constexpr size_t kBlockSize = THUNK_TEMPLATE_SIZE;
 constexpr uint32_t kBlocks = THUNK_AREA_SIZE / kBlockSize;
 constexpr int kAnonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 
-bool is_vacated;
-std::atomic<uint32_t> blocks_begun;
-std::atomic<uint32_t> blocks_mapped;
+constinit ThunkAreaState& state = sonde_control.thunks;
+
+std::atomic_ref<uint32_t> blocks_mapped() { return std::atomic_ref{state.blocks_mapped}; }
+
+void route_block(uint32_t block) {
+  void (*leave)() = sonde_leave_without_clock;
+  if (reads_clock(process.mode) && !process.watches_returns)
+    leave = process.is_injected ? sonde_leave_injected : sonde_leave;
+  if (is_leaving()) leave = sonde_return;
+  site_of_thunk((block + 1) * kThunksPerBlock - 1).leave = address_of(leave);
+}
 
 // The gap beneath a guard is a setting of the kernel's, so this checks it by asking for a page in the gap.
 bool place_guards(uintptr_t area) {
@@ -33,61 +38,62 @@ bool place_guards(uintptr_t area) {
 void vacate_area() {
   const uintptr_t area = address_of(sonde_thunks);
   if (sys(SYS_munmap, area, kAreaSize) != 0) return;
-  is_vacated = place_guards(area);
-  if (!is_vacated) map_memory(area, kAreaSize, PROT_NONE, kAnonymous | MAP_FIXED);
+  state.is_vacated = place_guards(area);
+  if (state.is_vacated == 0) map_memory(area, kAreaSize, PROT_NONE, kAnonymous | MAP_FIXED);
 }
 
 // Fails if the program has mapped something here with MAP_FIXED. A block's last page may be a guard.
 bool claim(uintptr_t block) {
-  return !is_vacated ||
+  return state.is_vacated == 0 ||
          map_memory(block, kBlockSize - kPageSize, PROT_NONE, kAnonymous | MAP_FIXED_NOREPLACE) != nullptr;
 }
 
 // Maps a block of thunks. Without a file, its code is a second mapping of the first block's.
-bool map_block(uint32_t block, int agent_file) {
+bool map_block(uint32_t block, int file, size_t offset) {
   const uintptr_t code = address_of(sonde_thunks) + block * kBlockSize;
   const uintptr_t sites = code + THUNK_AREA_SIZE;
   if (!claim(code) || !claim(sites) ||
       !map_memory(sites, kBlockSize, PROT_READ | PROT_WRITE, kAnonymous | MAP_FIXED))
     return false;
-  site_of_thunk((block + 1) * kThunksPerBlock - 1).leave = address_of(
-      reads_clock(process.mode) && !process.watches_returns ? sonde_leave : sonde_leave_without_clock);
-  if (agent_file < 0)
-    return sys(SYS_mremap, sonde_thunks, 0, kBlockSize, MREMAP_MAYMOVE | MREMAP_FIXED, code) > 0;
-  // The linker gives the agent's code equal addresses and file offsets.
-  const size_t in_file = address_of(sonde_thunk_template) - address_of(__ehdr_start);
-  return map_memory(code, kBlockSize, PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED, agent_file, in_file) !=
-         nullptr;
+  route_block(block);
+  if (file < 0) return sys(SYS_mremap, sonde_thunks, 0, kBlockSize, MREMAP_MAYMOVE | MREMAP_FIXED, code) > 0;
+  return map_memory(code, kBlockSize, PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED, file, offset) != nullptr;
 }
 
 // One thread at a time maps the next block. After a failure `blocks_begun` stays ahead, which stops the rest.
-bool map_blocks(uint32_t count, int agent_file) {
-  for (uint32_t block = blocks_mapped.load(); block < count; ++block) {
+bool map_blocks(uint32_t count, int file = -1, size_t offset = 0) {
+  for (uint32_t block = blocks_mapped().load(); block < count; ++block) {
     uint32_t begun = block;
-    if (block == kBlocks || !blocks_begun.compare_exchange_strong(begun, block + 1)) return false;
+    if (block == kBlocks || !std::atomic_ref{state.blocks_begun}.compare_exchange_strong(begun, block + 1))
+      return false;
     const bool is_within_share = block == 0 || 2 * kBlockSize * (block + 1) <= share_of_limit();
-    if (!is_within_share || !map_block(block, agent_file)) return false;
-    blocks_mapped = block + 1;
+    if (!is_within_share || !map_block(block, file, offset)) return false;
+    blocks_mapped() = block + 1;
   }
   return true;
 }
 
 }  // namespace
 
-bool open_thunk_area(int agent_file) {
-  vacate_area();
+bool open_thunk_area(int file, size_t offset) {
+  if (state.is_open == 0) vacate_area();
+  state.is_open = 1;
   if (process.mode == Mode::count) return true;
-  map_blocks(present_permissions().may_grow ? 1 : kBlocks, agent_file);
-  return blocks_mapped != 0;
+  map_blocks(present_permissions().may_grow ? 1 : kBlocks, file, offset);
+  return blocks_mapped() != 0;
+}
+
+void route_returns() {
+  for (uint32_t block = 0; block < blocks_mapped(); ++block) route_block(block);
 }
 
 bool map_thunks(uint32_t number) {
-  if (blocks_mapped == 0) return false;
+  if (blocks_mapped() == 0) return false;
   // Mapping ahead keeps other threads from finding a block half mapped when they need it.
-  map_blocks((number + kThunksPerBlock / 4) / kThunksPerBlock + 1, -1);
+  map_blocks((number + kThunksPerBlock / 4) / kThunksPerBlock + 1);
   return number < mapped_thunks();
 }
 
-uint32_t mapped_thunks() { return blocks_mapped.load() * kThunksPerBlock; }
+uint32_t mapped_thunks() { return blocks_mapped().load() * kThunksPerBlock; }
 
 }  // namespace sonde::agent

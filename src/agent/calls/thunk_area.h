@@ -31,8 +31,16 @@ inline ReturnSite& site_of_thunk(uint32_t number) {
 
 constexpr uint32_t kThunksPerBlock = THUNK_TEMPLATE_SIZE / THUNK_SIZE;
 
-// Call it before the program has threads. The code comes from the agent's own file.
-bool open_thunk_area(int agent_file);
+// A thunk's call leaves this much more than the thunk's address as the return address.
+inline bool is_thunk_return(uintptr_t address) {
+  return is_thunk(address) && address % THUNK_SIZE == THUNK_RETURN;
+}
+
+// Call it before any hook runs. The code of a block lies in `file` at `offset`.
+bool open_thunk_area(int file, size_t offset);
+
+// Makes the thunks lead to the hook for returns. Once the process is being left, they only return.
+void route_returns();
 
 // Maps the thunks up to this one. False if it cannot.
 bool map_thunks(uint32_t number);

@@ -171,7 +171,7 @@ void send_call_end(Thread& thread, Frame& frame, const Registers* returning, boo
   frame.start_sent = false;
   const Handler* handler = handler_of(process.at<Node>(frame.node).function);
   // This may run on another thread, which is closing an ended thread's frames.
-  if (handler == nullptr || &thread != sonde_thread) return;
+  if (handler == nullptr || &thread != existing_thread()) return;
   const int64_t flags =
       (returning == nullptr ? ir::record::kNoResult : 0) | (has_passed ? 0 : ir::record::kRejected);
   if (!send(thread, *handler, returning, true, flags, &frame)) ++ring.tally(Tally::lost_ends);

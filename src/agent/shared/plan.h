@@ -42,11 +42,16 @@ enum class Service : uint32_t {
   signal_stack,
   unshare,
   setns,
+  // The next three are only for an injected agent.
+  unwinding,  // An unwinder calls it before it reads any return address.
+  new_thread,
+  plain_long_jump,  // A longjmp whose buffer is not mangled, as musl's is not.
   // The rest are single instructions. Their stubs step over the red zone before they enter the agent.
   before_system_call,         // The call is prctl or seccomp.
+  before_static_system_call,  // In a static program, it is one that a C library's function is watched for.
   before_32_bit_system_call,  // It is made with "int 0x80", which 64-bit code may use too.
-  after_stack_switch,  // The stack pointer was saved and then loaded. sonde_left_stack has the old one.
-  after_stack_load,    // The stack pointer was loaded without being saved, as in a longjmp.
+  after_stack_switch,         // The stack pointer was saved and then loaded. left_stack() has the old one.
+  after_stack_load,           // The stack pointer was loaded without being saved, as in a longjmp.
 };
 
 enum class FixupKind : uint32_t {
@@ -72,6 +77,13 @@ struct Patch {
   uint8_t size;
   uint8_t code[7];
   uint8_t original[7];  // What must be there beforehand.
+};
+
+// An instruction that a patch overwrites, and the place of its copy in the plan.
+struct MovedInstruction {
+  uint64_t address;
+  uint32_t copy;
+  uint32_t begins_window;  // A thread that is about to run it can take the patch's jump instead.
 };
 
 struct AddressRange {
@@ -118,13 +130,15 @@ struct PlanHeader {
   AddressRange image;                                        // All of the object's segments.
   uint64_t dynamic;  // Its dynamic section, by which the agent checks that the file is the one loaded.
   uint32_t function_count;
-  uint32_t locks_memory;   // The object imports mlockall().
-  uint32_t unwind_index;   // An .eh_frame_hdr for the stubs.
-  uint32_t resident_size;  // Fixups and patches come after this page boundary, and are dropped once used.
-  PlanTable native_code;   // Sorted AddressRanges. Only calls from here may have their return redirected.
-  PlanTable segments;      // AddressRanges that patches fall in.
+  uint32_t locks_memory;  // The object imports mlockall().
+  uint32_t unwind_index;  // An .eh_frame_hdr for the stubs.
+  // Fixups and patches come after this page boundary. A preloaded agent drops them once they are used.
+  uint32_t resident_size;
+  PlanTable native_code;  // Sorted AddressRanges. Only calls from here may have their return redirected.
+  PlanTable segments;     // AddressRanges that patches fall in.
   PlanTable fixups;
-  PlanTable patches;
+  PlanTable patches;       // In order of address.
+  PlanTable moved;         // MovedInstructions in order of address, if the agent is injected.
   PlanTable handlers;      // FunctionHandlers.
   PlanTable unwind_rules;  // unwind::Rows, if stacks are taken.
   uint32_t binary;         // The object's number in the records of stacks.

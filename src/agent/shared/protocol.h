@@ -19,6 +19,7 @@ constexpr char kAgentVariable[] = "SONDE_AGENT=";
 constexpr char kAgentPathPrefix[] = "/proc/self/./fd/";
 constexpr char kSocketPrefix[] = "sonde-";
 
+constexpr uint32_t kMostFilterInstructions = 8000;
 constexpr char filter_letter(int half_byte) { return static_cast<char>('a' + half_byte); }
 
 // A word in this section of the agent's file is sonde's heartbeat, a heartbeat. It changes at least every
@@ -34,21 +35,36 @@ struct Credentials {
 
 enum class Ask : uint32_t {
   join,      // A program has started. The reply carries its arena.
-  plan,      // Carries a loaded object. The reply carries its plan.
+  plan,      // Carries a loaded object, or for an injected agent names it by address. The reply has its plan.
   failed,    // The latest plan could not be installed; `value` is an InstallFault. It has no reply.
   exec,      // Carries a program that is about to run. The reply carries the agent, if it may be preloaded.
+  follow,    // The thread is about to run a program that an agent must be injected into.
+  agent,     // The reply carries the agent's file, for one that was injected.
+  thunks,    // The reply carries the code of a block of thunks, likewise.
   ring,      // The reply carries a trace's ring, of `size` bytes.
   identify,  // Asks for the thread's ids and clock outside its PID and time namespaces.
 };
 
-enum class InstallFault : uint32_t { changed, no_memory, no_room, protected_code, shadow_stack, unanswered };
+enum class InstallFault : uint32_t {
+  changed,
+  no_memory,
+  no_room,
+  protected_code,
+  shadow_stack,
+  // The rest mean that sonde could not be asked.
+  unanswered,
+  sandboxed,
+  unreachable
+};
 
 struct Request {
   char token[32];
   Ask ask;
   uint32_t arena;  // From the reply to `join`.
-  uint32_t value;  // join, identify: the thread's id as it sees it. plan: 1 for the executable.
-  char name[256];  // plan, exec: the path as the target spelled it, cut to fit.
+  uint32_t value;  // join, identify, follow: the thread's id as it sees it. plan: 1 for the executable.
+  uint32_t is_injected;
+  uint64_t address;  // plan: where the object is mapped, if the request carries no file.
+  char name[256];    // plan, exec: the path as the target spelled it, cut to fit.
 };
 
 struct Reply {
@@ -61,6 +77,11 @@ struct Reply {
   int32_t tid;
   int64_t clock_offset_ns;
   bool has_clock_offset;
+  // exec: the agent cannot be preloaded, so ask to be followed. `pid` is then sonde's, if it is an ancestor.
+  bool must_follow;
+  // A secret that only sonde and its injected agents know. Those cannot go by sonde's user id, which may have
+  // no number in their user namespace.
+  uint64_t proof;
   // join: a path by which debuggers can read the agent. exec: a library that must be loaded first, or empty.
   char text[128];
 };

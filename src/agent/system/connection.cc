@@ -56,6 +56,13 @@ class HeartbeatWatch {
   int64_t still_ns_ = 0;
 };
 
+Request make_request(Ask what, uint32_t value, const char* name) {
+  Request request{{}, what, process.arena_number, value, process.is_injected, 0, {}};
+  __builtin_memcpy(request.token, process.credentials.token, sizeof request.token);
+  TextBuffer{request.name, sizeof request.name}.add(name);
+  return request;
+}
+
 }  // namespace
 
 // Repeats a call that a signal or the socket's time-out has ended.
@@ -86,39 +93,47 @@ bool Connection::connect() {
   socklen_t length = sizeof peer;
   if (call(SYS_connect, socket_.get(), &address, size) == 0 &&
       call(SYS_getsockopt, socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
-      (peer.uid == 0 || peer.uid == call(SYS_geteuid) || peer.uid == call(SYS_getuid)))
+      (process.is_injected || peer.uid == 0 || peer.uid == call(SYS_geteuid) || peer.uid == call(SYS_getuid)))
     return true;
   socket_.reset(-1);
   return false;
 }
 
-bool Connection::send(Ask what, uint32_t value, const char* name, const File& file) {
-  Request request{{}, what, process.arena_number, value, {}};
-  __builtin_memcpy(request.token, process.credentials.token, sizeof request.token);
-  TextBuffer{request.name, sizeof request.name}.add(name);
+bool Connection::send(const Request& request, const File& file) {
   FileMessage attached{{}, file.get(), 0};
   attached.control() = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-  iovec body{&request, sizeof request};
+  iovec body{const_cast<Request*>(&request), sizeof request};
   const msghdr message{nullptr, 0, &body, 1, &attached, file ? sizeof attached : 0, 0};
   return call(SYS_sendmsg, socket_.get(), &message, MSG_NOSIGNAL) == sizeof request;
 }
 
 bool Connection::ask(Ask what, uint32_t value, const char* name, const File& file, Reply& reply,
                      File& received) {
+  return exchange(make_request(what, value, name), file, reply, received);
+}
+
+bool Connection::ask_for_plan_at(uintptr_t address, Reply& reply, File& received) {
+  Request request = make_request(Ask::plan, address == 0, "");
+  request.address = address;
+  return exchange(request, File{}, reply, received);
+}
+
+bool Connection::exchange(const Request& request, const File& file, Reply& reply, File& received) {
   // After a time-out no more is asked, since a late answer would be taken for that of the next question.
   if (HeartbeatWatch::has_given_up()) failure_ = AgentLoss::unanswered;
   if (failure_ != AgentLoss::unreachable) return false;
-  if ((!socket_ && !connect()) || !send(what, value, name, file)) return false;
+  if ((!socket_ && !connect()) || !send(request, file)) return false;
   FileMessage attached{};
   iovec body{&reply, sizeof reply};
   msghdr message{nullptr, 0, &body, 1, &attached, sizeof attached, 0};
   if (call(SYS_recvmsg, socket_.get(), &message, MSG_CMSG_CLOEXEC) != sizeof reply) return false;
   received.reset(message.msg_controllen >= CMSG_LEN(sizeof(int)) ? attached.file : -1);
+  if (process.is_injected && reply.proof != sonde_control.proof) return false;
   return reply.size == 0 || static_cast<bool>(received);
 }
 
 void Connection::tell_failure(InstallFault fault, const char* name) {
-  if (socket_) send(Ask::failed, static_cast<uint32_t>(fault), name, File{});
+  if (socket_) send(make_request(Ask::failed, static_cast<uint32_t>(fault), name), File{});
 }
 
 }  // namespace sonde::agent

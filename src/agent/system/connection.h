@@ -31,15 +31,23 @@ class Connection {
   // Sends `file` along if it is open, and leaves any file that comes back in `received`.
   bool ask(Ask what, uint32_t value, const char* name, const File& file, Reply& reply, File& received);
 
+  // Asks for the plan of the object that is mapped at this address, or at zero for the executable's.
+  bool ask_for_plan_at(uintptr_t address, Reply& reply, File& received);
+
   // Why the latest question failed.
   AgentLoss failure() const { return failure_; }
+  InstallFault fault() const {
+    if (failure_ == AgentLoss::unanswered) return InstallFault::unanswered;
+    return failure_ == AgentLoss::sandboxed ? InstallFault::sandboxed : InstallFault::unreachable;
+  }
 
   // Tells sonde that a plan could not be installed, and waits for no answer.
   void tell_failure(InstallFault fault, const char* name);
 
  private:
   bool connect();
-  bool send(Ask what, uint32_t value, const char* name, const File& file);
+  bool exchange(const Request& request, const File& file, Reply& reply, File& received);
+  bool send(const Request& request, const File& file);
   template <typename... Args>
   long call(long number, Args... args);
 

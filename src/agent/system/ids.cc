@@ -14,7 +14,9 @@ bool may_be_in_other_namespace;
 
 int32_t own_tid() {
   const long asked = sys(SYS_gettid);
-  return asked > 0 ? static_cast<int32_t>(asked) : id_in_control_block();
+  if (asked > 0) return static_cast<int32_t>(asked);
+  // Only a preloaded agent can be sure that the C library is glibc.
+  return process.is_injected ? -1 : id_in_control_block();
 }
 
 Ids own_ids(Ids earlier) {

@@ -14,6 +14,7 @@ constexpr int kPrivate = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED
 constexpr int kShared = MAP_SHARED | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
 
 std::atomic<uintptr_t> lowest_place;  // map_apart() hands out ranges downwards from here.
+uintptr_t top_page;
 // The limit that was last read, since a sandbox may forbid reading it again.
 std::atomic<size_t> known_limit = SIZE_MAX;
 std::atomic<size_t> foreseen_limit = SIZE_MAX;
@@ -34,7 +35,7 @@ long map_at(uintptr_t place, size_t size, const MapSource& source) {
 void choose_region() {
   const uintptr_t agent = address_of(&lowest_place) & -kPageSize;
   lowest_place = agent > 1024 * kGigabyte ? agent - 256 * kGigabyte : agent + 16384 * kGigabyte;
-  map_at(lowest_place, kPageSize, {PROT_NONE});
+  if (map_at(lowest_place, kPageSize, {PROT_NONE}) >= 0) top_page = lowest_place;
 }
 
 // Asks for an impossible growth: mremap() fails with EFAULT unless the old range lies in one mapping.
@@ -110,6 +111,10 @@ char* map_apart(size_t span, size_t size, const MapSource& source) {
     lowest_place -= whole_pages(leap);
   }
   return nullptr;
+}
+
+void close_region() {
+  if (top_page != 0) sys(SYS_munmap, top_page, kPageSize);
 }
 
 bool GrowingMap::open(MapSizes sizes, const MapSource& source, uintptr_t place) {

@@ -44,6 +44,9 @@ struct MapSource {
 // Maps `size` bytes at the start of an unused range of `span` bytes. Null on failure.
 char* map_apart(size_t span, size_t size, const MapSource& source = {});
 
+// Unmaps the page that marks where map_apart() began.
+void close_region();
+
 // How far a mapping is extended in advance, when a sandbox is about to keep it from growing.
 struct Reserve {
   size_t size = 0;
@@ -64,7 +67,7 @@ class GrowingMap {
   // Maps the first part at `place`, or by map_apart() if that is zero.
   bool open(MapSizes sizes, const MapSource& source = {}, uintptr_t place = 0);
 
-  // Unmaps a map that was never put to use.
+  // Unmaps it. Nothing may use it afterwards.
   void close() const;
 
   char* start() const { return start_; }

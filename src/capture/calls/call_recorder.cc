@@ -55,23 +55,21 @@ class Recorder : public CallRecorder, patch::Fallback {
     Launch& launch = run_.launch();
     if (!has_probes_of(ProbeKind::user) && !has_probes_of(ProbeKind::usdt)) return {};
     const std::string obstacle = TRY(why_no_hooks(launch));
-    if (obstacle.empty()) return start_hooks(launch);
-    if (request_.engine == EngineChoice::hooks) return Error{obstacle};
-    if (request_.scope.is_command() && request_.engine == EngineChoice::automatic) {
-      if (!may_use_bpf()) return error("{}. As root, sonde would use the kernel's probes", obstacle);
-      if (request_.times || has_probes_of(ProbeKind::usdt) == has_probes_of(ProbeKind::user))
-        notes_.push_back("the kernel's probes are used: " + obstacle.substr(0, obstacle.find(';')));
-    }
-    probes_programs_ = true;
-    return {};
+    return obstacle.empty() ? start_hooks(launch) : do_without_hooks(Error{obstacle});
   }
 
   Result<void> attach(pid_t command) override {
-    if (hooks_) hooks_->attach(command);
-    if (sites_.empty() && !probes_programs_) return {};
-    bpf::CallEngine& engine = *TRY(bpf_engine());
-    if (request_.scope.is_command()) engine.gate().admit_at_exec(command);
-    TRY(sites_.attach(engine));
+    if (hooks_ && request_.scope.is_command()) TRY(hooks_->attach(command));
+    if (joins_with_hooks()) {
+      if (const Result<void> planned = hooks_->plan_running(request_.scope); !planned)
+        TRY(do_without_hooks(planned.error()));
+    }
+    if (sites_.empty() && !probes_programs_ && request_.scope.is_command()) return {};
+    if (!sites_.empty() || probes_programs_) {
+      bpf::CallEngine& engine = *TRY(bpf_engine());
+      if (request_.scope.is_command()) engine.gate().admit_at_exec(command);
+      TRY(sites_.attach(engine));
+    }
     if (probes_programs_) TRY(attach_programs(command));
     // What a command runs or loads later may yet have what is missing now.
     for (uint32_t probe = 0; probe < request_.predicates.size(); ++probe) {
@@ -84,7 +82,14 @@ class Recorder : public CallRecorder, patch::Fallback {
     return {};
   }
 
-  Result<void> start(pid_t /*command*/) override {
+  Result<void> start(pid_t command) override {
+    if (joins_with_hooks()) {
+      if (const Result<void> hooked = hooks_->hook_running(); !hooked) {
+        TRY(do_without_hooks(hooked.error()));
+        TRY(attach_programs(command));
+      }
+    }
+    if (hooks_) run_.serve(hooks_->descriptor(), [this] { hooks_->serve(); });
     started_ = true;
     if (follower_) follower_->start();
     if (bpf_) bpf_->arm();
@@ -191,15 +196,34 @@ class Recorder : public CallRecorder, patch::Fallback {
     return selector_.unmatched_include(probe);
   }
 
+  bool joins_with_hooks() const { return hooks_ && !request_.scope.is_command(); }
+
+  // Turns to the kernel's probes for the programs' functions, if the request and sonde's rights allow that.
+  Result<void> do_without_hooks(const Error& obstacle) {
+    hooks_.reset();
+    if (request_.engine == EngineChoice::hooks || obstacle.os_code == EALREADY) return obstacle;
+    if (request_.scope.cpus.empty() && request_.engine == EngineChoice::automatic) {
+      if (!may_use_bpf()) return error("{}. As root, sonde would use the kernel's probes", obstacle.message);
+      if (request_.times || has_probes_of(ProbeKind::usdt) == has_probes_of(ProbeKind::user) ||
+          (!request_.scope.is_command() && !has_probes_of(ProbeKind::usdt)))
+        notes_.push_back("the kernel's probes are used: " +
+                         obstacle.message.substr(0, obstacle.message.find(';')));
+    }
+    probes_programs_ = true;
+    return {};
+  }
+
   Result<std::string> why_no_hooks(const Launch& launch) const {
-    if (!request_.scope.is_command()) return std::string{"hooks go only into a command that sonde launches"};
+    if (!request_.scope.cpus.empty())
+      return std::string{"hooks go only into a command, or the tasks of -p or -t"};
     if (request_.engine == EngineChoice::uprobes || has_probes_of(ProbeKind::usdt))
       return std::string{"a usdt: probe puts a whole run under uprobes, and not hooks"};
     const ir::RecordOptions records = predicates_.record_options();
     if (records.has_stacks() && !records.counts_stacks && (!sites_.empty() || request_.beside_syscalls))
       return std::string{"the kernel cannot unwind a stack through hooked calls"};
     if (!request_.scope.inherits)
-      return std::string{"hooks cannot leave out a command's threads and children"};
+      return std::string{"hooks cannot leave out the threads and children that are to come"};
+    if (!request_.scope.is_command()) return std::string{};
     const Preloading preloading = TRY(judge_preloading(launch));
     return preloading.verdict == Preloading::Verdict::impossible ? printable(preloading.remark) : "";
   }
@@ -212,7 +236,7 @@ class Recorder : public CallRecorder, patch::Fallback {
   }
 
   Result<void> start_hooks(Launch& launch) {
-    TRY(check_filters_early());
+    if (request_.scope.is_command()) TRY(check_filters_early());
     const ir::RecordOptions records = predicates_.record_options();
     patch::RecordingOptions options{hook_mode(), request_.per_thread, request_.calibrate};
     // Functions that are named outright are timed at each call, as are all where a filter awaits the return.
@@ -238,8 +262,7 @@ class Recorder : public CallRecorder, patch::Fallback {
       }
       hooks_->set_roots(std::move(roots));
     }
-    run_.serve(hooks_->descriptor(), [this] { hooks_->serve(); });
-    return hooks_->prepare(launch);
+    return request_.scope.is_command() ? hooks_->prepare(launch) : Result<void>{};
   }
 
   // A filter's mistake should not have to wait for the command to end.
@@ -315,12 +338,7 @@ class Recorder : public CallRecorder, patch::Fallback {
           scope, request_.include.empty() ? std::span{&every_function_, 1} : std::span{request_.include},
           examples);
     }
-    std::vector<pid_t> processes = TRY(processes_to_join(scope));
-    for (const pid_t thread : scope.threads) {
-      const pid_t pid = TRY(process_of_thread(thread));
-      if (std::ranges::count(processes, pid) == 0) processes.push_back(pid);
-    }
-    return programs.follow_running(processes);
+    return programs.follow_running(TRY(processes_of(scope)));
   }
 
   patch::KernelProbes kernel_probes() const override {
@@ -336,7 +354,7 @@ class Recorder : public CallRecorder, patch::Fallback {
         units.push_back({code.index_of(*unit), function.symbol, function.probes});
     }
     ProgramFollower& programs = *TRY(follower());
-    bpf_->gate().admit(pid);
+    if (request_.scope.threads.empty()) bpf_->gate().admit(pid);
     const auto is_patched = [&](uint64_t start, uint64_t end) { return plan.is_patched(start, end); };
     std::vector<uint64_t> taken;
     for (const uint32_t unit :

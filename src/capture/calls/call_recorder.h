@@ -1,5 +1,5 @@
 // Counts or times the calls that a run's probes select, each by the cheapest engine that can see it:
-// hooks within a launched command, and the kernel's probes for all else.
+// hooks within the target's processes, and the kernel's probes for all else.
 #pragma once
 
 #include <memory>

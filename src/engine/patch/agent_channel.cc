@@ -3,17 +3,21 @@
 #include <sys/epoll.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstring>
 
 #include "base/random.h"
+#include "base/text.h"
+#include "target/namespaces.h"
 
 namespace sonde::patch {
 namespace {
 
 constexpr size_t kAddressSize = sizeof(agent::Credentials::address);
 constexpr size_t kTokenSize = sizeof(agent::Credentials::token);
+constexpr int kListenerType = SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK;
 // Anyone can connect, and must not use up sonde's descriptors by staying silent.
 constexpr size_t kMostUnauthenticated = 512;
 
@@ -28,16 +32,6 @@ struct Envelope {
   msghdr header{nullptr, 0, &part, 1, control.data(), CMSG_LEN(sizeof(int)), 0};
 };
 
-void send_answer(int socket, Answer answer) {
-  Envelope out{&answer.reply, sizeof answer.reply};
-  cmsghdr* attached = CMSG_FIRSTHDR(&out.header);
-  *attached = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-  std::memcpy(CMSG_DATA(attached), &answer.file, sizeof answer.file);
-  if (answer.file < 0) out.header.msg_controllen = 0;
-  // The process must not wait for ever for an answer that could not be sent.
-  if (::sendmsg(socket, &out.header, MSG_NOSIGNAL) != sizeof answer.reply) ::shutdown(socket, SHUT_RDWR);
-}
-
 }  // namespace
 
 bool watch_for_input(int events, const Fd& file) {
@@ -49,23 +43,46 @@ Result<AgentChannel> AgentChannel::open(int events) {
   AgentChannel channel;
   channel.events_ = events;
   channel.credentials_ = random_hex(sizeof(agent::Credentials) / 2);
-  const std::string name = agent::kSocketPrefix + channel.credentials_.substr(0, kAddressSize);
-  sockaddr_un address{AF_UNIX, {}};
-  name.copy(address.sun_path + 1, name.size());
-  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
-  channel.listener_ = Fd{::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
-  const int listener = channel.listener_.get();
-  if (listener < 0 || ::bind(listener, reinterpret_cast<sockaddr*>(&address), size) != 0 ||
-      ::listen(listener, SOMAXCONN) != 0 || !watch_for_input(events, channel.listener_)) {
-    return os_error(errno, "cannot open a socket for the target to reach sonde by");
-  }
+  channel.proof_ = parse_number(random_hex(sizeof channel.proof_), 16).value_or(0);
+  TRY(channel.listen(Fd{::socket(AF_UNIX, kListenerType, 0)}));
   return channel;
 }
 
-void AgentChannel::accept() {
-  Fd connection{::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)};
+Result<void> AgentChannel::listen(Fd socket) {
+  const std::string name = agent::kSocketPrefix + credentials_.substr(0, kAddressSize);
+  sockaddr_un address{AF_UNIX, {}};
+  name.copy(address.sun_path + 1, name.size());
+  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
+  if (!socket || ::bind(socket.get(), reinterpret_cast<sockaddr*>(&address), size) != 0 ||
+      ::listen(socket.get(), SOMAXCONN) != 0 || !watch_for_input(events_, socket)) {
+    return os_error(errno, "cannot open a socket for the target to reach sonde by");
+  }
+  listeners_.push_back(std::move(socket));
+  return {};
+}
+
+// The address is taken if another process of the run is in the same namespace.
+Result<void> AgentChannel::listen_beside(pid_t pid) {
+  if (shares_namespace(pid, "net")) return {};
+  const Result<void> listening = listen(TRY(socket_in_network_of(pid, kListenerType)));
+  return listening || listening.error().os_code == EADDRINUSE ? Result<void>{} : listening;
+}
+
+void AgentChannel::send_answer(int socket, Answer answer) const {
+  answer.reply.proof = proof_;
+  Envelope out{&answer.reply, sizeof answer.reply};
+  cmsghdr* attached = CMSG_FIRSTHDR(&out.header);
+  *attached = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  std::memcpy(CMSG_DATA(attached), &answer.file, sizeof answer.file);
+  if (answer.file < 0) out.header.msg_controllen = 0;
+  // The process must not wait for ever for an answer that could not be sent.
+  if (::sendmsg(socket, &out.header, MSG_NOSIGNAL) != sizeof answer.reply) ::shutdown(socket, SHUT_RDWR);
+}
+
+void AgentChannel::accept(std::vector<Fd>::iterator listener) {
+  Fd connection{::accept4(listener->get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)};
   // When sonde is out of descriptors, closing the listener lets the target go on. Left queued, it would hang.
-  if (!connection && (errno == EMFILE || errno == ENFILE)) listener_.reset();
+  if (!connection && (errno == EMFILE || errno == ENFILE)) listeners_.erase(listener);
   if (!connection || !watch_for_input(events_, connection)) return;
   const int descriptor = unauthenticated_.emplace_back(connection.get());
   connections_[descriptor] = {std::move(connection), connections_made_++};
@@ -75,8 +92,9 @@ void AgentChannel::accept() {
 }
 
 bool AgentChannel::serve(int descriptor, AgentServer& server) {
-  if (descriptor == listener_.get()) {
-    accept();
+  if (const auto listener = std::ranges::find(listeners_, descriptor, &Fd::get);
+      listener != listeners_.end()) {
+    accept(listener);
     return true;
   }
   if (!connections_.contains(descriptor)) return false;
@@ -100,6 +118,8 @@ bool AgentChannel::exchange(Connection& connection, AgentServer& server) const {
   Question question{request.ask,
                     request.arena,
                     request.value,
+                    request.is_injected != 0,
+                    request.address,
                     {request.name, ::strnlen(request.name, sizeof request.name)},
                     {},
                     {},
@@ -132,7 +152,7 @@ void AgentChannel::reply(uint64_t number, const Answer& answer) const {
 }
 
 void AgentChannel::close() {
-  listener_.reset();
+  listeners_.clear();
   connections_.clear();
   unauthenticated_.clear();
 }

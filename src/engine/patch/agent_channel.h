@@ -16,6 +16,8 @@ struct Question {
   agent::Ask ask;
   uint32_t arena;
   uint32_t value;
+  bool is_injected;
+  uint64_t address;
   std::string name;
   Fd file;
   ucred sender;
@@ -48,6 +50,12 @@ class AgentChannel {
   // The value of SONDE_AGENT, without the descriptor's number.
   const std::string& credentials() const { return credentials_; }
 
+  // What an injected agent knows sonde's answers by.
+  uint64_t proof() const { return proof_; }
+
+  // Listens in the process's network namespace too, if that is another.
+  Result<void> listen_beside(pid_t pid);
+
   // Serves a descriptor that has become readable; false if it is none of the channel's.
   bool serve(int descriptor, AgentServer& server);
 
@@ -65,12 +73,15 @@ class AgentChannel {
   };
 
   AgentChannel() = default;
-  void accept();
+  Result<void> listen(Fd socket);
+  void accept(std::vector<Fd>::iterator listener);
+  void send_answer(int socket, Answer answer) const;
   bool exchange(Connection& connection, AgentServer& server) const;
 
   int events_ = -1;
-  Fd listener_;
+  std::vector<Fd> listeners_;
   std::string credentials_;
+  uint64_t proof_ = 0;
   std::map<int, Connection> connections_;
   uint64_t connections_made_ = 0;
   std::deque<int> unauthenticated_;  // The connections that have not yet given the token, the oldest first.

@@ -11,6 +11,8 @@
 #include "agent/shared/protocol.h"
 #include "base/mapping.h"
 #include "base/thread.h"
+#include "engine/patch/keeper/injected_agent.h"
+#include "port/agent_offsets.h"
 #include "symbols/elf/elf_file.h"
 
 extern "C" const char sonde_agent_image[];
@@ -60,6 +62,17 @@ Result<AgentFile> AgentFile::create() {
   const size_t word = (section->bytes.data() - elf.contents().data()) / sizeof(uint32_t);
   made.heartbeat_ = static_cast<uint32_t*>(made.mapping_.get()) + word;
   return made;
+}
+
+Result<int> AgentFile::thunk_file() {
+  if (thunks_) return thunks_.get();
+  const AgentImage image = TRY(AgentImage::read(file_));
+  const Bytes code = image.elf.bytes_at(image.thunk_template).first(THUNK_TEMPLATE_SIZE);
+  // Before Linux 6.7, a file that is sealed against writing cannot be mapped as shared through a descriptor
+  // that was opened for writing.
+  const Fd sealed = TRY(sealed_memory_file("sonde-thunks", as_text(code)));
+  thunks_ = TRY(open_file(proc_path(sealed)));
+  return thunks_.get();
 }
 
 void AgentFile::start_heartbeat() {

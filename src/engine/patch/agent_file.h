@@ -23,6 +23,10 @@ class AgentFile {
   const Fd& file() const { return file_; }
   static uint32_t size();
 
+  // A file that holds only the code of a block of thunks. Thunks outlive a run, and must not look like an
+  // agent that is in use.
+  Result<int> thunk_file();
+
   // Call it on the main thread.
   void start_heartbeat();
 
@@ -30,6 +34,7 @@ class AgentFile {
   AgentFile() = default;
 
   Fd file_;
+  Fd thunks_;
   std::shared_ptr<void> mapping_;
   uint32_t* heartbeat_ = nullptr;
   std::promise<void> stop_;

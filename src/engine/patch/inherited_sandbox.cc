@@ -1,6 +1,5 @@
 #include "engine/patch/inherited_sandbox.h"
 
-#include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -10,8 +9,6 @@
 
 #include <array>
 #include <cerrno>
-#include <span>
-#include <vector>
 
 #include "agent/shared/protocol.h"
 #include "target/process.h"
@@ -51,7 +48,7 @@ bool is_any_fatal(std::span<const TrialCall> calls) {
 
 }  // namespace
 
-std::string describe_inherited_sandbox() {
+std::vector<sock_filter> describe_inherited_sandbox() {
   if (values_of("/proc/self/status", "Seccomp:") != std::vector<std::string>{"2"} ||
       !is_any_fatal(kTrialCalls))
     return {};
@@ -63,8 +60,12 @@ std::string describe_inherited_sandbox() {
   }
   filter.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
   filter.front().k = static_cast<uint32_t>(filter.size() - 1);
+  return filter;
+}
+
+std::string filters_as_text(std::span<const sock_filter> filters) {
   std::string text;
-  for (const std::byte byte : std::as_bytes(std::span{filter})) {
+  for (const std::byte byte : std::as_bytes(filters)) {
     text += agent::filter_letter(std::to_integer<int>(byte) >> 4);
     text += agent::filter_letter(std::to_integer<int>(byte) & 15);
   }

@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "engine/patch/inherited_sandbox.h"
+#include "engine/patch/install_fault.h"
 #include "port/machine.h"
 #include "symbols/elf/debug_file.h"
 #include "symbols/elf/runtimes.h"
@@ -18,27 +19,6 @@ namespace sonde::patch {
 namespace {
 
 using Verdict = Preloading::Verdict;
-
-std::string root_of(pid_t pid) {
-  std::string root = proc_folder(pid) + "/root";
-  return may_access(root, X_OK) ? root : "";
-}
-
-std::string_view describe(agent::InstallFault fault) {
-  using agent::InstallFault;
-  switch (fault) {
-    case InstallFault::changed:
-      return "its code in memory differs from its file, as under a debugger or another tracer's probe";
-    case InstallFault::no_memory:
-      return "the process could not map memory for the hooks; raise its memory limits";
-    case InstallFault::no_room: return "there is no address space for hooks within 2 GiB of it";
-    case InstallFault::protected_code: return "a security policy forbids the process to change its code";
-    case InstallFault::shadow_stack:
-      return "the process has a hardware shadow stack; unset glibc.cpu.hwcaps=SHSTK in GLIBC_TUNABLES";
-    case InstallFault::unanswered: return "sonde was stopped, or blocked on its output, as it started";
-  }
-  return "its hooks could not be installed";
-}
 
 // How sonde and the kernel's probes number the thread that asks, and how its clock differs from theirs.
 agent::Reply identify(const Question& question) {
@@ -85,22 +65,37 @@ Result<void> PatchEngine::prepare(Launch& launch) {
   if (preloading.verdict == Verdict::impossible) return Error{printable(preloading.remark)};
   note(preloading.remark);
   TRY(Arena::create(options_));  // Finds a limit on file size before the command starts.
+  injects_command_ = preloading.needs_injection;
+  launch.lets_sonde_trace |= injects_command_;
+  if (injects_command_) return {};
   const char* own_preload = std::getenv("LD_PRELOAD");
   launch.extra_environment = {
       fmt::format("{}{}:{}:{}{}", agent::kPreloadVariable, preloading.must_be_first,
                   own_preload != nullptr ? own_preload : "", agent::kAgentPathPrefix, agent_.file().get()),
       fmt::format("{}{}{}{}", agent::kAgentVariable, channel_.credentials(), agent_.file().get(),
-                  describe_inherited_sandbox())};
+                  filters_as_text(describe_inherited_sandbox()))};
   launch.inherited_file = agent_.file().get();
   return {};
 }
 
-void PatchEngine::attach(pid_t command) {
+PatchEngine::~PatchEngine() { dismiss_keeper(); }
+
+Result<void> PatchEngine::attach(pid_t command) {
   command_ = command;
+  if (injects_command_) {
+    const Result<void> followed = TRY(keeper())->await({KeeperTask::Kind::follow_exec, command, command});
+    if (!followed)
+      return error("cannot hook a static or musl program without ptrace: {}", followed.error().message);
+  }
   agent_.start_heartbeat();
+  start_sampler({command});
+  return {};
+}
+
+void PatchEngine::start_sampler(std::vector<pid_t> threads) {
   if (!options_.samples) return;
   Result<std::unique_ptr<CallSampler>> sampler =
-      CallSampler::create(command, options_.mode == agent::Mode::timed, events_.get());
+      CallSampler::create(std::move(threads), command_, options_.mode == agent::Mode::timed, events_.get());
   if (sampler) {
     sampler_ = sampler.take();
   } else {
@@ -114,6 +109,7 @@ void PatchEngine::serve() {
   if (::epoll_wait(events_.get(), &event, 1, 0) != 1) return;
   const int descriptor = event.data.fd;
   if (descriptor == planning_.descriptor().get()) return planning_.serve();
+  if (keeper_ && descriptor == keeper_->descriptor().get()) return keeper_->serve();
   if ((sampler_ && sampler_->serve(descriptor)) || channel_.serve(descriptor, *this)) return;
   for (auto& [number, image] : images_) {
     if (image.watch.get() == descriptor) mark_ended(image);
@@ -134,12 +130,18 @@ std::optional<Answer> PatchEngine::answer(Question& question) {
     case agent::Ask::join: return join(question);
     case agent::Ask::plan: request_plan(question); return std::nullopt;
     case agent::Ask::exec: return exec(question);
+    case agent::Ask::follow: follow_exec(question); return std::nullopt;
+    case agent::Ask::agent: return Answer{{0, 0, AgentFile::size(), {}}, agent_.file().get()};
+    case agent::Ask::thunks: {
+      const Result<int> file = agent_.thunk_file();
+      return Answer{{0, 0, 1, {}}, file ? *file : -1};
+    }
     case agent::Ask::ring:
       if (options_.ring == nullptr) return Answer{};
       return Answer{{0, 0, static_cast<uint32_t>(options_.ring->bytes()), {}}, options_.ring->file().get()};
     case agent::Ask::identify: return Answer{identify(question)};
     case agent::Ask::failed:
-      leave_unhooked(question.name, describe(static_cast<agent::InstallFault>(question.value)));
+      leave_unhooked(question.name, describe_install_fault(static_cast<agent::InstallFault>(question.value)));
       return std::nullopt;
   }
   return Answer{};
@@ -166,8 +168,7 @@ Answer PatchEngine::join(const Question& question) {
   const RecordingOptions options = options_for(question);
   Result<Arena> arena = Arena::create(options);
   const auto refuse = [&](const Error& failure) {
-    collector_.facts().losses.add(Loss::unhooked_programs);
-    note(failure.message);
+    miss_program(failure);
     return Answer{};
   };
   if (!arena) return refuse(arena.error());
@@ -189,20 +190,31 @@ Answer PatchEngine::join(const Question& question) {
 }
 
 void PatchEngine::request_plan(Question& question) {
+  if (question.is_injected) {
+    Result<LinkedFile> object = open_linked_file(question.sender.pid, question.address);
+    if (!object) {
+      if (object.error().os_code != ENOENT) leave_unhooked("a library", object.error().message);
+      return channel_.reply(question.connection, {});
+    }
+    question.file = std::move(object->file);
+    question.name = object->path;
+  }
   const auto reply = [this, name = question.name, arena = question.arena, pid = question.sender.pid,
                       connection = question.connection](const Result<const CachedPlan*>& made) {
     if (!made) leave_unhooked(name, made.error().message);
     channel_.reply(connection, made ? give_plan(arena, pid, **made) : Answer{});
   };
-  planning_.request(std::move(question.file), question.name, question.value != 0,
-                    root_of(question.sender.pid), reply);
+  planning_.request({std::move(question.file), question.name, question.value != 0, question.is_injected,
+                     root_of(question.sender.pid)},
+                    reply);
 }
 
 Answer PatchEngine::give_plan(uint32_t arena, pid_t pid, const CachedPlan& cached) {
   const auto image = images_.find(arena);
   if (image == images_.end()) return {};
   if (!roots_.empty()) plans_by_image_[arena].insert(&cached.plan);
-  if (cached.code) fall_back(pid, cached);
+  if (cached.code && is_joining_) put_off_fallbacks_.emplace_back(pid, &cached);
+  if (cached.code && !is_joining_) fall_back(pid, cached);
   if (!cached.plan.refusal.empty() && taken_skips_[&cached.plan].empty())
     leave_unhooked(cached.plan.label, cached.plan.refusal);
   if (!cached.plan.unwatched.empty()) {
@@ -227,6 +239,13 @@ Answer PatchEngine::exec(const Question& question) {
   note(preloading.remark);
   if (preloading.verdict == Verdict::impossible) collector_.facts().losses.add(Loss::unhooked_programs);
   if (preloading.verdict != Verdict::possible) return {};
+  // A preloaded agent could not be taken out again.
+  if (preloading.needs_injection || !joined_.empty()) {
+    Answer to_follow;
+    to_follow.reply.must_follow = true;
+    if (joined_.empty() && shares_namespace(question.sender.pid, "pid")) to_follow.reply.pid = ::getpid();
+    return to_follow;
+  }
   Answer given{{0, 0, AgentFile::size(), {}}, agent_.file().get()};
   preloading.must_be_first.copy(given.reply.text, sizeof given.reply.text - 1);
   return given;
@@ -243,7 +262,7 @@ void PatchEngine::fall_back(pid_t pid, const CachedPlan& cached) {
   }
 }
 
-// Kernel probes get only static and Go programs. No process can hook those, so no probe can meet a patch.
+// Kernel probes get only static and Go programs that cannot be hooked.
 bool PatchEngine::fall_back(const Question& exec) {
   Result<Fd> file = fallback_ != nullptr ? open_regular_file(proc_path(exec.file)) : Error{};
   Result<ElfFile> program = file ? ElfFile::open(file.take(), path_of(exec.file)) : file.error();
@@ -265,6 +284,11 @@ void PatchEngine::note(const std::string& text) {
   constexpr size_t kMostNotes = 1000;
   if (!text.empty() && noted_.size() < kMostNotes && noted_.insert(text).second)
     collector_.facts().notes.push_back(text);
+}
+
+void PatchEngine::miss_program(const Error& failure) {
+  collector_.facts().losses.add(Loss::unhooked_programs);
+  note(failure.message);
 }
 
 void PatchEngine::leave_unhooked(std::string_view object, std::string_view reason) {
@@ -330,11 +354,10 @@ Profile PatchEngine::finish() {
   const uint64_t now = read_ticks();
   channel_.close();
   if (sampler_) sampler_->stop();
-  size_t in_use = 0;
-  for (const auto& [number, image] : images_) {
-    image.arena.stop();
-    in_use += image.arena.is_abandoned() ? 0 : 1;
-  }
+  for (const auto& [number, image] : images_) image.arena.stop();
+  dismiss_keeper();
+  const size_t in_use =
+      std::ranges::count_if(images_, [](const auto& entry) { return !entry.second.arena.is_abandoned(); });
   if (in_use > 0) {
     std::this_thread::sleep_for(std::chrono::milliseconds{3});
     // Children that outlive the command are reported by the run's loop, and not here.

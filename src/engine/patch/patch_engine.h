@@ -1,4 +1,7 @@
-// Hooks a launched command's functions inside its processes, following fork, exec and dlopen.
+// Hooks the functions of a launched command or of running processes, following fork, exec and dlopen.
+//
+// The agent is preloaded into a command's programs wherever glibc's loader can do that. Everywhere else the
+// keeper injects it; patch_engine_injection.cc has that part.
 #pragma once
 
 #include <memory>
@@ -7,10 +10,12 @@
 #include "engine/patch/agent_channel.h"
 #include "engine/patch/agent_file.h"
 #include "engine/patch/collector.h"
+#include "engine/patch/keeper/keeper.h"
 #include "engine/patch/plan/plan_service.h"
 #include "engine/patch/sampling/call_sampler.h"
 #include "engine/patch/ticks.h"
 #include "target/child.h"
+#include "target/scope.h"
 
 namespace sonde::patch {
 
@@ -33,11 +38,18 @@ class PatchEngine final : AgentServer {
   static Result<std::unique_ptr<PatchEngine>> create(FunctionSelector& selector, ir::PredicateSet& predicates,
                                                      RecordingOptions options, Fallback* fallback);
 
-  // Sets up the launch to preload the agent. If that cannot work, the error gives an alternative.
-  Result<void> prepare(Launch& launch);
+  // Processes that were joined are unhooked.
+  ~PatchEngine();
 
-  // Call it once the command has been forked, and before it runs.
-  void attach(pid_t command);
+  // For a command. The first sets up the launch; if that cannot work, the error gives an alternative. Call
+  // the second once the command has been forked, and before it runs.
+  Result<void> prepare(Launch& launch);
+  Result<void> attach(pid_t command);
+
+  // For the running processes of a scope. The first makes their plans without disturbing them, and the second
+  // hooks them. An error names a process that cannot be hooked, and says why.
+  Result<void> plan_running(const Scope& scope);
+  Result<void> hook_running();
 
   // The command's processes wait for sonde whenever they load code: call serve() when this is readable.
   int descriptor() const { return events_.get(); }
@@ -56,7 +68,8 @@ class PatchEngine final : AgentServer {
   // Whether any process that has had hooks is still running.
   bool has_running_programs() const;
 
-  // Stops recording and yields the result. Processes that go on keep their hooks, which do nothing.
+  // Stops recording and yields the result. Processes that were joined are unhooked. A command's that go on
+  // keep their hooks, which do nothing.
   Profile finish();
 
  private:
@@ -76,6 +89,7 @@ class PatchEngine final : AgentServer {
   void begin_hold(pid_t pid) override;
   void end_hold(pid_t pid) override;
   RecordingOptions options_for(const Question& join);
+  void start_sampler(std::vector<pid_t> threads);
   Answer join(const Question& question);
   void request_plan(Question& question);
   Answer give_plan(uint32_t arena, pid_t pid, const CachedPlan& cached);
@@ -83,6 +97,13 @@ class PatchEngine final : AgentServer {
   void fall_back(pid_t pid, const CachedPlan& cached);
   bool fall_back(const Question& exec);
   void note(const std::string& text);
+  void miss_program(const Error& failure);
+  Result<Keeper*> keeper();
+  void serve_until(const std::function<bool()>& is_done);
+  Result<void> plan_process(pid_t pid);
+  Result<void> hook_process(pid_t pid);
+  void follow_exec(Question& question);
+  void dismiss_keeper();
   void leave_unhooked(std::string_view object, std::string_view reason);
   void mark_ended(Image& image);
   static void collect(Collector& collector, const Image& image, uint64_t now, const Samples& samples = {});
@@ -104,6 +125,13 @@ class PatchEngine final : AgentServer {
   std::map<uint32_t, Image> images_;
   uint32_t images_made_ = 0;
   pid_t command_ = 0;
+  bool injects_command_ = false;
+  Scope joined_scope_;
+  std::vector<pid_t> joined_;
+  // The fallback is slow, and a thread of a process that is being joined stands while it waits for a plan.
+  bool is_joining_ = false;
+  std::vector<std::pair<pid_t, const CachedPlan*>> put_off_fallbacks_;
+  std::unique_ptr<Keeper> keeper_;
   std::map<pid_t, Fd> between_programs_;  // Processes that have begun an exec and not joined since.
   std::set<uint32_t> roots_;
   std::map<uint32_t, std::set<const ObjectPlan*>> plans_by_image_;  // Kept only if there are roots.

@@ -11,8 +11,9 @@
 namespace sonde {
 
 bool has_agent(std::span<const CodeMapping> mappings) {
-  return std::ranges::any_of(
-      mappings, [](const CodeMapping& mapping) { return mapping.path.starts_with("/memfd:sonde-agent"); });
+  return std::ranges::any_of(mappings, [](const CodeMapping& mapping) {
+    return mapping.is_code && mapping.path.starts_with("/memfd:sonde-agent");
+  });
 }
 
 // On btrfs and overlayfs, stat() and /proc show different devices, so an equal name will do instead.

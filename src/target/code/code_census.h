@@ -7,7 +7,7 @@
 
 namespace sonde {
 
-// Whether a process with these mappings has sonde's agent loaded.
+// Whether a process with these mappings has an agent of sonde's that is in use.
 bool has_agent(std::span<const CodeMapping> mappings);
 bool maps_file(const CodeMapping& mapping, const ElfFile& file);
 

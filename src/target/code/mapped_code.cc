@@ -27,9 +27,10 @@ bool shows_memory(const std::string& folder) {
 }
 
 // A line is "START-END rwxp OFFSET MAJOR:MINOR INODE    PATH".
-std::optional<CodeMapping> parse_if_code(std::string_view line) {
+std::optional<CodeMapping> parse_mapping(std::string_view line, bool only_code) {
   const size_t execute_flag = line.find(' ') + 3;
-  if (execute_flag >= line.size() || line[execute_flag] != 'x') return std::nullopt;
+  const bool is_code = execute_flag < line.size() && line[execute_flag] == 'x';
+  if (only_code && !is_code) return std::nullopt;
   const std::vector<std::string_view> words = words_of(line);
   if (words.size() < 5) return std::nullopt;
   const auto hex = [](std::string_view word) { return parse_number(word, 16).value_or(0); };
@@ -44,7 +45,17 @@ std::optional<CodeMapping> parse_if_code(std::string_view line) {
       makedev(static_cast<unsigned>(hex(device.front())), static_cast<unsigned>(hex(device.back()))),
       parse_number(words[4]).value_or(0),
       absl::StrReplaceAll(std::string{path}, {{"\\012", "\n"}}),
-      path.size() != shown.size()};
+      path.size() != shown.size(),
+      is_code};
+}
+
+std::vector<CodeMapping> parse_mappings(std::string_view maps, bool only_code) {
+  std::vector<CodeMapping> mappings;
+  for (const std::string_view line : split(maps, '\n')) {
+    if (std::optional<CodeMapping> mapping = parse_mapping(line, only_code))
+      mappings.push_back(*std::move(mapping));
+  }
+  return mappings;
 }
 
 // /proc gives the paths of a process that has changed its root as they are seen from ours.
@@ -67,6 +78,17 @@ std::optional<Fd> open_if_inode(const std::string& path, uint64_t inode) {
 
 std::string link_to_file(const std::string& folder, const CodeMapping& mapping) {
   return fmt::format("{}/map_files/{:x}-{:x}", folder, mapping.start, mapping.end);
+}
+
+Result<std::vector<CodeMapping>> read_mappings(pid_t pid, bool only_code) {
+  TRY(join_process(pid));
+  const std::string folder = live_folder(pid);
+  const Result<std::string> maps = read_file(folder + "/maps");
+  if (!maps) return error("{}; another user's process needs root or CAP_SYS_PTRACE", maps.error().message);
+  std::vector<CodeMapping> mappings = parse_mappings(*maps, only_code);
+  const std::string root = target_of_link(folder + "/root");
+  for (CodeMapping& mapping : mappings) make_relative_to_root(mapping.path, root);
+  return mappings;
 }
 
 }  // namespace
@@ -109,30 +131,18 @@ bool was_loaded_from(const CodeMapping& mapping, std::string_view path, std::str
          mapping.path.find_first_not_of("0123456789.", start.size()) == std::string::npos;
 }
 
-std::vector<CodeMapping> parse_code_mappings(std::string_view maps) {
-  std::vector<CodeMapping> mappings;
-  for (const std::string_view line : split(maps, '\n')) {
-    if (std::optional<CodeMapping> mapping = parse_if_code(line)) mappings.push_back(*std::move(mapping));
-  }
-  return mappings;
-}
+std::vector<CodeMapping> parse_code_mappings(std::string_view maps) { return parse_mappings(maps, true); }
 
-Result<std::vector<CodeMapping>> code_mappings(pid_t pid) {
-  TRY(join_process(pid));
-  const std::string folder = live_folder(pid);
-  const Result<std::string> maps = read_file(folder + "/maps");
-  if (!maps) return error("{}; another user's process needs root or CAP_SYS_PTRACE", maps.error().message);
-  std::vector<CodeMapping> mappings = parse_code_mappings(*maps);
-  const std::string root = target_of_link(folder + "/root");
-  for (CodeMapping& mapping : mappings) make_relative_to_root(mapping.path, root);
-  return mappings;
-}
+Result<std::vector<CodeMapping>> code_mappings(pid_t pid) { return read_mappings(pid, true); }
+
+Result<std::vector<CodeMapping>> all_mappings(pid_t pid) { return read_mappings(pid, false); }
 
 Result<std::vector<CodeMapping>> loaded_objects(pid_t pid) {
   std::vector<CodeMapping> objects;
   for (CodeMapping& mapping : TRY(code_mappings(pid))) {
     const auto is_same = [&](const CodeMapping& other) { return mapping.has_same_file(other); };
-    if (mapping.inode != 0 && std::ranges::none_of(objects, is_same)) objects.push_back(std::move(mapping));
+    if (mapping.inode != 0 && mapping.path != "/memfd:sonde-thunks" && std::ranges::none_of(objects, is_same))
+      objects.push_back(std::move(mapping));
   }
   const std::string folder = live_folder(pid);
   struct stat status {};

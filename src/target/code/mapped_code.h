@@ -27,6 +27,7 @@ struct CodeMapping {
   // The file's path as the process would name it, or a name such as "[vdso]". Anonymous memory has none.
   std::string path;
   bool is_deleted = false;  // The path no longer leads to this file.
+  bool is_code = true;      // Only all_mappings() yields others.
 
   bool has_same_file(const CodeMapping& other) const {
     return device == other.device && inode == other.inode;
@@ -45,7 +46,9 @@ bool is_thread_alive(pid_t pid, pid_t thread);
 
 // Returns the executable mappings in order of address.
 Result<std::vector<CodeMapping>> code_mappings(pid_t pid);
-// Parses them from the text of a `maps` file.
+// Returns those of data too.
+Result<std::vector<CodeMapping>> all_mappings(pid_t pid);
+// Parses the executable ones from the text of a `maps` file.
 std::vector<CodeMapping> parse_code_mappings(std::string_view maps);
 
 // Returns one mapping for each file that the process has mapped as code, with its executable first.

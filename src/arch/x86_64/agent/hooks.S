@@ -20,6 +20,12 @@
     .cfi_startproc
 .endm
 
+.macro LABEL name
+    .globl \name
+    .hidden \name
+\name:
+.endm
+
 .macro END name
     .cfi_endproc
     .size \name, . - \name
@@ -92,7 +98,7 @@
 
 // Reads the clock first, so that the loads which follow overlap it. Leaves rsi = the time-stamp counter,
 // rcx = the Thread and rdi = its top frame, with the scratch registers and flags saved.
-.macro BEGIN_TIMED
+.macro READ_CLOCK
     mov RDX, rdx
     mov RCX, rcx
     mov eax, 0  // A time before every other, which forces the slow path.
@@ -100,7 +106,12 @@
     mov ecx, [rip + sonde_uses_counter]
     jrcxz 8f  // Unlike test, jrcxz leaves the flags alone.
     rdtsc
-8:  mov rcx, [rip + sonde_thread@gottpoff]
+8:
+.endm
+
+.macro BEGIN_TIMED
+    READ_CLOCK
+    mov rcx, [rip + sonde_thread@gottpoff]
     mov rcx, fs:[rcx]
     mov RDI, rdi
     mov edi, [rcx + THREAD_TOP]
@@ -109,6 +120,26 @@
     lahf
     seto al
     mov FLAGS, eax
+    add rdi, rcx
+    shl rdx, 32
+    or rsi, rdx
+.endm
+
+// The same for an injected agent. gs leads to a Thread, which is this thread's own if it has its control
+// block.
+.macro BEGIN_TIMED_INJECTED
+    READ_CLOCK
+    mov RDI, rdi
+    mov RSI, rsi
+    mov esi, eax
+    lahf
+    seto al
+    mov FLAGS, eax
+    mov rdi, fs:[0]
+    mov rcx, gs:[THREAD_SELF]
+    cmp rdi, gs:[THREAD_CONTROL_BLOCK]
+    cmovne rcx, [rip + sonde_no_thread]
+    mov edi, [rcx + THREAD_TOP]
     add rdi, rcx
     shl rdx, 32
     or rsi, rdx
@@ -148,10 +179,10 @@
     mov [rdx + INTERVAL_END], rsi
     mov esi, [rdi + FRAME_NODE]
     mov [rdx + INTERVAL_NODE], rsi
-    mov rdx, [rip + sonde_has_counted@gottpoff]
-    cmp dword ptr fs:[rdx], 0
+    mov rdx, [rcx + THREAD_HAS_COUNTED]
+    cmp dword ptr [rdx], 0
     je 7f
-    mov dword ptr fs:[rdx], 0
+    mov dword ptr [rdx], 0
     add rsi, [rcx + THREAD_ARENA]
     bts qword ptr [rsi + NODE_CALLS], 63
 7:  mov rdx, [rcx + THREAD_RECORD]
@@ -218,15 +249,6 @@
     mov [rdi + FRAME_SIZE + FRAME_SLOT], rsp
 .endm
 
-// The thunk's call puts a return address of its own in the slot, so stack arguments stay in place and
-// the processor's return predictor stays in step.
-.macro GO_TO_THUNK
-    lea rsp, [rsp + 8]
-    .cfi_def_cfa_offset 0
-    jmp [rsp - 112]
-    .cfi_def_cfa_offset 8
-.endm
-
 .macro BEGIN_ENTRY
     mov RESUME, rax
     SAVE_SCRATCH
@@ -235,6 +257,7 @@
 FUNCTION sonde_enter
     mov RESUME, rax
     BEGIN_TIMED
+.Lenter_with_thread:
     cmp [rdi + FRAME_SLOT], rsp
     jbe .Ltail_call
     CHARGE call, THREAD_ENTRY_COST, .Lenter_slowly
@@ -251,8 +274,17 @@ FUNCTION sonde_enter
 .Lfound_site:
     FIND_NODE call
     PUSH_FRAME
+.Lenter_by_thunk:
     RESTORE_SCRATCH
-    GO_TO_THUNK
+    // The thunk's call puts a return address of its own in the slot, so stack arguments stay in place and
+    // the processor's return predictor stays in step. To leave a process, the keeper copies the instruction
+    // at sonde_skip_thunk here, so that no hook in progress redirects one more return.
+    LABEL sonde_take_thunk
+    lea rsp, [rsp + 8]
+    .cfi_def_cfa_offset 0
+    LABEL sonde_jump_to_thunk
+    jmp [rsp - 112]
+    .cfi_def_cfa_offset 8
 
     // In a tail call the top frame has this slot, and its thunk is still in it. That thunk will end both
     // calls.
@@ -297,12 +329,18 @@ FUNCTION sonde_enter
 1:  mov qword ptr THUNK, 0
     CALL_HANDLER sonde_on_enter
     cmp qword ptr THUNK, 0
-    je 1f
+    jne .Lenter_by_thunk
     RESTORE_SCRATCH
-    GO_TO_THUNK
-1:  RESTORE_SCRATCH
+    LABEL sonde_skip_thunk
     jmp RESUME
+    LABEL sonde_skip_thunk_end
 END sonde_enter
+
+FUNCTION sonde_enter_injected
+    mov RESUME, rax
+    BEGIN_TIMED_INJECTED
+    jmp .Lenter_with_thread
+END sonde_enter_injected
 
 // sonde_enter for a run that reads no clock.
 FUNCTION sonde_enter_without_clock
@@ -314,6 +352,7 @@ END sonde_enter_without_clock
 FUNCTION sonde_leave
     mov RAX, rax
     BEGIN_TIMED
+.Lleave_with_thread:
     cmp [rdi + FRAME_SLOT], rsp
     jne .Lleave_slowly
     CHARGE leave, THREAD_EXIT_COST, .Lleave_slowly
@@ -347,6 +386,12 @@ FUNCTION sonde_leave
     RESTORE_SCRATCH
     ret
 END sonde_leave
+
+FUNCTION sonde_leave_injected
+    mov RAX, rax
+    BEGIN_TIMED_INJECTED
+    jmp .Lleave_with_thread
+END sonde_leave_injected
 
 FUNCTION sonde_leave_without_clock
     mov RAX, rax
@@ -388,9 +433,7 @@ FUNCTION sonde_system_call
     mov r15, rsp
     xor r15, SYSTEM_CALL_MARK
     syscall
-    .globl sonde_after_system_call
-    .hidden sonde_after_system_call
-sonde_after_system_call:
+    LABEL sonde_after_system_call
     pop r15
     .cfi_adjust_cfa_offset -8
     .cfi_restore r15
@@ -436,15 +479,41 @@ FUNCTION sonde_finish_transfer
 END sonde_finish_transfer
 
 // What calibration times: an empty function, hooked as a plan would hook it. sonde_return is the bare one.
-FUNCTION sonde_calibration_hooked
+.macro CALIBRATION name, enter
+FUNCTION \name
     jmp 1f
     .p2align 6
 1:  mov RAX, rax
     mov dword ptr OPERAND, 1  // kCalibrationFunction
     lea rax, [rip + 2f]
-    jmp sonde_enter
+    jmp \enter
 2:  jmp sonde_return
-END sonde_calibration_hooked
+END \name
+.endm
+
+CALIBRATION sonde_calibration_hooked, sonde_enter
+CALIBRATION sonde_calibration_injected, sonde_enter_injected
+
+// Where the keeper sends a borrowed thread, on a stack of the agent's own. The thread then spins until the
+// keeper takes it back, since a trap or a system call could have effects that the program would see.
+FUNCTION sonde_obey
+    .cfi_undefined rip
+    call sonde_on_order
+1:  pause
+    jmp 1b
+END sonde_obey
+
+// Where the keeper sends a program that is at its first instruction. The kernel starts one with zeros in its
+// registers, and the C library would call what it finds in rdx.
+FUNCTION sonde_start_program
+    .cfi_undefined rip
+    call sonde_on_program_start
+    mov [rsp - 8], rax
+    .irp register, eax, ecx, edx, esi, edi, r8d, r9d, r10d, r11d
+    xor \register, \register
+    .endr
+    jmp [rsp - 8]
+END sonde_start_program
 
 // Each thunk finds its real return address THUNK_AREA_SIZE bytes after itself, so mapping this
 // template over and over fills the area.

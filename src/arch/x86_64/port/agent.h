@@ -40,12 +40,23 @@ inline void pause() { asm volatile("pause"); }
 // Increments in one instruction, so that a signal handler cannot come between the load and the store.
 inline void increment(uint64_t& counter) { asm volatile("incq %0" : "+m"(counter)); }
 
-// glibc's thread control block, which it puts at the top of each stack that it allocates.
+// The thread control block, which glibc and musl put at the top of each stack that they allocate.
 inline uintptr_t thread_control_block() {
   uintptr_t block = 0;
   asm("mov %%fs:0, %0" : "=r"(block));
   return block;
 }
+
+// Gives a new program a control block until its C library makes one. The block holds its own address.
+inline void set_thread_control_block(const uintptr_t* block) { asm volatile("wrfsbase %0" : : "r"(block)); }
+
+// The spare base register, gs, which the ABI leaves unused. A new thread inherits its creator's.
+inline uintptr_t spare_base() {
+  uintptr_t base = 0;
+  asm volatile("rdgsbase %0" : "=r"(base));
+  return base;
+}
+inline void set_spare_base(uintptr_t base) { asm volatile("wrgsbase %0" : : "r"(base) : "memory"); }
 
 // The thread's id, as glibc keeps it in that block.
 inline int32_t id_in_control_block() {
@@ -67,6 +78,9 @@ inline uintptr_t jump_buffer_stack(const uintptr_t* buffer) {
   asm("mov %%fs:0x30, %0" : "=r"(guard));
   return (buffer[6] >> 17 | buffer[6] << 47) ^ guard;
 }
+
+// The same for musl, which stores it as it is.
+inline uintptr_t plain_jump_buffer_stack(const uintptr_t* buffer) { return buffer[6]; }
 
 // The stack pointer that setcontext will restore.
 inline uintptr_t context_stack(const ucontext_t* context) { return context->uc_mcontext.gregs[REG_RSP]; }
@@ -106,6 +120,9 @@ struct Registers {
   // Just before a system call instruction, the call's number. A 32-bit call has its arguments in ebx, ecx and
   // edx.
   uint32_t system_call_number() const { return static_cast<uint32_t>(result); }
+  uintptr_t argument_of_system_call(size_t position) const {
+    return position == 3 ? r10 : arguments[position];
+  }
   uintptr_t argument_of_32_bit_call(size_t position) const {
     return static_cast<uint32_t>(position == 0 ? rbx() : arguments[4 - position]);
   }

@@ -28,6 +28,9 @@ constexpr size_t kPageSize = 4096;
 constexpr int kRedZone = 128;
 // A hook overwrites this many bytes with a jump.
 constexpr uint64_t kJumpSize = 5;
+constexpr std::string_view kSystemCallInstruction = "\x0f\x05";
+constexpr uint64_t kSystemCallSize = kSystemCallInstruction.size();
+constexpr uint8_t kBreakpoint = 0xcc;
 
 // Registers go by DWARF's numbers throughout sonde.
 constexpr uint32_t kResultRegister = 0;

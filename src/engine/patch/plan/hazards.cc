@@ -8,8 +8,6 @@
 namespace sonde::patch {
 namespace {
 
-using agent::Service;
-
 constexpr std::string_view kReturnsTwice = "it returns twice";
 constexpr std::string_view kReadsReturnAddress = "it reads its own return address";
 constexpr std::string_view kSwitchesStack = "it switches stacks";
@@ -25,9 +23,12 @@ constexpr std::array kUntimed = {
     Known{"setjmp", kReturnsTwice},
     Known{"_setjmp", kReturnsTwice},
     Known{"__sigsetjmp", kReturnsTwice},
+    Known{"sigsetjmp", kReturnsTwice},
     Known{"getcontext", kReturnsTwice},
     Known{"vfork", kReturnsTwice},
     Known{"clone", kSwitchesStack},
+    Known{"__clone", kSwitchesStack},
+    Known{"__unmapself", kSwitchesStack},
     Known{"__clone3", kSwitchesStack},
     Known{"swapcontext", kSwitchesStack},
     Known{"setcontext", kSwitchesStack},
@@ -46,42 +47,6 @@ constexpr std::array kUntimed = {
     Known{"_Unwind_Resume_or_Rethrow", kReadsReturnAddress},
     Known{"_Unwind_ForcedUnwind", kReadsReturnAddress},
     Known{"_Unwind_Backtrace", kReadsReturnAddress},
-};
-
-struct Watched {
-  std::string_view symbol;
-  Service service;
-  bool only_with_frames;
-};
-
-constexpr std::array kWatched = {
-    Watched{"_dl_debug_state", Service::objects_changed, false},
-    Watched{"_dl_find_object", Service::find_object, false},
-    Watched{"execve", Service::execve, false},
-    Watched{"execveat", Service::execveat, false},
-    Watched{"fexecve", Service::fexecve, false},
-    Watched{"syscall", Service::raw_syscall, false},
-    Watched{"prctl", Service::prctl, false},
-    Watched{"ptrace", Service::ptrace, true},
-    Watched{"fork", Service::fork, true},
-    Watched{"_Fork", Service::fork, true},
-    Watched{"clone", Service::clone, false},
-    Watched{"unshare", Service::unshare, false},
-    Watched{"setns", Service::setns, false},
-    Watched{"_exit", Service::process_exit, false},
-    Watched{"pthread_exit", Service::thread_exit, false},
-    Watched{"__call_tls_dtors", Service::thread_exit, false},
-    Watched{"dlopen", Service::true_caller, true},
-    Watched{"dlmopen", Service::true_caller, true},
-    Watched{"dlsym", Service::true_caller, true},
-    Watched{"dlvsym", Service::true_caller, true},
-    Watched{"dl_iterate_phdr", Service::true_caller, true},
-    Watched{"__cxa_begin_catch", Service::catch_exception, true},
-    Watched{"longjmp", Service::long_jump, true},
-    Watched{"__longjmp_chk", Service::long_jump, true},
-    Watched{"swapcontext", Service::swap_context, true},
-    Watched{"setcontext", Service::set_context, true},
-    Watched{"sigaltstack", Service::signal_stack, true},
 };
 
 bool is_known_function(const CodeUnit& unit, const CodeScan& scan) {
@@ -122,7 +87,8 @@ std::string_view entry_refusal(const CodeUnit& unit, const CodeScan& scan) {
     return "its IFUNC selects code outside the object, such as the kernel's vDSO, or by a table";
   for (const std::string_view symbol : unit.symbols) {
     if (is_managed_function(symbol)) return "it belongs to a runtime that walks its own stacks";
-    if (symbol.find("SafeFetch") != std::string_view::npos || symbol.starts_with("__syscall_cancel_arch")) {
+    if (symbol.find("SafeFetch") != std::string_view::npos || symbol.starts_with("__syscall_cancel_arch") ||
+        symbol == "__syscall_cp_asm") {
       return "a signal handler recognises it by address";
     }
   }
@@ -151,26 +117,10 @@ std::string_view untimed_reason(const CodeUnit& unit, const UnitFacts& facts) {
 
 std::string_view known_untimed_reason(std::string_view text) {
   for (const std::string_view reason :
-       {kReturnsTwice, kReadsReturnAddress, kSwitchesStack, kHasNoCaller, kIsInlined}) {
+       {kReturnsTwice, kReadsReturnAddress, kSwitchesStack, kHasNoCaller, kIsInlined, kHasUnknownUnwinder}) {
     if (reason == text) return reason;
   }
   return {};
-}
-
-bool offers_services(std::string_view soname) {
-  constexpr std::array<std::string_view, 6> kLibraries = {"libc.so.",       "ld-linux-",     "libdl.so.",
-                                                          "libpthread.so.", "libstdc++.so.", "libc++abi.so."};
-  return std::ranges::any_of(kLibraries, [&](std::string_view prefix) { return soname.starts_with(prefix); });
-}
-
-Service service_of(std::string_view soname, std::string_view symbol, agent::Mode mode) {
-  const auto* watched = std::ranges::find(kWatched, symbol, &Watched::symbol);
-  if (watched == kWatched.end() || (watched->only_with_frames && mode == agent::Mode::count))
-    return Service::none;
-  // The loader's private copies of C library functions run before threads have their storage.
-  const bool in_loader = soname.starts_with("ld-linux-");
-  const bool loaders_own = watched->service == Service::objects_changed;
-  return in_loader == loaders_own ? watched->service : Service::none;
 }
 
 }  // namespace sonde::patch

@@ -8,14 +8,16 @@
 
 #include <string_view>
 
-#include "agent/shared/arena.h"
-#include "agent/shared/plan.h"
 #include "engine/patch/plan/code_scan.h"
 
 namespace sonde::patch {
 
 // Why an inlined copy is only counted.
 constexpr std::string_view kIsInlined = "it is inlined";
+
+// Why no call in the object is timed, if the agent is injected; see services.h.
+constexpr std::string_view kHasUnknownUnwinder =
+    "the program is static and stripped, and its unwinder is not known";
 
 // Whether the unit has no name and begins with a frame already made, and so is a block of some function.
 bool is_fragment(const CodeUnit& unit, const UnitFacts& facts);
@@ -31,9 +33,5 @@ std::string_view untimed_reason(std::string_view symbol);
 std::string_view untimed_reason(const CodeUnit& unit, const UnitFacts& facts);
 // Interns a reason that was read from a stored plan. Empty if the text is none of the reasons above.
 std::string_view known_untimed_reason(std::string_view text);
-
-// What the agent wants from this function of this library, whether or not it is selected.
-agent::Service service_of(std::string_view soname, std::string_view symbol, agent::Mode mode);
-bool offers_services(std::string_view soname);
 
 }  // namespace sonde::patch

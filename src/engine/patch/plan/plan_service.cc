@@ -7,25 +7,32 @@
 
 namespace sonde::patch {
 
-void PlanService::request(Fd object, const std::string& spelled, bool is_executable, const std::string& root,
-                          Done done) {
+void PlanService::request(Object object, Done done) {
   struct stat status {};
-  if (::fstat(object.get(), &status) != 0) return done(error("the process could not open its file"));
-  const Key key{status.st_dev,         status.st_ino,          status.st_size,
-                status.st_ctim.tv_sec, status.st_ctim.tv_nsec, is_executable};
+  if (::fstat(object.file.get(), &status) != 0) return done(error("the process could not open its file"));
+  const Key key{status.st_dev,          status.st_ino,        status.st_size,    status.st_ctim.tv_sec,
+                status.st_ctim.tv_nsec, object.is_executable, object.is_injected};
   const auto [place, is_new] = entries_.try_emplace(key);
   if (place->second.plan != nullptr) return done(place->second.plan);
   place->second.waiting.push_back(std::move(done));
   if (!is_new) return;
 
-  PlanRequest request{spelled, is_executable, root, selector_.fresh_copy(), mode_, kernel_probes_, {}, true};
+  PlanRequest request{object.spelled,
+                      object.is_executable,
+                      object.root,
+                      selector_.fresh_copy(),
+                      mode_,
+                      kernel_probes_,
+                      {},
+                      object.is_injected,
+                      true};
   const bool needs_predicates = !predicates_.is_trivial() || predicates_.is_tracing();
   // The thread may outlive this service, and touches it only in tasks that the service itself runs.
   if (needs_predicates)
     request.with_predicates = [this, queue = queue_](const auto& use) {
       queue->run_on_loop([&] { use(predicates_); });
     };
-  const auto file = std::make_shared<Fd>(std::move(object));
+  const auto file = std::make_shared<Fd>(std::move(object.file));
   std::thread planner = start_thread([this, queue = queue_, key, file, request] {
     Result<CachedPlan> made = make_plan(std::move(*file), request);
     queue->run_on_loop([&] { finish(key, std::move(made)); });

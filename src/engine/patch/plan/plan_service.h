@@ -23,16 +23,23 @@ class PlanService {
   const Fd& descriptor() const { return queue_->descriptor(); }
   void serve() { queue_->run_tasks(); }
 
-  // `done` is called at once if the plan is at hand, and otherwise by serve(). The other arguments are as in
-  // a PlanRequest.
+  // The members beside the file are as in a PlanRequest.
+  struct Object {
+    Fd file;
+    std::string spelled;
+    bool is_executable;
+    bool is_injected;
+    std::string root;
+  };
+  // `done` is called at once if the plan is at hand, and otherwise by serve().
   using Done = std::function<void(const Result<const CachedPlan*>&)>;
-  void request(Fd object, const std::string& spelled, bool is_executable, const std::string& root, Done done);
+  void request(Object object, Done done);
 
   const PlanCache& cache() const { return cache_; }
 
  private:
   // A file's identity, and not its build ID, which a stripped copy shares with its original.
-  using Key = std::tuple<uint64_t, uint64_t, int64_t, int64_t, int64_t, bool>;
+  using Key = std::tuple<uint64_t, uint64_t, int64_t, int64_t, int64_t, bool, bool>;
 
   struct Entry {
     const CachedPlan* plan = nullptr;

@@ -7,6 +7,7 @@
 
 #include "engine/patch/plan/handlers.h"
 #include "engine/patch/plan/hazards.h"
+#include "engine/patch/plan/services.h"
 #include "engine/patch/plan/stubs.h"
 #include "port/machine.h"
 #include "probe/signatures.h"
@@ -44,7 +45,9 @@ class Planner {
         skip(code_.units()[choice.unit], choice.symbol, refusal);
       }
     }
-    const std::map<uint32_t, agent::Service> services = find_services();
+    const Services offered = find_services(code_, request_.is_executable, mode_, request_.is_injected);
+    const std::map<uint32_t, agent::Service>& services = offered.by_unit;
+    has_unknown_unwinder_ = offered.has_unknown_unwinder;
     std::vector<uint32_t> wanted;
     wanted.reserve(selected.size() + services.size());
     for (const SelectedUnit& choice : selected) wanted.push_back(choice.unit);
@@ -52,7 +55,8 @@ class Planner {
       if (!std::ranges::binary_search(selected, unit, {}, &SelectedUnit::unit)) wanted.push_back(unit);
     }
     std::vector<WatchedInstruction> watched;
-    if (refusal.empty() && !offers_services(soname_)) watched = find_watched_instructions(code_, mode_);
+    if (refusal.empty() && !offered.is_system_library)
+      watched = find_watched_instructions(code_, mode_, offered.is_static_program);
     std::vector<uint32_t> watched_units;
     watched_units.reserve(watched.size());
     for (const WatchedInstruction& each : watched) watched_units.push_back(each.unit);
@@ -73,7 +77,8 @@ class Planner {
         add_inlined_copies(choice);
       }
       for (const auto& [unit, service] : services) add_service(code_.units()[unit], service, scan);
-      if (request_.is_executable && code_.stripped() && refusal.empty()) add_imports(scan);
+      if (request_.is_executable && code_.stripped() && refusal.empty() && !offered.is_static_program)
+        add_imports(scan);
       if (predicates != nullptr) number_binary();
       predicates_ = nullptr;
     };
@@ -157,19 +162,6 @@ class Planner {
     plan_.skipped.push_back({name, names_.label, std::string{reason}});
   }
 
-  std::map<uint32_t, agent::Service> find_services() const {
-    std::map<uint32_t, agent::Service> services;
-    if (!offers_services(soname_)) return services;
-    for (const Symbol& symbol : code_.symbols()) {
-      const agent::Service service = symbol.type == STT_FUNC && symbol.binding != STB_LOCAL
-                                         ? service_of(soname_, symbol.name, mode_)
-                                         : agent::Service::none;
-      const CodeUnit* unit = service != agent::Service::none ? code_.unit_at(symbol.address) : nullptr;
-      if (unit != nullptr) services[code_.index_of(*unit)] = service;
-    }
-    return services;
-  }
-
   // Until number_functions(), a hook's function is an index into candidates_.
   void add_hook(Hook hook, PlannedFunction function) {
     hook.treatment = function.untimed_reason.empty() ? Treatment::follow : Treatment::note;
@@ -192,6 +184,7 @@ class Planner {
     hook.refusal = entry_refusal(unit, scan);
     PlannedFunction function{
         std::string{choice.symbol}, unit.start, {}, untimed_reason(unit, facts), choice.probes};
+    if (has_unknown_unwinder_) function.untimed_reason = kHasUnknownUnwinder;
     if (choice.is_counted_inline) function.piece = Function::Piece::tail;
     const auto signature = [&] {
       if (!debug_info_) debug_info_ = DebugInfo::read(code_, request_.root);
@@ -268,7 +261,7 @@ class Planner {
     std::vector<uint32_t> chosen;
     for (Hook& hook : hooks_) {
       if (!hook.refusal.empty() && hook.service != agent::Service::none)
-        plan_.unwatched = hook.unit->symbols.front();
+        plan_.unwatched = hook.unit->symbols.empty() ? "the unwinder" : hook.unit->symbols.front();
       if (hook.treatment == Treatment::none) continue;
       const PlannedFunction& candidate = candidates_[hook.function];
       if (!hook.refusal.empty()) {
@@ -380,7 +373,7 @@ class Planner {
     // Reserved room takes no memory until it is used, whereas growing would double the peak.
     image.reserve(hooks_.size());
     agent::PlanHeader header{};
-    Stubs stubs = put_stubs(image, elf, *scan, hooks_, windows, mode_);
+    Stubs stubs = put_stubs(image, elf, *scan, hooks_, windows, mode_, request_.is_injected);
     describe_unpatched(stubs, std::exchange(windows, {}));
     std::vector<FunctionRange> ranges;
     if (agent::reads_clock(mode_)) ranges = map_functions(code_, *scan, hooks_to_sample());
@@ -422,7 +415,9 @@ class Planner {
       header.stub_positions = image.put_table(std::exchange(stubs.positions, {}));
     }
     header.fixups = image.put_table(image.fixups());
+    std::ranges::sort(stubs.patches, {}, &agent::Patch::address);
     header.patches = image.put_table(stubs.patches);
+    header.moved = image.put_table(stubs.moved);
     image.overwrite(0, header);
     return image.take();
   }
@@ -437,6 +432,7 @@ class Planner {
   std::optional<std::unique_ptr<DebugInfo>> debug_info_;
   Handlers handlers_;
   std::string_view soname_;
+  bool has_unknown_unwinder_ = false;
   std::vector<Hook> hooks_;
   std::vector<PlannedFunction> candidates_;
   ObjectPlan plan_;

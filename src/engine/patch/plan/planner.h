@@ -68,6 +68,7 @@ struct PlanRequest {
   agent::Mode mode = agent::Mode::timed;
   KernelProbes kernel_probes = KernelProbes::none;
   WithPredicates with_predicates;  // Not set if every call passes and none is recorded.
+  bool is_injected = false;        // The agent is injected, and not preloaded.
   bool may_be_stored = false;      // The plan may be kept in the user's cache.
 };
 

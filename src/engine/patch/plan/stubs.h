@@ -3,6 +3,9 @@
 // Each window (windows.h) gets a stub, which counts the call or enters the agent, runs the window's
 // instructions, and jumps back. Those instructions must behave as they did at their old address, so relative
 // operands are adjusted, and a moved call pushes its original return address.
+//
+// For an injected agent, the patches come and go while threads run. So its stubs are right whether or not the
+// patches are in place: each goes back to the start of an instruction of the unpatched code.
 #pragma once
 
 #include "agent/shared/arena.h"
@@ -14,11 +17,12 @@ namespace sonde::patch {
 
 struct Stubs {
   std::vector<agent::Patch> patches;
+  std::vector<agent::MovedInstruction> moved;  // Only for an injected agent.
   std::vector<StubPosition> positions;
   uint32_t unwind_index;
 };
 
 Stubs put_stubs(PlanImage& image, const ElfFile& elf, const CodeScan& scan, const std::vector<Hook>& hooks,
-                const Windows& windows, agent::Mode mode);
+                const Windows& windows, agent::Mode mode, bool is_injected);
 
 }  // namespace sonde::patch

@@ -5,6 +5,7 @@
 // inline, and every coroutine library has its own switch.
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "agent/shared/arena.h"
@@ -19,7 +20,20 @@ struct WatchedInstruction {
   agent::Service service;
 };
 
+// The system calls that are watched in a static program, whose C library may have no names.
+constexpr std::array<long, 12> kStaticSystemCalls = {
+    SYS_execve,  SYS_execveat, SYS_exit_group, port::kForkCall, SYS_clone,  SYS_clone3,
+    SYS_unshare, SYS_setns,    SYS_prctl,      SYS_seccomp,     SYS_ptrace, SYS_sigaltstack};
+
+// Whether the service runs just before its instruction, which is then a system call.
+constexpr bool precedes_system_call(agent::Service service) {
+  using enum agent::Service;
+  return service == before_system_call || service == before_static_system_call ||
+         service == before_32_bit_system_call;
+}
+
 // In order of address. Stack switches are watched only in a mode that keeps frames.
-std::vector<WatchedInstruction> find_watched_instructions(const ObjectCode& code, agent::Mode mode);
+std::vector<WatchedInstruction> find_watched_instructions(const ObjectCode& code, agent::Mode mode,
+                                                          bool is_static_program);
 
 }  // namespace sonde::patch

@@ -39,12 +39,14 @@ bool has_ptrace() { return ::ptrace(PTRACE_INTERRUPT, ::getpid(), nullptr, nullp
 
 }  // namespace
 
-Result<std::unique_ptr<CallSampler>> CallSampler::create(pid_t command, bool every_call, int events) {
+Result<std::unique_ptr<CallSampler>> CallSampler::create(std::vector<pid_t> threads, pid_t command,
+                                                         bool every_call, int events) {
   std::unique_ptr<CallSampler> made{new CallSampler{every_call}};
   made->timer_ = Fd{::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)};
   if (!made->timer_ || !watch_for_input(events, made->timer_))
     return os_error(errno, "cannot create a timer");
-  if (Result<std::unique_ptr<PerfTicks>> perf = PerfTicks::open(command)) made->perf_ = perf.take();
+  if (Result<std::unique_ptr<PerfTicks>> perf = PerfTicks::open(std::move(threads)))
+    made->perf_ = perf.take();
   if ((!made->perf_ || !made->perf_->sees_kernel()) && has_ptrace()) {
     made->interrupter_ = TRY(Interrupter::create(command));
     watch_for_input(events, made->interrupter_->descriptor());

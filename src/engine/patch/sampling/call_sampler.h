@@ -1,4 +1,4 @@
-// Samples the stacks of a hooked command, for the time of the calls that are counted and not timed.
+// Samples the stacks of hooked processes, for the time of the calls that are counted and not timed.
 //
 // A running thread is sampled by perf events or, where those are refused or miss too much of its time, by
 // ptrace. A blocked thread is read through /proc, which does not disturb it. All of it happens on the thread
@@ -23,9 +23,11 @@ namespace sonde::patch {
 
 class CallSampler {
  public:
-  // Call it before the command runs. The sampler adds its descriptors to the epoll set `events`. With
-  // `every_call` no function is throttled, and all threads are sampled.
-  static Result<std::unique_ptr<CallSampler>> create(pid_t command, bool every_call, int events);
+  // It samples `threads` and their heirs. `command` is sonde's own child, or zero. The sampler adds its
+  // descriptors to the epoll set `events`. With `every_call` no function is throttled, and all threads are
+  // sampled.
+  static Result<std::unique_ptr<CallSampler>> create(std::vector<pid_t> threads, pid_t command,
+                                                     bool every_call, int events);
   CallSampler(const CallSampler&) = delete;
   CallSampler& operator=(const CallSampler&) = delete;
 

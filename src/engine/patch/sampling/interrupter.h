@@ -1,8 +1,7 @@
 // Samples a running thread by ptrace, where perf events are refused.
 //
 // The thread is traced only for the microseconds of one sample, so its signals, its children and its
-// debuggers are as they would be. But to a system call that it is in or about to make, the interrupt is like
-// a signal. The kernel restarts most such calls by itself, and the others are put right here.
+// debuggers are as they would be. The interrupt is hidden from its system calls (interrupted_call.h).
 #pragma once
 
 #include <sys/types.h>

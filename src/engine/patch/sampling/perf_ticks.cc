@@ -57,14 +57,14 @@ double measure_sample_cost() {
 
 }  // namespace
 
-Result<std::unique_ptr<PerfTicks>> PerfTicks::open(pid_t command) {
+Result<std::unique_ptr<PerfTicks>> PerfTicks::open(std::vector<pid_t> threads) {
   constexpr size_t kPagesInAll = 8192;
   auto made = std::make_unique<PerfTicks>();
   made->counters_ = {clock_counter(kPeriodNs), clock_counter(kSlowPeriodNs)};
   const std::vector<int> cpus = TRY(online_cpus());
   const size_t pages = std::clamp<size_t>(std::bit_floor(kPagesInAll / cpus.size()), 128, 512);
   made->sampler_ =
-      TRY(perf::Sampler::open(made->counters_, {{command}, cpus, -1, true, false, pages, false}));
+      TRY(perf::Sampler::open(made->counters_, {std::move(threads), cpus, -1, true, false, pages, false}));
   return made;
 }
 

@@ -14,7 +14,7 @@ namespace sonde::patch {
 class PerfTicks {
  public:
   // Call it before the command has started a thread. Nothing is sampled until start().
-  static Result<std::unique_ptr<PerfTicks>> open(pid_t command);
+  static Result<std::unique_ptr<PerfTicks>> open(std::vector<pid_t> threads);
 
   // An ordinary user may be allowed no samples in the kernel.
   bool sees_kernel() const { return counters_.front().attributes.exclude_kernel == 0; }

@@ -4,10 +4,12 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
+#include <array>
 #include <ranges>
 
 #include "arch/x86_64/engine/patch/stub_unwind.h"
 #include "port/agent.h"
+#include "port/agent_offsets.h"
 #include "port/machine.h"
 #include "symbols/elf/elf_pages.h"
 
@@ -22,6 +24,11 @@ constexpr uint8_t kSavedRax = -agent::kSavedRaxDepth & 0xff;
 constexpr uint8_t kJump = 0xe9;
 constexpr uint8_t kCall = 0xe8;
 constexpr uint8_t kTrap = 0xcc;
+constexpr uint8_t kFsPrefix = 0x64;
+constexpr uint8_t kGsPrefix = 0x65;
+constexpr uint8_t kZero = 4;  // The conditions of jumps.
+constexpr uint8_t kNotZero = 5;
+constexpr std::array<long, 2> kConfiningCalls = {SYS_prctl, SYS_seccomp};
 constexpr size_t kStubAlignment = 16;
 constexpr size_t kCacheLineSize = 64;
 constexpr uint8_t kSlotBranchSize = 6;
@@ -29,8 +36,8 @@ constexpr uint8_t kCallInPlaceSize = 4;
 
 class StubWriter {
  public:
-  StubWriter(PlanImage& image, const ElfFile& elf, const Windows& windows, agent::Mode mode)
-      : image_(image), elf_(elf), windows_(windows), mode_(mode) {}
+  StubWriter(PlanImage& image, const ElfFile& elf, const Windows& windows, agent::Mode mode, bool is_injected)
+      : image_(image), elf_(elf), windows_(windows), mode_(mode), is_injected_(is_injected) {}
 
   Stubs write(const CodeScan& scan, const std::vector<Hook>& hooks) {
     positions_.reserve(hooks.size() * 8);
@@ -61,7 +68,7 @@ class StubWriter {
     const uint32_t end = image_.size();
     const uint32_t unwind_index = put_stub_unwind_table(image_, positions_, end);
     positions_.push_back({0, end, 0, StubPart::hook});
-    return {std::move(patches_), std::move(positions_), unwind_index};
+    return {std::move(patches_), std::move(moved_), std::move(positions_), unwind_index};
   }
 
  private:
@@ -69,7 +76,7 @@ class StubWriter {
   struct SlowPath {
     const Hook* hook;
     uint64_t original;
-    uint32_t branch_end;  // The end of the jump that leads here.
+    std::array<uint32_t, 2> branch_ends;  // The ends of the jumps that lead here. The first may be zero.
     uint32_t resume;
   };
 
@@ -113,31 +120,56 @@ class StubWriter {
     }
   }
 
+  // Writes a conditional jump whose distance is filled in later, and returns its end.
+  uint32_t put_jump_if(uint8_t condition) {
+    image_.put_bytes({0x0f, static_cast<uint8_t>(0x80 | condition), 0, 0, 0, 0});
+    return image_.size();
+  }
+
+  // Writes an instruction whose last operand is one of the agent's variables for the thread. A preloaded
+  // agent has it in thread-local storage, and an injected one at `offset` in the Thread that gs points at.
+  void put_with_thread_variable(std::initializer_list<uint8_t> code, FixupKind variable, uint32_t offset) {
+    image_.put(is_injected_ ? kGsPrefix : kFsPrefix);
+    image_.put_bytes(code);
+    if (is_injected_) return image_.put(offset);
+    image_.put_fixed_up(uint32_t{0}, variable);
+  }
+
   // Counts in line, if the thread has a counter for the function. The slow path is kept out of line, so that
   // most stubs fit one cache line.
   void put_counter(const Hook& hook, uint64_t original) {
+    SlowPath slow{&hook, original};
     stand_in_for(original, StubPart::counter);
     put_save_rax();
-    image_.put_bytes({0x64, 0x48, 0x8b, 0x04, 0x25});  // mov rax, fs:[thread]
-    image_.put_fixed_up(uint32_t{0}, FixupKind::thread_pointer);
-    image_.put_bytes({0x48, 0x8b, 0x80});  // mov rax, [rax + counter]
+    if (is_injected_) {
+      image_.put_bytes({0x31, 0xc0, kFsPrefix, 0x48, 0x8b, 0x00});  // xor eax, eax; mov rax, fs:[rax]
+      image_.put_bytes({kGsPrefix, 0x48, 0x2b, 0x04, 0x25});        // sub rax, gs:[control block]
+      image_.put(uint32_t{THREAD_CONTROL_BLOCK});
+      slow.branch_ends[0] = put_jump_if(kNotZero);
+      image_.put_bytes({kGsPrefix, 0x48, 0x0b, 0x80});  // or rax, gs:[rax + counter]
+    } else {
+      image_.put_bytes({kFsPrefix, 0x48, 0x8b, 0x04, 0x25});  // mov rax, fs:[thread]
+      image_.put_fixed_up(uint32_t{0}, FixupKind::thread_pointer);
+      image_.put_bytes({0x48, 0x8b, 0x80});  // mov rax, [rax + counter]
+    }
     image_.put_fixed_up(agent::kCountersOffset + hook.function * uint32_t{sizeof(uint64_t*)},
                         FixupKind::counter);
-    image_.put_bytes({0x48, 0x85, 0xc0, 0x0f, 0x84, 0, 0, 0, 0});  // test rax, rax; jz slow
-    const uint32_t branch_end = image_.size();
+    if (!is_injected_) image_.put_bytes({0x48, 0x85, 0xc0});  // test rax, rax
+    slow.branch_ends[1] = put_jump_if(kZero);
     image_.put_bytes({0x48, 0xff, 0x00});  // inc qword [rax]
-    if (mode_ == agent::Mode::throttled) {
-      // A counter's alignment keeps the low half of its address from being zero.
-      image_.put_bytes({0x64, 0x89, 0x04, 0x25});  // mov fs:[has_counted], eax
-      image_.put_fixed_up(uint32_t{0}, FixupKind::has_counted);
-    }
+    // mov [has_counted], eax. A counter's alignment keeps the low half of its address from being zero.
+    if (mode_ == agent::Mode::throttled)
+      put_with_thread_variable({0x89, 0x04, 0x25}, FixupKind::has_counted, THREAD_OWN_HAS_COUNTED);
     image_.put_bytes({0x48, 0x8b, 0x44, 0x24, kSavedRax});  // mov rax, [rsp - 24]
-    slow_paths_.push_back({&hook, original, branch_end, image_.size()});
+    slow.resume = image_.size();
+    slow_paths_.push_back(slow);
   }
 
   void put_slow_path(const SlowPath& slow) {
     stand_in_for(slow.original, StubPart::hook);
-    image_.overwrite(slow.branch_end - sizeof(int32_t), image_.size() - slow.branch_end);
+    for (const uint32_t end : slow.branch_ends) {
+      if (end != 0) image_.overwrite(end - sizeof(int32_t), image_.size() - end);
+    }
     put_routine_jump(routine_for(*slow.hook), slow.hook->function, slow.resume);
   }
 
@@ -182,6 +214,8 @@ class StubWriter {
       if (const auto copy = copies_.find(instruction.address); copy != copies_.end())
         copy->second = image_.size();
       put_hooks_before(instruction.address);
+      if (is_injected_)
+        moved_.push_back({instruction.address, image_.size(), instruction.address == window.start()});
       stand_in_for(instruction.address, StubPart::program);
       if (can_call_in_place(window, instruction)) return put_call_in_place(instruction);
       put_watched(instruction);
@@ -205,7 +239,9 @@ class StubWriter {
     for (const auto& [place, hook] : std::ranges::subrange(first, last))
       put_routine_call(routine_for(*hook), hook->function, address);
     const Service service = watch_at(address);
-    if (service == Service::before_system_call) put_system_call_watch(address);
+    if (service == Service::before_system_call) put_system_call_watch(address, service, kConfiningCalls);
+    if (service == Service::before_static_system_call)
+      put_system_call_watch(address, service, kStaticSystemCalls);
     if (service == Service::before_32_bit_system_call)
       put_routine_call(Routine::service, static_cast<uint32_t>(service), address);
   }
@@ -213,26 +249,28 @@ class StubWriter {
   void put_watched(const Instruction& instruction) {
     const Service service = watch_at(instruction.address);
     const bool loads_stack = service == Service::after_stack_switch || service == Service::after_stack_load;
-    if (loads_stack) {
-      image_.put_bytes({0x64, 0x48, 0x89, 0x24, 0x25});  // mov fs:[left_stack], rsp
-      image_.put_fixed_up(uint32_t{0}, FixupKind::left_stack);
-    }
+    // mov [left_stack], rsp
+    if (loads_stack)
+      put_with_thread_variable({0x48, 0x89, 0x24, 0x25}, FixupKind::left_stack, THREAD_LEFT_STACK);
     put_moved(instruction);
     if (loads_stack) put_routine_call(Routine::service, static_cast<uint32_t>(service), instruction.end());
   }
 
-  // Enters the agent if the system call is prctl or seccomp. Other calls touch neither the stack nor the
+  // Enters the agent if the system call is one of `numbers`. Other calls touch neither the stack nor the
   // flags, since a thread that is ending may have unmapped its stack. rcx is free, because `syscall`
   // overwrites it.
-  void put_system_call_watch(uint64_t original) {
+  void put_system_call_watch(uint64_t original, Service service, std::span<const long> numbers) {
+    constexpr size_t kTestSize = 8;
     stand_in_for(original, StubPart::counter);
-    image_.put_bytes({0x8d, 0x88});  // lea ecx, [rax - number]
-    image_.put(int32_t{-SYS_prctl});
-    image_.put_bytes({0xe3, 10, 0x8d, 0x88});  // jrcxz watch; lea ecx, [rax - number]
-    image_.put(int32_t{-SYS_seccomp});
-    image_.put_bytes({0xe3, 2, 0xeb, 0});  // jrcxz watch; jmp past
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      image_.put_bytes({0x8d, 0x88});  // lea ecx, [rax - number]
+      image_.put(static_cast<int32_t>(-numbers[i]));
+      image_.put_bytes(
+          {0xe3, static_cast<uint8_t>((numbers.size() - 1 - i) * kTestSize + 2)});  // jrcxz watch
+    }
+    image_.put_bytes({0xeb, 0});  // jmp past
     const uint32_t watch = image_.size();
-    put_routine_call(Routine::service, static_cast<uint32_t>(Service::before_system_call), original);
+    put_routine_call(Routine::service, static_cast<uint32_t>(service), original);
     image_.overwrite(watch - 1, static_cast<uint8_t>(image_.size() - watch));
   }
 
@@ -271,7 +309,8 @@ class StubWriter {
   }
 
   bool can_call_in_place(const Window& window, const Instruction& call) const {
-    return call.flow == Flow::call && call.end() >= window.start() + port::kJumpSize + kCallInPlaceSize &&
+    return !is_injected_ && call.flow == Flow::call &&
+           call.end() >= window.start() + port::kJumpSize + kCallInPlaceSize &&
            !windows_.redirected.contains(call.address);
   }
 
@@ -358,7 +397,9 @@ class StubWriter {
   const ElfFile& elf_;
   const Windows& windows_;
   agent::Mode mode_;
+  bool is_injected_;
   std::vector<agent::Patch> patches_;
+  std::vector<agent::MovedInstruction> moved_;
   std::vector<StubPosition> positions_;
   std::vector<SlowPath> slow_paths_;
   absl::flat_hash_map<uint64_t, uint32_t> copies_;      // Where the targets of redirected branches went.
@@ -369,8 +410,8 @@ class StubWriter {
 }  // namespace
 
 Stubs put_stubs(PlanImage& image, const ElfFile& elf, const CodeScan& scan, const std::vector<Hook>& hooks,
-                const Windows& windows, agent::Mode mode) {
-  return StubWriter{image, elf, windows, mode}.write(scan, hooks);
+                const Windows& windows, agent::Mode mode, bool is_injected) {
+  return StubWriter{image, elf, windows, mode, is_injected}.write(scan, hooks);
 }
 
 }  // namespace sonde::patch

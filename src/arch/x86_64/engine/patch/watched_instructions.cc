@@ -86,10 +86,15 @@ std::vector<uint32_t> units_to_decode(const ObjectCode& code, bool wants_switche
   return units;
 }
 
+bool is_library_switch(std::string_view symbol) {
+  return symbol.ends_with("longjmp") || symbol.ends_with("longjmp_chk") || symbol == "swapcontext" ||
+         symbol == "setcontext";
+}
+
 class UnitReader {
  public:
-  UnitReader(const ElfFile& elf, const CodeUnit& unit)
-      : elf_(elf), code_(decode_range(elf, unit.start, unit.end)) {}
+  UnitReader(const ElfFile& elf, const CodeUnit& unit, bool is_static_program)
+      : elf_(elf), is_static_program_(is_static_program), code_(decode_range(elf, unit.start, unit.end)) {}
 
   size_t size() const { return code_.size(); }
   uint64_t address_of(size_t index) const { return code_[index].address; }
@@ -124,6 +129,10 @@ class UnitReader {
     if (bytes_of(code_[index])[0] == 0xcd) {
       const bool may_confine = !number || number == port::k32BitPrctl || number == port::k32BitSeccomp;
       return may_confine ? Service::before_32_bit_system_call : Service::none;
+    }
+    if (is_static_program_) {
+      const bool is_wanted = !number || std::ranges::count(kStaticSystemCalls, *number) > 0;
+      return is_wanted ? Service::before_static_system_call : Service::none;
     }
     return !number || number == SYS_prctl || number == SYS_seccomp ? Service::before_system_call
                                                                    : Service::none;
@@ -182,20 +191,24 @@ class UnitReader {
   }
 
   const ElfFile& elf_;
+  bool is_static_program_;
   std::vector<Instruction> code_;
 };
 
 }  // namespace
 
-std::vector<WatchedInstruction> find_watched_instructions(const ObjectCode& code, agent::Mode mode) {
+std::vector<WatchedInstruction> find_watched_instructions(const ObjectCode& code, agent::Mode mode,
+                                                          bool is_static_program) {
   const bool wants_switches = mode != agent::Mode::count;
   std::vector<WatchedInstruction> found;
   for (const uint32_t index : units_to_decode(code, wants_switches)) {
     const CodeUnit& unit = code.units()[index];
     if (std::ranges::any_of(unit.symbols, is_managed_function)) continue;
-    const UnitReader reader{code.elf(), unit};
+    // The stub of a C library's longjmp or swapcontext serves for the switch of stacks within it.
+    const bool is_named_switch = is_static_program && std::ranges::any_of(unit.symbols, is_library_switch);
+    const UnitReader reader{code.elf(), unit, is_static_program};
     for (size_t i = 0; i < reader.size(); ++i) {
-      const Service service = reader.service_at(i, wants_switches);
+      const Service service = reader.service_at(i, wants_switches && !is_named_switch);
       if (service != Service::none) found.push_back({reader.address_of(i), index, service});
     }
   }

@@ -54,15 +54,23 @@ class WindowChooser {
       }
     }
     for (const WatchedInstruction& each : watched) {
-      const bool is_watched_before = each.service == agent::Service::before_system_call ||
-                                     each.service == agent::Service::before_32_bit_system_call;
-      const bool stays = is_watched_before && end_window_at(each.address);
+      if (is_cancellation_point(each)) continue;
+      const bool stays = precedes_system_call(each.service) && end_window_at(each.address);
       if (stays || cover(each.address)) windows_.watched.emplace(each.address, each.service);
     }
     return std::move(windows_);
   }
 
  private:
+  // A C library's handler for cancellation tells by the address whether a thread is about to block. Such a
+  // call is known by the pointer to its end.
+  bool is_cancellation_point(const WatchedInstruction& watched) const {
+    const uint64_t end = watched.address + port::kSystemCallSize;
+    return watched.service == agent::Service::before_static_system_call &&
+           std::ranges::count(scan_.references_into(end, end + 1), Reference::Kind::certain,
+                              &Reference::kind) > 0;
+  }
+
   // How far a window may reach: beyond the unit's end into the padding, but not into the next unit.
   uint64_t limit_of(const CodeUnit& unit) const {
     const uint32_t next = code_.index_of(unit) + 1;

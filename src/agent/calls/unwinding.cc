@@ -1,0 +1,65 @@
+#include "agent/calls/unwinding.h"
+
+#include "agent/calls/coroutines.h"
+#include "agent/calls/return_sites.h"
+
+namespace sonde::agent {
+namespace {
+
+// A frame may be out of date, and its stack gone. This tests each page once, since a test is a system call.
+class SlotReader {
+ public:
+  explicit constexpr SlotReader(uintptr_t known_good = 0) : good_page_(known_good & -kPageSize) {}
+
+  // Null if the slot cannot be read.
+  uintptr_t* at(uintptr_t slot) {
+    if ((slot & -kPageSize) != good_page_ && !is_readable(pointer_to<void>(slot))) return nullptr;
+    good_page_ = slot & -kPageSize;
+    return pointer_to<uintptr_t>(slot);
+  }
+
+ private:
+  uintptr_t good_page_;
+};
+
+// Returns the number of the thunk that was in the slot, or zero.
+uint32_t take_thunk_from(uintptr_t* slot) {
+  if (slot == nullptr || !is_thunk_return(*slot)) return 0;
+  const uintptr_t thunk = *slot;
+  const uintptr_t real = real_return_address(thunk);
+  if (real == 0) return 0;
+  *slot = real;
+  return static_cast<uint32_t>((thunk - address_of(sonde_thunks)) / kThunkSize);
+}
+
+}  // namespace
+
+// An unwinder makes a look-up for each frame. Beneath a thunk that is hidden already, so are all the others.
+void hide_thunks(Thread& thread, const Registers& registers) {
+  SlotReader slots{registers.slot()};
+  for (Frame* frame = thread.top_frame(); frame > thread.root_frame() && frame->hidden_thunk == 0; --frame) {
+    if (frame->slot != 0) frame->hidden_thunk = take_thunk_from(slots.at(frame->slot));
+  }
+}
+
+void show_thunks(Thread& thread) {
+  const DelicateStep step;
+  if (is_leaving()) return;
+  SlotReader slots{address_of(&step)};
+  for (Frame* frame = thread.root_frame() + 1; frame <= thread.top_frame(); ++frame) {
+    const uint32_t number = frame->hidden_thunk;
+    frame->hidden_thunk = 0;
+    uintptr_t* slot = number != 0 && frame->slot != 0 ? slots.at(frame->slot) : nullptr;
+    if (slot != nullptr && *slot == site_of_thunk(number).return_address)
+      *slot = address_of(sonde_thunks) + number * kThunkSize + THUNK_RETURN;
+  }
+}
+
+void remove_all_thunks() {
+  static constinit SlotReader slots;
+  const auto remove = [](uintptr_t slot) { take_thunk_from(slots.at(slot)); };
+  for_each_open_slot(remove);
+  for_each_parked_slot(remove);
+}
+
+}  // namespace sonde::agent

@@ -1,0 +1,203 @@
+#include "engine/patch/keeper/joining.h"
+
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "base/text.h"
+#include "engine/patch/keeper/thread_places.h"
+#include "target/code/code_census.h"
+#include "target/process.h"
+
+namespace sonde::patch {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kTurn = 3ms;  // No more work is begun once a thread has been held for this long.
+constexpr auto kRest = 1ms;  // The process is left alone for this long between turns.
+constexpr auto kPatienceToStop = 5s;
+
+Result<void> check_processor() {
+  if ((::getauxval(AT_HWCAP2) & port::kHasSpareBase) != 0) return {};
+  return error("the processor or the kernel lacks FSGSBASE, by which injected hooks find their thread");
+}
+
+// The agent's tables grow, so the program must have far more to spare than the agent takes at first.
+Result<void> check_memory_limits(pid_t pid) {
+  const std::string folder = live_folder(pid);
+  const auto number = [&](const char* file, std::string_view label) {
+    const std::vector<std::string> values = values_of(folder + file, label);
+    return values.empty() ? std::nullopt : parse_number(values.front());
+  };
+  const auto is_tight = [&](std::string_view limit, std::string_view used, uint64_t needed) {
+    return number("/limits", limit).value_or(UINT64_MAX) <
+           number("/status", used).value_or(0) * 1024 + needed;
+  };
+  if (is_tight("Max address space", "VmSize:", 64 << 20))
+    return error("it is within 64 MiB of its limit on address space (ulimit -v)");
+  if (is_tight("Max data size", "VmData:", 16 << 20))
+    return error("it is within 16 MiB of its limit on data (ulimit -d)");
+  return {};
+}
+
+// Another process could run the patched code without having been stopped. A vfork child soon stops sharing.
+Result<void> check_sole_user_of_memory(pid_t pid) {
+  std::vector<pid_t> relatives = descendants_of(pid);
+  for (const pid_t ancestor : ancestors_of(pid)) relatives.push_back(ancestor);
+  for (const pid_t other : relatives) {
+    for (const Deadline limit = deadline_in(1s); share_memory(pid, other);
+         std::this_thread::sleep_for(kRest)) {
+      if (has_passed(limit)) return error("it shares its memory with process {}", other);
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<void> Joining::examine() {
+  TRY(check_processor());
+  program_ = TRY(StartedProgram::read(pid_, TRY(RemoteMemory::open(pid_))));
+  TRY(find_retired_agent());
+  for (const pid_t tid : thread_ids_of(pid_)) TRY(sandbox_.must_read(tid));
+  TRY(check_memory_limits(pid_));
+  return check_sole_user_of_memory(pid_);
+}
+
+// Returns zero if there is none of this build.
+Result<uint64_t> Joining::find_retired_agent() const {
+  const std::vector<CodeMapping> mappings = TRY(all_mappings(pid_));
+  if (has_agent(mappings)) return Error{"it is hooked by another sonde; wait for that to end", EALREADY};
+  for (const CodeMapping& first_page : InjectedAgent::find_all(mappings)) {
+    const Result<InjectedAgent> agent = InjectedAgent::at(image_, pid_, first_page.start);
+    if (agent && TRY(agent->control()).residence == agent::Residence::retired) return first_page.start;
+  }
+  return uint64_t{0};
+}
+
+Result<void> Joining::read_other_sandboxes(pid_t first) {
+  for (const pid_t tid : thread_ids_of(pid_)) {
+    if (tid == first || !TRY(sandbox_.must_read(tid))) continue;
+    const Result<TracedThread*> thread = process_.stop_one(tid, deadline_in(kPatienceToStop));
+    if (thread) TRY(sandbox_.add(**thread));
+    if (!thread && thread.error().os_code != ESRCH) return thread.error();
+  }
+  return {};
+}
+
+// Another sonde may be joining too, so the look for its agent is repeated while the first thread is held.
+Result<void> Joining::start_agent() {
+  TracedThread& thread = *TRY(process_.stop_first(deadline_in(kPatienceToStop)));
+  const uint64_t retired = TRY(find_retired_agent());
+  program_ = TRY(StartedProgram::read(pid_, TRY(RemoteMemory::open(pid_))));
+  if (TRY(sandbox_.must_read(thread.id()))) TRY(sandbox_.add(thread));
+  InjectedAgent agent = TRY(InjectedAgent::load(image_, pid_, thread, program_, sandbox_, retired));
+  process_.set_finisher(agent.finisher());
+  Result<void> started = read_other_sandboxes(thread.id());
+  if (started) started = agent.start(thread, run_, program_, sandbox_);
+  // An agent that has not marked its place could never be found again. It stays only to finish a transfer.
+  const auto is_its_mark = [&](const CodeMapping& first_page) { return first_page.start == agent.base(); };
+  if (started || std::ranges::any_of(InjectedAgent::find_all(TRY(all_mappings(pid_))), is_its_mark) ||
+      process_.needs_finisher()) {
+    agent_ = std::move(agent);
+  } else {
+    agent.unload(thread, program_, sandbox_);
+    process_.set_finisher({});
+  }
+  return started;
+}
+
+bool Joining::is_prepared(const LinkedObject& object) const {
+  return std::ranges::count(prepared_, object) > 0;
+}
+
+Result<void> Joining::prepare_new_objects() {
+  std::vector<LinkedObject> objects = program_.objects(agent_->memory());
+  std::erase_if(objects, [&](const LinkedObject& object) { return is_prepared(object); });
+  for (auto object = objects.begin(); object != objects.end();) {
+    std::this_thread::sleep_for(kRest);
+    TracedThread& thread = *TRY(process_.stop_first(deadline_in(kPatienceToStop)));
+    const Deadline end_of_turn = deadline_in(kTurn);
+    TRY(sandbox_.check_unchanged(thread.id()));
+    do {
+      const Result<void> prepared = agent_->prepare(thread, *object);
+      // A library may have been unloaded meanwhile.
+      if (!prepared && std::ranges::count(program_.objects(agent_->memory()), *object) > 0) return prepared;
+      if (prepared) prepared_.push_back(*object);
+    } while (++object != objects.end() && !has_passed(end_of_turn));
+    process_.release();
+  }
+  return {};
+}
+
+// A program that is just starting has no control block yet.
+Result<bool> Joining::are_threads_ready() {
+  for (TracedThread& thread : process_.threads()) {
+    const port::ThreadRegisters& registers = thread.registers();
+    if (registers.spare_base() != 0)
+      return error("it uses the gs register, as Wine does, and hooks need that");
+    const Result<uint64_t> self = agent_->memory().read<uint64_t>(registers.control_block());
+    if (!self || *self != registers.control_block()) return false;
+    TRY(sandbox_.check_unchanged(thread.id()));
+  }
+  return true;
+}
+
+// Returns false if it is to be tried again.
+Result<bool> Joining::try_to_patch(PatchedCode& code, const std::set<pid_t>& only_threads) {
+  const std::vector<CodeMapping> mappings = TRY(all_mappings(pid_));
+  TRY(process_.stop_all(deadline_in(kPatienceToStop)));
+  const Deadline end_of_turn = deadline_in(kTurn);
+  // From here on the agent hooks whatever it finds new in the loader's list, and that must not be running.
+  const std::vector<LinkedObject> loaded = program_.objects(agent_->memory());
+  if (!std::ranges::all_of(loaded, [&](const LinkedObject& object) { return is_prepared(object); }))
+    return false;
+  code.keep_only(loaded);
+  if (!TRY(code.copy_pages(end_of_turn)) || !TRY(are_threads_ready())) return false;
+  // A stub is right with or without its patch, so nothing need be undone here if the patching fails.
+  for (TracedThread& thread : process_.threads()) {
+    const bool is_wanted = only_threads.empty() || only_threads.contains(thread.id());
+    thread.registers().set_spare_base(agent_->base() + (is_wanted ? image_.stateless : image_.outside_scope));
+    ThreadPlaces places{*agent_, thread, mappings};
+    TRY(places.replace_transfer_return([&](uint64_t address) { return code.into_stub_after_call(address); }));
+    TRY(places.for_each_point([&](ResumePoint& point) {
+      point.pc = point.is_in_system_call ? code.into_stub_after_call(point.pc) : code.into_stub(point.pc);
+    }));
+  }
+  TRY(code.apply());
+  return true;
+}
+
+Result<void> Joining::hook(const std::set<pid_t>& only_threads) {
+  const auto steps = [&]() -> Result<void> {
+    TRY(start_agent());
+    std::optional<PatchedCode> code;
+    for (const Deadline limit = deadline_in(10s); !has_passed(limit); std::this_thread::sleep_for(kRest)) {
+      process_.release();
+      TRY(prepare_new_objects());
+      if (!code || !code->is_current()) code = TRY(PatchedCode::read(*agent_));
+      if (TRY(try_to_patch(*code, only_threads))) return {};
+      process_.release();
+    }
+    return error("it keeps loading libraries, or has a thread without a C library's control block");
+  };
+  Result<void> outcome = steps();
+  process_.release();
+  return outcome;
+}
+
+Result<uint64_t> inject_into_new_program(const AgentImage& image, const RunIdentity& run, pid_t pid,
+                                         TracedThread& thread) {
+  TRY(check_processor());
+  SandboxCopy sandbox{pid};
+  if (TRY(sandbox.must_read(pid))) TRY(sandbox.add(thread));
+  const StartedProgram program = TRY(StartedProgram::read(pid, TRY(RemoteMemory::open(pid))));
+  const InjectedAgent agent = TRY(InjectedAgent::load(image, pid, thread, program, sandbox, 0));
+  TRY(agent.start_with_program(thread, run, program, sandbox));
+  return agent.base();
+}
+
+}  // namespace sonde::patch

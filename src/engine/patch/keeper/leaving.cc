@@ -1,0 +1,118 @@
+#include "engine/patch/keeper/leaving.h"
+
+#include "port/agent_offsets.h"
+
+namespace sonde::patch {
+
+using agent::Residence;
+
+Leaving::Leaving(InjectedAgent agent) : agent_(std::move(agent)), process_(agent_.pid()) {
+  process_.set_finisher(agent_.finisher());
+}
+
+Result<Residence> Leaving::advance() {
+  if (TRY(agent_.control()).residence == Residence::retired) return Residence::retired;
+  // The running process may unload a plan as it is being read. It is then read again, below.
+  if (Result<PatchedCode> code = code_ ? Error{} : PatchedCode::read(agent_)) code_ = code.take();
+  const Result<std::vector<CodeMapping>> mappings = all_mappings(agent_.pid());
+  TRY(process_.stop_all(deadline_in(std::chrono::milliseconds{300})));
+  Result<Residence> reached = advance_while_stopped(mappings ? *mappings : std::span<const CodeMapping>{});
+  process_.release();
+  return reached;
+}
+
+Result<Residence> Leaving::advance_while_stopped(std::span<const CodeMapping> mappings) {
+  const agent::Control control = TRY(agent_.control());
+  if (control.residence == Residence::retired) return Residence::retired;
+  std::vector<ThreadPlaces> threads;
+  for (TracedThread& thread : process_.threads()) {
+    if (control.residence == Residence::in_use || thread.registers().spare_base() != 0)
+      threads.emplace_back(agent_, thread, mappings);
+  }
+  // A forked child may have inherited the count from a thread that it lacks.
+  for (ThreadPlaces& places : threads) {
+    if (control.residence == Residence::in_use && control.delicate_steps != 0 && TRY(is_in_agent(places)))
+      return Residence::in_use;
+  }
+  if (!code_ || !code_->is_current()) code_ = TRY(PatchedCode::read(agent_));
+  if (control.residence == Residence::in_use) TRY(unhook(threads));
+  bool are_all_out = true;
+  for (ThreadPlaces& places : threads) are_all_out &= TRY(let_go_of(places, control.vdso));
+  if (!are_all_out) return Residence::unhooked;
+  // Unmapping takes a while, and needs only one thread. That a fork could copy the process halfway does no
+  // harm.
+  for (TracedThread& thread : process_.threads()) {
+    if (&thread != &process_.threads().front()) thread.release(agent_.finisher());
+  }
+  TRY(agent_.carry_out(process_.threads().front(), agent::Order::retire));
+  return Residence::retired;
+}
+
+Result<void> Leaving::unhook(std::vector<ThreadPlaces>& threads) const {
+  const AgentImage& image = agent_.image();
+  const Bytes skip = image.elf.bytes_at(image.skip_thunk).first(image.skip_thunk_end - image.skip_thunk);
+  TRY(agent_.memory().write_bytes(agent_.base() + image.take_thunk, skip.data(), skip.size()));
+  const uint64_t mapped_thunks = uint64_t{TRY(agent_.control()).thunks.blocks_mapped} * THUNK_TEMPLATE_SIZE;
+  for (ThreadPlaces& places : threads) TRY(remove_thunks(places, mapped_thunks));
+  TRY(code_->undo());
+  TRY(agent_.set_residence(Residence::unhooked));
+  return agent_.carry_out(threads.front().thread(), agent::Order::release_calls);
+}
+
+// A thread that is on its way to a thunk has popped its return address, and the thunk would replace that. It
+// is taken back a step, to the instruction that now skips the thunk.
+Result<void> Leaving::remove_thunks(ThreadPlaces& places, uint64_t mapped_size) const {
+  const uint64_t thunks = agent_.base() + agent_.image().thunks;
+  const auto is_in_thunk_at = [&](uint64_t address, uint64_t offset) {
+    return address - thunks < mapped_size && address % THUNK_SIZE == offset;
+  };
+  TRY(places.for_each_point([&](ResumePoint& point) {
+    if (point.pc != agent_.base() + agent_.image().jump_to_thunk && !is_in_thunk_at(point.pc, 0)) return;
+    point.pc = agent_.base() + agent_.image().take_thunk;
+    point.sp -= sizeof(uint64_t);
+  }));
+  return places.replace_words([&](uint64_t word) {
+    if (!is_in_thunk_at(word, THUNK_RETURN)) return word;
+    const Result<uint64_t> real = agent_.memory().read<uint64_t>(word - THUNK_RETURN + THUNK_AREA_SIZE);
+    return real && *real != 0 ? *real : word;
+  });
+}
+
+// A thread that is in a system call of the program's own is only finishing a transfer, which needs nothing
+// that is to be unmapped.
+Result<bool> Leaving::is_in_agent(ThreadPlaces& places) const {
+  bool is_inside = false;
+  TRY(places.for_each_point([&](const ResumePoint& point) {
+    const bool is_transfer =
+        point.is_in_system_call && point.pc != agent_.base() + agent_.image().after_system_call;
+    is_inside |= agent_.contains(point.pc) && !is_transfer;
+  }));
+  return is_inside;
+}
+
+// A process may have been refused because it uses the spare base register itself.
+bool Leaving::is_agents(uint64_t spare_base) const {
+  const Result<uint64_t> self = agent_.memory().read<uint64_t>(spare_base + THREAD_SELF);
+  return agent_.contains(spare_base) || (self && *self == spare_base);
+}
+
+// Returns whether the thread is out of all hooks. It cannot get back into one, so its spare base is cleared.
+Result<bool> Leaving::let_go_of(ThreadPlaces& places, uint64_t vdso) const {
+  constexpr uint64_t kVdsoSize = 16 << 10;
+  port::ThreadRegisters& registers = places.thread().registers();
+  bool is_out = true;
+  TRY(places.replace_transfer_return(
+      [&](uint64_t address) { return code_->out_of_stub_after_call(address); }));
+  TRY(places.for_each_point([&](ResumePoint& point) {
+    point.pc =
+        point.is_in_system_call ? code_->out_of_stub_after_call(point.pc) : code_->out_of_stub(point.pc);
+    is_out &= !code_->is_in_stub(point.pc);
+  }));
+  is_out &= !TRY(is_in_agent(places));
+  // The agent calls no other code than the vDSO's.
+  is_out &= registers.pc() - vdso >= kVdsoSize || !places.may_be_called_by_agent();
+  if (is_out && is_agents(registers.spare_base())) registers.set_spare_base(0);
+  return is_out;
+}
+
+}  // namespace sonde::patch

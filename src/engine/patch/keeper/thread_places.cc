@@ -1,0 +1,97 @@
+#include "engine/patch/keeper/thread_places.h"
+
+#include <algorithm>
+
+namespace sonde::patch {
+namespace {
+
+constexpr size_t kInnermostWords = 64;
+
+// The first thread's stack is a mapping of its own, and another's ends at its control block. Any other stack,
+// such as a coroutine's, may lie in a heap, and nothing tells where it ends.
+uint64_t end_of_stack(uint64_t pointer, uint64_t control_block, std::span<const CodeMapping> mappings) {
+  constexpr uint64_t kLargestStack = 64 << 20;
+  constexpr uint64_t kLargestOtherStack = 256 << 10;
+  const auto mapping = std::ranges::upper_bound(mappings, pointer, {}, &CodeMapping::end);
+  if (mapping == mappings.end()) return pointer + kLargestOtherStack;
+  if (mapping->path == "[stack]" && mapping->end - pointer < kLargestStack) return mapping->end;
+  if (control_block - pointer < kLargestStack && (control_block < mapping->end || pointer < mapping->start))
+    return control_block;
+  return pointer < mapping->start ? pointer + kLargestOtherStack
+                                  : std::min(mapping->end, pointer + kLargestOtherStack);
+}
+
+}  // namespace
+
+ThreadPlaces::ThreadPlaces(const InjectedAgent& agent, TracedThread& thread,
+                           std::span<const CodeMapping> mappings)
+    : agent_(&agent), thread_(&thread) {
+  constexpr size_t kMostStacks = 8;
+  read_stack(thread.registers().sp(), mappings);
+  // A handler on a signal stack has interrupted code on another.
+  for (size_t i = 0; i < stacks_.size(); ++i) {
+    for (size_t frame = 0; frame < stacks_[i].frames.size() && stacks_.size() < kMostStacks; ++frame)
+      read_stack(stacks_[i].words[stacks_[i].frames[frame].sp], mappings);
+  }
+}
+
+void ThreadPlaces::read_stack(uint64_t pointer, std::span<const CodeMapping> mappings) {
+  pointer &= -sizeof(uint64_t);
+  const auto has_it = [&](const Stack& known) {
+    return pointer - known.start < known.words.size() * sizeof(uint64_t);
+  };
+  if (std::ranges::any_of(stacks_, has_it)) return;
+  const uint64_t size = end_of_stack(pointer, thread_->registers().control_block(), mappings) - pointer;
+  Stack& stack = stacks_.emplace_back(Stack{pointer, std::vector<uint64_t>(size / sizeof(uint64_t))});
+  const size_t copied =
+      agent_->memory().read_some(pointer, stack.words.data(), stack.words.size() * sizeof(uint64_t));
+  stack.words.resize(copied / sizeof(uint64_t));
+  stack.frames = find_signal_frames(stack.words, pointer);
+}
+
+Result<void> ThreadPlaces::set_word(Stack& stack, size_t index, uint64_t word) const {
+  if (std::exchange(stack.words[index], word) == word) return {};
+  return agent_->memory().write(stack.start + index * sizeof word, word);
+}
+
+Result<void> ThreadPlaces::for_each_point(const std::function<void(ResumePoint&)>& visit) {
+  port::ThreadRegisters& registers = thread_->registers();
+  ResumePoint own{registers.pc(), registers.sp(), registers.is_in_system_call()};
+  visit(own);
+  registers.set_pc(own.pc);
+  registers.set_sp(own.sp);
+  for (Stack& stack : stacks_) {
+    for (const SignalFrame& frame : stack.frames) {
+      ResumePoint saved{stack.words[frame.pc], stack.words[frame.sp], false};
+      visit(saved);
+      TRY(set_word(stack, frame.pc, saved.pc));
+      TRY(set_word(stack, frame.sp, saved.sp));
+    }
+  }
+  return {};
+}
+
+Result<void> ThreadPlaces::replace_words(const std::function<uint64_t(uint64_t)>& replace) {
+  for (Stack& stack : stacks_) {
+    for (size_t i = 0; i < stack.words.size(); ++i) TRY(set_word(stack, i, replace(stack.words[i])));
+  }
+  return {};
+}
+
+Result<void> ThreadPlaces::replace_transfer_return(const std::function<uint64_t(uint64_t)>& replace) {
+  port::ThreadRegisters& registers = thread_->registers();
+  if (!agent_->contains(registers.pc())) return {};
+  registers.set_transfer_return(replace(registers.transfer_return()));
+  Stack& stack = stacks_.front();
+  for (size_t i = 0; i < std::min(kInnermostWords, stack.words.size()); ++i)
+    TRY(set_word(stack, i, replace(stack.words[i])));
+  return {};
+}
+
+bool ThreadPlaces::may_be_called_by_agent() const {
+  const std::span words{stacks_.front().words};
+  return std::ranges::any_of(words.first(std::min(kInnermostWords, words.size())),
+                             [&](uint64_t word) { return agent_->contains(word); });
+}
+
+}  // namespace sonde::patch

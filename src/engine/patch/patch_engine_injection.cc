@@ -1,0 +1,141 @@
+// The part of the PatchEngine that gives tasks to the keeper: joining running processes, following a thread
+// into a program that cannot preload the agent, and leaving.
+#include <poll.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/text.h"
+#include "engine/patch/patch_engine.h"
+#include "symbols/elf/elf_pages.h"
+#include "symbols/elf/runtimes.h"
+#include "target/namespaces.h"
+#include "target/preloading.h"
+
+namespace sonde::patch {
+namespace {
+
+using Task = KeeperTask::Kind;
+
+// Without its hooks in these, the agent would not see an exec, a new sandbox or an exception.
+bool is_essential(const LinkedObject& object, std::string_view path) {
+  const std::string_view name = base_name(path);
+  return object.is_executable || name.starts_with("libc.") || name.starts_with("libc-") ||
+         name.starts_with("ld-");
+}
+
+Error cannot_hook(pid_t pid, const Error& cause) {
+  return {fmt::format("process {} cannot be hooked: {}", pid, cause.message), cause.os_code};
+}
+
+}  // namespace
+
+Result<Keeper*> PatchEngine::keeper() {
+  if (keeper_) return keeper_.get();
+  KeeperSettings settings{{{}, channel_.proof()},
+                          !joined_.empty(),
+                          {joined_scope_.processes.begin(), joined_scope_.processes.end()},
+                          {joined_scope_.threads.begin(), joined_scope_.threads.end()}};
+  if (!settings.threads.empty()) {
+    for (const pid_t pid : TRY(processes_to_join(joined_scope_))) settings.whole_processes.insert(pid);
+  }
+  std::memcpy(&settings.run.credentials, channel_.credentials().data(), sizeof settings.run.credentials);
+  keeper_ = TRY(Keeper::start(agent_.file(), settings,
+                              [this](const Result<void>& miss) { miss_program(miss.error()); }));
+  watch_for_input(events_.get(), keeper_->descriptor());
+  return keeper_.get();
+}
+
+void PatchEngine::serve_until(const std::function<bool()>& is_done) {
+  while (!is_done()) {
+    pollfd ready{events_.get(), POLLIN, 0};
+    ::poll(&ready, 1, -1);
+    serve();
+  }
+}
+
+Result<void> PatchEngine::plan_running(const Scope& scope) {
+  joined_scope_ = scope;
+  joined_ = TRY(processes_of(scope));
+  TRY(Arena::create(options_));  // Finds a limit on file size before any process is touched.
+  TRY(keeper());
+  for (const pid_t pid : joined_) {
+    const Result<void> planned = plan_process(pid);
+    if (!planned && !has_ended(watch_process(pid))) return cannot_hook(pid, planned.error());
+  }
+  return {};
+}
+
+// The agent will ask for these plans again, and get them at once.
+Result<void> PatchEngine::plan_process(pid_t pid) {
+  TRY(keeper_->await({Task::examine, pid}));
+  const LinkedFile program = TRY(open_linked_file(pid, 0));
+  const Preloading judged = judge_program_file(TRY(reopen(program.file, program.path)));
+  if (judged.verdict == Preloading::Verdict::impossible) return Error{printable(judged.remark)};
+  TRY(channel_.listen_beside(pid));
+  const RemoteMemory memory = TRY(RemoteMemory::open(pid));
+  for (const LinkedObject& object : TRY(StartedProgram::read(pid, memory)).objects(memory)) {
+    const uint64_t inside = object.is_executable ? 0 : object.dynamic;
+    Result<LinkedFile> linked = open_linked_file(pid, inside);
+    if (!linked) {
+      if (is_essential(object, path_mapped_at(pid, inside))) return linked.error();
+      continue;
+    }
+    std::optional<Result<const CachedPlan*>> made;
+    planning_.request({std::move(linked->file), linked->path, object.is_executable, true, root_of(pid)},
+                      [&](const Result<const CachedPlan*>& given) { made = given; });
+    serve_until([&] { return made.has_value(); });
+    if (!*made && is_essential(object, linked->path)) return made->error();
+  }
+  return {};
+}
+
+Result<void> PatchEngine::hook_running() {
+  agent_.start_heartbeat();
+  start_sampler(TRY(threads_to_join(joined_scope_)));
+  is_joining_ = true;
+  for (const pid_t pid : joined_) {
+    const Result<void> hooked = hook_process(pid);
+    if (!hooked && !has_ended(watch_process(pid))) return cannot_hook(pid, hooked.error());
+  }
+  is_joining_ = false;
+  for (const auto& [pid, plan] : std::exchange(put_off_fallbacks_, {})) fall_back(pid, *plan);
+  return {};
+}
+
+// The process may run another program at any moment, and is then planned anew.
+Result<void> PatchEngine::hook_process(pid_t pid) {
+  constexpr int kAttempts = 4;
+  for (int attempt = 1;; ++attempt) {
+    std::optional<Result<void>> outcome;
+    keeper_->ask({Task::hook, pid}, [&](const Result<void>& given) { outcome = given; });
+    serve_until([&] { return outcome.has_value(); });
+    if (*outcome || outcome->error().os_code != ESRCH || attempt == kAttempts) return *outcome;
+    TRY(plan_process(pid));
+  }
+}
+
+void PatchEngine::follow_exec(Question& question) {
+  const pid_t pid = question.sender.pid;
+  const auto answer = [this, name = question.name,
+                       connection = question.connection](const Result<void>& followed) {
+    if (!followed)
+      miss_program(error("{} is not hooked: {}", printable(base_name(name)), followed.error().message));
+    channel_.reply(connection, {});
+  };
+  const Result<Keeper*> tracer = keeper();
+  if (!tracer) return answer(tracer.error());
+  (*tracer)->ask({Task::follow_exec, pid, outer_thread_id(pid, static_cast<pid_t>(question.value))}, answer);
+}
+
+// An agent that is waiting for sonde would keep the keeper waiting, so the channel is closed first.
+void PatchEngine::dismiss_keeper() {
+  if (!keeper_) return;
+  channel_.close();
+  if (sampler_) sampler_->stop();
+  const Result<void> left = keeper_->await({Task::leave});
+  if (!left && !joined_.empty()) note(left.error().message);
+  keeper_.reset();
+}
+
+}  // namespace sonde::patch

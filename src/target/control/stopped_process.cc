@@ -1,0 +1,91 @@
+#include "target/control/stopped_process.h"
+
+#include <algorithm>
+#include <set>
+
+#include "target/code/mapped_code.h"
+#include "target/process.h"
+
+namespace sonde {
+namespace {
+
+using namespace std::chrono_literals;
+
+Error slow_to_stop() {
+  return {"one of its threads does not stop, as in a frozen cgroup or a long wait for a disk", ETIMEDOUT};
+}
+
+}  // namespace
+
+// Forgets the threads that have ended, and returns whether all the others stand.
+bool StoppedProcess::await_all(Deadline deadline) {
+  for (;; await_traced_threads(deadline)) {
+    threads_.remove_if([](TracedThread& thread) { return thread.poll() == TracedThread::State::gone; });
+    if (std::ranges::count(threads_, TracedThread::State::running, &TracedThread::state) == 0) return true;
+    if (has_passed(deadline)) return false;
+  }
+}
+
+// A thread may make another until it stops, so the list is read until it has nothing new.
+Result<bool> StoppedProcess::try_to_stop_all(std::chrono::nanoseconds patience) {
+  std::set<pid_t> seen;
+  for (const TracedThread& thread : threads_) seen.insert(thread.id());
+  std::vector<pid_t> listed = thread_ids_of(pid_);
+  for (const Deadline deadline = deadline_in(patience + listed.size() * 50us);;) {
+    for (const pid_t tid : listed) {
+      if (!seen.insert(tid).second) continue;
+      const Result<void> seized = seize_and_interrupt(pid_, tid);
+      if (seized) threads_.emplace_back(pid_, tid);
+      if (!seized && seized.error().os_code != ESRCH) return seized.error();
+    }
+    if (!await_all(deadline)) return false;
+    listed = thread_ids_of(pid_);
+    if (std::ranges::all_of(listed, [&](pid_t tid) { return seen.contains(tid); })) return true;
+  }
+}
+
+Result<void> StoppedProcess::stop_all(Deadline deadline) {
+  // A busy machine may need longer to give each thread the CPU that it needs to stop.
+  for (std::chrono::nanoseconds patience = 10ms;;
+       patience = std::min<std::chrono::nanoseconds>(2 * patience, 200ms)) {
+    const Result<bool> stopped = try_to_stop_all(patience);
+    if (stopped && *stopped) return threads_.empty() ? Error{"it has ended", ESRCH} : Result<void>{};
+    release();
+    if (!stopped) return stopped.error();
+    // Once one of the slow threads stands, the process is being held up again.
+    const size_t slow = threads_.size();
+    while (!await_all({}) && !has_passed(deadline) &&
+           std::ranges::count(threads_, TracedThread::State::running, &TracedThread::state) ==
+               std::ssize(threads_) &&
+           threads_.size() == slow)
+      await_traced_threads(deadline);
+    if (!has_passed(deadline)) continue;
+    release();
+    return slow_to_stop();
+  }
+}
+
+Result<TracedThread*> StoppedProcess::stop_one(pid_t tid, Deadline deadline) {
+  TRY(seize_and_interrupt(pid_, tid));
+  TracedThread& thread = threads_.emplace_back(pid_, tid);
+  if (thread.await(deadline) == TracedThread::State::stopped) return &thread;
+  return thread.state() == TracedThread::State::gone ? Error{"it has ended", ESRCH} : slow_to_stop();
+}
+
+Result<TracedThread*> StoppedProcess::stop_first(Deadline deadline) {
+  return stop_one(live_thread(pid_), deadline);
+}
+
+bool StoppedProcess::needs_finisher() {
+  return std::ranges::any_of(threads_, [&](TracedThread& thread) {
+    port::ThreadRegisters copy = thread.registers();
+    return hide_interrupt(pid_, thread.id(), copy, finisher_) && copy.pc() == finisher_.entry;
+  });
+}
+
+void StoppedProcess::release() {
+  for (TracedThread& thread : threads_) thread.release(finisher_);
+  threads_.remove_if([](const TracedThread& thread) { return thread.state() == TracedThread::State::gone; });
+}
+
+}  // namespace sonde

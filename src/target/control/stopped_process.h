@@ -1,0 +1,43 @@
+// Stops all the threads of a process at once, for as short a time as can be.
+#pragma once
+
+#include <list>
+
+#include "target/control/traced_thread.h"
+
+namespace sonde {
+
+class StoppedProcess {
+ public:
+  explicit StoppedProcess(pid_t pid) : pid_(pid) {}
+  StoppedProcess(const StoppedProcess&) = delete;
+  StoppedProcess& operator=(const StoppedProcess&) = delete;
+  ~StoppedProcess() { release(); }
+
+  // Transfers that a stop cuts short can be finished only once this is known.
+  void set_finisher(const TransferFinisher& finisher) { finisher_ = finisher; }
+  // Whether a thread that stands would be sent there.
+  bool needs_finisher();
+
+  // A thread may be slow to stop, as in a disk wait or a vfork. The others are then let go until it has, so
+  // the process is never held for long. The error's code is ETIMEDOUT if that goes on past the deadline.
+  Result<void> stop_all(Deadline deadline);
+  // Stops the first live thread alone. Two tracers that do this exclude each other.
+  Result<TracedThread*> stop_first(Deadline deadline);
+  Result<TracedThread*> stop_one(pid_t tid, Deadline deadline);
+
+  // After a successful stop, these are all stopped.
+  std::list<TracedThread>& threads() { return threads_; }
+
+  void release();
+
+ private:
+  Result<bool> try_to_stop_all(std::chrono::nanoseconds patience);
+  bool await_all(Deadline deadline);
+
+  pid_t pid_;
+  TransferFinisher finisher_;
+  std::list<TracedThread> threads_;
+};
+
+}  // namespace sonde

@@ -1,0 +1,227 @@
+#include "target/control/traced_thread.h"
+
+#include <elf.h>
+#include <linux/rseq.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <list>
+
+#include "base/clock.h"
+#include "base/process_memory.h"
+#include "base/text.h"
+#include "target/code/mapped_code.h"
+#include "target/control/remote_memory.h"
+#include "target/process.h"
+
+namespace sonde {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kSystemCallStop = SIGTRAP | 0x80;
+constexpr std::array kFaultSignals = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGSYS};
+
+std::list<TracedThread>& stragglers() {
+  static auto* const threads = new std::list<TracedThread>;
+  return *threads;
+}
+
+Error thread_has_ended() { return {"it has ended", ESRCH}; }
+
+bool is_event_stop(int status) { return status >> 16 == PTRACE_EVENT_STOP; }
+
+bool transfer_registers(__ptrace_request request, pid_t tid, port::ThreadRegisters& registers) {
+  iovec all{&registers.raw, sizeof registers.raw};
+  return ::ptrace(request, tid, NT_PRSTATUS, &all) == 0;
+}
+
+// Threads that the kernel runs for io_uring or vhost are listed with the program's own.
+bool is_kernel_worker(const std::string& folder) {
+  constexpr size_t kFlagsField = 6;                 // Counted from after the name.
+  constexpr uint64_t kWorkerFlags = 0x10 | 0x4000;  // PF_IO_WORKER and PF_USER_WORKER.
+  return (stat_field(folder, kFlagsField) & kWorkerFlags) != 0;
+}
+
+Error explain_failed_seize(pid_t pid, pid_t tid) {
+  const std::string folder = fmt::format("{}/task/{}", proc_folder(pid), task_of(pid, tid).in_proc);
+  const std::vector<std::string> tracer = values_of(folder + "/status", "TracerPid:");
+  if (!is_thread_alive(pid, tid) || is_kernel_worker(folder)) return thread_has_ended();
+  if (tracer.empty() || tracer.front() == "0") return explain_refusal_to_trace(pid);
+  const std::string name = read_setting("/proc/" + tracer.front() + "/comm").value_or("?");
+  return {fmt::format("it is being traced by {} (process {})", printable(name), tracer.front()), EBUSY};
+}
+
+}  // namespace
+
+void await_traced_threads(Deadline deadline) {
+  sigset_t child;
+  sigemptyset(&child);
+  sigaddset(&child, SIGCHLD);
+  const timespec patience = timespec_of(std::max(deadline - std::chrono::steady_clock::now(), 0ns));
+  ::sigtimedwait(&child, nullptr, &patience);
+}
+
+// A sampler holds a thread only for microseconds, so a refusal is tried again.
+Result<void> seize_and_interrupt(pid_t pid, pid_t tid, long options) {
+  for (const Deadline limit = deadline_in(2ms);; ::usleep(100)) {
+    if (::ptrace(PTRACE_SEIZE, tid, 0, options | PTRACE_O_TRACESYSGOOD) == 0) break;
+    if (errno == ESRCH) return thread_has_ended();
+    const Error failure = explain_failed_seize(pid, tid);
+    if (failure.os_code == ESRCH || has_passed(limit)) return failure;
+  }
+  ::ptrace(PTRACE_INTERRUPT, tid, 0, 0);
+  return {};
+}
+
+TracedThread::~TracedThread() {
+  release({});
+  if (state_ == State::running) stragglers().emplace_back(pid_, tid_);
+}
+
+bool release_stragglers() {
+  stragglers().remove_if([](TracedThread& thread) { return thread.poll() != TracedThread::State::running; });
+  return stragglers().empty();
+}
+
+// Returns the status of a new stop, if there is one.
+std::optional<int> TracedThread::take_status() {
+  int status = 0;
+  const pid_t found = ::waitpid(tid_, &status, WNOHANG | __WALL);
+  if (found == 0) return std::nullopt;
+  if (found > 0 && WIFSTOPPED(status)) return status;
+  state_ = State::gone;
+  return std::nullopt;
+}
+
+TracedThread::State TracedThread::poll() {
+  const std::optional<int> status = state_ == State::running ? take_status() : std::nullopt;
+  if (!status) return state_;
+  if (!is_event_stop(*status)) {
+    // Any stop uses up the request for one.
+    ::ptrace(PTRACE_INTERRUPT, tid_, 0, 0);
+    ::ptrace(PTRACE_CONT, tid_, 0, long{WSTOPSIG(*status)});
+  } else if (transfer_registers(PTRACE_GETREGSET, tid_, registers_)) {
+    state_ = State::stopped;
+    leave_restartable_sequence();
+  }
+  return state_;
+}
+
+TracedThread::State TracedThread::await(Deadline deadline) {
+  while (poll() == State::running && !has_passed(deadline)) await_traced_threads(deadline);
+  return state_;
+}
+
+// The kernel aborts an interrupted sequence only if it finds the thread there on the way back to user mode.
+// It would not, if the thread had been borrowed or moved in between.
+void TracedThread::leave_restartable_sequence() {
+  __ptrace_rseq_configuration area{};
+  uint64_t current = 0;
+  rseq_cs sequence{};
+  if (registers_.is_in_system_call() ||
+      ::ptrace(PTRACE_GET_RSEQ_CONFIGURATION, tid_, sizeof area, &area) <= 0 ||
+      read_process(tid_, area.rseq_abi_pointer + offsetof(rseq, rseq_cs), &current, sizeof current) == 0 ||
+      current == 0 || read_process(tid_, current, &sequence, sizeof sequence) != sizeof sequence)
+    return;
+  if (registers_.pc() - sequence.start_ip < sequence.post_commit_offset) registers_.set_pc(sequence.abort_ip);
+}
+
+// A fault's signal is not blocked, since the kernel would then take away the program's handler for it.
+Result<void> TracedThread::borrow(port::ThreadRegisters registers) {
+  if (state_ != State::stopped) return thread_has_ended();
+  if (!own_signal_mask_) {
+    uint64_t mask = 0;
+    if (::ptrace(PTRACE_GETSIGMASK, tid_, sizeof mask, &mask) != 0) return thread_has_ended();
+    own_signal_mask_ = mask;
+    mask = ~uint64_t{0};
+    for (const int signal : kFaultSignals) mask &= ~(uint64_t{1} << (signal - 1));
+    ::ptrace(PTRACE_SETSIGMASK, tid_, sizeof mask, &mask);
+  }
+  if (!transfer_registers(PTRACE_SETREGSET, tid_, registers)) return thread_has_ended();
+  return {};
+}
+
+// There is no time limit, since a borrowed thread cannot be left as it is. The end of a process's first
+// thread is not reported until the others have been reaped, so this looks for that itself.
+Result<int> TracedThread::next_stop_while_borrowed(const std::function<bool()>& should_interrupt) {
+  for (Deadline next_look = deadline_in(10ms);;
+       await_traced_threads(deadline_in(should_interrupt ? 20us : 10ms))) {
+    if (const std::optional<int> status = take_status()) return *status;
+    if (state_ == State::gone) return thread_has_ended();
+    if (should_interrupt && should_interrupt()) ::ptrace(PTRACE_INTERRUPT, tid_, 0, 0);
+    if (!has_passed(next_look)) continue;
+    next_look = deadline_in(10ms);
+    if (is_thread_alive(pid_, tid_)) continue;
+    state_ = State::running;
+    return thread_has_ended();
+  }
+}
+
+Result<void> TracedThread::return_to_usual_stop() {
+  for (;;) {
+    ::ptrace(PTRACE_INTERRUPT, tid_, 0, 0);
+    ::ptrace(PTRACE_CONT, tid_, 0, 0);
+    const int status = TRY(next_stop_while_borrowed(nullptr));
+    if (is_event_stop(status)) return {};
+    held_signals_.push_back(WSTOPSIG(status));
+  }
+}
+
+Result<int64_t> TracedThread::make_system_call(uint64_t instruction, long number,
+                                               const std::array<long, 6>& arguments) {
+  port::ThreadRegisters registers = registers_;
+  registers.aim_at_system_call(instruction, number, arguments);
+  TRY(borrow(registers));
+  // The thread stops as the call begins, and as it ends.
+  for (int stops = 0; stops < 2;) {
+    ::ptrace(PTRACE_SYSCALL, tid_, 0, 0);
+    const int status = TRY(next_stop_while_borrowed(nullptr));
+    if (WSTOPSIG(status) == kSystemCallStop) {
+      ++stops;
+    } else if (!is_event_stop(status)) {
+      held_signals_.push_back(WSTOPSIG(status));
+    }
+  }
+  transfer_registers(PTRACE_GETREGSET, tid_, registers);
+  TRY(return_to_usual_stop());
+  return registers.result();
+}
+
+Result<void> TracedThread::run(uint64_t entry, uint64_t stack, const std::function<bool()>& is_done) {
+  port::ThreadRegisters registers = registers_;
+  registers.aim_at_code(entry, stack);
+  TRY(borrow(registers));
+  for (;;) {
+    ::ptrace(PTRACE_CONT, tid_, 0, 0);
+    const int status = TRY(next_stop_while_borrowed(is_done));
+    if (is_event_stop(status)) {
+      if (is_done()) return {};
+      continue;
+    }
+    siginfo_t signal{};
+    ::ptrace(PTRACE_GETSIGINFO, tid_, 0, &signal);
+    if (signal.si_code > 0 && std::ranges::count(kFaultSignals, signal.si_signo) > 0) {
+      TRY(return_to_usual_stop());
+      return error("sonde's code got signal {} in it, which was not passed on", signal.si_signo);
+    }
+    held_signals_.push_back(signal.si_signo);
+  }
+}
+
+void TracedThread::release(const TransferFinisher& finisher) {
+  if (state_ != State::stopped) return;
+  if (own_signal_mask_) ::ptrace(PTRACE_SETSIGMASK, tid_, sizeof *own_signal_mask_, &*own_signal_mask_);
+  for (const int signal : held_signals_) ::syscall(SYS_tgkill, pid_, tid_, signal);
+  hide_interrupt(pid_, tid_, registers_, finisher);
+  transfer_registers(PTRACE_SETREGSET, tid_, registers_);
+  // This fails if the thread has been killed meanwhile, and then it has yet to be reaped.
+  state_ = ::ptrace(PTRACE_DETACH, tid_, 0, 0) == 0 ? State::gone : State::running;
+}
+
+}  // namespace sonde

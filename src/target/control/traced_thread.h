@@ -1,0 +1,76 @@
+// One thread of another process, stopped by ptrace for a moment and let go as if nothing had happened.
+//
+// The thread is always held at the same kind of stop: within the kernel's delivery of signals, on its way
+// back to user mode. There the kernel has yet to decide whether to restart a system call, so putting the
+// registers back is enough to resume one. The calling process must have SIGCHLD blocked.
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "base/result.h"
+#include "target/control/interrupted_call.h"
+
+namespace sonde {
+
+using Deadline = std::chrono::steady_clock::time_point;
+
+inline Deadline deadline_in(std::chrono::nanoseconds time) { return std::chrono::steady_clock::now() + time; }
+inline bool has_passed(Deadline deadline) { return std::chrono::steady_clock::now() >= deadline; }
+
+// Sleeps until some traced thread may have changed its state.
+void await_traced_threads(Deadline deadline);
+
+// Attaches to the thread, and asks it to stop. The error's code is ESRCH if the thread runs no code of the
+// program's any more, and EBUSY if it has another tracer.
+Result<void> seize_and_interrupt(pid_t pid, pid_t tid, long options = 0);
+
+class TracedThread {
+ public:
+  enum class State { running, stopped, gone };
+
+  // The thread has been seized, and asked to stop.
+  TracedThread(pid_t pid, pid_t tid) : pid_(pid), tid_(tid) {}
+  TracedThread(const TracedThread&) = delete;
+  TracedThread& operator=(const TracedThread&) = delete;
+  // A thread that has yet to stop is left to release_stragglers().
+  ~TracedThread();
+
+  pid_t id() const { return tid_; }
+  State state() const { return state_; }
+  // Looks whether it has stopped. It is given any signal that comes first.
+  State poll();
+  State await(Deadline deadline);
+
+  // The rest need it to be stopped. Changes to the registers take effect when it is released.
+  port::ThreadRegisters& registers() { return registers_; }
+
+  // These two borrow the thread, with its signals held back. The first returns the result or the negated
+  // errno. The second runs code, which must then spin, until `is_done` says so.
+  Result<int64_t> make_system_call(uint64_t instruction, long number, const std::array<long, 6>& arguments);
+  Result<void> run(uint64_t entry, uint64_t stack, const std::function<bool()>& is_done);
+
+  void release(const TransferFinisher& finisher);
+
+ private:
+  std::optional<int> take_status();
+  Result<void> borrow(port::ThreadRegisters registers);
+  Result<int> next_stop_while_borrowed(const std::function<bool()>& should_interrupt);
+  Result<void> return_to_usual_stop();
+  void leave_restartable_sequence();
+
+  pid_t pid_;
+  pid_t tid_;
+  State state_ = State::running;
+  port::ThreadRegisters registers_;
+  std::optional<uint64_t> own_signal_mask_;  // Set once it has been borrowed.
+  std::vector<int> held_signals_;            // Those that could not be blocked meanwhile.
+};
+
+// Lets go of the threads that stopped only after their TracedThread had gone. False while some have yet to.
+bool release_stragglers();
+
+}  // namespace sonde
