@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include "agent/arena_map.h"
+#include "agent/calls/goroutines.h"
 #include "agent/calls/hooks.h"
 #include "agent/calls/thread.h"
 #include "agent/calls/thunk_area.h"
@@ -60,6 +61,8 @@ void apply_fixups(char* start, uintptr_t base, uint32_t first_function) {
   route(Routine::note, sonde_note);
   route(Routine::first_count, sonde_first_count);
   route(Routine::service, sonde_service);
+  route(Routine::go_count, sonde_go_count);
+  route(Routine::go_service, sonde_go_service);
   const auto place_of = [](const void* variable) { return address_of(variable) - thread_control_block(); };
   for (const Fixup& fixup : entries<Fixup>(plan, plan.fixups)) {
     char* place = start + fixup.offset;
@@ -79,6 +82,7 @@ void apply_fixups(char* start, uintptr_t base, uint32_t first_function) {
 // The stubs index these tables by function, and check no bounds.
 bool make_room_for_functions(const PlanHeader& plan, uint32_t end) {
   return make_room_for_counters(end) && map_buckets_for(end) &&
+         (plan.go_resumption.end == 0 || open_go_stacks()) &&
          (plan.handlers.count == 0 || process.handlers.find(end - 1) != nullptr);
 }
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <optional>
 #include <span>
 
@@ -73,7 +74,8 @@ HookedObject* add_object(const ObjectPlace& place) {
 }
 
 void forget_unloaded() {
-  for (HookedObject& object : known_objects()) object.seen = false;
+  // The loader leaves itself out of its list if no object needs it.
+  for (HookedObject& object : known_objects()) object.seen = object.base == first_namespace->debug.r_ldbase;
   for_each_loaded([](const link_map& map) {
     if (HookedObject* object = find_object(map)) object->seen = true;
   });
@@ -249,6 +251,19 @@ bool is_native_code(uintptr_t address) {
     }
   }
   return false;
+}
+
+uintptr_t find_moved_copy(uintptr_t address) {
+  for (HookedObject& object : known_objects()) {
+    const PlanHeader* plan = plan_if_inside(object, address);
+    if (plan == nullptr) continue;
+    const Entries<MovedInstruction> moved = entries<MovedInstruction>(*plan, plan->moved);
+    const auto* found =
+        std::ranges::lower_bound(moved, address - object.base, {}, &MovedInstruction::address);
+    if (found != moved.end() && found->address == address - object.base && found->begins_window == 0)
+      return address_of(plan) + found->copy;
+  }
+  return address;
 }
 
 CodeFacts find_code(uintptr_t address) {

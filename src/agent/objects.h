@@ -30,6 +30,9 @@ void hook_changed_objects();
 // Whether the address is in compiled code of a loaded object.
 bool is_native_code(uintptr_t address);
 
+// Where a thread that is about to run the instruction at `address` must go on, now that patches are in place.
+uintptr_t find_moved_copy(uintptr_t address);
+
 struct CodeFacts {
   unwind::Rule rule;
   uint64_t place = 0;  // The object's number and the offset, as in a record. Zero outside the objects.

@@ -8,6 +8,7 @@
 
 #include "agent/calls/call_stack.h"
 #include "agent/calls/coroutines.h"
+#include "agent/calls/goroutines.h"
 #include "agent/calls/hooks.h"
 #include "agent/calls/unwinding.h"
 #include "agent/confinement.h"
@@ -134,6 +135,15 @@ void on_catch(const Registers& registers) {
   });
 }
 
+void on_find_unwind_entry(Registers& registers) {
+  on_unwinding(registers);
+  const uintptr_t entry =
+      find_unwind_entry(registers.arguments[0], *pointer_to<UnwindBases>(registers.arguments[1]));
+  if (entry == 0) return;
+  registers.result = entry;
+  registers.resume = address_of(sonde_return);
+}
+
 void on_find_object(Registers& registers) {
   on_unwinding(registers);
   if (!find_stubs(registers.arguments[0], *pointer_to<FoundObject>(registers.arguments[1]))) return;
@@ -170,6 +180,7 @@ void sonde_on_service(Registers& registers) {
     case Service::thread_exit: with_frames(leave_skipped); return note_thread_exit();
     case Service::catch_exception: return on_catch(registers);
     case Service::unwinding: return on_unwinding(registers);
+    case Service::find_unwind_entry: return on_find_unwind_entry(registers);
     case Service::new_thread: return on_new_thread();
     case Service::plain_long_jump:
       return on_jump(caller_stack, plain_jump_buffer_stack(pointer_to<uintptr_t>(arguments[0])));
@@ -185,9 +196,15 @@ void sonde_on_service(Registers& registers) {
       if (registers.system_call_number() == SYS_prctl) return before_prctl(arguments);
       return before_seccomp(arguments);
     case Service::before_static_system_call: return on_static_system_call(registers);
+    case Service::go_resumes: return resume_goroutine(*pointer_to<uintptr_t>(arguments[0]));
     case Service::before_32_bit_system_call: return before_32_bit_system_call(registers);
     case Service::signal_stack: return on_signal_stack(pointer_to<const stack_t>(arguments[0]));
   }
+}
+
+void sonde_on_go_service(Registers& registers) {
+  adopt_go_thread();
+  sonde_on_service(registers);
 }
 
 }  // namespace sonde::agent

@@ -61,9 +61,9 @@ bool has_foreign_tracer(pid_t pid) {
          read_setting(fmt::format("/proc/{}/comm", tracer)) != "sonde-ptrace";
 }
 
-Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launcher& launcher) {
+Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launcher& launcher, GoHooks go) {
   const std::string& path = elf.path();
-  Preloading preloading = judge_program_file(elf);
+  Preloading preloading = judge_program_file(elf, go);
   if (preloading.verdict == Verdict::impossible) return preloading;
   const bool setuid = (status.st_mode & S_ISUID) != 0;
   const bool setgid = (status.st_mode & (S_ISGID | S_IXGRP)) == (S_ISGID | S_IXGRP);
@@ -91,7 +91,7 @@ Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launch
   return preloading;
 }
 
-Preloading judge(const Fd& program, const Launcher& launcher, int interpreters) {
+Preloading judge(const Fd& program, const Launcher& launcher, GoHooks go, int interpreters) {
   struct stat status {};
   if (::fstat(program.get(), &status) != 0 || !S_ISREG(status.st_mode) || (status.st_mode & 0111) == 0 ||
       interpreters > kMostInterpreters) {
@@ -105,20 +105,21 @@ Preloading judge(const Fd& program, const Launcher& launcher, int interpreters) 
   if (const std::string interpreter = script_interpreter(*file); !interpreter.empty()) {
     const Result<Fd> next =
         open_file(interpreter.starts_with('/') ? launcher.root + interpreter : interpreter, O_PATH);
-    return next ? judge(*next, launcher, interpreters + 1) : Preloading{Verdict::not_a_program};
+    return next ? judge(*next, launcher, go, interpreters + 1) : Preloading{Verdict::not_a_program};
   }
   const Result<ElfFile> elf = ElfFile::open(file.take(), path);
-  return elf ? judge_elf(*elf, status, launcher) : Preloading{Verdict::not_a_program};
+  return elf ? judge_elf(*elf, status, launcher, go) : Preloading{Verdict::not_a_program};
 }
 
 }  // namespace
 
-Preloading judge_program_file(const ElfFile& elf) {
+Preloading judge_program_file(const ElfFile& elf, GoHooks go) {
   const std::string& path = elf.path();
   if (!elf.is_native()) return impossible(path, fmt::format("is not an {} program", port::kName), kSample);
-  if (is_go(elf)) {
-    return impossible(path, "is a Go program, whose runtime walks and moves its own stacks",
-                      fmt::format("use Go's pprof, or {}", kSample));
+  if (is_go(elf) && go == GoHooks::fall_short) {
+    return impossible(path,
+                      "is a Go program, in which a call's arguments, stack or own duration needs a uprobe",
+                      "hooks serve `stat` and `profile` without filters");
   }
   if (is_loader(base_name(path)) || base_name(path).starts_with("ld-musl-")) {
     return impossible(path, "is the loader, run as a program",
@@ -134,19 +135,19 @@ Preloading judge_program_file(const ElfFile& elf) {
                       fmt::format("is loaded by {}, and sonde's hooks need glibc or musl", elf.interpreter()),
                       kSample);
   }
-  return {Verdict::possible, !is_glibc};
+  return {Verdict::possible, !is_glibc || is_go(elf)};
 }
 
-Preloading judge_preloading(const Fd& program, const Launcher& launcher) {
-  return judge(program, launcher, 0);
+Preloading judge_preloading(const Fd& program, const Launcher& launcher, GoHooks go) {
+  return judge(program, launcher, go, 0);
 }
 
-Result<Preloading> judge_preloading(const Launch& launch) {
+Result<Preloading> judge_preloading(const Launch& launch, GoHooks go) {
   const Identity runner = launch.identity.value_or(Identity{{}, ::getuid(), ::getgid()});
   if (::geteuid() != 0 && runner.user != ::getuid())
     return impossible(launch.path, "is to run as another user, who takes hooks only from root",
                       "run as root");
-  return judge(TRY(open_file(launch.path, O_PATH)), {::getpid(), runner.user, runner.group, {}}, 0);
+  return judge(TRY(open_file(launch.path, O_PATH)), {::getpid(), runner.user, runner.group, {}}, go, 0);
 }
 
 }  // namespace sonde

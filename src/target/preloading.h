@@ -11,6 +11,9 @@
 
 namespace sonde {
 
+// Go's functions can be counted by hooks, and no more.
+enum class GoHooks { suffice, fall_short };
+
 struct Preloading {
   enum class Verdict {
     possible,
@@ -19,7 +22,7 @@ struct Preloading {
   };
 
   Verdict verdict = Verdict::possible;
-  bool needs_injection = false;  // It is static, or is loaded by musl, so the agent cannot be preloaded.
+  bool needs_injection = false;  // It is static, Go's or loaded by musl, so the agent cannot be preloaded.
   // If it is impossible, this says why and what to use instead. Otherwise it is a warning, or empty.
   std::string remark;
   std::string must_be_first;  // A library that aborts unless it leads the preload list.
@@ -34,10 +37,10 @@ struct Launcher {
 };
 
 // A script is judged by its interpreter. `program` may be an O_PATH descriptor.
-Preloading judge_preloading(const Fd& program, const Launcher& launcher);
+Preloading judge_preloading(const Fd& program, const Launcher& launcher, GoHooks go);
 // Judges only the file, as for a process that is running it already.
-Preloading judge_program_file(const ElfFile& elf);
+Preloading judge_program_file(const ElfFile& elf, GoHooks go);
 // Judges a command that sonde is about to start.
-Result<Preloading> judge_preloading(const Launch& launch);
+Result<Preloading> judge_preloading(const Launch& launch, GoHooks go);
 
 }  // namespace sonde

@@ -17,6 +17,8 @@ void sonde_leave_without_clock();
 void sonde_note();
 void sonde_first_count();
 void sonde_service();
+void sonde_go_count();
+void sonde_go_service();
 void sonde_return();
 void sonde_calibration_hooked();
 void sonde_calibration_injected();
@@ -29,6 +31,8 @@ void sonde_on_leave(Registers& registers);
 void sonde_on_note(Registers& registers);
 void sonde_on_first_count(Registers& registers);
 void sonde_on_service(Registers& registers);
+void sonde_on_go_count(Registers& registers);
+void sonde_on_go_service(Registers& registers);
 void sonde_on_order();
 uintptr_t sonde_on_program_start();
 }

@@ -79,7 +79,7 @@ void leave_record(Thread& thread, uint64_t end) {
   } else {
     end_calls_in_record(thread, end);
   }
-  if (process.mode == Mode::count || thread.log_mask != 0) clear_counters(thread);
+  if (process.mode == Mode::count || process.is_injected || thread.log_mask != 0) clear_counters(thread);
   record.elapsed += static_cast<int64_t>(record.last - record.first);
   record.first = record.last;
   thread.forked_at = 0;

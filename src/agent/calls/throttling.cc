@@ -79,6 +79,17 @@ void review_function(Thread& thread, uint32_t function, uint32_t totals_offset) 
   thread.counters()[function] = &reviewed.calls;
 }
 
+void count_without_timing(Thread& thread, uint32_t function) {
+  const uint32_t totals = totals_for(*thread.record, function);
+  const uint32_t counter = totals != 0 ? side_counter(*thread.record, totals, kThrottledFunction) : 0;
+  if (counter == 0) return count_loss(AgentLoss::arena_full);
+  if (process.mode == Mode::throttled && thread.log_mask == 0) open_log(thread);
+  uint64_t& calls = process.at<Node>(counter).calls;
+  thread.counters()[function] = &calls;
+  *thread.has_counted = 1;
+  increment(calls);
+}
+
 void log_interval(Thread& thread, uint32_t node, uint64_t end) {
   ThreadRecord& record = *thread.record;
   thread.log[record.logged & thread.log_mask] = {end, node};

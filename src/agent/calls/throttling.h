@@ -20,4 +20,7 @@ void review_function(Thread& thread, uint32_t function, uint32_t totals);
 // Logs, for the sampler, that the time up to `end` was charged to `node`. The thread must have a log.
 void log_interval(Thread& thread, uint32_t node, uint64_t end);
 
+// Counts a call of a function that can never be timed, and throttles the function at once.
+void count_without_timing(Thread& thread, uint32_t function);
+
 }  // namespace sonde::agent

@@ -1,7 +1,11 @@
 #include "agent/calls/unwinding.h"
 
+#include <algorithm>
+#include <span>
+
 #include "agent/calls/coroutines.h"
 #include "agent/calls/return_sites.h"
+#include "agent/objects.h"
 
 namespace sonde::agent {
 namespace {
@@ -53,6 +57,24 @@ void show_thunks(Thread& thread) {
     if (slot != nullptr && *slot == site_of_thunk(number).return_address)
       *slot = address_of(sonde_thunks) + number * kThunkSize + THUNK_RETURN;
   }
+}
+
+// The linker and the planner both write an .eh_frame_hdr as three words, the last of them a count, and then a
+// sorted table. Its entries are relative to the header.
+uintptr_t find_unwind_entry(uintptr_t address, UnwindBases& bases) {
+  struct Entry {
+    int32_t start;
+    int32_t description;
+  };
+  FoundObject found{};
+  if (!find_stubs(address, found)) return 0;
+  const auto* header = pointer_to<const uint32_t>(found.unwind_index);
+  const std::span table{reinterpret_cast<const Entry*>(header + 3), header[2]};
+  const auto after =
+      std::ranges::upper_bound(table, static_cast<int32_t>(address - found.unwind_index), {}, &Entry::start);
+  if (after == table.begin()) return 0;
+  bases = {0, 0, found.unwind_index + after[-1].start};
+  return found.unwind_index + after[-1].description;
 }
 
 void remove_all_thunks() {

@@ -14,6 +14,16 @@ namespace sonde::agent {
 void hide_thunks(Thread& thread, const Registers& registers);
 void show_thunks(Thread& thread);
 
+// libgcc's struct dwarf_eh_bases.
+struct UnwindBases {
+  uintptr_t text;
+  uintptr_t data;
+  uintptr_t function;
+};
+// Answers _Unwind_Find_FDE for an address of the agent's or in a stub, and returns zero for any other. An
+// unwinder meets one in a signal handler, or if the agent has lost track of a thunk.
+uintptr_t find_unwind_entry(uintptr_t address, UnwindBases& bases);
+
 // Puts back the return address of every call in progress that the agent knows of, for good.
 void remove_all_thunks();
 

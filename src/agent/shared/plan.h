@@ -14,6 +14,9 @@ enum class Routine : uint32_t {
   note,         // Operand: a function. Counts the call and leaves its return address alone.
   first_count,  // Operand: a function. Makes this thread's counter for it, and counts.
   service,      // Operand: a Service.
+  // Go's stubs have these two instead. They run on a stack of the agent's; see agent/calls/goroutines.h.
+  go_count,
+  go_service,
   kinds
 };
 
@@ -42,13 +45,15 @@ enum class Service : uint32_t {
   signal_stack,
   unshare,
   setns,
-  // The next three are only for an injected agent.
-  unwinding,  // An unwinder calls it before it reads any return address.
+  // The next four are only for an injected agent.
+  unwinding,          // An unwinder calls it before it reads any return address.
+  find_unwind_entry,  // The same, and it is libgcc's look-up of the entry that covers an address.
   new_thread,
   plain_long_jump,  // A longjmp whose buffer is not mangled, as musl's is not.
   // The rest are single instructions. Their stubs step over the red zone before they enter the agent.
   before_system_call,         // The call is prctl or seccomp.
   before_static_system_call,  // In a static program, it is one that a C library's function is watched for.
+  go_resumes,                 // A preempted goroutine is to go on. The argument points at the address.
   before_32_bit_system_call,  // It is made with "int 0x80", which 64-bit code may use too.
   after_stack_switch,         // The stack pointer was saved and then loaded. left_stack() has the old one.
   after_stack_load,           // The stack pointer was loaded without being saved, as in a longjmp.
@@ -129,6 +134,8 @@ struct PlanHeader {
   uint64_t routines[static_cast<uint32_t>(Routine::kinds)];  // Filled in by the agent.
   AddressRange image;                                        // All of the object's segments.
   uint64_t dynamic;  // Its dynamic section, by which the agent checks that the file is the one loaded.
+  // If the object is Go's: the code in which a preempted goroutine has passed Service::go_resumes.
+  AddressRange go_resumption;
   uint32_t function_count;
   uint32_t locks_memory;  // The object imports mlockall().
   uint32_t unwind_index;  // An .eh_frame_hdr for the stubs.

@@ -10,6 +10,7 @@
 #include "engine/patch/patch_engine.h"
 #include "kernel/rights.h"
 #include "model/profile/split_functions.h"
+#include "symbols/elf/runtimes.h"
 #include "target/preloading.h"
 
 namespace sonde {
@@ -71,12 +72,10 @@ class Recorder : public CallRecorder, patch::Fallback {
       TRY(sites_.attach(engine));
     }
     if (probes_programs_) TRY(attach_programs(command));
-    // What a command runs or loads later may yet have what is missing now.
     for (uint32_t probe = 0; probe < request_.predicates.size(); ++probe) {
       const bool of_program = kind_of(probe) == ProbeKind::user || kind_of(probe) == ProbeKind::usdt;
       if (std::optional<Error> failure = predicates_.failure(probe)) return *std::move(failure);
-      if (std::optional<Error> miss =
-              of_program && request_.scope.is_command() ? std::nullopt : unmatched(probe))
+      if (std::optional<Error> miss = of_program && may_match_later(probe) ? std::nullopt : unmatched(probe))
         return *std::move(miss);
     }
     return {};
@@ -196,6 +195,14 @@ class Recorder : public CallRecorder, patch::Fallback {
     return selector_.unmatched_include(probe);
   }
 
+  // What a command runs or loads may yet have what is missing now. In a running process a miss is more likely
+  // a mistake, unless the probe names a file by its path.
+  bool may_match_later(uint32_t probe) const {
+    if (request_.scope.is_command()) return true;
+    return hooks_ && !request_.include.empty() && !selector_.findings().probes[probe].object_seen &&
+           request_.include[probe].object.find('/') != std::string::npos;
+  }
+
   bool joins_with_hooks() const { return hooks_ && !request_.scope.is_command(); }
 
   // Turns to the kernel's probes for the programs' functions, if the request and sonde's rights allow that.
@@ -224,7 +231,8 @@ class Recorder : public CallRecorder, patch::Fallback {
     if (!request_.scope.inherits)
       return std::string{"hooks cannot leave out the threads and children that are to come"};
     if (!request_.scope.is_command()) return std::string{};
-    const Preloading preloading = TRY(judge_preloading(launch));
+    const Preloading preloading =
+        TRY(judge_preloading(launch, patch::go_hooks_for(recording_options().mode, predicates_)));
     return preloading.verdict == Preloading::Verdict::impossible ? printable(preloading.remark) : "";
   }
 
@@ -235,26 +243,46 @@ class Recorder : public CallRecorder, patch::Fallback {
     return agent::Mode::count;
   }
 
+  // Whether the command, or the first process to be joined, is a Go program.
+  bool is_target_go() const {
+    const Result<std::vector<pid_t>> joined = processes_of(request_.scope);
+    const Result<ElfFile> program = ElfFile::open(
+        joined && !joined->empty() ? live_folder(joined->front()) + "/exe" : run_.launch().path);
+    return program && is_go(*program);
+  }
+
+  bool falls_back() const { return request_.engine == EngineChoice::automatic && may_use_bpf(); }
+
+  // Functions that are named outright are timed at each call, as are all where a filter awaits the return. In
+  // Go that takes uprobes, and without those it is better to sample them than to refuse.
+  bool wants_samples() const {
+    if (!request_.times || !request_.calibrate || request_.tracing || predicates_.needs_return())
+      return false;
+    const auto is_wildcard = [](const Probe& probe) {
+      return probe.kind == ProbeKind::user && has_wildcard(probe.name);
+    };
+    return request_.include.empty() || std::ranges::any_of(request_.include, is_wildcard) ||
+           (!falls_back() && is_target_go());
+  }
+
+  patch::RecordingOptions recording_options() const {
+    patch::RecordingOptions options{hook_mode(), request_.per_thread, request_.calibrate};
+    options.samples = wants_samples();
+    if (options.samples && !request_.every_call && !request_.histograms)
+      options.mode = agent::Mode::throttled;
+    return options;
+  }
+
   Result<void> start_hooks(Launch& launch) {
     if (request_.scope.is_command()) TRY(check_filters_early());
     const ir::RecordOptions records = predicates_.record_options();
-    patch::RecordingOptions options{hook_mode(), request_.per_thread, request_.calibrate};
-    // Functions that are named outright are timed at each call, as are all where a filter awaits the return.
-    const bool has_wildcards =
-        request_.include.empty() || std::ranges::any_of(request_.include, [](const Probe& probe) {
-          return probe.kind == ProbeKind::user && has_wildcard(probe.name);
-        });
-    options.samples = request_.times && request_.calibrate && !request_.tracing &&
-                      !predicates_.needs_return() && has_wildcards;
-    if (options.samples && !request_.every_call && !request_.histograms)
-      options.mode = agent::Mode::throttled;
+    patch::RecordingOptions options = recording_options();
     options.max_nodes = request_.max_nodes.value_or(options.max_nodes);
     options.histograms = request_.histograms;
     if (request_.tracing) ring_ = TRY(ir::SharedRing::create(request_.ring_bytes, records.counts_stacks));
     options.ring = ring_.get();
     options.takes_stacks = records.has_stacks();
-    const bool falls_back = request_.engine == EngineChoice::automatic && may_use_bpf();
-    hooks_ = TRY(patch::PatchEngine::create(selector_, predicates_, options, falls_back ? this : nullptr));
+    hooks_ = TRY(patch::PatchEngine::create(selector_, predicates_, options, falls_back() ? this : nullptr));
     if (std::ranges::any_of(request_.predicates, &ir::Predicate::only_beneath)) {
       std::set<uint32_t> roots;
       for (uint32_t probe = 0; probe < request_.predicates.size(); ++probe) {

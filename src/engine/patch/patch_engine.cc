@@ -33,6 +33,11 @@ agent::Reply identify(const Question& question) {
 
 }  // namespace
 
+GoHooks go_hooks_for(agent::Mode mode, const ir::PredicateSet& predicates) {
+  return can_count_go(mode, !predicates.is_trivial() || predicates.is_tracing()) ? GoHooks::suffice
+                                                                                 : GoHooks::fall_short;
+}
+
 Result<std::unique_ptr<PatchEngine>> PatchEngine::create(FunctionSelector& selector,
                                                          ir::PredicateSet& predicates,
                                                          RecordingOptions options, Fallback* fallback) {
@@ -54,6 +59,7 @@ PatchEngine::PatchEngine(FunctionSelector& selector, ir::PredicateSet& predicate
                          AgentFile agent, std::shared_ptr<TaskQueue> queue)
     : options_(options),
       fallback_(fallback),
+      go_hooks_(go_hooks_for(options.mode, predicates)),
       events_(std::move(events)),
       channel_(std::move(channel)),
       agent_(std::move(agent)),
@@ -61,7 +67,7 @@ PatchEngine::PatchEngine(FunctionSelector& selector, ir::PredicateSet& predicate
                 fallback != nullptr ? fallback->kernel_probes() : KernelProbes::none) {}
 
 Result<void> PatchEngine::prepare(Launch& launch) {
-  const Preloading preloading = TRY(judge_preloading(launch));
+  const Preloading preloading = TRY(judge_preloading(launch, go_hooks_));
   if (preloading.verdict == Verdict::impossible) return Error{printable(preloading.remark)};
   note(preloading.remark);
   TRY(Arena::create(options_));  // Finds a limit on file size before the command starts.
@@ -85,7 +91,7 @@ Result<void> PatchEngine::attach(pid_t command) {
   if (injects_command_) {
     const Result<void> followed = TRY(keeper())->await({KeeperTask::Kind::follow_exec, command, command});
     if (!followed)
-      return error("cannot hook a static or musl program without ptrace: {}", followed.error().message);
+      return error("cannot hook a static, musl or Go program without ptrace: {}", followed.error().message);
   }
   agent_.start_heartbeat();
   start_sampler({command});
@@ -234,13 +240,15 @@ Answer PatchEngine::exec(const Question& question) {
   between_programs_[question.sender.pid] = watch_process(question.sender.pid);
   const Preloading preloading = judge_preloading(
       question.file,
-      {question.sender.pid, question.sender.uid, question.sender.gid, root_of(question.sender.pid)});
+      {question.sender.pid, question.sender.uid, question.sender.gid, root_of(question.sender.pid)},
+      go_hooks_);
   if (preloading.verdict == Verdict::impossible && fall_back(question)) return {};
   note(preloading.remark);
   if (preloading.verdict == Verdict::impossible) collector_.facts().losses.add(Loss::unhooked_programs);
   if (preloading.verdict != Verdict::possible) return {};
-  // A preloaded agent could not be taken out again.
-  if (preloading.needs_injection || !joined_.empty()) {
+  // An injected agent has its like follow it, since a preloaded one could not be taken out of a joined
+  // process.
+  if (preloading.needs_injection || question.is_injected) {
     Answer to_follow;
     to_follow.reply.must_follow = true;
     if (joined_.empty() && shares_namespace(question.sender.pid, "pid")) to_follow.reply.pid = ::getpid();

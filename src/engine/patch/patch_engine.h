@@ -15,6 +15,7 @@
 #include "engine/patch/sampling/call_sampler.h"
 #include "engine/patch/ticks.h"
 #include "target/child.h"
+#include "target/preloading.h"
 #include "target/scope.h"
 
 namespace sonde::patch {
@@ -31,6 +32,8 @@ class Fallback {
  protected:
   ~Fallback() = default;
 };
+
+GoHooks go_hooks_for(agent::Mode mode, const ir::PredicateSet& predicates);
 
 class PatchEngine final : AgentServer {
  public:
@@ -114,6 +117,7 @@ class PatchEngine final : AgentServer {
 
   RecordingOptions options_;
   Fallback* fallback_;
+  GoHooks go_hooks_;
   Fd events_;
   AgentChannel channel_;
   AgentFile agent_;

@@ -9,6 +9,7 @@
 #include "engine/patch/patch_engine.h"
 #include "symbols/elf/elf_pages.h"
 #include "symbols/elf/runtimes.h"
+#include "target/code/changed_code.h"
 #include "target/namespaces.h"
 #include "target/preloading.h"
 
@@ -70,7 +71,7 @@ Result<void> PatchEngine::plan_running(const Scope& scope) {
 Result<void> PatchEngine::plan_process(pid_t pid) {
   TRY(keeper_->await({Task::examine, pid}));
   const LinkedFile program = TRY(open_linked_file(pid, 0));
-  const Preloading judged = judge_program_file(TRY(reopen(program.file, program.path)));
+  const Preloading judged = judge_program_file(TRY(reopen(program.file, program.path)), go_hooks_);
   if (judged.verdict == Preloading::Verdict::impossible) return Error{printable(judged.remark)};
   TRY(channel_.listen_beside(pid));
   const RemoteMemory memory = TRY(RemoteMemory::open(pid));
@@ -81,11 +82,17 @@ Result<void> PatchEngine::plan_process(pid_t pid) {
       if (is_essential(object, path_mapped_at(pid, inside))) return linked.error();
       continue;
     }
+    const Result<ElfFile> elf = reopen(linked->file, linked->path);
     std::optional<Result<const CachedPlan*>> made;
-    planning_.request({std::move(linked->file), linked->path, object.is_executable, true, root_of(pid)},
+    planning_.request({std::move(linked->file), linked->path, object.is_executable, true, root_of(pid),
+                       elf ? find_changed_code(pid, memory, *elf, object.base) : std::vector<uint64_t>{}},
                       [&](const Result<const CachedPlan*>& given) { made = given; });
     serve_until([&] { return made.has_value(); });
     if (!*made && is_essential(object, linked->path)) return made->error();
+    if (const ObjectPlan* plan = *made ? &(**made)->plan : nullptr;
+        plan != nullptr && !plan->unwatched.empty())
+      return error("sonde must watch {} in {}, and cannot hook that", printable(plan->unwatched),
+                   printable(plan->label));
   }
   return {};
 }

@@ -84,7 +84,9 @@ Result<std::vector<CodeMapping>> read_mappings(pid_t pid, bool only_code) {
   TRY(join_process(pid));
   const std::string folder = live_folder(pid);
   const Result<std::string> maps = read_file(folder + "/maps");
-  if (!maps) return error("{}; another user's process needs root or CAP_SYS_PTRACE", maps.error().message);
+  if (!maps)
+    return error("{}; another user's process, or one that is not dumpable, needs root or CAP_SYS_PTRACE",
+                 maps.error().message);
   std::vector<CodeMapping> mappings = parse_mappings(*maps, only_code);
   const std::string root = target_of_link(folder + "/root");
   for (CodeMapping& mapping : mappings) make_relative_to_root(mapping.path, root);

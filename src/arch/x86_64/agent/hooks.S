@@ -413,6 +413,41 @@ PLAIN_ENTRY sonde_note, sonde_on_note
 PLAIN_ENTRY sonde_first_count, sonde_on_first_count
 PLAIN_ENTRY sonde_service, sonde_on_service
 
+// An entry from one of Go's stubs, which cannot spare any stack. r12 points at the operand, and the code to go on
+// with follows that. r13 and the flags are free. If all of the agent's stacks are taken, it waits for one.
+.macro GO_ENTRY name, handler
+FUNCTION \name
+    .cfi_undefined rip
+1:  bsf r13, [rip + sonde_free_go_stacks]
+    jnz 2f
+    pause
+    jmp 1b
+2:  lock btr [rip + sonde_free_go_stacks], r13
+    jnc 1b
+    inc r13
+    shl r13, GO_STACK_SHIFT
+    add r13, [rip + sonde_go_stacks]
+    xchg rsp, r13
+    push r13
+    mov RAX, rax
+    mov eax, [r12]
+    mov OPERAND, eax
+    SAVE_SCRATCH
+    CALL_HANDLER \handler
+    RESTORE_SCRATCH
+    mov r13, rsp
+    pop rsp
+    sub r13, [rip + sonde_go_stacks]
+    shr r13, GO_STACK_SHIFT
+    lock bts [rip + sonde_free_go_stacks], r13
+    add r12, 4
+    jmp r12
+END \name
+.endm
+
+GO_ENTRY sonde_go_count, sonde_on_go_count
+GO_ENTRY sonde_go_service, sonde_on_go_service
+
 // Where a service sends a call that it has answered itself.
 FUNCTION sonde_return
     ret

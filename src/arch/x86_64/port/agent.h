@@ -43,12 +43,17 @@ inline void increment(uint64_t& counter) { asm volatile("incq %0" : "+m"(counter
 // The thread control block, which glibc and musl put at the top of each stack that they allocate.
 inline uintptr_t thread_control_block() {
   uintptr_t block = 0;
-  asm("mov %%fs:0, %0" : "=r"(block));
+  asm volatile("mov %%fs:0, %0" : "=r"(block));
   return block;
 }
 
 // Gives a new program a control block until its C library makes one. The block holds its own address.
 inline void set_thread_control_block(const uintptr_t* block) { asm volatile("wrfsbase %0" : : "r"(block)); }
+
+inline void point_control_block_at_itself() {
+  uintptr_t block = 0;
+  asm volatile("rdfsbase %0; mov %0, %%fs:0" : "=r"(block) : : "memory");
+}
 
 // The spare base register, gs, which the ABI leaves unused. A new thread inherits its creator's.
 inline uintptr_t spare_base() {

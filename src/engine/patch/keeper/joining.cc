@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "base/text.h"
-#include "engine/patch/keeper/thread_places.h"
 #include "target/code/code_census.h"
 #include "target/process.h"
 
@@ -133,17 +132,16 @@ Result<void> Joining::prepare_new_objects() {
   return {};
 }
 
-// A program that is just starting has no control block yet.
-Result<bool> Joining::are_threads_ready() {
-  for (TracedThread& thread : process_.threads()) {
-    const port::ThreadRegisters& registers = thread.registers();
-    if (registers.spare_base() != 0)
-      return error("it uses the gs register, as Wine does, and hooks need that");
-    const Result<uint64_t> self = agent_->memory().read<uint64_t>(registers.control_block());
-    if (!self || *self != registers.control_block()) return false;
-    TRY(sandbox_.check_unchanged(thread.id()));
-  }
-  return true;
+// A program that is just starting has no control block yet. In Go's, the agent fills in the address.
+Result<bool> Joining::is_ready(ThreadPlaces& places, const PatchedCode& code) {
+  const port::ThreadRegisters& registers = places.thread().registers();
+  if (registers.spare_base() != 0) return error("it uses the gs register, as Wine does, and hooks need that");
+  TRY(sandbox_.check_unchanged(places.thread().id()));
+  const Result<uint64_t> self = agent_->memory().read<uint64_t>(registers.control_block());
+  bool can_be_patched = self && (*self == registers.control_block() || (*self == 0 && code.has_go()));
+  TRY(places.for_each_point(
+      [&](const ResumePoint& point) { can_be_patched &= !code.is_resuming_goroutine(point.pc); }));
+  return can_be_patched;
 }
 
 // Returns false if it is to be tried again.
@@ -156,12 +154,16 @@ Result<bool> Joining::try_to_patch(PatchedCode& code, const std::set<pid_t>& onl
   if (!std::ranges::all_of(loaded, [&](const LinkedObject& object) { return is_prepared(object); }))
     return false;
   code.keep_only(loaded);
-  if (!TRY(code.copy_pages(end_of_turn)) || !TRY(are_threads_ready())) return false;
-  // A stub is right with or without its patch, so nothing need be undone here if the patching fails.
+  if (!TRY(code.copy_pages(end_of_turn))) return false;
+  std::vector<ThreadPlaces> threads;
   for (TracedThread& thread : process_.threads()) {
+    if (!TRY(is_ready(threads.emplace_back(*agent_, thread, mappings), code))) return false;
+  }
+  // A stub is right with or without its patch, so nothing need be undone here if the patching fails.
+  for (ThreadPlaces& places : threads) {
+    TracedThread& thread = places.thread();
     const bool is_wanted = only_threads.empty() || only_threads.contains(thread.id());
     thread.registers().set_spare_base(agent_->base() + (is_wanted ? image_.stateless : image_.outside_scope));
-    ThreadPlaces places{*agent_, thread, mappings};
     TRY(places.replace_transfer_return([&](uint64_t address) { return code.into_stub_after_call(address); }));
     TRY(places.for_each_point([&](ResumePoint& point) {
       point.pc = point.is_in_system_call ? code.into_stub_after_call(point.pc) : code.into_stub(point.pc);

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "engine/patch/keeper/patched_code.h"
+#include "engine/patch/keeper/thread_places.h"
 #include "target/control/stopped_process.h"
 
 namespace sonde::patch {
@@ -35,7 +36,7 @@ class Joining {
   Result<void> prepare_new_objects();
   bool is_prepared(const LinkedObject& object) const;
   Result<bool> try_to_patch(PatchedCode& code, const std::set<pid_t>& only_threads);
-  Result<bool> are_threads_ready();
+  Result<bool> is_ready(ThreadPlaces& places, const PatchedCode& code);
 
   const AgentImage& image_;
   const RunIdentity& run_;

@@ -101,6 +101,8 @@ Result<bool> Leaving::let_go_of(ThreadPlaces& places, uint64_t vdso) const {
   constexpr uint64_t kVdsoSize = 16 << 10;
   port::ThreadRegisters& registers = places.thread().registers();
   bool is_out = true;
+  // The thread may be resuming a goroutine that the agent has sent to a stub.
+  if (code_->has_go()) TRY(places.replace_words([&](uint64_t word) { return code_->out_of_stub(word); }));
   TRY(places.replace_transfer_return(
       [&](uint64_t address) { return code_->out_of_stub_after_call(address); }));
   TRY(places.for_each_point([&](ResumePoint& point) {

@@ -70,7 +70,7 @@ Result<PatchedCode> PatchedCode::read(const InjectedAgent& agent) {
   code.entries_ = TRY(code.read_entries());
   for (const HookedObject& entry : code.entries_) {
     const auto header = TRY(memory.read<agent::PlanHeader>(entry.plan));
-    Object& object = code.objects_.emplace_back(Object{entry, header.resident_size});
+    Object& object = code.objects_.emplace_back(Object{entry, header.resident_size, header.go_resumption});
     if (header.patches.count == 0) continue;
     object.patches = TRY(memory.read_array<Patch>(entry.plan + header.patches.offset, header.patches.count));
     object.moved =
@@ -163,6 +163,17 @@ Result<void> PatchedCode::undo() const {
       outcome = written;
   }
   return outcome;
+}
+
+bool PatchedCode::has_go() const {
+  return std::ranges::any_of(objects_, [](const Object& object) { return object.go_resumption.end != 0; });
+}
+
+bool PatchedCode::is_resuming_goroutine(uint64_t pc) const {
+  return std::ranges::any_of(objects_, [&](const Object& object) {
+    return pc - object.entry.base > object.go_resumption.start &&
+           pc - object.entry.base < object.go_resumption.end;
+  });
 }
 
 bool PatchedCode::is_in_stub(uint64_t address) const {

@@ -25,6 +25,11 @@ class PatchedCode {
   // Leaves alone whatever has been unloaded, and any breakpoint that has been put on top of a patch.
   Result<void> undo() const;
 
+  bool has_go() const;
+  // Whether a thread here is resuming a goroutine, and is past the patch that would have moved that to its
+  // stub.
+  bool is_resuming_goroutine(uint64_t pc) const;
+
   bool is_in_stub(uint64_t address) const;
   // These return where a thread that is about to run the instruction at `pc` must go on instead, or else
   // `pc`.
@@ -39,6 +44,7 @@ class PatchedCode {
   struct Object {
     agent::HookedObject entry;
     uint32_t stubs_size;
+    agent::AddressRange go_resumption;
     std::vector<agent::Patch> patches;  // With their final addresses and bytes.
     std::vector<agent::MovedInstruction> moved;
   };

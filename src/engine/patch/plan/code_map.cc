@@ -46,13 +46,13 @@ uint32_t owner_of_block(const ObjectCode& code, const CodeScan& scan, const Code
 
 }  // namespace
 
-std::vector<AddressRange> native_code(const ObjectCode& code) {
+std::vector<AddressRange> native_code(const ObjectCode& code, const GoCode& go) {
   constexpr uint64_t kLargestGap = 1024;  // Alignment, and start-up code with neither symbol nor table.
   std::vector<AddressRange> ranges;
   uint64_t covered = 0;
   bool joinable = false;
   for (const CodeUnit& unit : code.units()) {
-    const bool managed = std::ranges::any_of(unit.symbols, is_managed_function);
+    const bool managed = go.contains(unit.start) || std::ranges::any_of(unit.symbols, is_managed_function);
     if (!managed) {
       covered += unit.end - unit.start;
       if (!joinable || unit.start > ranges.back().end + 4 * kLargestGap) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/patch/plan/code_scan.h"
+#include "engine/patch/plan/go_code.h"
 #include "engine/patch/plan/hook.h"
 
 namespace sonde::patch {
@@ -45,7 +46,7 @@ inline bool switches_context(const Hook& hook) {
 std::vector<FunctionRange> map_functions(const ObjectCode& code, const CodeScan& scan,
                                          std::span<const Hook* const> hooks);
 
-// Where compiled code lies, as opposed to a runtime's generated code that was linked in as a blob.
-std::vector<agent::AddressRange> native_code(const ObjectCode& code);
+// Where compiled code lies, as opposed to Go's, or a runtime's generated code that was linked in as a blob.
+std::vector<agent::AddressRange> native_code(const ObjectCode& code, const GoCode& go);
 
 }  // namespace sonde::patch

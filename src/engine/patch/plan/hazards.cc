@@ -63,9 +63,10 @@ bool is_fragment(const CodeUnit& unit, const UnitFacts& facts) {
   return unit.symbols.empty() && !facts.entry_frame;
 }
 
-std::string object_refusal(const ObjectCode& code) {
+std::string object_refusal(const ObjectCode& code, bool counts_go) {
   const ElfFile& elf = code.elf();
-  if (const std::string_view runtime = managed_runtime(code); !runtime.empty()) {
+  if (const std::string_view runtime = managed_runtime(code);
+      !runtime.empty() && !(counts_go && is_go(elf))) {
     return fmt::format("it holds {} code, whose runtime walks its own stacks", runtime);
   }
   if (elf.dynamic_value(DT_TEXTREL) || (elf.dynamic_value(DT_FLAGS).value_or(0) & DF_TEXTREL) != 0) {

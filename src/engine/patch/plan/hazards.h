@@ -23,7 +23,7 @@ constexpr std::string_view kHasUnknownUnwinder =
 bool is_fragment(const CodeUnit& unit, const UnitFacts& facts);
 
 // Why no function of the object can be hooked; empty if they can.
-std::string object_refusal(const ObjectCode& code);
+std::string object_refusal(const ObjectCode& code, bool counts_go);
 
 // Why the unit's entry must be left alone; empty if it need not be.
 std::string_view entry_refusal(const CodeUnit& unit, const CodeScan& scan);

@@ -25,7 +25,8 @@ struct Hook {
   std::string_view ifunc;   // The IFUNC that the unit implements, if it is hooked under that name.
   bool keep_flags = false;  // The function reads the flags on entry, so its stub must not count in line.
   bool may_throttle = false;
-  std::string_view refusal;  // Why it cannot be hooked after all.
+  uint64_t go_counted_at = 0;  // For a Go function, the first instruction behind its check of the stack.
+  std::string_view refusal;    // Why it cannot be hooked after all.
 };
 
 }  // namespace sonde::patch

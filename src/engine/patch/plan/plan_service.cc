@@ -25,7 +25,8 @@ void PlanService::request(Object object, Done done) {
                       kernel_probes_,
                       {},
                       object.is_injected,
-                      true};
+                      true,
+                      std::move(object.changed_code)};
   const bool needs_predicates = !predicates_.is_trivial() || predicates_.is_tracing();
   // The thread may outlive this service, and touches it only in tasks that the service itself runs.
   if (needs_predicates)

@@ -30,6 +30,7 @@ class PlanService {
     bool is_executable;
     bool is_injected;
     std::string root;
+    std::vector<uint64_t> changed_code;  // It counts only in the first request for the file.
   };
   // `done` is called at once if the plan is at hand, and otherwise by serve().
   using Done = std::function<void(const Result<const CachedPlan*>&)>;

@@ -115,7 +115,8 @@ void transfer_plan(Archive& archive, Plan& plan) {
 std::optional<PlanStore> PlanStore::open(const ElfFile& object, const std::optional<ElfFile>& debug,
                                          const PlanRequest& request) {
   // A plan with handlers is not stored, because they belong to one run.
-  if (!request.may_be_stored || request.with_predicates || object.contents().size() < kSmallestStoredObject)
+  if (!request.may_be_stored || request.with_predicates || !request.changed_code.empty() ||
+      object.contents().size() < kSmallestStoredObject)
     return std::nullopt;
   std::optional<CacheFolder> folder = CacheFolder::open("plans", kMostStoredBytes);
   if (!own_identity() || !folder) return std::nullopt;

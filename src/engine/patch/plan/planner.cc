@@ -12,6 +12,7 @@
 #include "port/machine.h"
 #include "probe/signatures.h"
 #include "symbols/binaries.h"
+#include "symbols/code/go_prologue.h"
 #include "symbols/code/linkage.h"
 #include "symbols/elf/elf_pages.h"
 #include "symbols/elf/runtimes.h"
@@ -36,7 +37,8 @@ class Planner {
   ObjectPlan plan() {
     release_memory();
     std::vector<SelectedUnit> selected = selector_.select(names_, code_);
-    std::string refusal = object_refusal(code_);
+    std::string refusal = object_refusal(code_, counts_go());
+    if (refusal.empty() && is_go(code_.elf())) refusal = read_go_code();
     if (is_loader(soname_)) refusal = "it is the loader, which runs before threads have their storage";
     if (!refusal.empty() && !selected.empty()) {
       plan_.refusal = refusal;
@@ -56,7 +58,7 @@ class Planner {
     }
     std::vector<WatchedInstruction> watched;
     if (refusal.empty() && !offered.is_system_library)
-      watched = find_watched_instructions(code_, mode_, offered.is_static_program);
+      watched = find_watched_instructions(code_, mode_, offered.is_static_program, go_);
     std::vector<uint32_t> watched_units;
     watched_units.reserve(watched.size());
     for (const WatchedInstruction& each : watched) watched_units.push_back(each.unit);
@@ -92,7 +94,9 @@ class Planner {
       if (hook.refusal.empty() && hook.unit != nullptr) hookable[code_.index_of(*hook.unit)] = true;
     }
     release_memory();
-    Windows windows = choose_windows(code_, scan, hooks_, watched);
+    Windows windows = choose_windows(code_, scan, go_, hooks_, watched, request_.changed_code);
+    if (go_.resumption().end != 0 && !windows.watched.contains(go_.resumption().start))
+      refuse_go_hooks(windows);
     release_memory();
     number_functions(selected, hookable);
     mark_overloads();
@@ -109,6 +113,25 @@ class Planner {
     if (code_.elf().contents().size() < kLargeObject) return;
     release_pages(code_.elf());
     ::malloc_trim(0);
+  }
+
+  bool counts_go() const {
+    return request_.is_injected && can_count_go(mode_, static_cast<bool>(request_.with_predicates));
+  }
+
+  // Returns why the Go functions cannot be hooked, if they cannot.
+  std::string read_go_code() {
+    Result<GoCode> go = GoCode::read(code_.elf());
+    if (!go) return go.error().message;
+    go_ = go.take();
+    return {};
+  }
+
+  // Any window could hold the place at which a goroutine has been preempted, so none is made.
+  void refuse_go_hooks(Windows& windows) {
+    windows = {};
+    for (Hook& hook : hooks_)
+      hook.refusal = "its runtime resumes goroutines in a way that sonde does not know";
   }
 
   bool may_probe_in_kernel(const SelectedUnit& choice) const {
@@ -167,6 +190,7 @@ class Planner {
     hook.treatment = function.untimed_reason.empty() ? Treatment::follow : Treatment::note;
     hook.may_throttle = hook.treatment == Treatment::follow && !function.handler &&
                         !selector_.names_without_wildcard(function.probes);
+    hook.may_throttle |= hook.go_counted_at != 0;
     hook.function = static_cast<uint32_t>(candidates_.size());
     hooks_.push_back(hook);
     candidates_.push_back(std::move(function));
@@ -185,6 +209,12 @@ class Planner {
     PlannedFunction function{
         std::string{choice.symbol}, unit.start, {}, untimed_reason(unit, facts), choice.probes};
     if (has_unknown_unwinder_) function.untimed_reason = kHasUnknownUnwinder;
+    if (go_.contains(unit.start)) {
+      hook.go_counted_at = past_go_stack_check(code_, unit);
+      if (hook.refusal.empty()) hook.refusal = go_.entry_refusal(unit);
+      hook.keep_flags = false;
+      function.untimed_reason = {};
+    }
     if (choice.is_counted_inline) function.piece = Function::Piece::tail;
     const auto signature = [&] {
       if (!debug_info_) debug_info_ = DebugInfo::read(code_, request_.root);
@@ -198,6 +228,7 @@ class Planner {
       Hook hook;
       hook.address = entry;
       hook.is_inlined = true;
+      if (go_.contains(entry)) hook.refusal = "it is inlined in Go";
       add_hook(hook, {std::string{split_clone_suffix(choice.symbol).origin},
                       code_.units()[choice.unit].start,
                       {},
@@ -373,7 +404,7 @@ class Planner {
     // Reserved room takes no memory until it is used, whereas growing would double the peak.
     image.reserve(hooks_.size());
     agent::PlanHeader header{};
-    Stubs stubs = put_stubs(image, elf, *scan, hooks_, windows, mode_, request_.is_injected);
+    Stubs stubs = put_stubs(image, elf, *scan, hooks_, windows, {mode_, request_.is_injected, go_});
     describe_unpatched(stubs, std::exchange(windows, {}));
     std::vector<FunctionRange> ranges;
     if (agent::reads_clock(mode_)) ranges = map_functions(code_, *scan, hooks_to_sample());
@@ -394,8 +425,10 @@ class Planner {
       };
       if (std::ranges::any_of(stubs.patches, holds)) patched.push_back(range);
     }
+    const bool has_native_code = managed_runtime(code_).empty() || go_.resumption().end != 0;
     header.native_code =
-        image.put_table(managed_runtime(code_).empty() ? native_code(code_) : std::vector<AddressRange>{});
+        image.put_table(has_native_code ? native_code(code_, go_) : std::vector<AddressRange>{});
+    header.go_resumption = {go_.resumption().start, go_.resumption().end};
     header.segments = image.put_table(patched);
     if (binary_) {
       header.binary = *binary_;
@@ -433,6 +466,7 @@ class Planner {
   Handlers handlers_;
   std::string_view soname_;
   bool has_unknown_unwinder_ = false;
+  GoCode go_;
   std::vector<Hook> hooks_;
   std::vector<PlannedFunction> candidates_;
   ObjectPlan plan_;

@@ -60,6 +60,11 @@ enum class KernelProbes : uint8_t {
   all,
 };
 
+// Go's functions can only be counted, and so serve a run that wants counts, or takes its times from samples.
+constexpr bool can_count_go(agent::Mode mode, bool has_predicates) {
+  return !has_predicates && (mode == agent::Mode::count || mode == agent::Mode::throttled);
+}
+
 struct PlanRequest {
   std::string spelled;  // The path that the object was loaded by.
   bool is_executable = false;
@@ -67,9 +72,10 @@ struct PlanRequest {
   FunctionSelector selector;
   agent::Mode mode = agent::Mode::timed;
   KernelProbes kernel_probes = KernelProbes::none;
-  WithPredicates with_predicates;  // Not set if every call passes and none is recorded.
-  bool is_injected = false;        // The agent is injected, and not preloaded.
-  bool may_be_stored = false;      // The plan may be kept in the user's cache.
+  WithPredicates with_predicates;      // Not set if every call passes and none is recorded.
+  bool is_injected = false;            // The agent is injected, and not preloaded.
+  bool may_be_stored = false;          // The plan may be kept in the user's cache.
+  std::vector<uint64_t> changed_code;  // The addresses, in order, at which another tool has changed the code.
 };
 
 ObjectPlan plan_object(const ObjectCode& code, const ObjectNames& names, const PlanRequest& request);

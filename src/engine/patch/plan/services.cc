@@ -57,7 +57,7 @@ constexpr std::array kLibraryFunctions = {
 
 // An injected agent watches these in any object, and they come before the tables above.
 constexpr std::array kForInjected = {
-    Watched{"_Unwind_Find_FDE", Service::unwinding, Need::with_frames},
+    Watched{"_Unwind_Find_FDE", Service::find_unwind_entry, Need::with_frames},
     Watched{"__cxa_begin_catch", Service::catch_exception, Need::with_frames},
 };
 constexpr std::array kInLibcForInjected = {
@@ -79,8 +79,10 @@ bool defines(const ObjectCode& code, std::string_view name) {
   return std::ranges::count(code.symbols(), name, &Symbol::name) > 0;
 }
 
-bool has_service(const Services& services, Service service) {
-  return std::ranges::any_of(services.by_unit, [&](const auto& entry) { return entry.second == service; });
+bool watches_unwinder(const Services& services) {
+  return std::ranges::any_of(services.by_unit, [](const auto& entry) {
+    return entry.second == Service::unwinding || entry.second == Service::find_unwind_entry;
+  });
 }
 
 // Lists what to look for in the object. Where two entries have one name, the first holds.
@@ -123,10 +125,10 @@ Services find_services(const ObjectCode& code, bool is_executable, agent::Mode m
     if (const CodeUnit* unit = code.unit_at(symbol.address))
       services.by_unit[code.index_of(*unit)] = found->service;
   }
-  if (!services.is_static_program || mode == agent::Mode::count || has_service(services, Service::unwinding))
+  if (!services.is_static_program || mode == agent::Mode::count || watches_unwinder(services))
     return services;
   if (const CodeUnit* lookup = find_unnamed_table_lookup(code)) {
-    services.by_unit[code.index_of(*lookup)] = Service::unwinding;
+    services.by_unit[code.index_of(*lookup)] = Service::find_unwind_entry;
   } else {
     services.has_unknown_unwinder = code.elf().section(".gcc_except_table") != nullptr;
   }

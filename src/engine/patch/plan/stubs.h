@@ -22,7 +22,13 @@ struct Stubs {
   uint32_t unwind_index;
 };
 
+struct StubSettings {
+  agent::Mode mode;
+  bool is_injected;
+  const GoCode& go;
+};
+
 Stubs put_stubs(PlanImage& image, const ElfFile& elf, const CodeScan& scan, const std::vector<Hook>& hooks,
-                const Windows& windows, agent::Mode mode, bool is_injected);
+                const Windows& windows, const StubSettings& settings);
 
 }  // namespace sonde::patch

@@ -10,6 +10,7 @@
 
 #include "agent/shared/arena.h"
 #include "agent/shared/plan.h"
+#include "engine/patch/plan/go_code.h"
 #include "symbols/code/object_code.h"
 
 namespace sonde::patch {
@@ -20,7 +21,7 @@ struct WatchedInstruction {
   agent::Service service;
 };
 
-// The system calls that are watched in a static program, whose C library may have no names.
+// The system calls that are watched in a static program, whose C library may have no names, and in Go's code.
 constexpr std::array<long, 12> kStaticSystemCalls = {
     SYS_execve,  SYS_execveat, SYS_exit_group, port::kForkCall, SYS_clone,  SYS_clone3,
     SYS_unshare, SYS_setns,    SYS_prctl,      SYS_seccomp,     SYS_ptrace, SYS_sigaltstack};
@@ -34,6 +35,6 @@ constexpr bool precedes_system_call(agent::Service service) {
 
 // In order of address. Stack switches are watched only in a mode that keeps frames.
 std::vector<WatchedInstruction> find_watched_instructions(const ObjectCode& code, agent::Mode mode,
-                                                          bool is_static_program);
+                                                          bool is_static_program, const GoCode& go);
 
 }  // namespace sonde::patch

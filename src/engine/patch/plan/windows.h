@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/patch/plan/code_scan.h"
+#include "engine/patch/plan/go_code.h"
 #include "engine/patch/plan/hook.h"
 #include "engine/patch/plan/watched_instructions.h"
 
@@ -37,12 +38,17 @@ struct Windows {
   // By address: the hooks of inlined copies, which run just before their instruction.
   std::multimap<uint64_t, const Hook*> inlined;
 
+  std::span<const uint64_t> changed_code;
+
+  // Whether another tool has changed one of these bytes. It then has its own idea of the instruction there.
+  bool is_changed(uint64_t start, uint64_t end) const;
   const Window* overlapping(uint64_t start, uint64_t end) const;
   const Window* containing(uint64_t address) const { return overlapping(address, address + 1); }
 };
 
-// Sets the refusal of each hook for which there is no safe window.
-Windows choose_windows(const ObjectCode& code, const CodeScan& scan, std::vector<Hook>& hooks,
-                       std::span<const WatchedInstruction> watched);
+// Sets the refusal of each hook for which there is no safe window. `changed_code` is as in a PlanRequest.
+Windows choose_windows(const ObjectCode& code, const CodeScan& scan, const GoCode& go,
+                       std::vector<Hook>& hooks, std::span<const WatchedInstruction> watched,
+                       std::span<const uint64_t> changed_code);
 
 }  // namespace sonde::patch

@@ -36,8 +36,13 @@ constexpr uint8_t kCallInPlaceSize = 4;
 
 class StubWriter {
  public:
-  StubWriter(PlanImage& image, const ElfFile& elf, const Windows& windows, agent::Mode mode, bool is_injected)
-      : image_(image), elf_(elf), windows_(windows), mode_(mode), is_injected_(is_injected) {}
+  StubWriter(PlanImage& image, const ElfFile& elf, const Windows& windows, const StubSettings& settings)
+      : image_(image),
+        elf_(elf),
+        windows_(windows),
+        mode_(settings.mode),
+        is_injected_(settings.is_injected),
+        go_(settings.go) {}
 
   Stubs write(const CodeScan& scan, const std::vector<Hook>& hooks) {
     positions_.reserve(hooks.size() * 8);
@@ -60,7 +65,8 @@ class StubWriter {
     for (const Branch& branch : scan.slot_branches()) {
       const auto stub = slot_stubs_.find(branch.to);
       if (stub == slot_stubs_.end() || branch.size != kSlotBranchSize ||
-          windows_.containing(branch.from) != nullptr)
+          windows_.containing(branch.from) != nullptr ||
+          windows_.is_changed(branch.from, branch.from + branch.size))
         continue;
       // The prefix means nothing to a direct branch, and keeps its return address where it was.
       add_patch(branch.from, {0x67, branch.flow == Flow::indirect_call ? kCall : kJump}, stub->second);
@@ -165,12 +171,60 @@ class StubWriter {
     slow_paths_.push_back(slow);
   }
 
+  // The same for Go, in r12, which is free at an entry. It does not touch the stack.
+  void put_go_counter(const Hook& hook) {
+    SlowPath slow{&hook, hook.go_counted_at};
+    stand_in_for(hook.go_counted_at, StubPart::counter);
+    image_.put_bytes(
+        {0x45, 0x31, 0xe4, kFsPrefix, 0x4d, 0x8b, 0x24, 0x24});  // xor r12d, r12d; mov r12, fs:[r12]
+    image_.put_bytes({kGsPrefix, 0x4c, 0x2b, 0x24, 0x25});       // sub r12, gs:[control block]
+    image_.put(uint32_t{THREAD_CONTROL_BLOCK});
+    slow.branch_ends[0] = put_jump_if(kNotZero);
+    image_.put_bytes({kGsPrefix, 0x4c, 0x0b, 0x24, 0x25});  // or r12, gs:[counter]
+    image_.put_fixed_up(agent::kCountersOffset + hook.function * uint32_t{sizeof(uint64_t*)},
+                        FixupKind::counter);
+    slow.branch_ends[1] = put_jump_if(kZero);
+    image_.put_bytes({0x49, 0xff, 0x04, 0x24});  // inc qword [r12]
+    // mov [has_counted], r12d
+    if (mode_ == agent::Mode::throttled)
+      put_with_thread_variable({0x44, 0x89, 0x24, 0x25}, FixupKind::has_counted, THREAD_OWN_HAS_COUNTED);
+    slow.resume = image_.size();
+    slow_paths_.push_back(slow);
+  }
+
+  // Needs r12, r13 and the flags free. The routine comes back to what is written next.
+  void put_go_routine_jump(Routine routine, uint32_t operand) {
+    image_.put_bytes({0x4c, 0x8d, 0x25, port::kJumpSize, 0, 0, 0, kJump});  // lea r12, [operand]; jmp routine
+    image_.put_fixed_up(static_cast<uint32_t>(routine), FixupKind::routine);
+    if (routine == Routine::go_count) image_.fix_up(image_.size(), FixupKind::function);
+    image_.put(operand);
+  }
+
+  // `syscall` overwrites rcx and r11, so they can keep the two registers meanwhile.
+  void put_go_system_call_service(Service service, uint64_t original) {
+    stand_in_for(original, StubPart::hook);
+    image_.put_bytes({0x4c, 0x89, 0xe1, 0x4d, 0x89, 0xeb});  // mov rcx, r12; mov r11, r13
+    put_go_routine_jump(Routine::go_service, static_cast<uint32_t>(service));
+    image_.put_bytes({0x49, 0x89, 0xcc, 0x4d, 0x89, 0xdd});  // mov r12, rcx; mov r13, r11
+  }
+
+  void put_go_resumption(uint64_t original) {
+    stand_in_for(original, StubPart::hook);
+    image_.put_bytes({0x48, 0x8d, 0xbc, 0x24});  // lea rdi, [rsp + frame size]
+    image_.put(go_.resumption().frame_size);
+    put_go_routine_jump(Routine::go_service, static_cast<uint32_t>(Service::go_resumes));
+  }
+
   void put_slow_path(const SlowPath& slow) {
     stand_in_for(slow.original, StubPart::hook);
     for (const uint32_t end : slow.branch_ends) {
       if (end != 0) image_.overwrite(end - sizeof(int32_t), image_.size() - end);
     }
-    put_routine_jump(routine_for(*slow.hook), slow.hook->function, slow.resume);
+    if (slow.hook->go_counted_at == 0)
+      return put_routine_jump(routine_for(*slow.hook), slow.hook->function, slow.resume);
+    put_go_routine_jump(Routine::go_count, slow.hook->function);
+    image_.put(kJump);
+    image_.put_distance(slow.resume);
   }
 
   bool has_counter(const Hook* hook) const {
@@ -187,6 +241,7 @@ class StubWriter {
   uint32_t put_hook(const Hook* hook, uint64_t original) {
     image_.align(has_counter(hook) ? kCacheLineSize : kStubAlignment, kTrap);
     const uint32_t entry = image_.size();
+    if (hook != nullptr && hook->go_counted_at != 0) return entry;
     if (has_counter(hook)) {
       put_counter(*hook, original);
     } else if (hook != nullptr && hook->treatment != Treatment::none) {
@@ -210,7 +265,9 @@ class StubWriter {
 
   void put_window(const Window& window) {
     add_patch(window.start(), {kJump}, put_hook(window.hook, window.start()));
+    const uint64_t go_counted_at = window.hook != nullptr ? window.hook->go_counted_at : 0;
     for (const Instruction& instruction : window.moved) {
+      if (instruction.address == go_counted_at) put_go_counter(*window.hook);
       if (const auto copy = copies_.find(instruction.address); copy != copies_.end())
         copy->second = image_.size();
       put_hooks_before(instruction.address);
@@ -220,6 +277,7 @@ class StubWriter {
       if (can_call_in_place(window, instruction)) return put_call_in_place(instruction);
       put_watched(instruction);
     }
+    if (window.end() == go_counted_at) put_go_counter(*window.hook);
     const Instruction& last = window.moved.back();
     if (!last.falls_through() || last.is_call()) return;
     if (windows_.containing(window.end()) == nullptr) put_hooks_before(window.end());
@@ -242,6 +300,7 @@ class StubWriter {
     if (service == Service::before_system_call) put_system_call_watch(address, service, kConfiningCalls);
     if (service == Service::before_static_system_call)
       put_system_call_watch(address, service, kStaticSystemCalls);
+    if (service == Service::go_resumes) put_go_resumption(address);
     if (service == Service::before_32_bit_system_call)
       put_routine_call(Routine::service, static_cast<uint32_t>(service), address);
   }
@@ -270,7 +329,11 @@ class StubWriter {
     }
     image_.put_bytes({0xeb, 0});  // jmp past
     const uint32_t watch = image_.size();
-    put_routine_call(Routine::service, static_cast<uint32_t>(service), original);
+    if (go_.contains(original)) {
+      put_go_system_call_service(service, original);
+    } else {
+      put_routine_call(Routine::service, static_cast<uint32_t>(service), original);
+    }
     image_.overwrite(watch - 1, static_cast<uint8_t>(image_.size() - watch));
   }
 
@@ -302,6 +365,7 @@ class StubWriter {
     const std::vector<Instruction> next =
         decode_range(elf_, window.end(), std::min(unit->end, window.end() + port::kJumpSize));
     if (next.empty() || next.front().role == Role::unmovable ||
+        windows_.is_changed(window.end(), next.front().end()) ||
         windows_.overlapping(window.end(), next.front().end()) != nullptr)
       return std::nullopt;
     const bool is_exit = next.front().flow == Flow::return_ || next.front().flow == Flow::jump;
@@ -398,6 +462,7 @@ class StubWriter {
   const Windows& windows_;
   agent::Mode mode_;
   bool is_injected_;
+  const GoCode& go_;
   std::vector<agent::Patch> patches_;
   std::vector<agent::MovedInstruction> moved_;
   std::vector<StubPosition> positions_;
@@ -410,8 +475,8 @@ class StubWriter {
 }  // namespace
 
 Stubs put_stubs(PlanImage& image, const ElfFile& elf, const CodeScan& scan, const std::vector<Hook>& hooks,
-                const Windows& windows, agent::Mode mode, bool is_injected) {
-  return StubWriter{image, elf, windows, mode, is_injected}.write(scan, hooks);
+                const Windows& windows, const StubSettings& settings) {
+  return StubWriter{image, elf, windows, settings}.write(scan, hooks);
 }
 
 }  // namespace sonde::patch

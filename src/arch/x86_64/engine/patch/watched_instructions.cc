@@ -183,6 +183,15 @@ class UnitReader {
       return instruction.role == Role::save_stack ||
              (instruction.role == Role::load_address && instruction.base == Base::rsp);
     };
+    // glibc's swapcontext saves a copy in one context, and loads from the same member of another.
+    const auto saves_alike = [&](const Instruction& instruction) {
+      return is_beyond_frame(load) && is_beyond_frame(instruction) &&
+             instruction.displacement == load.displacement &&
+             StackOperands{bytes_of(instruction)}.opcode == StackOperands::kStore;
+    };
+    if (const auto save = std::ranges::find_if(earlier, saves_alike);
+        save != earlier.end() && save != earlier.begin() && copies_rsp(save[-1]))
+      return Service::after_stack_switch;
     const bool restores_copy = std::ranges::any_of(earlier, [&](const Instruction& instruction) {
       return instruction.role == Role::save_stack && instruction.moved_register == load.moved_register;
     });
@@ -198,7 +207,7 @@ class UnitReader {
 }  // namespace
 
 std::vector<WatchedInstruction> find_watched_instructions(const ObjectCode& code, agent::Mode mode,
-                                                          bool is_static_program) {
+                                                          bool is_static_program, const GoCode& go) {
   const bool wants_switches = mode != agent::Mode::count;
   std::vector<WatchedInstruction> found;
   for (const uint32_t index : units_to_decode(code, wants_switches)) {
@@ -206,11 +215,20 @@ std::vector<WatchedInstruction> find_watched_instructions(const ObjectCode& code
     if (std::ranges::any_of(unit.symbols, is_managed_function)) continue;
     // The stub of a C library's longjmp or swapcontext serves for the switch of stacks within it.
     const bool is_named_switch = is_static_program && std::ranges::any_of(unit.symbols, is_library_switch);
-    const UnitReader reader{code.elf(), unit, is_static_program};
+    const bool is_go = go.contains(unit.start);
+    const UnitReader reader{code.elf(), unit, is_static_program || is_go};
     for (size_t i = 0; i < reader.size(); ++i) {
-      const Service service = reader.service_at(i, wants_switches && !is_named_switch);
-      if (service != Service::none) found.push_back({reader.address_of(i), index, service});
+      const Service service = reader.service_at(i, wants_switches && !is_named_switch && !is_go);
+      // Go makes no system calls by the 32-bit interface.
+      if (service != Service::none && !(is_go && service == Service::before_32_bit_system_call))
+        found.push_back({reader.address_of(i), index, service});
     }
+  }
+  if (const CodeUnit* unit = code.unit_at(go.resumption().start);
+      unit != nullptr && go.resumption().end != 0) {
+    const auto place =
+        std::ranges::lower_bound(found, go.resumption().start, {}, &WatchedInstruction::address);
+    found.insert(place, {go.resumption().start, code.index_of(*unit), Service::go_resumes});
   }
   release_pages(code.elf());
   // In an object that never switches stacks, a load by itself is a kind of longjmp, which needs no watching.

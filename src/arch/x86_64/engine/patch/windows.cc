@@ -9,23 +9,33 @@
 namespace sonde::patch {
 namespace {
 
+constexpr std::string_view kChanged = "a debugger's breakpoint or another tracer's probe is in the way";
 constexpr size_t kSearchDistance = 4;  // Instructions on either side of one that is to be covered.
 
 bool is_padding(const Instruction& instruction) {
   return instruction.role == Role::no_op || (instruction.flow == Flow::trap && instruction.size == 1);
 }
 
-// A moved call pushes its old return address and then jumps, by which time rsp has changed.
-bool can_move(const Instruction& instruction) {
-  return instruction.role != Role::unmovable &&
-         !(instruction.flow == Flow::indirect_call && instruction.base == Base::rsp);
+// Whether the instruction reads or writes through a pointer that may be nil.
+bool may_fault(const ElfFile& elf, const Instruction& instruction) {
+  constexpr uint8_t kFirstStringOperation = 0xa4;
+  constexpr uint8_t kLastStringOperation = 0xaf;
+  if (instruction.role == Role::load_address || is_padding(instruction)) return false;
+  const uint8_t last = elf.bytes_at(instruction.address)[instruction.size - 1];
+  const bool is_string_operation =
+      instruction.size <= 3 && last >= kFirstStringOperation && last <= kLastStringOperation;
+  return instruction.flow == Flow::trap || instruction.indexed || instruction.base == Base::other ||
+         instruction.base == Base::rbp || is_string_operation;
 }
 
 class WindowChooser {
  public:
-  WindowChooser(const ObjectCode& code, const CodeScan& scan) : code_(code), scan_(scan) {}
+  WindowChooser(const ObjectCode& code, const CodeScan& scan, const GoCode& go)
+      : code_(code), scan_(scan), go_(go) {}
 
-  Windows choose(std::vector<Hook>& hooks, std::span<const WatchedInstruction> watched) {
+  Windows choose(std::vector<Hook>& hooks, std::span<const WatchedInstruction> watched,
+                 std::span<const uint64_t> changed_code) {
+    windows_.changed_code = changed_code;
     for (Hook& hook : hooks) {
       if (!hook.ifunc.empty()) ifuncs_[hook.unit] = hook.ifunc;
       if (hook.refusal.empty() && hook.address != 0 && !hook.is_inlined)
@@ -46,7 +56,7 @@ class WindowChooser {
       }
     }
     for (Hook& hook : hooks) {
-      if (!hook.is_inlined) continue;
+      if (!hook.is_inlined || !hook.refusal.empty()) continue;
       if (cover(hook.address) || end_window_at(hook.address)) {
         windows_.inlined.emplace(hook.address, &hook);
       } else {
@@ -62,6 +72,15 @@ class WindowChooser {
   }
 
  private:
+  // A moved call pushes its old return address and then jumps, by which time rsp has changed.
+  bool can_move(const Instruction& instruction) const {
+    if (instruction.role == Role::unmovable || windows_.is_changed(instruction.address, instruction.end()))
+      return false;
+    if (go_.contains(instruction.address))
+      return !instruction.is_call() && !may_fault(code_.elf(), instruction);
+    return instruction.flow != Flow::indirect_call || instruction.base != Base::rsp;
+  }
+
   // A C library's handler for cancellation tells by the address whether a thread is about to block. Such a
   // call is known by the pointer to its end.
   bool is_cancellation_point(const WatchedInstruction& watched) const {
@@ -81,7 +100,7 @@ class WindowChooser {
   // Adds the window at a hook's entry. Returns why it cannot, or nothing.
   std::string_view add_entry_window(const Hook& hook) {
     const CodeUnit* unit = hook.unit;
-    const uint64_t reach = hook.address + kEntryReach;
+    const uint64_t reach = std::max(hook.address + kEntryReach, hook.go_counted_at);
     const std::vector<Instruction> code =
         decode_range(code_.elf(), hook.address, unit ? std::min(reach, limit_of(*unit)) : reach);
     Window window{{}, &hook};
@@ -112,7 +131,13 @@ class WindowChooser {
       if (!window.moved.empty() && window.moved.back().is_call())
         return "a call in its first bytes would return into the patch";
       if (unit != nullptr && instruction.address >= unit->end && !is_padding(instruction)) return kTooShort;
-      if (!can_move(instruction)) return "one of its first instructions cannot be moved";
+      if (windows_.is_changed(instruction.address, instruction.end())) return kChanged;
+      const bool checks_stack = instruction.address < window.hook->go_counted_at;
+      if (!checks_stack && !can_move(instruction)) {
+        return window.hook->go_counted_at != 0
+                   ? "one of its first instructions calls or may fault, and Go must know where"
+                   : "one of its first instructions cannot be moved";
+      }
       if (!reachable && !is_padding(instruction)) {
         // What follows a jump or return is data, or is reached in some way that must be known.
         if (unit == nullptr || scan_.branches_into(instruction.address, instruction.address + 1).empty() ||
@@ -123,7 +148,7 @@ class WindowChooser {
       }
       reachable &= instruction.falls_through();
       window.moved.push_back(instruction);
-      if (window.end() - window.start() >= port::kJumpSize) return {};
+      if (window.end() >= std::max(window.start() + port::kJumpSize, window.hook->go_counted_at)) return {};
     }
     return kTooShort;
   }
@@ -164,7 +189,12 @@ class WindowChooser {
     const CodeUnit& unit = *window.hook->unit;
     for (Branch branch : scan_.branches_into(unit.start, window.end())) {
       const bool to_entry = branch.to <= window.start();
-      if (to_entry && !continues_call(branch, *window.hook)) continue;
+      // A Go function that starts again, once its stack has grown, has not been counted yet.
+      if (to_entry && (!continues_call(branch, *window.hook) || window.hook->go_counted_at > unit.start))
+        continue;
+      // A goroutine that looped within stubs could never be preempted.
+      if (window.hook->go_counted_at != 0) return "a loop leads back into its first bytes";
+      if (windows_.is_changed(branch.from, branch.from + branch.size)) return kChanged;
       branch.to = std::max(branch.to, window.start());
       if (!starts_instruction(window, branch.to))
         return "a jump leads into the middle of one of its first instructions";
@@ -260,12 +290,18 @@ class WindowChooser {
 
   const ObjectCode& code_;
   const CodeScan& scan_;
+  const GoCode& go_;
   std::map<const CodeUnit*, std::string_view> ifuncs_;
   std::vector<uint64_t> cases_;  // The switch cases of the unit that was decoded last.
   Windows windows_;
 };
 
 }  // namespace
+
+bool Windows::is_changed(uint64_t start, uint64_t end) const {
+  const auto next = std::ranges::lower_bound(changed_code, start);
+  return next != changed_code.end() && *next < end;
+}
 
 const Window* Windows::overlapping(uint64_t start, uint64_t end) const {
   const auto after = by_start.lower_bound(end);
@@ -274,9 +310,10 @@ const Window* Windows::overlapping(uint64_t start, uint64_t end) const {
   return last.end() > start ? &last : nullptr;
 }
 
-Windows choose_windows(const ObjectCode& code, const CodeScan& scan, std::vector<Hook>& hooks,
-                       std::span<const WatchedInstruction> watched) {
-  return WindowChooser{code, scan}.choose(hooks, watched);
+Windows choose_windows(const ObjectCode& code, const CodeScan& scan, const GoCode& go,
+                       std::vector<Hook>& hooks, std::span<const WatchedInstruction> watched,
+                       std::span<const uint64_t> changed_code) {
+  return WindowChooser{code, scan, go}.choose(hooks, watched, changed_code);
 }
 
 }  // namespace sonde::patch
