@@ -6,6 +6,7 @@ import sys
 
 import converting
 import counting
+import joining
 import probing
 import profiling
 import recording
@@ -23,6 +24,9 @@ BENCHMARKS = {
     "accuracy": profiling.accuracy,
     "start-up": profiling.start_up,
     "scaling": profiling.scaling,
+    "injected-calls": joining.calls,
+    "joined-redis": joining.redis,
+    "joining-pause": joining.pause,
     "allocations": counting.allocations,
     "perf": counting.against_perf,
     "bpf-start-up": probing.start_up,

@@ -76,6 +76,7 @@ def shape_of(line: str, step: Step) -> str:
         line = re.sub(pattern, word, line)
     if " -p " in step.commands:  # A running process has as many calls as it has time for.
         line = re.sub(r"^ *[\d,]+ ", "COUNT ", line)
+        line = re.sub(r" *[~<]| +\d+%", "", line)  # Which of its times are sampled depends on its speed.
     return re.sub(r"(?<!TIME)(?<![| ]) +", " ", line.strip())
 
 

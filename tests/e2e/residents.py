@@ -83,7 +83,12 @@ class Resident:
         return ["sh", "-c", script, self.folder, *words]
 
     def ask(self, *words: str) -> None:
-        assert run(*self.asking(*words)).returncode == 0, self.output
+        with subprocess.Popen(self.asking(*words)) as asker:
+            try:
+                wait_until(lambda: asker.poll() is not None or self.process.poll() is not None)
+            finally:
+                asker.kill()
+        assert asker.returncode == 0, f"status {self.process.poll()}: {self.output[:5000]}"
 
     def sonde(self, options: Sequence[Word], *words: str, as_user: bool = False) -> Completed:
         """Runs sonde on it for as long as it takes to do `words`."""

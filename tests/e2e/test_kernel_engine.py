@@ -76,7 +76,7 @@ def test_static_programs(linking: str, wrapper: list[str]) -> None:
 
 def test_go(tmp_path: Path) -> None:
     check("go", "build", "-o", tmp_path / "app", WORKLOADS / "goroutines.go")
-    profiled = profile_unharmed([*AUTOMATIC, "-e", "user:main.*"], tmp_path / "app")
+    profiled = profile_unharmed([*AUTOMATIC, "--every-call", "-e", "user:main.*"], tmp_path / "app")
     stated = stated_calls(profiled.done.stdout)
     shallow = stated.pop("shallow")
     assert {name: profiled.calls[name] for name in stated} == stated
@@ -140,7 +140,7 @@ def test_a_running_process_and_not_its_neighbour(tmp_path: Path) -> None:
         stated = stated_calls(check(program, "cued", cwd=folder))
     cue = "; ".join(f"echo >{folder}/go; cat {folder}/finished" for folder in folders)
     done = sonde("profile", "-p", (folders[0] / "pid").read_text(), "-e", "call_getppid,syscall:getppid", "--tree",
-                 "-o", tmp_path / "out.json", "sh", "-c", cue)
+                 *UPROBES, "-o", tmp_path / "out.json", "sh", "-c", cue)
     paths = Profiled(done, json.loads((tmp_path / "out.json").read_text())).paths()
     assert paths == {"call_getppid": 3, "call_getppid;getppid": stated["getppid"]}
 

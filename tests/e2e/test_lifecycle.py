@@ -102,16 +102,9 @@ def go_program(folder: Path) -> Path:
     return folder / "program"
 
 
-def test_go_program_is_refused(tmp_path: Path) -> None:
-    done = sonde("profile", "--engine", "hooks", go_program(tmp_path))
-    assert done.returncode == 1 and "is a Go program" in done.stderr and "pprof" in done.stderr
-
-
-@pytest.mark.parametrize("linking", ["-static", "-static-pie"])
-def test_static_program_is_refused(linking: str) -> None:
-    done = sonde("profile", "--engine", "hooks", build("library_calls.c", "-O2", linking))
-    assert (done.returncode, done.stdout) == (1, "")
-    assert "statically linked" in done.stderr and "link it dynamically" in done.stderr
+def test_go_calls_cannot_each_be_timed_by_hooks(tmp_path: Path) -> None:
+    done = sonde("profile", "--engine", "hooks", "--every-call", go_program(tmp_path))
+    assert done.returncode == 1 and "is a Go program" in done.stderr and "needs a uprobe" in done.stderr
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
@@ -123,10 +116,12 @@ def test_setuid_program_is_refused(public_folder: Path) -> None:
     assert done.returncode == 1 and "is setuid" in done.stderr and "a copy" in done.stderr
 
 
-def test_static_child_runs_untouched_and_is_reported() -> None:
-    profiled = profile_unharmed([], "env", build("surroundings.c", "-O2", "-static"))
-    assert profiled.result["losses"] == {"unhooked_programs": 1}
-    assert "statically linked" in profiled.notes
+@pytest.mark.parametrize("compiler, flags", [("gcc", ["-static"]), ("gcc", ["-static-pie"]), ("musl-gcc", [])], ids=str)
+def test_an_injected_program_finds_its_surroundings_as_ever(compiler: str, flags: list[str]) -> None:
+    program = build("surroundings.c", "-O2", *flags, compiler=compiler)
+    for wrapper in ([], ["env"]):
+        profiled = profile_unharmed([], *wrapper, program)
+        assert profiled.calls["main"] == 1 and not profiled.result["losses"]
 
 
 def test_inner_sonde_keeps_its_command(tmp_path: Path) -> None:

@@ -23,7 +23,7 @@ def rows_of(table: str) -> Rows:
     """Each named row's figures, by its other cells."""
     rows = re.findall(r"^ +((?:\d+\.\d\d% +)+(?:\d+  +)?)(\S.*)$", table, re.MULTILINE)
     return {tuple(cells.rstrip("- ").split()): figures.split() for figures, cells in rows
-            if not re.search(r"\] (0x|0000)", cells)}
+            if not re.search(r"\] (\[vdso\]\+)?(0x|0000)", cells)}
 
 
 def first_aliases(executable: Path) -> dict[str, str]:

@@ -23,7 +23,11 @@ TRIALS = {
         (f"profile -e user:libc:syscall {CALLS}", r"^ +21 .* syscall"),
         (f"callers user:libc:syscall {CALLS}", r"^21 "),
         (f"graph user:libc:syscall {CALLS}", r"syscall\(\)")],
-    "Its system calls, through ptrace": [(f"trace --ptrace -c -e getppid {CALLS}", r" 21 +getppid$")],
+    "Those of the user's own [running process](injection.md#who-may)": [
+        ("profile --engine hooks -p {own} -e user:step --duration 0.5", r"^ +\d+ .* step")],
+    "Those of another user's": [
+        ("profile --engine hooks -p {other} -e user:step --duration 0.5", r"^ +\d+ .* step")],
+    "A command's system calls, through ptrace": [(f"trace --ptrace -c -e getppid {CALLS}", r" 21 +getppid$")],
     "Its counters and samples, in user mode": [
         (f"stat -e page-faults:u {CALLS}", r"\d +page-faults:u"),
         (f"record -g -e page-faults:u -c 1 {CALLS}", r"wrote [1-9]")],
@@ -37,7 +41,8 @@ TRIALS = {
     "System calls, without stopping the target": [(f"stat -e syscall:getppid {CALLS}", r" 21 +syscall:getppid")],
     "Kernel functions": [(f"profile -e kernel:vfs_write {CALLS}", r"^ +\d+ .* vfs_write")],
     "Uprobes": [(f"profile --engine uprobes -e user:call_getppid {CALLS}", r"^ +\d .* call_getppid")],
-    "Uprobes in another user's process": [("profile -p {other} -e user:step --duration 0.5", r"^ +\d+ .* step")],
+    "Uprobes in another user's process": [
+        ("profile --engine uprobes -p {other} -e user:step --duration 0.5", r"^ +\d+ .* step")],
     "Scripts": [(f"run -c '{CALLS}' -e '{SCRIPT}'", r"^n=21$")],
     "Its function tracers": [("graph vfs_write --depth 1 events writes 3", r"vfs_write\(\)")],
     "Recording events with ftrace": [(f"ftrace -F -c -e syscalls:sys_enter_getppid {CALLS}", r"wrote 21 events")],
@@ -56,10 +61,11 @@ def documented() -> dict[str, tuple[set[str], set[str]]]:
     return {what: (named_in(needs.partition(";")[0]), named_in(needs.partition(";")[2])) for what, needs in rows}
 
 
-def attempt(words: str, capabilities: set[str], other: int) -> tuple[int, str]:
+def attempt(words: str, capabilities: set[str], processes: dict[str, int]) -> tuple[int, str]:
     held = ",".join(["-all", *(f"+{name}" for name in sorted(capabilities))])
+    filled = re.sub(r"\{(own|other)\}", lambda name: str(processes[name[1]]), words)
     done = subprocess.run(["as-nobody", f"--inh-caps={held}", f"--ambient-caps={held}", "sonde",
-                           *shlex.split(words.replace("{other}", str(other)))],
+                           *shlex.split(filled)],
                           stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if words.startswith("probe"):
         subprocess.run("sonde probe --del least".split(), capture_output=True)
@@ -67,13 +73,14 @@ def attempt(words: str, capabilities: set[str], other: int) -> tuple[int, str]:
 
 
 @contextmanager
-def set_up() -> Iterator[int]:
-    """Yields a process of root's."""
+def set_up() -> Iterator[dict[str, int]]:
+    """Yields a process of the user's own, and another of root's."""
     was = PARANOID.read_text()
     PARANOID.write_text("2")
-    with subprocess.Popen(["steady"], stdout=subprocess.DEVNULL) as other:
+    with subprocess.Popen(["steady"], stdout=subprocess.DEVNULL) as other, \
+            subprocess.Popen(["as-nobody", "steady"], stdout=subprocess.DEVNULL) as own:
         try:
-            yield other.pid
+            yield {"own": own.pid, "other": other.pid}
         finally:
             Path("stop").touch()
             PARANOID.write_text(was)
@@ -83,18 +90,18 @@ def main(must_be_least: bool) -> None:
     needs = documented()
     if needs.keys() != TRIALS.keys():
         raise SystemExit(f"the page and the trials differ in {needs.keys() ^ TRIALS.keys()}")
-    with set_up() as other:
+    with set_up() as processes:
         for what, trials in TRIALS.items():
             always, sometimes = needs[what]
             for words, evidence in trials:
-                status, output = attempt(words, always, other)
+                status, output = attempt(words, always, processes)
                 if status != 0 and (asked := sometimes & named_in(output)):
-                    status, output = attempt(words, always | asked, other)
+                    status, output = attempt(words, always | asked, processes)
                 if status != 0 or not re.search(evidence, output, re.MULTILINE):
                     raise SystemExit(f"{sorted(always)} are too few for: sonde {words}\n{output}")
             words, evidence = trials[0]
             for name in always if must_be_least else ():
-                status, output = attempt(words, always - {name}, other)
+                status, output = attempt(words, always - {name}, processes)
                 if status not in (0, 1) or not re.search(r"root|CAP_", output):
                     raise SystemExit(f"without {name}, no cure is named by: sonde {words}\n{output}")
     print(f"{len(needs)} rows hold")

@@ -57,7 +57,7 @@ func light(rounds int) int { return heavy(rounds) + 1 }
 
 func check(isRight bool) {
 	if !isRight {
-		fmt.Println("failed: a wrong result")
+		fmt.Printf("failed: a wrong result in %s\n", debug.Stack())
 		os.Exit(1)
 	}
 }
@@ -85,6 +85,7 @@ func startChurning() {
 	for i := 0; i < 4; i++ {
 		go func() {
 			for {
+				// These numbers pass through the addresses of the program and its stubs.
 				for j := 0; j < 5000000; j++ {
 					check(churn(j, 5) == (j^5)*3+5)
 				}

@@ -216,9 +216,11 @@ OUT_OF_LINE long parses(const char* text, int is_signed) {
   return is_signed ? strtol(text, NULL, 10) : (long)strspn(text, "0123456789");
 }
 
+// This does not ask for its CPU time. The kernel would find the time slice used up there, and so a busy
+// machine's waits for a CPU would all fall in clock().
 static void jump_to_imports(void) {
   char text[40];
-  while (!has_run_for(1)) {
+  for (int round = 0; round < 3000; ++round) {
     for (int i = 0; i < 1000; ++i) {
       formats(text, i);
       for (int j = 0; j < 4; ++j) parses("123456789012345678", 1);

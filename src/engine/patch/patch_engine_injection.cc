@@ -25,6 +25,9 @@ bool is_essential(const LinkedObject& object, std::string_view path) {
          name.starts_with("ld-");
 }
 
+// A process that is ending loses its memory some time before it is reported to have ended.
+bool is_running(pid_t pid) { return is_thread_alive(pid, live_thread(pid)); }
+
 Error cannot_hook(pid_t pid, const Error& cause) {
   return {fmt::format("process {} cannot be hooked: {}", pid, cause.message), cause.os_code};
 }
@@ -62,7 +65,7 @@ Result<void> PatchEngine::plan_running(const Scope& scope) {
   TRY(keeper());
   for (const pid_t pid : joined_) {
     const Result<void> planned = plan_process(pid);
-    if (!planned && !has_ended(watch_process(pid))) return cannot_hook(pid, planned.error());
+    if (!planned && is_running(pid)) return cannot_hook(pid, planned.error());
   }
   return {};
 }
@@ -103,7 +106,7 @@ Result<void> PatchEngine::hook_running() {
   is_joining_ = true;
   for (const pid_t pid : joined_) {
     const Result<void> hooked = hook_process(pid);
-    if (!hooked && !has_ended(watch_process(pid))) return cannot_hook(pid, hooked.error());
+    if (!hooked && is_running(pid)) return cannot_hook(pid, hooked.error());
   }
   is_joining_ = false;
   for (const auto& [pid, plan] : std::exchange(put_off_fallbacks_, {})) fall_back(pid, *plan);

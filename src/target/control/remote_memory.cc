@@ -45,18 +45,20 @@ Error explain_refusal_to_trace(pid_t pid) {
   const std::string folder = proc_folder(pid);
   const std::string yama = read_setting("/proc/sys/kernel/yama/ptrace_scope").value_or("0");
   if (yama == "3") return refusal("Yama forbids all use of ptrace (kernel.yama.ptrace_scope is 3)");
-  if (!has_own_capability(CAP_SYS_PTRACE)) {
+  const bool may_trace_all = has_own_capability(CAP_SYS_PTRACE);
+  if (!may_trace_all || !has_own_capability(CAP_DAC_OVERRIDE)) {
+    constexpr std::string_view kCure = "root, or CAP_SYS_PTRACE and CAP_DAC_OVERRIDE";
     const std::vector<std::string> users = values_of(folder + "/status", "Uid:");
     if (std::ranges::count(users, std::to_string(::getuid())) != std::ssize(users))
-      return refusal("it is another user's, and tracing it takes root or CAP_SYS_PTRACE");
+      return refusal(fmt::format("it is another user's, which takes {}", kCure));
     // The files of a process that is not dumpable are root's.
     if (struct stat status{}; ::stat((folder + "/mem").c_str(), &status) == 0 && status.st_uid != ::getuid())
-      return refusal("it has made itself not dumpable, so tracing it takes root or CAP_SYS_PTRACE");
-    if (yama != "0") {
-      return refusal(fmt::format(
-          "Yama does not let you ptrace it (kernel.yama.ptrace_scope is {}); set that to 0, or run as root",
-          yama));
-    }
+      return refusal(fmt::format("it has made itself not dumpable, which takes {}", kCure));
+  }
+  if (!may_trace_all && yama != "0") {
+    return refusal(fmt::format(
+        "Yama does not let you ptrace it (kernel.yama.ptrace_scope is {}); set that to 0, or run as root",
+        yama));
   }
   return refusal("a security module or a seccomp filter does not let sonde ptrace it");
 }

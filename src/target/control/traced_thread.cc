@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <csignal>
 #include <list>
+#include <span>
 
 #include "base/clock.h"
 #include "base/process_memory.h"
@@ -39,6 +40,23 @@ bool is_event_stop(int status) { return status >> 16 == PTRACE_EVENT_STOP; }
 bool transfer_registers(__ptrace_request request, pid_t tid, port::ThreadRegisters& registers) {
   iovec all{&registers.raw, sizeof registers.raw};
   return ::ptrace(request, tid, NT_PRSTATUS, &all) == 0;
+}
+
+bool is_fault(const siginfo_t& signal) {
+  return signal.si_code > 0 && std::ranges::count(kFaultSignals, signal.si_signo) > 0;
+}
+
+// The stop comes before any signal. A fault's belongs to the registers as they are, so it must be delivered
+// before they change. That is the next thing that the thread will do.
+bool has_pending_fault(pid_t tid) {
+  std::array<siginfo_t, 8> pending{};
+  const __ptrace_peeksiginfo_args first{0, 0, pending.size()};
+  const long count = ::ptrace(PTRACE_PEEKSIGINFO, tid, &first, pending.data());
+  uint64_t blocked = 0;
+  if (count <= 0 || ::ptrace(PTRACE_GETSIGMASK, tid, sizeof blocked, &blocked) != 0) return false;
+  return std::ranges::any_of(std::span{pending}.first(count), [&](const siginfo_t& signal) {
+    return is_fault(signal) && (blocked >> (signal.si_signo - 1) & 1) == 0;
+  });
 }
 
 // Threads that the kernel runs for io_uring or vhost are listed with the program's own.
@@ -106,6 +124,8 @@ TracedThread::State TracedThread::poll() {
     // Any stop uses up the request for one.
     ::ptrace(PTRACE_INTERRUPT, tid_, 0, 0);
     ::ptrace(PTRACE_CONT, tid_, 0, long{WSTOPSIG(*status)});
+  } else if (has_pending_fault(tid_)) {
+    ::ptrace(PTRACE_CONT, tid_, 0, 0);
   } else if (transfer_registers(PTRACE_GETREGSET, tid_, registers_)) {
     state_ = State::stopped;
     leave_restartable_sequence();
@@ -206,7 +226,7 @@ Result<void> TracedThread::run(uint64_t entry, uint64_t stack, const std::functi
     }
     siginfo_t signal{};
     ::ptrace(PTRACE_GETSIGINFO, tid_, 0, &signal);
-    if (signal.si_code > 0 && std::ranges::count(kFaultSignals, signal.si_signo) > 0) {
+    if (is_fault(signal)) {
       TRY(return_to_usual_stop());
       return error("sonde's code got signal {} in it, which was not passed on", signal.si_signo);
     }

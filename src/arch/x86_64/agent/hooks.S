@@ -485,6 +485,9 @@ FUNCTION sonde_finish_transfer
     push rcx
     .cfi_adjust_cfa_offset 8
     .cfi_rel_offset rip, 0
+    lea rcx, [rip + sonde_finish_transfer]  // The keeper finds the address to return to by this mark.
+    push rcx
+    .cfi_adjust_cfa_offset 8
     pushfq
     .cfi_adjust_cfa_offset 8
     .irp register, r9, r8, r10, rdx, rsi, rdi, rbp
@@ -509,6 +512,8 @@ FUNCTION sonde_finish_transfer
     .cfi_adjust_cfa_offset -8
     .endr
     popfq
+    .cfi_adjust_cfa_offset -8
+    pop rcx
     .cfi_adjust_cfa_offset -8
     ret 128
 END sonde_finish_transfer

@@ -27,10 +27,6 @@ struct ThreadRegisters {
   bool is_in_system_call() const { return static_cast<int64_t>(raw.orig_rax) >= 0; }
   int64_t result() const { return static_cast<int64_t>(raw.rax); }
 
-  // Where a thread at sonde_finish_transfer has the address to go back to.
-  uint64_t transfer_return() const { return raw.rcx; }
-  void set_transfer_return(uint64_t address) { raw.rcx = address; }
-
   void aim_at_code(uint64_t entry, uint64_t stack) {
     constexpr uint64_t kPlainFlags = 0x202;
     raw.rip = entry;

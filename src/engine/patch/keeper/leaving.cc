@@ -101,14 +101,13 @@ Result<bool> Leaving::let_go_of(ThreadPlaces& places, uint64_t vdso) const {
   constexpr uint64_t kVdsoSize = 16 << 10;
   port::ThreadRegisters& registers = places.thread().registers();
   bool is_out = true;
-  // The thread may be resuming a goroutine that the agent has sent to a stub.
-  if (code_->has_go()) TRY(places.replace_words([&](uint64_t word) { return code_->out_of_stub(word); }));
   TRY(places.replace_transfer_return(
       [&](uint64_t address) { return code_->out_of_stub_after_call(address); }));
   TRY(places.for_each_point([&](ResumePoint& point) {
     point.pc =
         point.is_in_system_call ? code_->out_of_stub_after_call(point.pc) : code_->out_of_stub(point.pc);
-    is_out &= !code_->is_in_stub(point.pc);
+    // The agent may have sent a goroutine that is being resumed to a stub.
+    is_out &= !code_->is_in_stub(point.pc) && !code_->is_resuming_goroutine(point.pc);
   }));
   is_out &= !TRY(is_in_agent(places));
   // The agent calls no other code than the vDSO's.

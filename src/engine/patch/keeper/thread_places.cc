@@ -5,8 +5,6 @@
 namespace sonde::patch {
 namespace {
 
-constexpr size_t kInnermostWords = 64;
-
 // The first thread's stack is a mapping of its own, and another's ends at its control block. Any other stack,
 // such as a coroutine's, may lie in a heap, and nothing tells where it ends.
 uint64_t end_of_stack(uint64_t pointer, uint64_t control_block, std::span<const CodeMapping> mappings) {
@@ -78,17 +76,22 @@ Result<void> ThreadPlaces::replace_words(const std::function<uint64_t(uint64_t)>
   return {};
 }
 
+bool ThreadPlaces::is_finishing_transfer() const {
+  const port::ThreadRegisters& registers = thread_->registers();
+  return registers.is_in_system_call() && agent_->contains(registers.pc()) &&
+         registers.pc() != agent_->base() + agent_->image().after_system_call;
+}
+
+// The word before the address is the address of the code that finishes transfers.
 Result<void> ThreadPlaces::replace_transfer_return(const std::function<uint64_t(uint64_t)>& replace) {
-  port::ThreadRegisters& registers = thread_->registers();
-  if (!agent_->contains(registers.pc())) return {};
-  registers.set_transfer_return(replace(registers.transfer_return()));
   Stack& stack = stacks_.front();
-  for (size_t i = 0; i < std::min(kInnermostWords, stack.words.size()); ++i)
-    TRY(set_word(stack, i, replace(stack.words[i])));
-  return {};
+  const size_t mark = std::ranges::find(stack.words, agent_->finisher().entry) - stack.words.begin();
+  if (!is_finishing_transfer() || mark + 1 >= stack.words.size()) return {};
+  return set_word(stack, mark + 1, replace(stack.words[mark + 1]));
 }
 
 bool ThreadPlaces::may_be_called_by_agent() const {
+  constexpr size_t kInnermostWords = 64;
   const std::span words{stacks_.front().words};
   return std::ranges::any_of(words.first(std::min(kInnermostWords, words.size())),
                              [&](uint64_t word) { return agent_->contains(word); });

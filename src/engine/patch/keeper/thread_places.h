@@ -21,11 +21,14 @@ class ThreadPlaces {
 
   // Each of these writes back what its function changes.
   Result<void> for_each_point(const std::function<void(ResumePoint&)>& visit);
+  // Any number may look like an address in a program that is not position-independent. So this is only for
+  // addresses that no number has by chance.
   Result<void> replace_words(const std::function<uint64_t(uint64_t)>& replace);
-  // The agent may be finishing a transfer for the thread, and will then return past the program's system
-  // call. This visits the words that can hold that address.
+  // This does nothing unless the thread is finishing a transfer, and then visits the address to go back to.
   Result<void> replace_transfer_return(const std::function<uint64_t(uint64_t)>& replace);
 
+  // Whether the thread is in a system call of the program's, which the agent is finishing.
+  bool is_finishing_transfer() const;
   // Whether one of the innermost words of the stack is an address in the agent.
   bool may_be_called_by_agent() const;
 
