@@ -27,6 +27,9 @@ struct ProbePoint {
   // The instruction only pops the return address, so a handler may make the return itself. That is never so
   // at an entry, where another tool's return probe may replace the address.
   bool is_plain_return = false;
+
+  // Whether the point is a function's entry and nothing else. A marker or a statement has no unit.
+  bool is_plain_entry() const { return unit != nullptr && enters && !leaves && !loops_to_entry; }
 };
 
 struct FunctionPoints {

@@ -10,6 +10,7 @@
 
 #include "base/thread.h"
 #include "engine/bpf/background_close.h"
+#include "engine/bpf/codegen/cookie.h"
 #include "ir/builder.h"
 #include "kernel/perf/perf_event.h"
 #include "kernel/rights.h"
@@ -54,16 +55,22 @@ Result<Fd> link_kernel_functions(const Loaded& handler, std::span<const KernelSi
                       word_of(addresses.data()), word_of(numbers.data())});
 }
 
+uint64_t cookie_of(const ProgramSite& site, const Loaded& handler) {
+  return site.number | cookie::kDistance.pack(site.shift.distance) |
+         cookie::kStackWords.pack(site.shift.stack_words) |
+         cookie::kDoesReturn.pack(site.is_plain_return && handler.can_return() ? 1 : 0);
+}
+
 Result<Fd> link_program(const Loaded& handler, const std::string& path, std::span<const ProgramSite> sites,
                         pid_t pid) {
   const std::vector<uint64_t> offsets = column(sites, &ProgramSite::offset);
   const std::vector<uint64_t> semaphores = column(sites, &ProgramSite::semaphore);
-  std::vector<uint64_t> numbers = column(sites, &ProgramSite::number);
-  for (size_t i = 0; i < sites.size(); ++i)
-    numbers[i] |= sites[i].is_plain_return && handler.can_return() ? kDoesReturn : 0;
+  std::vector<uint64_t> cookies;
+  cookies.reserve(sites.size());
+  for (const ProgramSite& site : sites) cookies.push_back(cookie_of(site, handler));
   return create_link(handler, 0, kUprobeMultiAttachment,
                      {word_of(path.c_str()), word_of(offsets.data()), word_of(semaphores.data()),
-                      word_of(numbers.data()), sites.size(), static_cast<uint32_t>(pid)});
+                      word_of(cookies.data()), sites.size(), static_cast<uint32_t>(pid)});
 }
 
 // Whether the failure says nothing about the site.
@@ -261,7 +268,7 @@ Result<Refusals> Attachments::to_program(const Loaded& handler, const Fd& file,
       links_.push_back({{}, std::move(link)});
     } else {
       TRY(to_event(handler, TRY(uprobe_attributes(path, sites[first])), scope.thread,
-                   scope.process == 0 ? ::sched_getcpu() : -1, sites[first].number));
+                   scope.process == 0 ? ::sched_getcpu() : -1, cookie_of(sites[first], handler)));
     }
     links_.back().process = scope.process;
     links_.back().file = file.get();

@@ -4,6 +4,7 @@
 #include "engine/bpf/loaded.h"
 #include "kernel/perf/perf_event.h"
 #include "kernel/perf/pmu.h"
+#include "probe/emulated_entry.h"
 
 namespace sonde::bpf {
 
@@ -17,6 +18,8 @@ struct ProgramSite {
   uint64_t semaphore;            // The file offset of a marker's semaphore, or zero.
   uint64_t number;               // What Input::site yields there.
   bool is_plain_return = false;  // See ProbePoint.
+  bool is_plain_entry = false;   // The site is a function's entry, and nothing else.
+  EntryShift shift;              // How far `offset` has been moved from that entry.
 };
 
 // Without multi-uprobe links, the kernel takes tens of milliseconds to remove each uprobe.

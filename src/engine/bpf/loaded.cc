@@ -66,6 +66,18 @@ struct FunctionTypes {
   }
 };
 
+RegisterSet registers_read_by(const ir::Program& program) {
+  RegisterSet registers;
+  for (const ir::Instruction& one : program.instructions) {
+    const auto input = static_cast<ir::Input>(one.detail);
+    const bool reads_register = one.op == ir::Op::input && (input == ir::Input::machine_register ||
+                                                            input == ir::Input::program_register);
+    const auto number = static_cast<size_t>(one.a.value);
+    if (reads_register && number < registers.size()) registers.set(number);
+  }
+  return registers;
+}
+
 Error report_rejection(int code, const std::string& log) {
   std::error_code ignored;
   std::string path = std::filesystem::temp_directory_path(ignored) / "sonde-verifier-XXXXXX.log";
@@ -115,6 +127,7 @@ Result<Loaded> Loaded::load_one(const ir::Program& program, Linkage linkage, Typ
                 : create_map(BPF_MAP_TYPE_ARRAY, "scratch", 4, layout.scratch_size,
                              loaded.slots_ * possible_cpus()));
   loaded.can_return_ = linkage.returns.has_value();
+  loaded.registers_read_ = registers_read_by(program);
   linkage.constants = constants.get();
   linkage.scratch = loaded.scratch_.get();
   const Assembled assembled = TRY(generate(program, layout, linkage));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/bpf/maps.h"
+#include "probe/emulated_entry.h"
 
 namespace sonde::bpf {
 
@@ -29,6 +30,9 @@ class Loaded {
   // Whether the handler emulates `ret`: it was given `returns`, and the verifier allowed that.
   bool can_return() const { return can_return_; }
 
+  // The probed code's registers that the handler reads.
+  RegisterSet registers_read() const { return registers_read_; }
+
   // Runs a raw_tracepoint handler here and now.
   Result<void> run(Words words) const;
 
@@ -45,6 +49,7 @@ class Loaded {
   uint32_t slots_ = 0;
   bool has_scratch_per_cpu_ = true;
   bool can_return_ = false;
+  RegisterSet registers_read_;
 };
 
 // Linux 6.6's value, which Debian 12's headers lack.

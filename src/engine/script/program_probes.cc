@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "engine/bpf/calls/call_handlers.h"
+#include "engine/bpf/cheap_entries.h"
 #include "engine/bpf/kernel_probing.h"
 #include "engine/script/probes.h"
 #include "port/machine.h"
@@ -94,6 +95,7 @@ Result<void> Probes::load_object(const Object& object, pid_t only_in, std::span<
     ProgramGroup::Role role;
     uint64_t semaphore = 0;
     bool is_plain_return = false;
+    bool is_plain_entry = true;
   };
   std::set<int64_t> looping;
   for (const HandlerSite use : uses) {
@@ -106,8 +108,9 @@ Result<void> Probes::load_object(const Object& object, pid_t only_in, std::span<
     const bool at_return = program_.handlers[use.handler].at_return;
     for (const ProbePoint& point : site.points.points) {
       if (at_return ? !point.leaves : !point.enters && !point.loops_to_entry) continue;
-      auto& [entering, leaving, role, semaphore, is_plain_return] = places[point.address];
+      auto& [entering, leaving, role, semaphore, is_plain_return, is_plain_entry] = places[point.address];
       is_plain_return |= point.is_plain_return;
+      is_plain_entry &= point.is_plain_entry();
       semaphore |= site.semaphore;
       if (at_return) {
         leaving.push_back(use);
@@ -135,7 +138,7 @@ Result<void> Probes::load_object(const Object& object, pid_t only_in, std::span<
     add_place(group.leaving, place.leaving);
     group.sites.push_back({elf.file_offset_of(address).value_or(0),
                            place.semaphore != 0 ? elf.file_offset_of(place.semaphore).value_or(0) : 0,
-                           group.addresses.size(), place.is_plain_return});
+                           group.addresses.size(), place.is_plain_return, place.is_plain_entry});
     group.addresses.push_back(static_cast<int64_t>(address));
   }
   const auto skip = [this, &object](const bpf::ProgramSite& site, int /*code*/) {
@@ -151,6 +154,7 @@ Result<void> Probes::load_object(const Object& object, pid_t only_in, std::span<
     batches.push_back({handler, group.sites, skip});
   }
   if (!attaches_) return {};
+  bpf::move_entries_to_emulated_instructions(object.code(), batches);
 
   using Reach = bpf::UprobePlacement::Reach;
   const auto file =

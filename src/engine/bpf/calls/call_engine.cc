@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "engine/bpf/calls/site_number.h"
 
 namespace sonde::bpf {
 
@@ -12,6 +13,7 @@ Result<std::unique_ptr<CallEngine>> CallEngine::create(const Scope& scope, const
                                                        ir::PredicateSet& predicates, RunningKernel& kernel,
                                                        uint32_t counters) {
   std::unique_ptr<CallEngine> engine{new CallEngine{predicates, kernel}};
+  counters = std::min<uint32_t>(counters, site_field::kCounter.largest() + 1);
   engine->gate_ = TRY(Gate::create(scope, kernel, engine->maps_, engine->attachments_));
   engine->tables_ = TRY(CallTables::create(engine->maps_, options, predicates.needs_return(), counters));
   engine->free_counters_ = counters;

@@ -26,7 +26,7 @@ class CallHandlers {
   Result<ir::Program> for_syscalls(const ir::CallPredicates& predicates, const SyscallCounters& counters,
                                    bool on_return) const;
 
-  // Many sites share a handler. This packs what differs between them into each site's attach cookie.
+  // Packs the fields of site_number.h.
   static uint64_t site_number(uint32_t counter, const ir::CallPredicates& predicates,
                               const ProbePoint& point = {});
   Result<ir::Program> for_kernel_function(const ir::CallPredicates& predicates, bool on_return) const;

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "engine/bpf/calls/site_number.h"
+#include "engine/bpf/cheap_entries.h"
 
 namespace sonde::bpf {
 
@@ -13,6 +15,7 @@ const DebugInfo* ProgramSites::debug_info() {
 
 Result<std::vector<uint32_t>> ProgramSites::add_functions(std::span<const SelectedUnit> selected,
                                                           const IsPatched& is_patched) {
+  is_hooked_ = is_patched != nullptr;
   std::vector<uint32_t> taken;
   // The hook planner passes on only functions that it has seen called.
   for (std::vector<const SelectedUnit*>& pieces : group_functions(*code_, selected, is_patched != nullptr)) {
@@ -139,14 +142,14 @@ Result<void> ProgramSites::add_site(const ir::CallPredicates& predicates, CallHa
       .first->second.sites.push_back({elf.file_offset_of(point.address).value_or(0),
                                       semaphore != 0 ? elf.file_offset_of(semaphore).value_or(0) : 0,
                                       CallHandlers::site_number(counter, predicates, point),
-                                      point.is_plain_return});
+                                      point.is_plain_return, point.is_plain_entry()});
   return {};
 }
 
 Result<std::vector<UprobeBatch>> ProgramSites::load() {
   Attachments& attachments = engine_.attachments();
   const auto withdraw = [&engine = engine_](const ProgramSite& site, int code) {
-    engine.withdraw(static_cast<uint32_t>(site.number),
+    engine.withdraw(static_cast<uint32_t>(site_field::kCounter.unpack(site.number)),
                     describe_os_error(code, "the kernel refuses one of its instructions").message);
   };
   std::vector<UprobeBatch> batches;
@@ -156,6 +159,9 @@ Result<std::vector<UprobeBatch>> ProgramSites::load() {
         attachments.hook_for_programs(), {}, attachments.returns_for(kind.sites, engine_.kernel())));
     batches.push_back({handler, kind.sites, withdraw});
   }
+  // Of a hooked object, only the functions that have no hook are known here, so a jump into one could be
+  // missed.
+  if (!is_hooked_) move_entries_to_emulated_instructions(*code_, batches);
   return batches;
 }
 

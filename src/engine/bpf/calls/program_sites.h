@@ -46,6 +46,7 @@ class ProgramSites {
   std::string root_;
   std::optional<std::unique_ptr<DebugInfo>> debug_info_;
   std::map<std::string, Kind> kinds_;
+  bool is_hooked_ = false;
 };
 
 }  // namespace sonde::bpf

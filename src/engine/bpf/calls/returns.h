@@ -15,9 +15,6 @@ namespace sonde::bpf {
 
 class Attachments;
 
-// This bit is set in the number of each site where the handler is to emulate the return.
-constexpr uint64_t kDoesReturn = uint64_t{1} << 63;
-
 // Offsets in the kernel's structures, by which the handler checks that emulation is safe.
 struct ReturnLayout {
   std::optional<int64_t> thread_features;  // In the task, if the kernel has shadow stacks.

@@ -1,5 +1,6 @@
 #include <cerrno>
 
+#include "engine/bpf/codegen/cookie.h"
 #include "engine/bpf/codegen/emitter.h"
 #include "port/machine.h"
 #include "symbols/code/calling_convention.h"
@@ -29,6 +30,30 @@ void load_register(Emitter& emitter, uint64_t number) {
   out.address(r3, kWordSlot);
   out.call(BPF_FUNC_get_func_arg);
   out.load(r0, kWordSlot);
+}
+
+bool may_be_uprobe(Hook hook) { return hook == Hook::probe || hook == Hook::uprobe_multi; }
+
+// Loads a field of the site's cookie into r0.
+void load_from_cookie(Assembler& out, BitField field) {
+  out.load(r1, kContextSlot);
+  out.call(BPF_FUNC_get_attach_cookie);
+  out.compute(BPF_LSH, r0, 64 - field.end());
+  out.compute(BPF_RSH, r0, 64 - field.bits);
+}
+
+// Turns the register's value, which is in r0, into the one that it had at the entry from which the probe was
+// moved. Any other probe's cookie has a shift of zero.
+void undo_entry_shift(Emitter& emitter, uint64_t number) {
+  constexpr int32_t kWordSize = sizeof(int64_t);
+  const bool is_stack_pointer = number == port::kStackPointer;
+  if (!may_be_uprobe(emitter.linkage.hook) || (!is_stack_pointer && number != port::kProgramCounter)) return;
+  Assembler& out = emitter.out;
+  out.store(kWordSlot, r0);
+  load_from_cookie(out, is_stack_pointer ? cookie::kStackWords : cookie::kDistance);
+  out.compute(BPF_MUL, r0, is_stack_pointer ? kWordSize : -1);
+  out.load(r1, kWordSlot);
+  out.compute(BPF_ADD, r0, r1);
 }
 
 void load_result(Emitter& emitter) {
@@ -80,8 +105,14 @@ void emit_input(Emitter& emitter, const ir::Instruction& insn) {
   using ir::Input;
   Assembler& out = emitter.out;
   switch (static_cast<Input>(insn.detail)) {
-    case Input::machine_register: load_register(emitter, static_cast<uint64_t>(insn.a.value)); break;
-    case Input::program_register: load_program_register(out, static_cast<uint64_t>(insn.a.value)); break;
+    case Input::machine_register:
+      load_register(emitter, static_cast<uint64_t>(insn.a.value));
+      undo_entry_shift(emitter, static_cast<uint64_t>(insn.a.value));
+      break;
+    case Input::program_register:
+      load_program_register(out, static_cast<uint64_t>(insn.a.value));
+      undo_entry_shift(emitter, static_cast<uint64_t>(insn.a.value));
+      break;
     case Input::result: load_result(emitter); break;
     case Input::word:
       out.load(r1, kContextSlot);
@@ -97,13 +128,7 @@ void emit_input(Emitter& emitter, const ir::Instruction& insn) {
       out.call(BPF_FUNC_probe_read_kernel);
       out.load(r0, kWordSlot);
       break;
-    case Input::site:
-      out.load(r1, kContextSlot);
-      out.call(BPF_FUNC_get_attach_cookie);
-      if (!emitter.linkage.returns) break;
-      out.move(r1, static_cast<int64_t>(~kDoesReturn));
-      out.compute(BPF_AND, r0, r1);
-      break;
+    case Input::site: load_from_cookie(out, cookie::kNumber); break;
     case Input::ids: out.call(BPF_FUNC_get_current_pid_tgid); break;
     case Input::user:
       out.call(BPF_FUNC_get_current_uid_gid);

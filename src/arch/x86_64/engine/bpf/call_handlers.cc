@@ -2,6 +2,7 @@
 
 #include "engine/bpf/calls/call_handlers.h"
 #include "engine/bpf/calls/fiber_stacks.h"
+#include "engine/bpf/calls/site_number.h"
 #include "ir/library.h"
 #include "ir/records/call_capture.h"
 #include "port/machine.h"
@@ -14,9 +15,7 @@ namespace {
 using ir::Condition;
 using ir::Input;
 using ir::Int;
-
-// A site's number has its first counter in the low 32 bits, and these fields above.
-enum SiteBit { kEnters = 32, kLeaves, kHasResult, kLoopsToEntry, kFirstConditionBit, kFirstSchemaBit = 43 };
+using namespace site_field;
 
 const ir::CallPredicates& no_predicates() {
   static const ir::CallPredicates none{{}, {}};
@@ -63,11 +62,11 @@ Result<ir::Program> CallHandlers::for_syscalls(const ir::CallPredicates& predica
     builder.branch(gate_.write_is_foreign_call(builder), Condition::not_equal, 0, builder.end());
 
   CallWriter writer{builder, tables_, predicates, apart_, inputs_for(builder)};
-  const CallSite site{ir::extend(chosen - 1, 32, false),
+  const CallSite site{read(chosen - 1, kCounter),
                       {writer.keeps_stack() ? builder.input(Input::task) : 0, 0},
                       frame::kInSyscall,
                       0,
-                      chosen >> kFirstSchemaBit};
+                      read(chosen - 1, kSchema)};
   TRY(on_return ? writer.write_return(site, builder.input(Input::word, 1), 1)
                 : writer.write_entry(site, follows(predicates)));
   return builder.finish();
@@ -77,7 +76,7 @@ CallSite CallHandlers::kernel_site(ir::Builder& builder, const CallWriter& write
   const Int number = builder.input(Input::site);
   const StackKey stack{writer.keeps_stack() ? builder.input(Input::task) : 0, 0};
   if (!tables_.options.traces()) return {number, stack, frame::kInKernel};
-  return {ir::extend(number, 32, false), stack, frame::kInKernel, 0, number >> kFirstSchemaBit};
+  return {read(number, kCounter), stack, frame::kInKernel, 0, read(number, kSchema)};
 }
 
 Result<ir::Program> CallHandlers::for_kernel_function(const ir::CallPredicates& predicates,
@@ -105,10 +104,11 @@ Result<ir::Program> CallHandlers::for_event(const ir::CallPredicates& predicates
 uint64_t CallHandlers::site_number(uint32_t counter, const ir::CallPredicates& predicates,
                                    const ProbePoint& point) {
   const uint64_t schema = predicates.capture() != nullptr ? predicates.capture()->number() : 0;
-  if (point.size == 0) return counter | schema << kFirstSchemaBit;
-  return counter | schema << kFirstSchemaBit | uint64_t{point.enters} << kEnters |
-         uint64_t{point.leaves} << kLeaves | uint64_t{point.has_result} << kHasResult |
-         uint64_t{point.loops_to_entry} << kLoopsToEntry | uint64_t{point.condition} << kFirstConditionBit;
+  const uint64_t number = kCounter.pack(counter) | kSchema.pack(schema);
+  if (point.size == 0) return number;
+  return number | kEnters.pack(point.enters) | kLeaves.pack(point.leaves) |
+         kHasResult.pack(point.has_result) | kLoopsToEntry.pack(point.loops_to_entry) |
+         kCondition.pack(point.condition);
 }
 
 Result<ir::Program> CallHandlers::for_program(const ir::CallPredicates& predicates, ProgramKind kind) const {
@@ -118,9 +118,9 @@ Result<ir::Program> CallHandlers::for_program(const ir::CallPredicates& predicat
   gate_.write_check(builder);
   CallWriter writer{builder, tables_, predicates, apart_, inputs_for(builder)};
   const Int number = builder.input(Input::site);
-  const auto has = [&](SiteBit bit) { return number & int64_t{1} << bit; };
-  CallSite site{ir::extend(number, 32, false)};
-  if (tables_.options.traces()) site.schema = number >> kFirstSchemaBit;
+  const auto has = [&](BitField flag) { return number & static_cast<int64_t>(flag.pack(1)); };
+  CallSite site{read(number, kCounter)};
+  if (tables_.options.traces()) site.schema = read(number, kSchema);
   if (writer.keeps_stack()) {
     site.slot = builder.input(Input::machine_register, port::kStackPointer);
     site.stack = {builder.input(Input::task), 0};
@@ -147,7 +147,7 @@ Result<ir::Program> CallHandlers::for_program(const ir::CallPredicates& predicat
 
   builder.branch(has(kLeaves) | has(kLoopsToEntry), Condition::equal, 0, builder.end());
   builder.branch(
-      is_taken(builder.input(Input::machine_register, port::kFlagsRegister), number >> kFirstConditionBit),
+      is_taken(builder.input(Input::machine_register, port::kFlagsRegister), read(number, kCondition)),
       Condition::equal, 0, builder.end());
   const ir::Label leaves = builder.label();
   builder.branch(has(kLoopsToEntry), Condition::equal, 0, leaves);
