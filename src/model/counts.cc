@@ -117,13 +117,18 @@ std::string precise_value(const Count& count) {
   return fmt::format("{:.{}f}", count.value, count.value == std::floor(count.value) ? 0 : 6);
 }
 
-std::string_view status_key(CountStatus status) {
-  switch (status) {
-    case CountStatus::counted: return "counted";
+std::string_view status_key(const Count& count) {
+  switch (count.status) {
+    case CountStatus::counted: return count.is_lower_bound ? "lower_bound" : "counted";
     case CountStatus::not_counted: return "not_counted";
     case CountStatus::not_supported: break;
   }
   return "not_supported";
+}
+
+std::string_view metric_unit(const Count& count) {
+  if (count.is_lower_bound) return "lower bound";
+  return count.rate ? count.rate->unit : "";
 }
 
 void RunAverage::add(const CountTable& run) {
@@ -146,6 +151,7 @@ void RunAverage::add(const CountTable& run) {
     sum.enabled_ns += count.enabled_ns;
     sum.running_ns += count.running_ns;
     sum.status = std::max(sum.status, count.status);
+    sum.is_lower_bound |= count.is_lower_bound;
     squares_[found->second] += count.value * count.value;
     untaken.erase(found);
   }
@@ -173,7 +179,7 @@ CountTable RunAverage::mean() const {
 void rank_matches(std::vector<Count>& counts, std::span<const std::string> patterns) {
   std::map<size_t, std::vector<Count>> matches;
   for (const Count& count : counts) {
-    if (count.wildcard && (count.value > 0 || count.status != CountStatus::counted))
+    if (count.wildcard && (count.value > 0 || count.is_lower_bound || count.status != CountStatus::counted))
       matches[*count.wildcard].push_back(count);
   }
   std::vector<Count> ranked;
@@ -201,7 +207,8 @@ void derive_rates(CountTable& table) {
       divisors.try_emplace(divisor(count.quantity, count), static_cast<double>(count.value));
   }
   for (Count& count : table.counts) {
-    if (count.status == CountStatus::counted) count.rate = rate_of(count, divisors, table.seconds);
+    if (count.status == CountStatus::counted && !count.is_lower_bound)
+      count.rate = rate_of(count, divisors, table.seconds);
   }
 }
 

@@ -72,7 +72,8 @@ struct Count {
   std::optional<size_t> wildcard;
 
   CountStatus status = CountStatus::counted;
-  long double value = 0;  // A long double holds any 64-bit count exactly.
+  long double value = 0;        // A long double holds any 64-bit count exactly.
+  bool is_lower_bound = false;  // The event's probes were removed before the end.
   uint64_t enabled_ns = 0;
   uint64_t running_ns = 0;
   std::optional<double> spread_percent;  // The standard error of a mean of several runs.
@@ -112,8 +113,10 @@ struct CountCaveats {
 std::string plain_value(const Count& count);
 // The value for machine-readable output, with six decimals unless it is whole.
 std::string precise_value(const Count& count);
-// The name in machine-readable output.
-std::string_view status_key(CountStatus status);
+// The count's status in machine-readable output.
+std::string_view status_key(const Count& count);
+// The unit of the rate in perf's formats. They have no status, so this is also where a lower bound is marked.
+std::string_view metric_unit(const Count& count);
 
 // Keeps the mean and spread of any number of runs in constant memory. A count that a run lacks is zero there.
 class RunAverage {

@@ -97,6 +97,10 @@ constexpr std::array kTexts = {
     LossText{Loss::late_objects, "late_objects", "load",
              "of a program or library probed only after it began, or too late, so calls may be missing. "
              "Naming it, as in user:PATH:*, has it probed beforehand."},
+    LossText{Loss::removed_probes, "removed_probes", "function",
+             "no longer probed once a wildcard's uprobes took over a tenth of the target's time. Later calls "
+             "are missing, so the figures are lower bounds. Name a function to keep its probes; `profile "
+             "--every-call` keeps all."},
     LossText{Loss::lost_events, "lost_events", "event",
              "lost, because the trace was not written as fast as it was made. Write to a file, select fewer "
              "events, or raise --buffer."},

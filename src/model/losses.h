@@ -35,6 +35,7 @@ enum class Loss {
   tail_jumps,
   late_processes,
   late_objects,
+  removed_probes,
   lost_events,
   lost_ends,
   waits_for_output,

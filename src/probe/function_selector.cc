@@ -106,6 +106,13 @@ bool FunctionSelector::concerns(const ObjectNames& object) const {
   return std::ranges::any_of(include_, [&](const Pattern& pattern) { return pattern.applies_to(object); });
 }
 
+bool FunctionSelector::has_wildcards() const {
+  return std::ranges::any_of(include_, [](const Pattern& pattern) {
+    return (pattern.selects_functions || pattern.probe.kind == ProbeKind::usdt) &&
+           has_wildcard(pattern.probe.name);
+  });
+}
+
 bool FunctionSelector::names_without_wildcard(std::span<const uint32_t> probes) const {
   return std::ranges::any_of(probes,
                              [&](uint32_t probe) { return !has_wildcard(include_[probe].probe.name); });

@@ -71,6 +71,8 @@ class FunctionSelector {
   // Returns the probes that take an executable's calls into a runtime library that is not itself hooked.
   std::vector<uint32_t> select_import(const ObjectNames& executable, const Import& import);
 
+  // Whether any probe of a program's functions or markers has a wildcard in its name.
+  bool has_wildcards() const;
   // Whether one of the probes names its function without a wildcard.
   bool names_without_wildcard(std::span<const uint32_t> probes) const;
 

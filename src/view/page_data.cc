@@ -180,6 +180,8 @@ Json calls_json(const Profile& profile, const ProfileData& data) {
     if (run.has_max) add_time("Max", "plain", &KnownFigures::max_ns, &TimeTexts::max);
   }
   Json json = data.json(columns, run.has_times ? "Self" : "Calls", [&](FunctionId id) {
+    if (profile.functions[id].is_lower_bound)
+      return std::string{"Its probes were removed during the run, so these are lower bounds"};
     const auto totals = all.find(id);
     if (!run.has_times || totals == all.end() || totals->second.untimed_calls == 0) return std::string{};
     const std::string& reason = profile.functions[id].untimed_reason;

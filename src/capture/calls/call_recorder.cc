@@ -338,6 +338,8 @@ class Recorder : public CallRecorder, patch::Fallback {
     options.max_nodes = request_.max_nodes.value_or(options.max_nodes);
     options.ring_bytes = request_.ring_bytes;
     options.entries_only = predicates_.record_options().entries_only;
+    options.meters_uprobes =
+        (probes_programs_ || hooks_) && !request_.every_call && selector_.has_wildcards();
     bpf_ =
         TRY(bpf::CallEngine::create(request_.scope, options, predicates_, kernel_,
                                     sites_.counters() + (probes_programs_ || hooks_ ? kProgramCounters : 0)));

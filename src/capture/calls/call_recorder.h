@@ -25,7 +25,7 @@ struct CallRequest {
   bool counts_apart = false;  // As in ir::PredicateSet.
   bool paths = false;
   bool times = false;
-  bool every_call = false;  // No function is throttled.
+  bool every_call = false;  // No function is throttled, and none loses its uprobes.
   bool histograms = false;
   bool per_thread = false;
   bool per_cpu = false;

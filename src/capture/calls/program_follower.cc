@@ -51,6 +51,10 @@ Result<std::unique_ptr<ProgramFollower>> ProgramFollower::create(bpf::CallEngine
     std::erase_if(follower.unwatched_, [](pid_t pid) { return has_ended(watch_process(pid)); });
     for (const pid_t pid : follower.unwatched_) follower.keep_going(follower.scan(pid));
   }));
+  if (engine.meter() != nullptr) {
+    UprobeBudget& budget = follower.budget_.emplace(engine, *follower.placement_, selector);
+    TRY(run.repeat(UprobeBudget::kPeriod, [&budget] { budget.enforce(); }));
+  }
   return made;
 }
 
@@ -108,9 +112,15 @@ ProgramFollower::Object* ProgramFollower::known_object(FileId id) const {
 }
 
 Result<void> ProgramFollower::add_to_placement(Object& object, Reach reach) {
-  if (!object.sites.empty())
-    object.file = placement_->add_file(object.sites.code().elf(), TRY(object.sites.load()), reach);
+  if (object.sites.empty()) return {};
+  object.file = placement_->add_file(object.sites.code().elf(), TRY(object.sites.load()), reach);
+  if (budget_) budget_->add_file(*object.file);
   return {};
+}
+
+void ProgramFollower::add_process(pid_t pid) {
+  placement_->add_process(pid);
+  if (budget_) budget_->add_family(pid);
 }
 
 Result<ProgramFollower::Object*> ProgramFollower::object_for(ProgramObject object, Reach reach) {
@@ -226,7 +236,7 @@ Result<void> ProgramFollower::scan(pid_t pid) {
 Result<void> ProgramFollower::follow_running(std::span<const pid_t> processes) {
   for (const pid_t pid : processes) {
     followed_.insert(pid);
-    placement_->add_process(pid);
+    add_process(pid);
     watch(pid);
   }
   for (const pid_t pid : processes) TRY(scan(pid));
@@ -234,7 +244,7 @@ Result<void> ProgramFollower::follow_running(std::span<const pid_t> processes) {
 }
 
 Result<void> ProgramFollower::follow_from_exec(pid_t pid, ProgramObject program) {
-  placement_->add_process(pid);
+  add_process(pid);
   if (followed_.insert(pid).second) watch(pid);
   const bool is_static =
       program.code->elf().interpreter().empty() && program.code->elf().dynamic_strings(DT_NEEDED).empty();
@@ -244,7 +254,7 @@ Result<void> ProgramFollower::follow_from_exec(pid_t pid, ProgramObject program)
 }
 
 Result<void> ProgramFollower::follow_from_exec(pid_t pid, const std::string& program) {
-  placement_->add_process(pid);
+  add_process(pid);
   if (followed_.insert(pid).second) watch(pid);
   std::vector<ProgramObject> objects;
   for_each_startup_object(program, [&](ProgramObject object) {
@@ -295,7 +305,7 @@ Result<void> ProgramFollower::probe_everywhere(const Scope& scope, std::span<con
 Result<std::vector<uint32_t>> ProgramFollower::probe_unpatched(
     pid_t pid, std::shared_ptr<const ObjectCode> code, const std::string& label,
     std::span<const SelectedUnit> units, const bpf::ProgramSites::IsPatched& is_patched) {
-  placement_->add_process(pid);
+  add_process(pid);
   const FileId id = code->elf().id();
   Object*& object = hooked_files_[{id.device, id.inode}];
   if (object == nullptr || (object->file && placement_->is_withdrawn(*object->file))) {

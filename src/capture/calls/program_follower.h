@@ -7,6 +7,7 @@
 #pragma once
 
 #include "capture/calls/load_watcher.h"
+#include "capture/calls/uprobe_budget.h"
 #include "capture/live_run.h"
 #include "engine/bpf/calls/program_sites.h"
 #include "probe/program_objects.h"
@@ -59,6 +60,7 @@ class ProgramFollower {
   Result<Object*> object_for(ProgramObject object, Reach reach);
   Result<Object*> object_of(const CodeLoad& load);
   Result<void> add_to_placement(Object& object, Reach reach);
+  void add_process(pid_t pid);
   void watch(pid_t pid);
   Result<void> scan(pid_t pid);
   Result<void> take(const CodeLoad& load);
@@ -77,6 +79,7 @@ class ProgramFollower {
   std::map<std::pair<uint64_t, uint64_t>, Object*> by_mapping_;  // By those that a mapping gives.
   std::map<std::pair<uint64_t, uint64_t>, Object*> hooked_files_;
   std::unique_ptr<bpf::UprobePlacement> placement_;
+  std::optional<UprobeBudget> budget_;  // Empty if every probe is to stay.
   LoadWatcher watcher_;
   std::set<pid_t> followed_;
   std::set<pid_t> unwatched_;  // The watcher cannot follow these, so they are scanned on a timer.

@@ -28,6 +28,7 @@ class CallCounts : public CountSource {
     facts_ = profile ? profile->run : RunFacts{.notes = {profile.error().message}};
     std::map<Key, uint64_t> totals = profile ? totals_of(*profile) : std::map<Key, uint64_t>{};
     add_empty_rows(totals);
+    const std::set<RowName> lower_bounds = profile ? lower_bounds_of(*profile) : std::set<RowName>{};
     const auto nanoseconds = static_cast<uint64_t>(period.seconds * 1e9);
     for (const auto& [key, calls] : totals) {
       const auto& [probe, name, cpu, thread] = key;
@@ -36,6 +37,7 @@ class CallCounts : public CountSource {
           by_probe[probes_[probe]].emplace_back(Count{name, {}, counted_of(probe).cgroup, cpu, thread});
       count.add({calls - std::min(calls, before), nanoseconds, nanoseconds}, 1, false);
       before = std::max(before, calls);
+      count.is_lower_bound = lower_bounds.contains({probe, name});
       if (is_pattern(counted_of(probe).probe)) count.wildcard = probes_[probe];
       // A count of zero means nothing if some code could not be probed.
       const bool is_blind =
@@ -73,6 +75,9 @@ class CallCounts : public CountSource {
   // The probe, the row's name, the CPU and the thread.
   using Key = std::tuple<uint32_t, std::string, std::optional<int>, std::string>;
 
+  // The probe and the row's name.
+  using RowName = std::pair<uint32_t, std::string>;
+
   const CountedProbe& counted_of(uint32_t probe) const { return request_.probes[probes_[probe]]; }
 
   std::string row_name(const Probe& probe, const Function& function) const {
@@ -103,6 +108,19 @@ class CallCounts : public CountSource {
       }
     }
     return totals;
+  }
+
+  // A wildcard's own row, which is shown if no call has passed its filter, is a lower bound too.
+  std::set<RowName> lower_bounds_of(const Profile& profile) const {
+    std::set<RowName> rows;
+    for (const Function& function : profile.functions) {
+      if (!function.is_lower_bound) continue;
+      for (const uint32_t probe : function.probes) {
+        rows.emplace(probe, row_name(counted_of(probe).probe, function));
+        rows.emplace(probe, counted_of(probe).probe.text);
+      }
+    }
+    return rows;
   }
 
   void add_empty_rows(std::map<Key, uint64_t>& totals) const {

@@ -41,7 +41,8 @@ struct ProfileOptions {
     options.texts("--exclude", "PROBE", exclude, "Leave these out");
     scope.add_options(options);
     options.flag("--calls-only", calls_only, "Count calls and read no clock");
-    options.flag("--every-call", every_call, "Time every call and count every path, however short the calls");
+    options.flag("--every-call", every_call,
+                 "Time every call, count every path and keep every uprobe, at any cost");
     options.flag("--histogram", histogram, "Add each function's distribution of times");
     options.flag("--no-calibrate", no_calibrate,
                  "Time every call, and leave the hooks' own cost in the times");
@@ -103,9 +104,8 @@ Result<ProfileRequest> make_request(const ProfileOptions& given, ProfileOutput& 
   if (!calls.scope.cpus.empty() && calls.include.empty() && calls.scope.cgroup.empty() &&
       calls.scope.name.empty())
     return error("the whole system needs -e, as in -e 'syscall:*' or -e 'kernel:vfs_*'");
-  for (const auto& [option, is_given] : {std::pair{"--histogram", given.histogram},
-                                         {"--every-call", given.every_call},
-                                         {"--no-calibrate", given.no_calibrate}}) {
+  for (const auto& [option, is_given] :
+       {std::pair{"--histogram", given.histogram}, {"--no-calibrate", given.no_calibrate}}) {
     if (given.calls_only && is_given)
       return error("{} does not apply to --calls-only, which measures no time", option);
   }
@@ -120,7 +120,7 @@ Result<ProfileRequest> make_request(const ProfileOptions& given, ProfileOutput& 
   calls.engine = given.scope.engine();
   calls.times = !given.calls_only;
   calls.paths = calls.times || output.needs_paths();
-  calls.every_call = given.every_call;
+  calls.every_call = given.every_call || given.no_calibrate;
   calls.histograms = given.histogram;
   calls.per_thread = output.per_thread();
   calls.calibrate = !given.no_calibrate;

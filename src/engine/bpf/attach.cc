@@ -141,6 +141,7 @@ Attachments::~Attachments() {
     }
   }
   close_all(std::move(links_));
+  for (std::thread& thread : retiring_threads_) thread.join();
   close_in_background(std::move(kprobes));
 }
 
@@ -272,6 +273,7 @@ Result<Refusals> Attachments::to_program(const Loaded& handler, const Fd& file,
     }
     links_.back().process = scope.process;
     links_.back().file = file.get();
+    links_.back().number = sites[first].number;
     return {};
   }));
   if (in_bulk && scope.thread != scope.process) TRY(hold_breakpoints(file, sites, scope));
@@ -292,7 +294,7 @@ Result<void> Attachments::hold_breakpoints(const Fd& file, std::span<const Progr
   for (const ProgramSite& site : sites) {
     Result<Fd> event = open_perf_event(TRY(uprobe_attributes(path, site)), {scope.thread, -1});
     if (event) {
-      links_.push_back({event.take(), {}, scope.process, file.get()});
+      links_.push_back({event.take(), {}, scope.process, file.get(), site.number});
     } else if (is_unrelated_to_site(event.error().os_code)) {
       return explain_bpf_failure(event.error().os_code, "attach probes");
     }
@@ -306,6 +308,27 @@ void Attachments::drop_uprobes(const std::function<bool(pid_t process, int file)
   std::vector<Link> dropped{std::move_iterator{chosen.begin()}, std::move_iterator{chosen.end()}};
   links_.erase(chosen.begin(), chosen.end());
   close_all(std::move(dropped));
+}
+
+void Attachments::retire_uprobes(const Fd& file, size_t mark,
+                                 const std::function<bool(uint64_t number)>& is_chosen) {
+  const auto retired = std::make_shared<std::vector<Link>>();
+  std::vector<Link> kept;
+  for (size_t i = 0; i < links_.size(); ++i) {
+    const bool is_retired = i < mark && links_[i].file == file.get() && is_chosen(links_[i].number);
+    (is_retired ? *retired : kept).push_back(std::move(links_[i]));
+  }
+  links_ = std::move(kept);
+  ++retirements_;
+  const auto close_retired = [this, retired] {
+    close_all(std::move(*retired));
+    --retirements_;
+  };
+  if (std::thread thread = start_thread(close_retired); thread.joinable()) {
+    retiring_threads_.push_back(std::move(thread));
+  } else {
+    close_retired();
+  }
 }
 
 // Linux e2b2cd592adb added `missed` to a multi-kprobe link's bpf_link_info.

@@ -1,6 +1,9 @@
 // Attaches loaded handlers to their sites. A descriptor owns each link, so none outlives sonde.
 #pragma once
 
+#include <atomic>
+#include <thread>
+
 #include "engine/bpf/loaded.h"
 #include "kernel/perf/perf_event.h"
 #include "kernel/perf/pmu.h"
@@ -69,6 +72,10 @@ class Attachments {
   void drop_since(size_t mark) { links_.resize(mark); }
   // `is_chosen` is given the process and the file's descriptor that a uprobe was attached with.
   void drop_uprobes(const std::function<bool(pid_t process, int file)>& is_chosen);
+  // Closes some of the file's links that were made before `mark`, on another thread, since that is slow.
+  // `is_chosen` is given the number of a link's first site.
+  void retire_uprobes(const Fd& file, size_t mark, const std::function<bool(uint64_t number)>& is_chosen);
+  bool is_retiring() const { return retirements_ != 0; }
 
   // Counts the hits that multi-kprobe links missed: returns with no room to follow them, and nested hits.
   uint64_t misses() const;
@@ -77,8 +84,9 @@ class Attachments {
   struct Link {
     Fd event;
     Fd link;
-    pid_t process = 0;  // Only a uprobe has `process` and `file`.
+    pid_t process = 0;  // Only a uprobe has `process`, `file` and `number`.
     int file = -1;
+    uint64_t number = 0;
     bool is_kprobe = false;
   };
 
@@ -91,6 +99,8 @@ class Attachments {
 
   const Pmus& pmus_;
   std::vector<Link> links_;
+  std::vector<std::thread> retiring_threads_;
+  std::atomic<int> retirements_ = 0;  // How many of those threads are still at work.
   std::optional<Hook> for_kernel_;
   std::optional<Hook> for_programs_;
   std::optional<std::optional<ReturnLayout>> returns_;

@@ -133,6 +133,28 @@ Result<void> UprobePlacement::place_everywhere(FileNumber number) {
   return attach(file, {});
 }
 
+Result<void> UprobePlacement::remove_sites(FileNumber number, const std::function<bool(uint64_t)>& is_removed,
+                                           const std::function<uint64_t(uint64_t)>& renumbered) {
+  File& file = files_[number];
+  for (UprobeBatch& batch : file.batches)
+    std::erase_if(batch.sites, [&](const ProgramSite& site) { return is_removed(site.number); });
+  const size_t old_links = attachments_.size();
+  if (attachments_.hook_for_programs() != Hook::uprobe_multi) {
+    attachments_.retire_uprobes(file.elf->descriptor(), old_links, is_removed);
+    return {};
+  }
+
+  for (UprobeBatch& batch : file.batches) {
+    for (ProgramSite& site : batch.sites) site.number = renumbered(site.number);
+  }
+  if (file.spread == Spread::everywhere) TRY(attach(file, {}));
+  for (auto& [pid, process] : processes_) {
+    if (process.files.erase(number) != 0) TRY(attach_in(number, pid, process));
+  }
+  attachments_.retire_uprobes(file.elf->descriptor(), old_links, [](uint64_t) { return true; });
+  return {};
+}
+
 bool UprobePlacement::covers(FileNumber number, pid_t pid) const {
   const auto process = processes_.find(pid);
   return is_everywhere(number) || (process != processes_.end() && process->second.files.contains(number));

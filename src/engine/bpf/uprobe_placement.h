@@ -49,6 +49,13 @@ class UprobePlacement {
   Result<void> place_in(FileNumber number, pid_t pid);
   Result<void> place_everywhere(FileNumber number);
 
+  // Removes some of a file's sites, in all processes and for good. Both functions are given a site's number.
+  // Multi-uprobe links are replaced by new ones, whose sites are renumbered, and for a while a hit runs the
+  // handlers of both. That stays so if this fails. Attachments::is_retiring() says when it is over.
+  Result<void> remove_sites(FileNumber number, const std::function<bool(uint64_t)>& is_removed,
+                            const std::function<uint64_t(uint64_t)>& renumbered);
+
+  std::span<const UprobeBatch> batches_of(FileNumber number) const { return files_[number].batches; }
   bool is_everywhere(FileNumber number) const { return files_[number].spread == Spread::everywhere; }
   bool covers(FileNumber number, pid_t pid) const;
   // Whether the file's probes have been removed for good, because it was overwritten.

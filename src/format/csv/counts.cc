@@ -24,7 +24,7 @@ void write_separated_counts(Sink& out, const CountTable& table, std::string_view
     fields.insert(fields.end(),
                   {std::to_string(count.running_ns), fmt::format("{:.2f}", count.running_percent()),
                    count.rate ? fmt::format("{:.{}f}", count.rate->value, count.rate->decimals) : "",
-                   std::string{count.rate ? count.rate->unit : ""}});
+                   std::string{metric_unit(count)}});
     out.print("{}\n", absl::StrJoin(fields, std::string{separator}));
   }
 }
@@ -40,7 +40,7 @@ void write_count_csv(Sink& out, const CountTable& table) {
   for (const Count& count : table.counts) {
     out.print("{:.9f},{},{},{},{},{},{},{},{},{},{},{},{}\n", table.interval_end.value_or(table.seconds),
               figure(count.cpu), csv_text(count.thread), csv_text(count.cgroup), csv_text(count.event),
-              status_key(count.status), count.status == CountStatus::counted ? precise_value(count) : "",
+              status_key(count), count.status == CountStatus::counted ? precise_value(count) : "",
               csv_text(count.unit), figure(count.spread_percent), count.enabled_ns, count.running_ns,
               count.rate ? fmt::format("{:.6f}", count.rate->value) : "", count.rate ? count.rate->unit : "");
   }

@@ -24,7 +24,7 @@ void write_csv(Sink& out, const Profile& profile, const Presentation& presentati
   const auto figure = [](const auto& value) { return value ? std::to_string(*value) : std::string{}; };
   out.print(
       "name,object,calls,total_ns,self_ns,mean_ns,max_ns,untimed_calls{},sampled_calls,total_error_ns,self_"
-      "error_ns\n",
+      "error_ns,lower_bound\n",
       run.per_thread ? ",pid,tid,thread" : "");
   for (const ThreadProfile& thread : profile.threads) {
     for (const auto& [function, totals] : presented_rows(profile, thread.totals, presentation)) {
@@ -33,8 +33,8 @@ void write_csv(Sink& out, const Profile& profile, const Presentation& presentati
                 figure(known.calls), figure(known.total_ns), figure(known.self_ns), figure(known.mean_ns),
                 figure(known.max_ns), figure(known.untimed_calls));
       if (run.per_thread) out.print(",{},{},{}", thread.pid, thread.tid, csv_text(thread.name));
-      out.print(",{},{},{}\n", figure(known.sampled_calls), figure(known.total_error_ns),
-                figure(known.self_error_ns));
+      out.print(",{},{},{},{}\n", figure(known.sampled_calls), figure(known.total_error_ns),
+                figure(known.self_error_ns), function->is_lower_bound);
     }
   }
 }

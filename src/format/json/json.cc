@@ -65,6 +65,7 @@ void write_functions(Sink& out, const Profile& profile, const std::map<FunctionI
              {"sampled_calls", or_null(known.sampled_calls)},
              {"total_error_ns", or_null(known.total_error_ns)},
              {"self_error_ns", or_null(known.self_error_ns)},
+             {"lower_bound", function->is_lower_bound},
              {"symbol", function->symbol},
              {"path", function->path},
              {"address", function->address}};

@@ -34,8 +34,7 @@ void write_count_lines(Sink& out, const CountTable& table) {
     out.print(
         "\"event-runtime\" : {}, \"pcnt-running\" : {:.2f}, \"metric-value\" : {:.6f}, \"metric-unit\" : "
         "\"{}\"}}\n",
-        count.running_ns, count.running_percent(), count.rate ? count.rate->value : 0,
-        count.rate ? count.rate->unit : "");
+        count.running_ns, count.running_percent(), count.rate ? count.rate->value : 0, metric_unit(count));
   }
 }
 
@@ -49,7 +48,7 @@ void CountDocument::add(const CountTable& table) {
                         {"thread", or_null(count.thread)},
                         {"cgroup", or_null(count.cgroup)},
                         {"event", count.event},
-                        {"status", status_key(count.status)},
+                        {"status", status_key(count)},
                         {"value", value_json(count)},
                         {"unit", or_null(count.unit)},
                         {"spread_percent", or_null(count.spread_percent)},

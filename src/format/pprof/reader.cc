@@ -277,6 +277,7 @@ class PprofReader {
     TRY(take_room(labels[kSummary].text.size() + labels[kUntimedReason].text.size()));
     profile_.functions[id].object = labels[kSummary].text;
     profile_.functions[id].untimed_reason = labels[kUntimedReason].text;
+    profile_.functions[id].is_lower_bound = labels[kLowerBound].present;
     FunctionTotals summary;
     summary.untimed_calls = static_cast<uint64_t>(TRY(checked(labels[kUntimedCalls].number)));
     summary.sampled_calls = static_cast<uint64_t>(TRY(checked(labels[kSampledCalls].number)));

@@ -47,6 +47,7 @@ constexpr std::string_view kMax = "sonde.max";
 constexpr std::string_view kUntimedCalls = "sonde.untimed_calls";
 constexpr std::string_view kUntimedReason = "sonde.untimed_reason";
 constexpr std::string_view kSampledCalls = "sonde.sampled_calls";
+constexpr std::string_view kLowerBound = "sonde.lower_bound";
 
 // Labels of a summary or a path whose times rest on samples.
 constexpr std::string_view kTotalError = "sonde.total_error";

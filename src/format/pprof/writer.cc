@@ -147,6 +147,7 @@ class PprofWriter {
         add_label(sample, kSampledCalls, static_cast<int64_t>(totals.sampled_calls));
       add_errors(sample, totals.total_error_ns, totals.self_error_ns);
       if (!function.untimed_reason.empty()) add_label(sample, kUntimedReason, function.untimed_reason);
+      if (function.is_lower_bound) add_label(sample, kLowerBound, int64_t{1});
     });
   }
 

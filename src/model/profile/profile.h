@@ -37,6 +37,7 @@ struct Function {
   // The probe that names it, such as "kernel:vfs_read". Empty for a program's function.
   std::string spelling;
   Piece piece = Piece::whole;
+  bool is_lower_bound = false;  // Its probes were removed during the run, so later calls are missing.
 };
 
 struct FunctionTotals {

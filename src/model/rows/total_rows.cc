@@ -23,10 +23,17 @@ const RowType& profile_type(bool of_paths, bool per_thread) {
                                                {"untimed_calls", kCount},
                                                {"sampled_calls", kCount},
                                                {"total_error_ns", kTime},
-                                               {"self_error_ns", kTime}};
-  static const std::vector<Column> of_path{
-      {"function"},       {"object"},     {"calls", kCount},         {"total_ns", kTime},
-      {"self_ns", kTime}, stack_column(), {"total_error_ns", kTime}, {"self_error_ns", kTime}};
+                                               {"self_error_ns", kTime},
+                                               {"lower_bound", ColumnType::boolean}};
+  static const std::vector<Column> of_path{{"function"},
+                                           {"object"},
+                                           {"calls", kCount},
+                                           {"total_ns", kTime},
+                                           {"self_ns", kTime},
+                                           stack_column(),
+                                           {"total_error_ns", kTime},
+                                           {"self_error_ns", kTime},
+                                           {"lower_bound", ColumnType::boolean}};
   constexpr RowType::Has kThread{.pid = true, .task = true};
   static const RowType types[2][2] = {
       {{"profile", {}, {}, of_function}, {"profile", {}, kThread, of_function}},
@@ -66,6 +73,7 @@ void add_profile_rows(RowSink& sink, const Profile& profile, const Presentation&
       cells.close_list(list);
       add_figure(cells, run.has_times, std::lround(tree[id].total_error_ns));
       add_figure(cells, run.has_times, std::lround(tree[id].self_error_ns));
+      cells.add_number(profile.functions[tree[id].function].is_lower_bound);
       sink.add(row);
     }
     if (presentation.tree) continue;
@@ -79,6 +87,7 @@ void add_profile_rows(RowSink& sink, const Profile& profile, const Presentation&
       cells.add_number_or_null(known.sampled_calls);
       cells.add_number_or_null(known.total_error_ns);
       cells.add_number_or_null(known.self_error_ns);
+      cells.add_number(function->is_lower_bound);
       sink.add(row);
     }
   }
@@ -151,7 +160,7 @@ void add_count_rows(RowSink& sink, const CountTable& table, int64_t start_unix_n
     cells.add_text_or_null(count.thread);
     cells.add_text_or_null(count.cgroup);
     cells.add_text(count.event);
-    cells.add_text(status_key(count.status));
+    cells.add_text(status_key(count));
     add_real(value);
     cells.add_text_or_null(count.unit);
     add_real(count.spread_percent);

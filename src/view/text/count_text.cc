@@ -48,10 +48,11 @@ void write_rows(Sink& out, const CountTable& table, Digits digits) {
   const bool by_thread = table.by_thread();
   const std::string time = table.interval_end ? fmt::format("{:16.9f} ", *table.interval_end) : "";
   for (const Count& count : table.counts) {
-    std::string line = fmt::format(
-        "{}{}{:>18} {:<{}} {:<{}}{}{}{:<35}", time, subject_of(count, by_cpu, by_thread),
-        value_text(count, digits), printable(count.unit), unit_width, printable(count.event), name_width,
-        count.cgroup.empty() ? "" : " ", printable(count.cgroup), count.rate ? rate_text(*count.rate) : "");
+    std::string line =
+        fmt::format("{}{}{:>18} {:<{}} {:<{}}{}{}{:<35}", time, subject_of(count, by_cpu, by_thread),
+                    (count.is_lower_bound ? ">=" : "") + value_text(count, digits), printable(count.unit),
+                    unit_width, printable(count.event), name_width, count.cgroup.empty() ? "" : " ",
+                    printable(count.cgroup), count.rate ? rate_text(*count.rate) : "");
     if (count.spread_percent > 0) line += fmt::format("  ( +-{:6.2f}% )", *count.spread_percent);
     if (count.running_ns < count.enabled_ns) line += fmt::format("  ({:.2f}%)", count.running_percent());
     out.print("{}\n", std::string_view{line}.substr(0, line.find_last_not_of(' ') + 1));

@@ -27,6 +27,10 @@ std::string shortened(std::string text, size_t width) {
   return text.substr(0, head) + "..." + text.substr(tail);
 }
 
+std::string calls_text(uint64_t calls, bool is_lower_bound) {
+  return (is_lower_bound ? ">=" : "") + grouped(calls);
+}
+
 // The objects whose short name several files share.
 std::set<std::string_view> ambiguous_objects(const Profile& profile) {
   std::map<std::string_view, std::string_view> paths;
@@ -51,11 +55,13 @@ class ProfileText {
         remarks(profile_, presentation_.limit ? *presentation_.limit != 0 : screen_.has_value());
     const std::map<FunctionId, FunctionTotals> all = combined_totals(profile_);
     uint64_t calls = 0;
+    bool has_lower_bounds = false;
     for (const auto& [function, totals] : all) {
       calls += totals.calls;
+      has_lower_bounds |= profile_.functions[function].is_lower_bound;
       has_errors_ |= totals.self_error_ns != 0 || totals.total_error_ns != 0;
     }
-    calls_width_ = std::max<size_t>(grouped(calls).size(), 7);
+    calls_width_ = std::max<size_t>(calls_text(calls, has_lower_bounds).size(), 7);
     limit_ = presentation_.limit.value_or(screen_ ? rows_that_fit(*screen_, footer) : 0);
     if (limit_ == 0) limit_ = SIZE_MAX;
 
@@ -117,9 +123,10 @@ class ProfileText {
     return text;
   }
 
-  std::string table_figures(const FunctionTotals& totals) const {
+  std::string table_figures(const Function& function, const FunctionTotals& totals) const {
     const TimeTexts times{totals};
-    return figures(grouped(totals.calls), times.total, times.self, times.mean.time, times.max.time);
+    return figures(calls_text(totals.calls, function.is_lower_bound), times.total, times.self,
+                   times.mean.time, times.max.time);
   }
 
   void write_table(const ThreadProfile& thread) {
@@ -143,7 +150,7 @@ class ProfileText {
 
     line(Style::heading, fmt::format("{}{:<{}}  object", heading, "function", name_width));
     for (const auto& [function, totals] : rows) {
-      out_.print("{}{:<{}}  {}\n", table_figures(totals),
+      out_.print("{}{:<{}}  {}\n", table_figures(*function, totals),
                  shortened(printable(function->name), fitted() ? name_width : SIZE_MAX), name_width,
                  styled(screen_, Style::faint,
                         shortened(object_of(*function), fitted() ? room - name_width : SIZE_MAX)));
@@ -219,7 +226,7 @@ class ProfileText {
         return is_known ? time_text(static_cast<double>(value), error) : TimeText{"-"};
       };
       std::string text =
-          figures(has_calls(run_, node) ? grouped(node.calls) : "-",
+          figures(has_calls(run_, node) ? calls_text(node.calls, function.is_lower_bound) : "-",
                   time(weight[path.back()], node.total_error_ns), time(node.self_ns, node.self_error_ns));
       // On a screen, the depth is given as a number once the indentation would crowd out the name.
       const size_t room =

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "engine/bpf/calls/site_number.h"
 
 namespace sonde::bpf {
@@ -17,6 +18,8 @@ Result<std::unique_ptr<CallEngine>> CallEngine::create(const Scope& scope, const
   engine->gate_ = TRY(Gate::create(scope, kernel, engine->maps_, engine->attachments_));
   engine->tables_ = TRY(CallTables::create(engine->maps_, options, predicates.needs_return(), counters));
   engine->free_counters_ = counters;
+  if (options.meters_uprobes)
+    engine->tables_.meter = &engine->meter_.emplace(TRY(UprobeMeter::create(engine->maps_, counters)));
   if (options.traces()) {
     engine->records_ = TRY(RecordRing::create(engine->maps_, options.ring_bytes, *TRY(kernel.types()),
                                               predicates.record_options()));
@@ -68,10 +71,12 @@ std::optional<uint32_t> CallEngine::add_counters(Function function,
   return counter;
 }
 
+const Function& CallEngine::function_of(uint32_t counter) const {
+  return std::ranges::lower_bound(functions_, counter, {}, &CountedFunction::counter)->function;
+}
+
 void CallEngine::withdraw(uint32_t counter, std::string reason) {
-  if (withdrawn_.insert(counter).second)
-    skip(std::ranges::lower_bound(functions_, counter, {}, &CountedFunction::counter)->function,
-         std::move(reason));
+  if (withdrawn_.insert(counter).second) skip(function_of(counter), std::move(reason));
 }
 
 void CallEngine::skip(const Function& function, std::string reason) {
@@ -119,7 +124,20 @@ Result<Profile> CallEngine::profile() const {
     profile.functions[i + 1].probes.clear();
     for (ThreadProfile& thread : profile.threads) thread.totals.erase(static_cast<FunctionId>(i + 1));
   }
+  if (meter_) mark_lower_bounds(profile);
   return profile;
+}
+
+void CallEngine::mark_lower_bounds(Profile& profile) const {
+  constexpr size_t kMostNamed = 20;
+  std::vector<std::string> names;
+  for (size_t i = 0; i < functions_.size(); ++i) {
+    if (!meter_->is_removed(functions_[i].counter)) continue;
+    profile.functions[i + 1].is_lower_bound = true;
+    names.push_back(functions_[i].function.name);
+  }
+  profile.run.losses.add(Loss::removed_probes, names.size());
+  if (!names.empty()) profile.run.notes.push_back("uprobes were removed from " + listed(names, kMostNamed));
 }
 
 }  // namespace sonde::bpf

@@ -3,6 +3,7 @@
 
 #include "engine/bpf/calls/call_handlers.h"
 #include "engine/bpf/calls/fiber_stacks.h"
+#include "engine/bpf/calls/uprobe_meter.h"
 #include "engine/bpf/record_ring.h"
 #include "engine/bpf/task_hooks.h"
 #include "ir/records/predicate_set.h"
@@ -32,10 +33,13 @@ class CallEngine {
   Maps& maps() { return maps_; }
   Attachments& attachments() { return attachments_; }
   KernelSignatures& signatures() { return signatures_; }
+  // Returns null unless the options ask for one.
+  UprobeMeter* meter() { return meter_ ? &*meter_ : nullptr; }
   CallHandlers handlers() const { return {*gate_, tables_, predicates_.counts_apart()}; }
 
   // Allocates a function's counters. Returns the first, or nothing if they have run out.
   std::optional<uint32_t> add_counters(Function function, const ir::PredicateSet::Binding& binding);
+  const Function& function_of(uint32_t counter) const;
   // Reports the function with this first counter as skipped, after the kernel has refused one of its sites.
   void withdraw(uint32_t counter, std::string reason);
   void skip(const Function& function, std::string reason);
@@ -53,6 +57,8 @@ class CallEngine {
   CallEngine(ir::PredicateSet& predicates, RunningKernel& kernel)
       : kernel_(kernel), predicates_(predicates) {}
 
+  void mark_lower_bounds(Profile& profile) const;
+
   RunningKernel& kernel_;
   ir::PredicateSet& predicates_;
   KernelSignatures signatures_{kernel_};
@@ -64,6 +70,7 @@ class CallEngine {
   std::unique_ptr<RecordRing> records_;
   CallTables tables_;
   FiberStacks fibers_;
+  std::optional<UprobeMeter> meter_;
   std::vector<CountedFunction> functions_;
   std::set<uint32_t> withdrawn_;
   uint32_t free_counters_ = 0;

@@ -9,6 +9,7 @@ namespace sonde::bpf {
 
 class FiberStacks;
 class StackWriter;
+class UprobeMeter;
 
 struct CallOptions {
   bool paths = false;  // Keep a tree of calls, and not only counts.
@@ -19,6 +20,7 @@ struct CallOptions {
   uint32_t max_nodes = 1 << 16;
   size_t ring_bytes = 0;  // Only for a trace.
   bool entries_only = false;
+  bool meters_uprobes = false;  // See uprobe_meter.h.
 
   bool traces() const { return ring_bytes != 0; }
 };
@@ -49,7 +51,7 @@ enum : int64_t {
   kDepth = frame::kWords,
   kLatest,  // When the thread last hit a probe.
   kRoot,
-  kLoopsToEntry,  // The next hit of an entry is a jump back from within the function, and not a call.
+  kLoopsToEntry,  // One more than the function whose entry is next hit by a jump from within, and no call.
   kEnded,         // The thread is exiting, and will not be seen to return.
   kWords,
 };
@@ -92,6 +94,7 @@ struct CallTables {
   bool follows_calls = false;
   const StackWriter* stack_writer = nullptr;
   const FiberStacks* fibers = nullptr;  // Null unless follows_calls.
+  const UprobeMeter* meter = nullptr;   // Null unless options.meters_uprobes.
   ir::Table losses;
   ir::Table tallies;    // The losses of a trace's ring, by ir::Ring::Tally.
   ir::Table counts;     // A per-CPU array; or with per_thread, a hash table by counter and thread.

@@ -3,6 +3,7 @@
 #include <array>
 #include <bit>
 
+#include "engine/bpf/calls/uprobe_meter.h"
 #include "ir/library.h"
 #include "ir/records/records.h"
 
@@ -52,6 +53,12 @@ Int CallWriter::write_thread() {
   return ids;
 }
 
+// Returns 1 if the frame's function has lost its probes, so that its return will not be seen.
+Int CallWriter::is_removed(Row frame_row) {
+  if (tables_.meter == nullptr) return 0;
+  return tables_.meter->write_is_removed(builder_, builder_.load(frame_row, frame::kFunction));
+}
+
 Int CallWriter::write_outcome(Int mask) {
   builder_.when(mask & ir::CallPredicates::kUnreadable, [&] { lose(kUnreadable); });
   return mask & (ir::CallPredicates::kUnreadable - 1);
@@ -93,7 +100,7 @@ Result<void> CallWriter::write_loop_to_entry(const CallSite& site) {
   }
   insert_or_else(
       tables_.stacks, key_of(site.stack.owner, site.stack.coroutine),
-      [&](Row row) { builder_.store(row, stack::kLoopsToEntry, 1); }, [] {});
+      [&](Row row) { builder_.store(row, stack::kLoopsToEntry, site.function + 1); }, [] {});
   return {};
 }
 
@@ -117,7 +124,7 @@ Result<void> CallWriter::write_entry(const CallSite& site, bool is_followed) {
   }
   const Row row = builder_.insert(tables_.stacks, key_of(site.stack.owner, site.stack.coroutine), no_stack);
   if (in_program) {
-    builder_.when(builder_.load(row, stack::kLoopsToEntry), [&] {
+    builder_.when(builder_.load(row, stack::kLoopsToEntry), Condition::equal, site.function + 1, [&] {
       builder_.store(row, stack::kLoopsToEntry, 0);
       builder_.jump(done);
     });
@@ -232,22 +239,26 @@ void CallWriter::pop(Row row, const StackKey& key, Int end) {
 }
 
 // Pops frames until `branch_if_alive` jumps to `alive`. They end at the time `end`; without it, their returns
-// were missed, and they are taken to have ended at the thread's latest hit.
+// were missed, and they are taken to have ended at the thread's latest hit. So is any call of a function that
+// has lost its probes.
 void CallWriter::pop_ended_calls(Row row, const StackKey& key,
                                  const std::function<void(Row, Label alive)>& branch_if_alive,
                                  std::optional<Int> end) {
   const Label done = builder_.label();
   const Int depth = builder_.load(row, stack::kDepth);
   builder_.branch(depth, Condition::equal, 0, done);
-  branch_if_alive(row, done);
+  builder_.when(is_removed(row), Condition::equal, 0, [&] { branch_if_alive(row, done); });
   builder_.loop(depth, [&](Int) {
     const Row top = builder_.find(tables_.stacks, key_of(key.owner, key.coroutine), done);
-    branch_if_alive(top, done);
-    if (!end)
+    const Int ended_at = builder_.variable(builder_.load(top, stack::kLatest));
+    builder_.when(is_removed(top), Condition::equal, 0, [&] {
+      branch_if_alive(top, done);
+      if (end) return builder_.set(ended_at, *end);
       builder_.when(
           (options_.times ? builder_.load(top, frame::kCounted) : 0) | builder_.load(top, frame::kPending),
           [&] { lose(kUnseenReturns); });
-    pop(top, key, end ? *end : builder_.load(top, stack::kLatest));
+    });
+    pop(top, key, ended_at);
   });
   builder_.place(done);
 }

@@ -60,6 +60,7 @@ class CallWriter {
   void insert_or_else(const ir::Table& table, std::span<const ir::Part> key,
                       const std::function<void(Row)>& body, const std::function<void()>& otherwise);
   Int write_thread();
+  Int is_removed(Row frame_row);
   Int context_of(const StackKey& key);
   Int lost_events();
   void tally(ir::Ring::Tally which);

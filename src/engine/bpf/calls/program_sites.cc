@@ -7,6 +7,18 @@
 #include "engine/bpf/cheap_entries.h"
 
 namespace sonde::bpf {
+namespace {
+
+// The meter counts hits of these sites apart, since they cost so much more.
+void mark_stepped_sites(const ElfFile& elf, UprobeBatch& batch) {
+  for (ProgramSite& site : batch.sites) {
+    const bool is_done_by_handler = site.is_plain_return && batch.handler->can_return();
+    if (!is_done_by_handler && !is_emulated(elf, elf.address_of(site.offset).value_or(0)))
+      site.number |= site_field::kIsStepped.pack(1);
+  }
+}
+
+}  // namespace
 
 const DebugInfo* ProgramSites::debug_info() {
   if (!debug_info_) debug_info_ = DebugInfo::read(*code_, root_);
@@ -162,6 +174,7 @@ Result<std::vector<UprobeBatch>> ProgramSites::load() {
   // Of a hooked object, only the functions that have no hook are known here, so a jump into one could be
   // missed.
   if (!is_hooked_) move_entries_to_emulated_instructions(*code_, batches);
+  for (UprobeBatch& batch : batches) mark_stepped_sites(code_->elf(), batch);
   return batches;
 }
 

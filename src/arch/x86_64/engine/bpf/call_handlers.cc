@@ -3,6 +3,7 @@
 #include "engine/bpf/calls/call_handlers.h"
 #include "engine/bpf/calls/fiber_stacks.h"
 #include "engine/bpf/calls/site_number.h"
+#include "engine/bpf/calls/uprobe_meter.h"
 #include "ir/library.h"
 #include "ir/records/call_capture.h"
 #include "port/machine.h"
@@ -118,6 +119,7 @@ Result<ir::Program> CallHandlers::for_program(const ir::CallPredicates& predicat
   gate_.write_check(builder);
   CallWriter writer{builder, tables_, predicates, apart_, inputs_for(builder)};
   const Int number = builder.input(Input::site);
+  if (tables_.meter != nullptr) tables_.meter->write_hit(builder, number);
   const auto has = [&](BitField flag) { return number & static_cast<int64_t>(flag.pack(1)); };
   CallSite site{read(number, kCounter)};
   if (tables_.options.traces()) site.schema = read(number, kSchema);

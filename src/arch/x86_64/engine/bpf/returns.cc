@@ -1,8 +1,6 @@
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include "engine/bpf/attach.h"
 #include "engine/bpf/calls/returns.h"
+#include "engine/bpf/attach.h"
+#include "engine/bpf/trial_code.h"
 #include "ir/builder.h"
 #include "kernel/running_kernel.h"
 #include "port/machine.h"
@@ -36,12 +34,7 @@ Result<bool> handler_returns(const ReturnLayout& layout, Attachments& attachment
   constexpr ProgramSite kSite{.offset = 5, .is_plain_return = true};
   const Loaded handler = TRY(Loaded::load(ir::Builder{}.finish(), Hook::uprobe_multi, Maps{}, {}, layout));
   if (!handler.can_return()) return false;
-  const Fd file = TRY(sealed_memory_file("sonde-trial", kCode));
-  TRY(attachments.to_program(handler, file, {&kSite, 1}, {::getpid(), ::getpid()}));
-  void* code = ::mmap(nullptr, kCode.size(), PROT_READ | PROT_EXEC, MAP_PRIVATE, file.get(), 0);
-  if (code == MAP_FAILED) return false;
-  const int steps = reinterpret_cast<int (*)()>(code)();
-  ::munmap(code, kCode.size());
+  const int steps = TRY(TrialCode::create(kCode, handler, {&kSite, 1}, attachments)).call(0);
   return steps == 0;
 }
 
