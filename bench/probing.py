@@ -80,6 +80,13 @@ def per_hit() -> Iterator[Figure]:
                               partial(per_call, *bpftrace, "-e", script, "-c", shlex.join(map(str, command))))
         yield Figure(what, f"{own:.0f} ns, {own / theirs:.2f} of bpftrace's {theirs:.0f} ns",
                      "at most 1", own <= theirs)
+    guarded: list[Word] = [compile_program("guarded", WORKLOADS / "guarded.c"), "200000"]
+    own, theirs = medians(5, partial(per_call, *stat("--engine", "uprobes", "-e", "user:guarded"), *guarded),
+                          partial(per_call, *bpftrace, "-e", f"uprobe:{guarded[0]}:guarded {{ @ = count(); }}",
+                                  "-c", shlex.join(map(str, guarded))))
+    yield Figure("A function counted by a uprobe, where its entry block has an emulated instruction",
+                 f"{own:.0f} ns, 1/{theirs / own:.1f} of bpftrace's {theirs:.0f} ns on the stepped entry",
+                 "a fifth or less", own <= theirs / 5)
     test = ["-e", "user:leaf", "--filter", "arg1 > 4096"]
     hooked, probed = medians(5, lambda: per_call(*stat(*test), calls[0], "20000000"),
                              lambda: per_call(*stat("--engine", "uprobes", *test), *calls))
