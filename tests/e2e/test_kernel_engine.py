@@ -22,6 +22,8 @@ ENTRIES = WORKLOADS / "entries_x86_64.S"
     ("exceptions.cc", []), ("recursion.c", ["1000"]), ("conventions.c", []),
     ("coroutines.c", []), ("processes.c", [])])
 def test_counts_are_exact(source: str, arguments: list[str], compiler: str, level: str, options: list[str]) -> None:
+    if source == "processes.c":  # It makes enough calls to use up a wildcard's budget.
+        options = [*options, "--every-call"]
     profile_unharmed([*UPROBES, *options], build(source, level, compiler=compiler), *arguments).assert_stated_calls()
 
 

@@ -84,9 +84,12 @@ static void* run_again(void* unused) {
   return unused;
 }
 
-// It returns once the kernel has put a breakpoint at the function.
+// It returns once the kernel has put a breakpoint at the function: on its first instruction, or on the call
+// that follows an adjustment of the stack.
 static void await_probe(const void* function) {
-  while (*(const volatile unsigned char*)function != 0xcc) usleep(1000);
+  enum { kAdjustmentSize = 4 };
+  const volatile unsigned char* code = function;
+  while (code[0] != 0xcc && code[kAdjustmentSize] != 0xcc) usleep(1000);
 }
 
 static void start_thread(void* (*body)(void*)) {

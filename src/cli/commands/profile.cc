@@ -120,7 +120,7 @@ Result<ProfileRequest> make_request(const ProfileOptions& given, ProfileOutput& 
   calls.engine = given.scope.engine();
   calls.times = !given.calls_only;
   calls.paths = calls.times || output.needs_paths();
-  calls.every_call = given.every_call || given.no_calibrate;
+  calls.every_call = given.every_call || given.histogram || given.no_calibrate;
   calls.histograms = given.histogram;
   calls.per_thread = output.per_thread();
   calls.calibrate = !given.no_calibrate;
