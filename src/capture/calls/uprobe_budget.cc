@@ -83,8 +83,6 @@ double UprobeBudget::put_prices(std::span<Expense> expenses, double elapsed) {
   constexpr double kHarmlessHitsPerSecond = 500;
   // If the trial fails, the prices are those of a virtual machine.
   constexpr bpf::UprobeCost kUsualCost{600, 8000};
-  // The trial's handler is empty. One that keeps a stack of calls or sends records takes about this long.
-  const double handler_ns = engine_.options().paths || engine_.options().traces() ? 400 : 0;
 
   uint64_t hits = 0;
   for (const Expense& expense : expenses) hits += expense.hits.emulated + expense.hits.stepped;
@@ -95,9 +93,9 @@ double UprobeBudget::put_prices(std::span<Expense> expenses, double elapsed) {
   }
   double sum = 0;
   for (Expense& expense : expenses) {
-    expense.seconds = (static_cast<double>(expense.hits.emulated) * (cost_->emulated_ns + handler_ns) +
-                       static_cast<double>(expense.hits.stepped) * (cost_->stepped_ns + handler_ns)) /
-                      1e9;
+    const double traps_ns = static_cast<double>(expense.hits.emulated) * cost_->emulated_ns +
+                            static_cast<double>(expense.hits.stepped) * cost_->stepped_ns;
+    expense.seconds = (traps_ns + static_cast<double>(expense.hits.handler_ns)) / 1e9;
     sum += expense.seconds;
   }
   return sum;

@@ -45,6 +45,8 @@ class CallHandlers {
   ir::Program for_end_of_run() const;
 
  private:
+  Result<void> write_program_hit(ir::Builder& builder, ir::Int number, const ir::CallPredicates& predicates,
+                                 ProgramKind kind) const;
   CallSite kernel_site(ir::Builder& builder, const CallWriter& writer) const;
   ir::Inputs inputs_for(ir::Builder& builder) const;
 

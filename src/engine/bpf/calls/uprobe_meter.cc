@@ -9,7 +9,7 @@ namespace sonde::bpf {
 namespace {
 
 // Each function has these words. Its state is its newest generation, or kRemovedState.
-enum MeterWord : int64_t { kEmulatedHits, kSteppedHits, kMeterState, kMeterWords };
+enum MeterWord : int64_t { kEmulatedHits, kSteppedHits, kHandlerTime, kMeterState, kMeterWords };
 constexpr int64_t kRemovedState = -1;
 
 }  // namespace
@@ -23,14 +23,13 @@ Result<UprobeMeter> UprobeMeter::create(Maps& maps, uint32_t counters) {
   return meter;
 }
 
-void UprobeMeter::write_hit(ir::Builder& builder, ir::Int number) const {
+// Ends the handler if the function has been removed, or if a newer link has just handled this hit.
+void UprobeMeter::write_admission(ir::Builder& builder, ir::Int number) const {
   using ir::Condition;
   const ir::Label handle = builder.label();
   const ir::Label is_older = builder.label();
-  const ir::Row functions = builder.row(functions_);
   const ir::Int counter = site_field::read(number, site_field::kCounter);
-  const ir::Int first_word = counter * kMeterWords;
-  const ir::Int state = builder.load(functions, first_word + kMeterState);
+  const ir::Int state = builder.load(builder.row(functions_), counter * kMeterWords + kMeterState);
   builder.branch(state, Condition::equal, 0, handle);
   builder.branch(state, Condition::equal, kRemovedState, builder.end());
 
@@ -50,7 +49,26 @@ void UprobeMeter::write_hit(ir::Builder& builder, ir::Int number) const {
   builder.jump(builder.end());
 
   builder.place(handle);
-  builder.increase(functions, first_word + site_field::read(number, site_field::kIsStepped), 1);
+}
+
+Result<void> UprobeMeter::write_hit(ir::Builder& builder, ir::Int number,
+                                    const std::function<Result<void>()>& work) const {
+  using ir::Condition;
+  constexpr int64_t kSampleBits = 4;
+  write_admission(builder, number);
+  const ir::Int first_word = site_field::read(number, site_field::kCounter) * kMeterWords;
+  const ir::Int hits = builder.fetch_add(builder.row(functions_),
+                                         first_word + site_field::read(number, site_field::kIsStepped), 1);
+  // One hit in sixteen is timed. A hash picks it, since entries and returns alternate and differ in cost.
+  const ir::Int start = builder.variable(0);
+  builder.when(hits * static_cast<int64_t>(0x9e3779b97f4a7c15) >> (64 - kSampleBits), Condition::equal, 1,
+               [&] { builder.set(start, builder.input(ir::Input::time)); });
+  TRY(work());
+  builder.when(start, [&] {
+    const ir::Int taken = builder.input(ir::Input::time) - start;
+    builder.increase(builder.row(functions_), first_word + kHandlerTime, taken << kSampleBits);
+  });
+  return {};
 }
 
 ir::Int UprobeMeter::write_is_removed(ir::Builder& builder, ir::Int counter) const {
@@ -66,7 +84,7 @@ UprobeMeter::Hits UprobeMeter::take_hits(uint32_t counter) {
   const auto take = [&](MeterWord word) {
     return static_cast<uint64_t>(std::atomic_ref{word_of(counter, word)}.exchange(0));
   };
-  return {take(kEmulatedHits), take(kSteppedHits)};
+  return {take(kEmulatedHits), take(kSteppedHits), take(kHandlerTime)};
 }
 
 void UprobeMeter::mark_as_removed(uint32_t counter) {

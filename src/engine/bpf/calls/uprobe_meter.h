@@ -1,5 +1,5 @@
-// The kernel's side of the limit on what uprobes may cost (capture/calls/uprobe_budget.h). It counts each
-// function's hits, and keeps the other functions exact while some are removed.
+// The kernel's side of the limit on what uprobes may cost (capture/calls/uprobe_budget.h). It counts and
+// times each function's hits, and keeps the other functions exact while some are removed.
 //
 // A function's probes do not vanish together, and a jump back to its entry would count as a call once the
 // jump's probe had gone. So one store first marks the function as *removed*, and its handlers then do
@@ -20,13 +20,16 @@ class UprobeMeter {
  public:
   static Result<UprobeMeter> create(Maps& maps, uint32_t counters);
 
-  // Counts a hit of the site with this number. Ends the handler if the hit is not for it to handle.
-  void write_hit(ir::Builder& builder, ir::Int number) const;
+  // Emits a handler's `work` for the site with this number, so that it is counted and timed. It is skipped if
+  // the hit is not for this handler.
+  Result<void> write_hit(ir::Builder& builder, ir::Int number,
+                         const std::function<Result<void>()>& work) const;
   ir::Int write_is_removed(ir::Builder& builder, ir::Int counter) const;
 
   struct Hits {
     uint64_t emulated;
     uint64_t stepped;
+    uint64_t handler_ns;  // The time of the handlers' work, estimated from a sample of the hits.
   };
   // A function is known by its first counter. This returns its hits since the last call.
   Hits take_hits(uint32_t counter);
@@ -38,6 +41,7 @@ class UprobeMeter {
   void begin_generation(uint32_t counter, uint32_t generation);
 
  private:
+  void write_admission(ir::Builder& builder, ir::Int number) const;
   int64_t& word_of(uint32_t counter, int64_t word) const;
 
   ir::Table functions_;

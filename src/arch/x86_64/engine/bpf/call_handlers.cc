@@ -113,13 +113,20 @@ uint64_t CallHandlers::site_number(uint32_t counter, const ir::CallPredicates& p
 }
 
 Result<ir::Program> CallHandlers::for_program(const ir::CallPredicates& predicates, ProgramKind kind) const {
-  constexpr int64_t kStackTopInGoroutine = 8;
-  constexpr int64_t kLargestGoStack = int64_t{1} << 40;
   ir::Builder builder;
   gate_.write_check(builder);
-  CallWriter writer{builder, tables_, predicates, apart_, inputs_for(builder)};
   const Int number = builder.input(Input::site);
-  if (tables_.meter != nullptr) tables_.meter->write_hit(builder, number);
+  const auto work = [&] { return write_program_hit(builder, number, predicates, kind); };
+  TRY(tables_.meter != nullptr ? tables_.meter->write_hit(builder, number, work) : work());
+  return builder.finish();
+}
+
+Result<void> CallHandlers::write_program_hit(ir::Builder& builder, Int number,
+                                             const ir::CallPredicates& predicates, ProgramKind kind) const {
+  constexpr int64_t kStackTopInGoroutine = 8;
+  constexpr int64_t kLargestGoStack = int64_t{1} << 40;
+  const ir::Label done = builder.label();
+  CallWriter writer{builder, tables_, predicates, apart_, inputs_for(builder)};
   const auto has = [&](BitField flag) { return number & static_cast<int64_t>(flag.pack(1)); };
   CallSite site{read(number, kCounter)};
   if (tables_.options.traces()) site.schema = read(number, kSchema);
@@ -130,8 +137,8 @@ Result<ir::Program> CallHandlers::for_program(const ir::CallPredicates& predicat
     if (kind.on_goroutine && kind.is_followed) {
       site.stack = {builder.input(Input::ids) >> 32,
                     builder.input(Input::machine_register, port::kGoroutineRegister)};
-      site.slot = site.slot - builder.read(site.stack.coroutine + kStackTopInGoroutine, 8, builder.end()) +
-                  kLargestGoStack;
+      site.slot =
+          site.slot - builder.read(site.stack.coroutine + kStackTopInGoroutine, 8, done) + kLargestGoStack;
     } else if (!kind.on_goroutine) {
       site.stack = tables_.fibers->write_key(builder, tables_, site.slot, kind.is_followed);
     }
@@ -147,18 +154,19 @@ Result<ir::Program> CallHandlers::for_program(const ir::CallPredicates& predicat
   TRY(writer.write_entry(site, kind.is_followed));
   builder.place(entered);
 
-  builder.branch(has(kLeaves) | has(kLoopsToEntry), Condition::equal, 0, builder.end());
+  builder.branch(has(kLeaves) | has(kLoopsToEntry), Condition::equal, 0, done);
   builder.branch(
       is_taken(builder.input(Input::machine_register, port::kFlagsRegister), read(number, kCondition)),
-      Condition::equal, 0, builder.end());
+      Condition::equal, 0, done);
   const ir::Label leaves = builder.label();
   builder.branch(has(kLoopsToEntry), Condition::equal, 0, leaves);
   TRY(writer.write_loop_to_entry(site));
-  builder.jump(builder.end());
+  builder.jump(done);
   builder.place(leaves);
   if (writer.keeps_stack() && kind.is_followed)
     TRY(writer.write_return(site, builder.input(Input::result), has(kHasResult)));
-  return builder.finish();
+  builder.place(done);
+  return {};
 }
 
 ir::Program CallHandlers::for_thread_exit() const {
