@@ -14,7 +14,8 @@ from stacks import own_copy
 
 pytestmark = needs_bpf
 UPROBES = ["--engine", "uprobes"]
-MOVABLE = {"compares", "has_frame", "changes_argument", "uses_red_zone", "restarts", "joins"}
+MOVABLE = {"compares", "has_frame", "changes_argument", "uses_red_zone", "restarts", "restarts_at_once",
+           "forwards", "joins"}
 HOT = {"hot_tiny", "hot_restarting"}
 PATIENCE = "60"  # Seconds after which the hot workload stops waiting for its probes to go.
 
@@ -38,8 +39,10 @@ def moved(output: str) -> set[str]:
 def test_an_entry_probe_moves_only_where_it_sees_the_same_calls(entries: Path, options: list[str]) -> None:
     profiled = profile([*UPROBES, *options, "--tree"], entries)
     profiled.assert_stated_calls()
-    # A timed function keeps its entry if the emulated instruction is an exit, as the jump of `joins` is.
-    assert moved(profiled.done.stdout) | {"joins"} == MOVABLE
+    assert moved(profiled.done.stdout) == MOVABLE
+    # The entry of `forwards` shares a probe with its tail call, which must end it all the same.
+    assert profiled.paths()["main;exercise;forwards"] == profiled.calls["forwards"]
+    assert profiled.paths()["main;exercise;compares"] == profiled.calls["compares"]
     assert profiled.paths()["main;exercise;has_frame"] == profiled.calls["has_frame"]
 
 
@@ -49,6 +52,12 @@ def test_an_entry_probe_stays_if_a_wanted_argument_changes(entries: Path, test: 
     assert profiled.calls["changes_argument"] == (stated_calls(profiled.done.stdout)["changes_argument"]
                                                   if is_moved else 5)
     assert moved(profiled.done.stdout) == ({"changes_argument"} if is_moved else set())
+
+
+def test_counting_alone_moves_the_same_probes(entries: Path) -> None:
+    profiled = profile([*UPROBES, "--calls-only"], entries)
+    profiled.assert_stated_calls()
+    assert moved(profiled.done.stdout) == MOVABLE
 
 
 def test_a_moved_probe_has_the_entrys_stack(entries: Path, tmp_path: Path) -> None:

@@ -22,6 +22,8 @@ FUNCTION(changes_argument, "lea 1000(%rdi), %rdi; mov %rdi, %rax", "nop; ret");
 // Some kernels turn a probed NOP of five bytes into a call, which would overwrite the saved argument.
 FUNCTION(uses_red_zone, "mov %rdi, -8(%rsp); .byte 0x0f, 0x1f, 0x44, 0, 0", "nop; mov -8(%rsp), %rax; ret");
 FUNCTION(restarts, "dec %rsi", "js 1f; jmp restarts; 1: mov %rdi, %rax; ret");
+FUNCTION(restarts_at_once, "dec %rsi", "jg restarts_at_once; ret");
+FUNCTION(forwards, "xor %eax, %eax", "jmp compares");
 
 FUNCTION(loops, "xor %eax, %eax; 1: inc %rax; cmp %rdi, %rax", "jl 1b; ret");
 FUNCTION(is_joined, "mov %rdi, %rax; .Ljoin: test %rax, %rax", "jz 1f; 1: ret");
@@ -50,7 +52,8 @@ OUT_OF_LINE static void exercise(const char* name, Function* function, unsigned 
     CHECK(function != uses_red_zone || result == round);
   }
   state(name, kRounds);
-  if (((const volatile unsigned char*)function)[distance] == 0xcc) printf("moved %s\n", name);
+  const volatile unsigned char* code = (const volatile unsigned char*)function;
+  if (code[0] != 0xcc && code[distance] == 0xcc) printf("moved %s\n", name);
 }
 
 #define EXERCISE(name) exercise(#name, name, name##_distance)
@@ -63,6 +66,9 @@ int main(void) {
   EXERCISE(changes_argument);
   EXERCISE(uses_red_zone);
   EXERCISE(restarts);
+  EXERCISE(restarts_at_once);
+  EXERCISE(forwards);
+  state("compares", kRounds);
   EXERCISE(loops);
   EXERCISE(is_joined);
   EXERCISE(joins);

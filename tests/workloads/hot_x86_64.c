@@ -8,11 +8,12 @@
 void hot_tiny(void);
 void hot_restarting(long times);
 
-// The first function is too short for a hook, and the second jumps back to its own entry.
+// The first function is too short for a hook, and the second jumps back to its own entry. The kernel has to
+// step the entry of either.
 __asm__(
     ".text; .p2align 4\n"
     ".type hot_tiny, @function; hot_tiny: xor %eax, %eax; ret; .size hot_tiny, . - hot_tiny\n"
-    ".type hot_restarting, @function; hot_restarting: dec %rdi; jg hot_restarting; ret\n"
+    ".type hot_restarting, @function; hot_restarting: cld; dec %rdi; jg hot_restarting; ret\n"
     ".size hot_restarting, . - hot_restarting");
 
 OUT_OF_LINE static void named(void) { TALLY(); }

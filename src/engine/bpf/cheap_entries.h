@@ -11,7 +11,13 @@
 
 namespace sonde::bpf {
 
+// The emulated instruction may have a probe already, as the jump of a tail call does. This is given the
+// numbers of the two sites, which share a handler. It returns that of one site that does the work of both, if
+// there can be one.
+using JoinSites = std::function<std::optional<uint64_t>(uint64_t entry, uint64_t other)>;
+
 // `code` must be the whole object, and `batches` all of the run's probes in it.
-void move_entries_to_emulated_instructions(const ObjectCode& code, std::span<UprobeBatch> batches);
+void move_entries_to_emulated_instructions(const ObjectCode& code, std::span<UprobeBatch> batches,
+                                           const JoinSites& join = {});
 
 }  // namespace sonde::bpf

@@ -9,6 +9,14 @@
 namespace sonde::bpf {
 namespace {
 
+// A handler first enters a call, and then leaves it or loops, so one site of a function can do both.
+std::optional<uint64_t> join_with_entry(uint64_t entry, uint64_t other) {
+  using site_field::kCounter;
+  using site_field::kEnters;
+  if (kCounter.unpack(entry) != kCounter.unpack(other) || kEnters.unpack(other) != 0) return std::nullopt;
+  return other | kEnters.pack(1);
+}
+
 // The meter counts hits of these sites apart, since they cost so much more.
 void mark_stepped_sites(const ElfFile& elf, UprobeBatch& batch) {
   for (ProgramSite& site : batch.sites) {
@@ -173,7 +181,7 @@ Result<std::vector<UprobeBatch>> ProgramSites::load() {
   }
   // Of a hooked object, only the functions that have no hook are known here, so a jump into one could be
   // missed.
-  if (!is_hooked_) move_entries_to_emulated_instructions(*code_, batches);
+  if (!is_hooked_) move_entries_to_emulated_instructions(*code_, batches, join_with_entry);
   for (UprobeBatch& batch : batches) mark_stepped_sites(code_->elf(), batch);
   return batches;
 }
