@@ -143,7 +143,7 @@ def test_a_saved_profile_keeps_its_lower_bounds(hot: Path, tmp_path: Path) -> No
     check(SONDE, "profile", *UPROBES, "-e", "user:*,user:named", "-o", saved, hot, PATIENCE)
     rows = csv.DictReader(check(SONDE, "report", saved, "--format", "csv").splitlines())
     assert {row["name"] for row in rows if row["lower_bound"] == "true"} == HOT
-    for options in ([], ["--tree"]):
+    for options in (["--sort", "calls"], ["--tree"]):
         assert set(re.findall(r">=[\d,]+ .* (hot_\w+)", check(SONDE, "report", saved, *options))) == HOT
 
 
