@@ -92,7 +92,7 @@ void ask_to_be_followed(const char* path, const File& program, int32_t ancestor)
 
 void exec_with_agent(int directory, const char* path, char* const* arguments, char* const* environment,
                      int flags) {
-  if (process.header().stopped || is_outside_scope()) return;
+  if (process.header().stopped || is_leaving() || is_outside_scope()) return;
   if (!is_readable(environment)) return;
   const bool by_descriptor = (flags & AT_EMPTY_PATH) != 0 && path != nullptr && *path == '\0';
   File program{by_descriptor ? sys(SYS_fcntl, directory, F_DUPFD_CLOEXEC, 0)

@@ -40,7 +40,6 @@ std::optional<InstallFault> start_injected(Connection& sonde) {
 
 void release_calls() {
   if (process.arena == nullptr) return;
-  process.header().stopped = 1;
   disown_threads();
   route_returns();
   remove_all_thunks();

@@ -119,7 +119,9 @@ Result<std::vector<Check>> check_facilities() {
         [&] { return trials::tracer(kernel, "function", "CONFIG_FUNCTION_TRACER"); });
   check("function_graph", "Function graph tracer", "graph, of the kernel; ftrace -p function_graph",
         [&] { return trials::tracer(kernel, "function_graph", "CONFIG_FUNCTION_GRAPH_TRACER"); });
-  check("ptrace", "ptrace", "trace, for system calls without BPF", trials::ptrace);
+  check("ptrace", "ptrace", "trace, for system calls without BPF; hooks in static, musl and Go programs",
+        trials::ptrace);
+  check("joining", "ptrace of running processes", "hooks with -p and -t", trials::ptrace_of_others);
   return checks;
 }
 

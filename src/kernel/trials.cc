@@ -1,4 +1,5 @@
 #include "kernel/trials.h"
+#include "base/process_memory.h"
 
 #include <bpf/bpf.h>
 #include <sys/ptrace.h>
@@ -136,6 +137,25 @@ Result<void> ptrace() {
       scope == "2" || scope == "3")
     return error("kernel.yama.ptrace_scope is {}; 1 lets a user trace the commands that it launches", scope);
   return error("sonde is itself being traced, or a seccomp filter or security policy forbids it");
+}
+
+// Yama lets a process trace its descendants before any others, so a child asks for its parent's memory. That
+// takes the same right as ptrace, and does not stop sonde.
+Result<void> ptrace_of_others() {
+  TRY(ptrace());
+  const pid_t parent = ::getpid();
+  const pid_t child = ::fork();
+  if (child == 0) {
+    pid_t copy = 0;
+    ::_exit(read_process(parent, reinterpret_cast<uint64_t>(&parent), &copy, sizeof copy) != 0 ? 0 : 1);
+  }
+  int status = 0;
+  if (child < 0 || ::waitpid(child, &status, 0) < 0) return os_error(errno, "cannot start a process");
+  if (status == 0) return {};
+  if (read_setting("/proc/sys/kernel/yama/ptrace_scope") == "1")
+    return error(
+        "kernel.yama.ptrace_scope is 1; 0 lets a user trace all of its own processes, and root may anyway");
+  return error("a seccomp filter or security policy forbids it");
 }
 
 }  // namespace sonde::trials

@@ -20,5 +20,6 @@ Result<void> module_types(RunningKernel& kernel);
 Result<void> tracer(RunningKernel& kernel, std::string_view name, std::string_view kernel_option);
 Result<void> bpf_programs();
 Result<void> ptrace();
+Result<void> ptrace_of_others();
 
 }  // namespace sonde::trials

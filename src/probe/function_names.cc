@@ -70,6 +70,7 @@ std::vector<NamedUnit> named_units(const ObjectCode& code) {
   std::vector<NamedUnit> named;
   named.reserve(code.units().size());
   for (const CodeUnit& unit : code.units()) {
+    if (unit.is_guessed) continue;
     // A resolver is listed only if its implementations are unknown, so that its IFUNC is reported as skipped.
     if (unit.piece == Piece::cold || (!unit.resolves.empty() && implemented.contains(unit.resolves.front())))
       continue;

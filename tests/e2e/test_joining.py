@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import FAILURE, SONDE, WORKLOADS, Word, as_nobody, build, check, needs_bpf, run, sonde, wait_until
+from harness import (FAILURE, SONDE, WORKLOADS, Word, as_nobody, build, check, function_symbols, needs_bpf, run, sonde,
+                     wait_until)
 from residents import assert_left_alone, changed_code, has_run_in_it, held_threads, mappings, resident
 
 LINKINGS = {"glibc": ("gcc", []), "static": ("gcc", ["-static"]), "static-pie": ("gcc", ["-static-pie"]),
@@ -123,6 +124,15 @@ def test_children_that_outlive_the_run_are_unhooked(tmp_path: Path) -> None:
         assert len(target.stated("child")) == 2
         for pid in [target.pid, *target.stated("child")]:
             assert_left_alone(pid)
+
+
+def test_children_that_are_forked_during_the_join_are_hooked(tmp_path: Path) -> None:
+    with resident(joined(), tmp_path, "breed") as target:
+        with target.hooked("--descendants"):
+            target.ask("stop-breeding")
+            assert all(changed_code(child) for child in target.stated("child"))
+        for child in target.stated("child"):
+            assert_left_alone(child)
 
 
 def test_what_stays_is_small_and_is_reused(tmp_path: Path) -> None:
@@ -251,9 +261,20 @@ def test_a_sandbox_that_would_kill_is_refused(rule: str, tmp_path: Path) -> None
         target.ask("threads")
 
 
-def test_a_sandbox_may_begin_during_the_run(tmp_path: Path) -> None:
-    with resident(joined("static"), tmp_path) as target:
-        target.assert_counts([], "forbid-mremap", "forbid-socket", "threads", "fork")
+@pytest.mark.parametrize("linking", LINKINGS)
+def test_a_sandbox_may_begin_during_the_run(linking: str, tmp_path: Path) -> None:
+    with resident(joined(linking), tmp_path) as target:
+        target.assert_counts([], "forbid-tgkill", "forbid-mremap", "threads", "fork")
+
+
+@pytest.mark.parametrize("linking", ["static", "static-musl"])
+def test_a_stripped_programs_sandbox_and_exec_are_seen(linking: str, tmp_path: Path) -> None:
+    leaf = dict(function_symbols(joined(linking)))["leaf"]
+    check("strip", "-o", tmp_path / "stripped", joined(linking))
+    with resident(tmp_path / "stripped", tmp_path) as target:
+        calls = target.profile([], "exec", "forbid-tgkill", "threads").calls
+        assert calls[f"resident+{leaf:#x}"] == target.new_calls()["leaf"]
+        assert_left_alone(target.pid)
 
 
 @needs_root

@@ -230,6 +230,24 @@ static void* allocate_for_ever(void* unused) {
   return unused;
 }
 
+static volatile int is_breeding = 1;
+
+// The children end with this thread, so it stays.
+static void* breed(void* unused) {
+  for (int i = 0; i < 200 && is_breeding; ++i) {
+    leave_child(NULL);
+    usleep(2000);
+  }
+  sem_post(&open_for_one);
+  while (is_breeding >= 0) pause();
+  return unused;
+}
+
+static void stop_breeding(void) {
+  is_breeding = 0;
+  CHECK(sem_wait(&open_for_one) == 0);
+}
+
 static void obey(const char* word) {
 #define IS(text) (strcmp(word, text) == 0)
   if (IS("branch")) branch(5);
@@ -246,8 +264,11 @@ static void obey(const char* word) {
   if (IS("end-waits")) end_waits();
   if (IS("move-code")) move_code();
   if (IS("allocate")) start_thread(allocate_for_ever, NULL);
+  if (IS("breed")) start_thread(breed, NULL);
+  if (IS("stop-breeding")) stop_breeding();
   if (IS("undumpable")) prctl(PR_SET_DUMPABLE, 0);
   if (IS("forbid-mremap")) forbid(SYS_mremap, 0, ~0U);
+  if (IS("forbid-tgkill")) forbid(SYS_tgkill, 0, ~0U);
   if (IS("forbid-socket")) forbid(SYS_socket, 0, ~0U);
   if (IS("forbid-mmap-exec")) forbid(SYS_mmap, 2, PROT_EXEC);
   if (IS("forbid-mprotect-exec")) forbid(SYS_mprotect, 2, PROT_EXEC);

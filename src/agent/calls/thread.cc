@@ -265,7 +265,12 @@ extern "C" {
 const char* sonde_no_thread;  // The start of `no_thread`, for the hooks of an injected agent.
 }
 
-bool is_outside_scope() { return process.is_injected && spare_base() == address_of(sonde_outside_scope); }
+// A thread in which the program has taken the spare base register for itself is left alone too.
+bool is_outside_scope() {
+  if (!process.is_injected) return false;
+  const uintptr_t base = spare_base();
+  return base != address_of(sonde_stateless) && address_of(pointer_to<Thread>(base)->self) != base;
+}
 
 uintptr_t left_stack() {
   return process.is_injected ? pointer_to<Thread>(spare_base())->left_stack : sonde_left_stack;

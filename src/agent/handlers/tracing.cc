@@ -31,7 +31,7 @@ bool write_or_wait(const int64_t* words, size_t count) {
   uint64_t consumed = ring.consumed();
   if (given_up_at.load() == consumed + 1) return false;
   ++ring.tally(Tally::waits);
-  for (int naps = 0; naps < kMostNaps && !process.header().stopped; ++naps) {
+  for (int naps = 0; naps < kMostNaps && !process.header().stopped && !is_leaving(); ++naps) {
     nap();
     if (write_to_ring(words, count)) return true;
     if (const uint64_t now = ring.consumed(); now != consumed) {

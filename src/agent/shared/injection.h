@@ -54,7 +54,8 @@ struct ThunkAreaState {
 
 struct Control {
   // Written by the keeper.
-  int32_t keeper;  // Its process id.
+  int32_t keeper;       // Its process id.
+  uint32_t is_patched;  // A child that was forked before its parent was patched has an agent and no hooks.
   Order order;
   Credentials credentials;
   uint64_t proof;

@@ -424,6 +424,15 @@ void PatchEngine::describe_plans(Profile& profile) const {
       if (taken == taken_skips_.end() || !taken->second.contains(i)) run.skipped.push_back(plan->skipped[i]);
     }
   }
+  const auto counts_go = [](const CachedPlan& cached) {
+    return cached.header.go_resumption.end != 0 && !cached.plan.functions.empty();
+  };
+  if (run.has_times && std::ranges::any_of(plans_.plans(), counts_go)) {
+    run.notes.emplace_back(
+        "Go's times are from samples of its threads, and leave out the time for which a goroutine is parked; "
+        "each "
+        "call's own duration needs a uprobe, which root gets with --every-call");
+  }
   // List the stripped objects, beginning with those whose unnamed functions have the most time or calls.
   std::vector<const Function*> stripped;
   for (const FunctionRow& row : sorted_rows(profile, combined_totals(profile), SortKey::self)) {

@@ -104,7 +104,7 @@ class PatchEngine final : AgentServer {
   Result<Keeper*> keeper();
   void serve_until(const std::function<bool()>& is_done);
   Result<void> plan_process(pid_t pid);
-  Result<void> hook_process(pid_t pid);
+  Result<void> hook_process(pid_t pid, bool is_planned);
   void follow_exec(Question& question);
   void dismiss_keeper();
   void leave_unhooked(std::string_view object, std::string_view reason);

@@ -38,11 +38,10 @@ Result<Keeper*> PatchEngine::keeper() {
   if (keeper_) return keeper_.get();
   KeeperSettings settings{{{}, channel_.proof()},
                           !joined_.empty(),
-                          {joined_scope_.processes.begin(), joined_scope_.processes.end()},
+                          {joined_.begin(), joined_.end()},
                           {joined_scope_.threads.begin(), joined_scope_.threads.end()}};
-  if (!settings.threads.empty()) {
-    for (const pid_t pid : TRY(processes_to_join(joined_scope_))) settings.whole_processes.insert(pid);
-  }
+  for (const pid_t pid : TRY(processes_to_join(joined_scope_))) settings.partial_processes.erase(pid);
+  if (settings.threads.empty()) settings.partial_processes.clear();
   std::memcpy(&settings.run.credentials, channel_.credentials().data(), sizeof settings.run.credentials);
   keeper_ = TRY(Keeper::start(agent_.file(), settings,
                               [this](const Result<void>& miss) { miss_program(miss.error()); }));
@@ -104,9 +103,18 @@ Result<void> PatchEngine::hook_running() {
   agent_.start_heartbeat();
   start_sampler(TRY(threads_to_join(joined_scope_)));
   is_joining_ = true;
-  for (const pid_t pid : joined_) {
-    const Result<void> hooked = hook_process(pid);
-    if (!hooked && is_running(pid)) return cannot_hook(pid, hooked.error());
+  // A process may fork until it is hooked, so the descendants are listed until there is none that needed
+  // hooks.
+  std::set<pid_t> seen;
+  for (bool has_hooked_more = true; std::exchange(has_hooked_more, false);) {
+    const Result<std::vector<pid_t>> listed = processes_of(joined_scope_);
+    for (const pid_t pid : listed ? *listed : joined_) {
+      if (!seen.insert(pid).second) continue;
+      const Result<void> hooked = hook_process(pid, std::ranges::count(joined_, pid) > 0);
+      if (!hooked && hooked.error().os_code != EEXIST && is_running(pid))
+        return cannot_hook(pid, hooked.error());
+      has_hooked_more |= static_cast<bool>(hooked);
+    }
   }
   is_joining_ = false;
   for (const auto& [pid, plan] : std::exchange(put_off_fallbacks_, {})) fall_back(pid, *plan);
@@ -114,14 +122,14 @@ Result<void> PatchEngine::hook_running() {
 }
 
 // The process may run another program at any moment, and is then planned anew.
-Result<void> PatchEngine::hook_process(pid_t pid) {
+Result<void> PatchEngine::hook_process(pid_t pid, bool is_planned) {
   constexpr int kAttempts = 4;
   for (int attempt = 1;; ++attempt) {
+    if (!is_planned || attempt > 1) TRY(plan_process(pid));
     std::optional<Result<void>> outcome;
     keeper_->ask({Task::hook, pid}, [&](const Result<void>& given) { outcome = given; });
     serve_until([&] { return outcome.has_value(); });
     if (*outcome || outcome->error().os_code != ESRCH || attempt == kAttempts) return *outcome;
-    TRY(plan_process(pid));
   }
 }
 

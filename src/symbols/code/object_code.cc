@@ -3,8 +3,10 @@
 #include <absl/container/flat_hash_map.h>
 
 #include <algorithm>
+#include <set>
 #include <tuple>
 
+#include "symbols/code/instruction.h"
 #include "symbols/elf/debug_file.h"
 
 namespace sonde {
@@ -164,6 +166,43 @@ void ObjectCode::assign_families(const std::vector<uint32_t>& files) {
     if (found == families.end()) found = families.try_emplace({key, files[i]}, i).first;
     units_[i].family = units_[found->second].family;
   }
+}
+
+void ObjectCode::guess_missing_units() {
+  constexpr uint64_t kLongestPadding = 64;
+  const Section* text = elf_.section(".text");
+  if (text == nullptr || !stripped()) return;
+  std::vector<Extent> gaps;
+  uint64_t covered = text->address;
+  const auto add_gap_before = [&](uint64_t end) {
+    end = std::min(end, text->address + text->bytes.size());
+    if (end > covered + kLongestPadding) gaps.push_back({covered, end});
+  };
+  for (const CodeUnit& unit : units_) {
+    add_gap_before(unit.start);
+    covered = std::max(covered, unit.end);
+  }
+  add_gap_before(UINT64_MAX);
+  if (gaps.empty()) return;
+
+  std::set<uint64_t> called;
+  const auto add_calls_in = [&](uint64_t start, uint64_t end) {
+    for (const Instruction& instruction : decode_range(elf_, start, end)) {
+      if (instruction.flow == Flow::call) called.insert(instruction.target);
+    }
+  };
+  for (const CodeUnit& unit : units_) add_calls_in(unit.start, unit.end);
+  for (const Extent& gap : gaps) add_calls_in(gap.start, gap.end);
+  for (const Extent& gap : gaps) {
+    for (uint64_t start = gap.start; start < gap.end; start = units_.back().end) {
+      const auto next = called.upper_bound(start);
+      units_.push_back({start, next != called.end() ? std::min(*next, gap.end) : gap.end, {}, {}});
+      units_.back().is_guessed = true;
+    }
+  }
+  // A stripped object has no names by which its units could form families.
+  std::ranges::sort(units_, {}, &CodeUnit::start);
+  for (CodeUnit& unit : units_) unit.family = index_of(unit);
 }
 
 const CodeUnit* ObjectCode::unit_at(uint64_t address) const {

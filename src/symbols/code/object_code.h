@@ -30,6 +30,7 @@ struct CodeUnit {
   // The index of the unit that stands for the source function. Its clones, parts and cold blocks share it.
   uint32_t family = 0;
   const FrameEntry* frame = nullptr;
+  bool is_guessed = false;  // See ObjectCode::guess_missing_units().
 };
 
 class ObjectCode {
@@ -46,6 +47,10 @@ class ObjectCode {
   // object seems to have no other code or symbols than those units, which is quicker and smaller.
   static std::unique_ptr<ObjectCode> read_with(ElfFile elf, std::optional<ElfFile> debug,
                                                std::span<const Extent> only = {});
+
+  // A stripped C library that was built without unwind tables has no units. This cuts such code into some, at
+  // each address that is called. They serve to find instructions, and may hold several functions.
+  void guess_missing_units();
 
   const ElfFile& elf() const { return elf_; }
   // The file that holds the symbol table and DWARF: the debug file if there is one.

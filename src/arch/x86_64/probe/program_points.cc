@@ -3,6 +3,7 @@
 
 #include "port/machine.h"
 #include "probe/program_points.h"
+#include "symbols/code/go_prologue.h"
 #include "symbols/code/instruction.h"
 #include "symbols/elf/runtimes.h"
 
@@ -25,22 +26,6 @@ bool can_step(const ElfFile& elf, const Instruction& instruction) {
 bool is_plain_return(const ElfFile& elf, const Instruction& instruction) {
   const std::string_view bytes = as_text(elf.bytes_at(instruction.address).first(instruction.size));
   return bytes == "\xc3" || bytes == "\xf3\xc3";
-}
-
-// Returns the index of the first instruction after Go's stack check. The check compares the stack pointer
-// with a bound in the goroutine, and starts the function again after growing the stack.
-std::optional<size_t> past_stack_check(const std::vector<Instruction>& code) {
-  constexpr size_t kLongestCheck = 6;
-  for (size_t i = 0; i + 2 < std::min(code.size(), kLongestCheck + 2); ++i) {
-    const bool reads_bound =
-        code[i].base == Base::other && (code[i].displacement == 0x10 || code[i].displacement == 0x18);
-    const auto is_regrowth = [&](const Instruction& one) {
-      return one.address > code[i + 1].target && one.flow == Flow::jump && one.target == code.front().address;
-    };
-    if (reads_bound && code[i + 1].flow == Flow::conditional_jump && std::ranges::any_of(code, is_regrowth))
-      return i + 2;
-  }
-  return std::nullopt;
 }
 
 // Tells a switch from an indirect tail call. A switch indexes its jump table, or has just added an offset
@@ -163,15 +148,13 @@ std::string_view why_not_called(const ObjectCode& code, const CodeUnit& unit) {
 
 Result<uint64_t> entry_address(const ObjectCode& code, const CodeUnit& unit) {
   if (const std::string_view why = why_not_called(code, unit); !why.empty()) return Error{std::string{why}};
-  const bool go = is_go(code.elf());
   constexpr uint64_t kReach = 96;
-  const std::vector<Instruction> start =
-      decode_range(code.elf(), unit.start, go ? unit.end : std::min(unit.end, unit.start + kReach));
-  for (size_t i = go ? past_stack_check(start).value_or(0) : 0; i < start.size(); ++i) {
+  const uint64_t first = is_go(code.elf()) ? past_go_stack_check(code, unit) : unit.start;
+  for (const Instruction& instruction : decode_range(code.elf(), first, std::min(unit.end, first + kReach))) {
     // The kernel emulates a push, and has to single-step an endbr64.
-    if (can_step(code.elf(), start[i]) && start[i].role != Role::branch_target_marker)
-      return start[i].address;
-    if (start[i].flow != Flow::next) break;
+    if (can_step(code.elf(), instruction) && instruction.role != Role::branch_target_marker)
+      return instruction.address;
+    if (instruction.flow != Flow::next) break;
   }
   return error("the kernel cannot probe its first instructions");
 }

@@ -19,7 +19,9 @@ std::vector<SignalFrame> find_signal_frames(std::span<const uint64_t> words, uin
   for (size_t at = 0; at + kVectorState < words.size(); ++at) {
     const uint64_t address = start + at * sizeof(uint64_t);
     // The words may run on past the stack, into the signal stack of some other thread.
-    const auto is_on_signal_stack = [&](uint64_t place) { return place - words[at + kStack] < words[at + kStackSize]; };
+    const auto is_on_signal_stack = [&](uint64_t place) {
+      return place - words[at + kStack] < words[at + kStackSize];
+    };
     if (is_on_signal_stack(address) && !is_on_signal_stack(start)) continue;
     if (words[at + kRegisters + REG_CSGSFS] == kUserSegments && words[at] <= kAllFlags &&
         words[at + kLink] == 0 && words[at + kVectorState] - address < kLargestFrame)

@@ -203,6 +203,7 @@ Result<void> InjectedAgent::start_with_program(TracedThread& thread, const RunId
   first.objects[first.object_count++] = place_of(program.executable);
   if (program.loader) first.objects[first.object_count++] = place_of(*program.loader);
   first.delicate_steps = 1;
+  first.is_patched = 1;
   TRY(memory_.write(base_ + image_->control, first));
   thread.registers().aim_at_code(base_ + image_->start_program, thread.registers().sp());
   return {};
@@ -224,6 +225,10 @@ Result<void> InjectedAgent::carry_out(TracedThread& thread, agent::Order order) 
   const Control outcome = TRY(control());
   if (outcome.has_failed != 0) return Error{std::string{describe_install_fault(outcome.fault)}};
   return {};
+}
+
+Result<void> InjectedAgent::mark_as_patched() const {
+  return memory_.write(base_ + image_->control + offsetof(Control, is_patched), uint32_t{1});
 }
 
 Result<void> InjectedAgent::set_residence(agent::Residence residence) const {

@@ -66,6 +66,7 @@ class InjectedAgent {
   Result<void> carry_out(TracedThread& thread, agent::Order order) const;
 
   Result<agent::Control> control() const { return memory_.read<agent::Control>(base_ + image_->control); }
+  Result<void> mark_as_patched() const;
   Result<void> set_residence(agent::Residence residence) const;
 
   pid_t pid() const { return pid_; }

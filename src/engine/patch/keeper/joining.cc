@@ -139,7 +139,8 @@ Result<bool> Joining::is_ready(ThreadPlaces& places, const PatchedCode& code) {
   TRY(sandbox_.check_unchanged(places.thread().id()));
   const Result<uint64_t> self = agent_->memory().read<uint64_t>(registers.control_block());
   bool can_be_patched = self && (*self == registers.control_block() || (*self == 0 && code.has_go()));
-  // Until it is in its system call, a thread that finishes a transfer has no fixed place for where to go back to.
+  // Until it is in its system call, a thread that finishes a transfer has no fixed place for where to go back
+  // to.
   can_be_patched &= !agent_->contains(registers.pc()) || places.is_finishing_transfer();
   TRY(places.for_each_point(
       [&](const ResumePoint& point) { can_be_patched &= !code.is_resuming_goroutine(point.pc); }));
@@ -172,6 +173,7 @@ Result<bool> Joining::try_to_patch(PatchedCode& code, const std::set<pid_t>& onl
     }));
   }
   TRY(code.apply());
+  TRY(agent_->mark_as_patched());
   return true;
 }
 

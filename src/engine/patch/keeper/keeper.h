@@ -18,8 +18,9 @@ namespace sonde::patch {
 struct KeeperSettings {
   RunIdentity run;
   bool unhooks = false;  // Otherwise the processes are a launched command's, and keep their hooks.
-  std::set<pid_t> whole_processes;
-  std::set<pid_t> threads;  // In any other process, only these threads and their heirs are recorded.
+  // In these processes, only the threads below and their heirs are recorded.
+  std::set<pid_t> partial_processes;
+  std::set<pid_t> threads;
 };
 
 class Keeper {

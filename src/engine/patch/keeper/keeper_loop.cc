@@ -25,6 +25,10 @@ namespace {
 using namespace std::chrono_literals;
 using agent::Residence;
 
+bool is_live_keeper(pid_t pid) {
+  return read_setting(proc_folder(pid) + "/comm") == kKeeperName && !has_ended(watch_process(pid));
+}
+
 class KeeperLoop {
  public:
   KeeperLoop(int socket, int sonde, AgentImage image, const KeeperSettings& settings)
@@ -76,11 +80,11 @@ class KeeperLoop {
       execs_.push_back(TRY(FollowedExec::begin(task.pid, task.tid)));
       return {};
     }
-    if (task.kind == KeeperTask::Kind::examine) retire_abandoned_agent(task.pid);
+    TRY(retire_unwanted_agent(task.pid));
     Joining joining{image_, settings_.run, task.pid};
     TRY(joining.examine());
     if (task.kind == KeeperTask::Kind::examine) return {};
-    const bool is_whole = settings_.whole_processes.contains(task.pid) || settings_.threads.empty();
+    const bool is_whole = !settings_.partial_processes.contains(task.pid);
     Result<void> hooked = joining.hook(is_whole ? std::set<pid_t>{} : settings_.threads);
     if (joining.agent_base() != 0) agents_[task.pid] = joining.agent_base();
     return hooked;
@@ -116,23 +120,24 @@ class KeeperLoop {
     send(false, error("{} is not hooked: {}", printable(name), base.error().message));
   }
 
-  // The keeper of an earlier run may have been killed too, or have given up on a thread.
-  void retire_abandoned_agent(pid_t pid) const {
-    const Result<std::vector<CodeMapping>> mappings = code_mappings(pid);
-    if (!mappings) return;
-    for (const CodeMapping& first_page : InjectedAgent::find_all(*mappings)) {
+  // The keeper of an earlier run may have been killed too, or have given up on a thread. And a child has this
+  // run's agent without any hooks if it was forked while its parent was being joined. If it has the hooks as
+  // well, the error's code is EEXIST.
+  Result<void> retire_unwanted_agent(pid_t pid) const {
+    for (const CodeMapping& first_page : InjectedAgent::find_all(TRY(code_mappings(pid)))) {
       Result<InjectedAgent> agent = InjectedAgent::at(image_, pid, first_page.start);
       const Result<agent::Control> control = agent ? agent->control() : agent.error();
       if (!control) continue;
-      const std::string keeper = proc_folder(control->keeper);
-      if (read_setting(keeper + "/comm") == kKeeperName && !has_ended(watch_process(control->keeper)))
-        continue;
+      const bool is_own = first_page.inode == image_.elf.id().inode;
+      if (is_own && control->is_patched != 0) return Error{"it is hooked already", EEXIST};
+      if (!is_own && is_live_keeper(control->keeper)) continue;
       Leaving leaving{agent.take()};
       for (const Deadline limit = deadline_in(1s); !has_passed(limit); std::this_thread::sleep_for(10ms)) {
         const Result<Residence> reached = leaving.advance();
         if (!reached || *reached == Residence::retired) break;
       }
     }
+    return {};
   }
 
   void begin_to_leave(pid_t pid, uint64_t base) {

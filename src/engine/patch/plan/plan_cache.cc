@@ -48,7 +48,11 @@ Result<CachedPlan> make_plan(Fd object, const PlanRequest& request) {
   } else {
     std::optional<ElfFile> same_debug;
     if (debug) same_debug = TRY(reopen(*debug));
-    made.plan = plan_object(*ObjectCode::read_with(TRY(reopen(elf)), std::move(same_debug)), names, request);
+    std::unique_ptr<ObjectCode> code = ObjectCode::read_with(TRY(reopen(elf)), std::move(same_debug));
+    // The agent must see a static program's system calls, wherever they are.
+    if (request.is_executable && elf.interpreter().empty()) code->guess_missing_units();
+    made.plan = plan_object(*code, names, request);
+    code.reset();
     const std::string image = std::exchange(made.plan.image, {});
     made.image = TRY(sealed_memory_file("sonde-plan", image));
     if (store) store->store(made.plan, image);

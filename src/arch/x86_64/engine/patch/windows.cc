@@ -86,8 +86,7 @@ class WindowChooser {
   bool is_cancellation_point(const WatchedInstruction& watched) const {
     const uint64_t end = watched.address + port::kSystemCallSize;
     return watched.service == agent::Service::before_static_system_call &&
-           std::ranges::count(scan_.references_into(end, end + 1), Reference::Kind::certain,
-                              &Reference::kind) > 0;
+           !scan_.references_into(end, end + 1).empty();
   }
 
   // How far a window may reach: beyond the unit's end into the padding, but not into the next unit.
