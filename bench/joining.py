@@ -22,7 +22,9 @@ MANY_FUNCTIONS = 20000
 
 
 def started(*words: Word) -> Process:
-    return subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=SCRATCH)
+    with (SCRATCH / "notes").open("w") as notes:
+        return subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=notes, text=True,
+                                cwd=SCRATCH)
 
 
 def answer(process: Process) -> str:
@@ -37,7 +39,7 @@ def joined(pid: int, *options: Word) -> Iterator[Process]:
     """A profile of the process, from when its hooks are in place."""
     with started(SONDE, "profile", *options, "-p", str(pid), "-o", os.devnull, "cat") as tracer:
         if answer(tracer) != "\n":
-            raise SystemExit("sonde could not join")
+            raise SystemExit((SCRATCH / "notes").read_text())
         yield tracer
 
 
@@ -117,7 +119,8 @@ def redis() -> Iterator[Figure]:
                 return throughput("traced", *options)
 
         # With pipelining the server is the bottleneck, and spends its time in its own functions.
-        for what, options in [("Redis", ["-n", "200000"]), ("Redis, 16 requests at a time", ["-n", "1500000", "-P", "16"])]:
+        loads = {"Redis": ["-n", "100000"], "Redis, 16 requests at a time": ["-n", "1000000", "-P", "16"]}
+        for what, options in loads.items():
             before, during = medians(7, partial(throughput, "untouched", *options), partial(traced, *options))
             is_target = "-P" not in options
             yield Figure(f"{what}, under profile -p", f"{during / before:.0%} of {before:,.0f} requests a second",

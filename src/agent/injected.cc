@@ -58,7 +58,8 @@ std::optional<InstallFault> carry_out(Order order) {
       Connection sonde;
       return start_injected(sonde);
     }
-    case Order::prepare_object: return prepare_object(sonde_control.objects[0]);
+    case Order::map_plan: return map_object_for_keeper(sonde_control.objects[0]);
+    case Order::complete_plan: return complete_object_for_keeper();
     case Order::release_calls: release_calls(); break;
     case Order::retire: retire(); break;
   }

@@ -140,8 +140,7 @@ bool apply_patches(const PlanHeader& plan, uintptr_t base) {
 
 }  // namespace
 
-Installation install_plan(const ObjectPlace& object, const File& file, const Reply& reply,
-                          Patching patching) {
+Installation map_plan(const ObjectPlace& object, const File& file, const Reply& reply) {
   PlanHeader header{};
   const uintptr_t base = object.base;
   // The hardware would take the return address that a moved call pushes for an attack.
@@ -155,7 +154,14 @@ Installation install_plan(const ObjectPlace& object, const File& file, const Rep
     return {nullptr, 0, InstallFault::no_memory};
   char* start = map_near({base + header.image.start, base + header.image.end}, file, reply.size);
   if (start == nullptr) return {nullptr, 0, InstallFault::no_room};
-  const auto& plan = *reinterpret_cast<const PlanHeader*>(start);
+  return {reinterpret_cast<PlanHeader*>(start), reply.size};
+}
+
+Installation complete_plan(const Installation& mapped, uintptr_t base, const Reply& reply,
+                           Patching patching) {
+  if (mapped.plan == nullptr) return mapped;
+  PlanHeader& plan = *mapped.plan;
+  char* start = reinterpret_cast<char*>(&plan);
   apply_fixups(start, base, reply.value);
   const bool as_planned = patching == Patching::by_keeper || code_is_as_planned(plan, base);
   // Another copy of the object may use these handlers from now on, so the plan stays even if patching fails.

@@ -7,9 +7,9 @@
 namespace sonde::agent {
 
 struct Installation {
-  const PlanHeader* plan;  // Null if it failed, and then the object is unchanged.
-  size_t size;             // How much of the plan stays mapped.
-  InstallFault fault;
+  PlanHeader* plan = nullptr;  // Null if it failed, and then the object is unchanged.
+  size_t size = 0;             // How much of the plan is mapped.
+  InstallFault fault{};
 };
 
 enum class Patching {
@@ -17,7 +17,9 @@ enum class Patching {
   by_keeper,  // The object is not touched, and need not even be there any more.
 };
 
-Installation install_plan(const ObjectPlace& object, const File& file, const Reply& reply, Patching patching);
+// The first step maps the plan near its object. The second completes the stubs, and patches the object.
+Installation map_plan(const ObjectPlace& object, const File& file, const Reply& reply);
+Installation complete_plan(const Installation& mapped, uintptr_t base, const Reply& reply, Patching patching);
 
 template <typename Entry>
 struct Entries {

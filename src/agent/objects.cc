@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "agent/handlers/stacks.h"
 #include "agent/install.h"
@@ -98,14 +99,14 @@ void publish_loaded_object(uintptr_t base, const PlanHeader* plan, const Reply& 
 }
 
 // Returns why it failed, if it did.
-std::optional<InstallFault> install(HookedObject& object, const ObjectPlace& place, const File& plan_file,
-                                    const Reply& reply, Patching patching) {
-  const Installation installed = install_plan(place, plan_file, reply, patching);
+std::optional<InstallFault> complete(HookedObject& object, const Installation& mapped, const Reply& reply,
+                                     Patching patching) {
+  const Installation installed = complete_plan(mapped, object.base, reply, patching);
   if (installed.plan == nullptr) return installed.fault;
-  object.image = {place.base + installed.plan->image.start, place.base + installed.plan->image.end};
+  object.image = {object.base + installed.plan->image.start, object.base + installed.plan->image.end};
   object.plan_size = installed.size;
   std::atomic_ref{object.plan}.store(address_of(installed.plan));
-  publish_loaded_object(place.base, installed.plan, reply);
+  publish_loaded_object(object.base, installed.plan, reply);
   return std::nullopt;
 }
 
@@ -125,18 +126,32 @@ void hook_object(Connection& sonde, const link_map& map) {
   File plan_file;
   if (!sonde.ask(Ask::plan, is_executable, name, file, reply, plan_file)) return count_loss(sonde.failure());
   if (!plan_file) return;
-  if (const auto fault = install(*object, place, plan_file, reply, Patching::now))
+  if (const auto fault = complete(*object, map_plan(place, plan_file, reply), reply, Patching::now))
     sonde.tell_failure(*fault, name);
 }
 
-std::optional<InstallFault> install_object_at(Connection& sonde, const ObjectPlace& place,
-                                              Patching patching) {
-  HookedObject* object = add_object(place);
-  if (object == nullptr) return InstallFault::no_memory;
-  Reply reply{};
+// An injected agent's object, between the two steps of installing its plan. It has no plan if it needs none.
+struct MappedObject {
+  HookedObject* object;
+  Reply reply;
+  Installation plan;
+};
+
+constinit MappedObject object_for_keeper{};
+
+std::optional<InstallFault> map_object_at(Connection& sonde, const ObjectPlace& place, MappedObject& mapped) {
+  mapped = {add_object(place), {}, {}};
+  if (mapped.object == nullptr) return InstallFault::no_memory;
   File plan_file;
-  if (!sonde.ask_for_plan_at(place.inside, reply, plan_file)) return sonde.fault();
-  return plan_file ? install(*object, place, plan_file, reply, patching) : std::nullopt;
+  if (!sonde.ask_for_plan_at(place.inside, mapped.reply, plan_file)) return sonde.fault();
+  if (!plan_file) return std::nullopt;
+  mapped.plan = map_plan(place, plan_file, mapped.reply);
+  return mapped.plan.plan == nullptr ? std::optional{mapped.plan.fault} : std::nullopt;
+}
+
+std::optional<InstallFault> complete(MappedObject& mapped, Patching patching) {
+  if (mapped.plan.plan == nullptr) return std::nullopt;
+  return complete(*mapped.object, std::exchange(mapped.plan, {}), mapped.reply, patching);
 }
 
 void hook_new_objects(Connection& sonde) {
@@ -194,20 +209,32 @@ bool open_objects() {
 }
 
 void close_plans() {
+  if (const Installation& mapped = object_for_keeper.plan; mapped.plan != nullptr)
+    sys(SYS_munmap, mapped.plan, mapped.size);
   for (HookedObject& object : known_objects()) {
     if (object.plan != 0) sys(SYS_munmap, object.plan, object.plan_size);
   }
 }
 
 void hook_object_at(Connection& sonde, const ObjectPlace& place, const char* name) {
-  const std::optional<InstallFault> fault = install_object_at(sonde, place, Patching::now);
+  MappedObject mapped{};
+  std::optional<InstallFault> fault = map_object_at(sonde, place, mapped);
+  if (!fault) fault = complete(mapped, Patching::now);
   if (fault >= InstallFault::unanswered) return count_loss(sonde.failure());
   if (fault) sonde.tell_failure(*fault, name);
 }
 
-std::optional<InstallFault> prepare_object(const ObjectPlace& place) {
+std::optional<InstallFault> map_object_for_keeper(const ObjectPlace& place) {
   Connection sonde;
-  return install_object_at(sonde, place, Patching::by_keeper);
+  const std::optional<InstallFault> fault = map_object_at(sonde, place, object_for_keeper);
+  const Installation& mapped = object_for_keeper.plan;
+  const uintptr_t start = address_of(mapped.plan);
+  sonde_control.mapped_stubs = {start, mapped.plan != nullptr ? start + mapped.plan->resident_size : 0};
+  return fault;
+}
+
+std::optional<InstallFault> complete_object_for_keeper() {
+  return complete(object_for_keeper, Patching::by_keeper);
 }
 
 void hook_loader(Connection& sonde, const Elf64_auxv_t* auxiliary) {

@@ -16,10 +16,11 @@ uintptr_t auxiliary_value(const Elf64_auxv_t* auxiliary, uint64_t type);
 bool open_objects();
 void close_plans();
 
-// These two are for an injected agent. The first needs the object's code to be idle. The second leaves the
-// patching to the keeper, and returns why it failed, if it did.
+// These three are for an injected agent. The first needs the object's code to be idle. The others are two
+// steps that leave the patching to the keeper, and return why they failed, if they did.
 void hook_object_at(Connection& sonde, const ObjectPlace& place, const char* name);
-std::optional<InstallFault> prepare_object(const ObjectPlace& place);
+std::optional<InstallFault> map_object_for_keeper(const ObjectPlace& place);
+std::optional<InstallFault> complete_object_for_keeper();
 
 // Hooks the loader, which will then call hook_changed_objects() before it runs any constructor.
 void hook_loader(Connection& sonde, const Elf64_auxv_t* auxiliary);

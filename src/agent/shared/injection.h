@@ -14,10 +14,11 @@
 namespace sonde::agent {
 
 enum class Order : uint32_t {
-  start,           // Joins the run.
-  prepare_object,  // Maps the plan of `objects[0]`. The keeper applies its patches, once all threads stand.
-  release_calls,   // Stops recording, and puts back the return addresses of the calls in progress.
-  retire,          // Unmaps all but the agent itself and its thunks. No thread may be in a hook.
+  start,          // Joins the run.
+  map_plan,       // Maps the plan of `objects[0]`.
+  complete_plan,  // Makes its stubs ready. The keeper applies its patches, once all threads stand.
+  release_calls,  // Stops recording, and puts back the return addresses of the calls in progress.
+  retire,         // Unmaps all but the agent itself and its thunks. No thread may be in a hook.
 };
 
 enum class Residence : uint32_t {
@@ -70,6 +71,7 @@ struct Control {
   uint32_t is_done;  // Set last, once the order is carried out.
   uint32_t has_failed;
   InstallFault fault;
+  AddressRange mapped_stubs;  // The part of the latest plan that completing it will write to.
   // How many threads are patching code or redirecting return addresses. The keeper waits for them.
   uint32_t delicate_steps;
   uint64_t hooked_objects;  // The address of that table.

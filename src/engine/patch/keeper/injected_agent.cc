@@ -209,9 +209,10 @@ Result<void> InjectedAgent::start_with_program(TracedThread& thread, const RunId
   return {};
 }
 
-Result<void> InjectedAgent::prepare(TracedThread& thread, const LinkedObject& object) const {
+Result<agent::AddressRange> InjectedAgent::map_plan(TracedThread& thread, const LinkedObject& object) const {
   TRY(memory_.write(base_ + image_->control + offsetof(Control, objects), place_of(object)));
-  return carry_out(thread, agent::Order::prepare_object);
+  TRY(carry_out(thread, agent::Order::map_plan));
+  return TRY(control()).mapped_stubs;
 }
 
 Result<void> InjectedAgent::carry_out(TracedThread& thread, agent::Order order) const {

@@ -62,7 +62,8 @@ class InjectedAgent {
   Result<void> start_with_program(TracedThread& thread, const RunIdentity& run, const StartedProgram& program,
                                   const SandboxCopy& sandbox) const;
 
-  Result<void> prepare(TracedThread& thread, const LinkedObject& object) const;
+  // Returns where the stubs are.
+  Result<agent::AddressRange> map_plan(TracedThread& thread, const LinkedObject& object) const;
   Result<void> carry_out(TracedThread& thread, agent::Order order) const;
 
   Result<agent::Control> control() const { return memory_.read<agent::Control>(base_ + image_->control); }

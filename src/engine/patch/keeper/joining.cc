@@ -113,22 +113,39 @@ bool Joining::is_prepared(const LinkedObject& object) const {
   return std::ranges::count(prepared_, object) > 0;
 }
 
-Result<void> Joining::prepare_new_objects() {
-  std::vector<LinkedObject> objects = program_.objects(agent_->memory());
-  std::erase_if(objects, [&](const LinkedObject& object) { return is_prepared(object); });
-  for (auto object = objects.begin(); object != objects.end();) {
-    std::this_thread::sleep_for(kRest);
-    TracedThread& thread = *TRY(process_.stop_first(deadline_in(kPatienceToStop)));
-    const Deadline end_of_turn = deadline_in(kTurn);
-    TRY(sandbox_.check_unchanged(thread.id()));
-    do {
-      const Result<void> prepared = agent_->prepare(thread, *object);
-      // A library may have been unloaded meanwhile.
-      if (!prepared && std::ranges::count(program_.objects(agent_->memory()), *object) > 0) return prepared;
-      if (prepared) prepared_.push_back(*object);
-    } while (++object != objects.end() && !has_passed(end_of_turn));
+// Returns the borrowed thread. It is given a rest first, if its turn is over.
+Result<TracedThread*> Joining::borrow_thread() {
+  if (has_passed(end_of_turn_)) process_.release();
+  if (!process_.threads().empty()) return &process_.threads().front();
+  std::this_thread::sleep_for(kRest);
+  TracedThread* thread = TRY(process_.stop_first(deadline_in(kPatienceToStop)));
+  end_of_turn_ = deadline_in(kTurn);
+  TRY(sandbox_.check_unchanged(thread->id()));
+  return thread;
+}
+
+// Completing a plan would mostly wait for the kernel to copy its pages. Writing to them from here has that
+// done while the process runs.
+Result<void> Joining::prepare(const LinkedObject& object) {
+  constexpr uint64_t kSmallPlan = 256 << 10;
+  const agent::AddressRange stubs = TRY(agent_->map_plan(*TRY(borrow_thread()), object));
+  if (stubs.end - stubs.start > kSmallPlan) {
     process_.release();
+    for (uint64_t page = stubs.start; page < stubs.end; page += port::kPageSize)
+      TRY(agent_->memory().write(page, TRY(agent_->memory().read<uint8_t>(page))));
   }
+  return agent_->carry_out(*TRY(borrow_thread()), agent::Order::complete_plan);
+}
+
+Result<void> Joining::prepare_new_objects() {
+  for (const LinkedObject& object : program_.objects(agent_->memory())) {
+    if (is_prepared(object)) continue;
+    const Result<void> prepared = prepare(object);
+    // A library may have been unloaded meanwhile.
+    if (!prepared && std::ranges::count(program_.objects(agent_->memory()), object) > 0) return prepared;
+    if (prepared) prepared_.push_back(object);
+  }
+  process_.release();
   return {};
 }
 
@@ -157,7 +174,10 @@ Result<bool> Joining::try_to_patch(PatchedCode& code, const std::set<pid_t>& onl
   if (!std::ranges::all_of(loaded, [&](const LinkedObject& object) { return is_prepared(object); }))
     return false;
   code.keep_only(loaded);
-  if (!TRY(code.copy_pages(end_of_turn))) return false;
+  // If copying has taken much of the turn, the patching gets one of its own.
+  const bool was_copied = code.are_pages_copied();
+  TRY(code.copy_pages(end_of_turn));
+  if (!was_copied && has_passed(end_of_turn - kTurn / 2)) return false;
   std::vector<ThreadPlaces> threads;
   for (TracedThread& thread : process_.threads()) {
     if (!TRY(is_ready(threads.emplace_back(*agent_, thread, mappings), code))) return false;

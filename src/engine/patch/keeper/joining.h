@@ -33,6 +33,8 @@ class Joining {
   Result<uint64_t> find_retired_agent() const;
   Result<void> start_agent();
   Result<void> read_other_sandboxes(pid_t first);
+  Result<TracedThread*> borrow_thread();
+  Result<void> prepare(const LinkedObject& object);
   Result<void> prepare_new_objects();
   bool is_prepared(const LinkedObject& object) const;
   Result<bool> try_to_patch(PatchedCode& code, const std::set<pid_t>& only_threads);
@@ -43,6 +45,7 @@ class Joining {
   pid_t pid_;
   SandboxCopy sandbox_;
   StoppedProcess process_;
+  Deadline end_of_turn_;
   StartedProgram program_;
   std::optional<InjectedAgent> agent_;
   std::vector<LinkedObject> prepared_;

@@ -1,10 +1,14 @@
 #include "engine/patch/keeper/leaving.h"
 
+#include <thread>
+
 #include "port/agent_offsets.h"
 
 namespace sonde::patch {
 
 using agent::Residence;
+
+constexpr std::chrono::milliseconds kPatienceForThreads{300};
 
 Leaving::Leaving(InjectedAgent agent) : agent_(std::move(agent)), process_(agent_.pid()) {
   process_.set_finisher(agent_.finisher());
@@ -15,7 +19,7 @@ Result<Residence> Leaving::advance() {
   // The running process may unload a plan as it is being read. It is then read again, below.
   if (Result<PatchedCode> code = code_ ? Error{} : PatchedCode::read(agent_)) code_ = code.take();
   const Result<std::vector<CodeMapping>> mappings = all_mappings(agent_.pid());
-  TRY(process_.stop_all(deadline_in(std::chrono::milliseconds{300})));
+  TRY(process_.stop_all(deadline_in(kPatienceForThreads)));
   Result<Residence> reached = advance_while_stopped(mappings ? *mappings : std::span<const CodeMapping>{});
   process_.release();
   return reached;
@@ -39,12 +43,11 @@ Result<Residence> Leaving::advance_while_stopped(std::span<const CodeMapping> ma
   bool are_all_out = true;
   for (ThreadPlaces& places : threads) are_all_out &= TRY(let_go_of(places, control.vdso));
   if (!are_all_out) return Residence::unhooked;
-  // Unmapping takes a while, and needs only one thread. That a fork could copy the process halfway does no
-  // harm.
-  for (TracedThread& thread : process_.threads()) {
-    if (&thread != &process_.threads().front()) thread.release(agent_.finisher());
-  }
-  TRY(agent_.carry_out(process_.threads().front(), agent::Order::retire));
+  // Unmapping takes a while, and needs only one thread, which is given a rest first.
+  process_.release();
+  std::this_thread::sleep_for(std::chrono::microseconds{500});
+  TracedThread& thread = *TRY(process_.stop_first(deadline_in(kPatienceForThreads)));
+  TRY(agent_.carry_out(thread, agent::Order::retire));
   return Residence::retired;
 }
 

@@ -115,36 +115,34 @@ Result<std::vector<uint8_t>> PatchedCode::read_code(Cluster cluster) const {
   return agent_->memory().read_array<uint8_t>(start, end_of(cluster.back()) - start);
 }
 
-Result<bool> PatchedCode::copy_pages(Deadline deadline) {
+Result<void> PatchedCode::copy_pages(Deadline deadline) {
   const std::vector<Cluster> all = clusters();
-  for (; clusters_copied_ < all.size(); ++clusters_copied_) {
-    if (has_passed(deadline)) return false;
+  for (; clusters_copied_ < all.size() && !has_passed(deadline); ++clusters_copied_) {
     const Cluster cluster = all[clusters_copied_];
     const std::vector<uint8_t> code = TRY(read_code(cluster));
     if (!agent_->memory().write_bytes(cluster.front().address, code.data(), code.size()))
       return error("the kernel does not let sonde write to its code");
   }
-  return true;
+  return {};
+}
+
+Result<void> PatchedCode::apply(Cluster cluster) const {
+  std::vector<uint8_t> code = TRY(read_code(cluster));
+  for (const Patch& patch : cluster) {
+    uint8_t* place = &code[patch.address - cluster.front().address];
+    if (std::memcmp(place, patch.original, patch.size) != 0)
+      return foreign_bytes(agent_->pid(), patch.address);
+    std::memcpy(place, patch.code, patch.size);
+  }
+  return agent_->memory().write_bytes(cluster.front().address, code.data(), code.size());
 }
 
 Result<void> PatchedCode::apply() const {
-  const std::vector<Cluster> all = clusters();
-  std::vector<std::vector<uint8_t>> patched;
-  for (const Cluster& cluster : all) {
-    std::vector<uint8_t>& code = patched.emplace_back(TRY(read_code(cluster)));
-    for (const Patch& patch : cluster) {
-      uint8_t* place = &code[patch.address - cluster.front().address];
-      if (std::memcmp(place, patch.original, patch.size) != 0)
-        return foreign_bytes(agent_->pid(), patch.address);
-      std::memcpy(place, patch.code, patch.size);
-    }
-  }
-  for (size_t i = 0; i < all.size(); ++i) {
-    const Result<void> written =
-        agent_->memory().write_bytes(all[i].front().address, patched[i].data(), patched[i].size());
-    if (written) continue;
+  for (const Cluster& cluster : clusters()) {
+    const Result<void> applied = apply(cluster);
+    if (applied) continue;
     TRY(undo());
-    return written;
+    return applied;
   }
   return {};
 }

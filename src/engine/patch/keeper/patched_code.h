@@ -18,9 +18,10 @@ class PatchedCode {
   void keep_only(std::span<const LinkedObject> loaded);
 
   // The first write to a page of a file makes the kernel copy it, which is most of the time that patching
-  // takes. This has that done for more pages, until the deadline. It returns whether all are done.
-  Result<bool> copy_pages(Deadline deadline);
-  // Changes nothing unless all of the code is as it was planned.
+  // takes. This has that done for more pages, until the deadline.
+  Result<void> copy_pages(Deadline deadline);
+  bool are_pages_copied() const { return clusters_copied_ == clusters().size(); }
+  // Undoes itself unless all of the code is as it was planned.
   Result<void> apply() const;
   // Leaves alone whatever has been unloaded, and any breakpoint that has been put on top of a patch.
   Result<void> undo() const;
@@ -60,6 +61,7 @@ class PatchedCode {
   Result<std::vector<agent::HookedObject>> read_entries() const;
   std::vector<Cluster> clusters() const;
   Result<std::vector<uint8_t>> read_code(Cluster cluster) const;
+  Result<void> apply(Cluster cluster) const;
   std::optional<Move> move_from(uint64_t original) const;
   std::optional<Move> move_to(uint64_t copy) const;
   bool is_system_call(const std::optional<Move>& move) const;
