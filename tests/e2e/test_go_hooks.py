@@ -9,9 +9,10 @@ from harness import FAILURE, WORKLOADS, check, profile_unharmed, sonde
 from residents import assert_left_alone, resident
 from test_joining import pytestmark as needs_ptrace
 
-BUILDS = {"plain": [], "stripped": ["-ldflags=-s -w"], "pie": ["-buildmode=pie"],
-          "cgo": ["-ldflags=-linkmode=external"]}
+BUILDS: dict[str, list[str]] = {"plain": [], "stripped": ["-ldflags=-s -w"], "pie": ["-buildmode=pie"],
+                                "cgo": ["-ldflags=-linkmode=external"]}
 EVERYTHING = ["-e", "user:*", "-e", "user:runtime.*"]
+RUNS: list[list[str]] = [["--calls-only"], [], EVERYTHING]
 
 pytestmark = needs_ptrace
 
@@ -21,7 +22,7 @@ def service(folder: Path, kind: str = "plain") -> Path:
     return folder / "service"
 
 
-@pytest.mark.parametrize("options", [["--calls-only"], [], EVERYTHING], ids=" ".join)
+@pytest.mark.parametrize("options", RUNS, ids=" ".join)
 @pytest.mark.parametrize("kind", BUILDS)
 def test_counts_are_exact_as_stacks_grow(kind: str, options: list[str], tmp_path: Path) -> None:
     profiled = profile_unharmed(options, service(tmp_path, kind), "churn", "work", "exec", "exit")
@@ -32,7 +33,7 @@ def test_counts_are_exact_as_stacks_grow(kind: str, options: list[str], tmp_path
 @pytest.mark.parametrize("kind", BUILDS)
 def test_a_running_service_is_joined_again_and_again(kind: str, tmp_path: Path) -> None:
     with resident(service(tmp_path, kind), tmp_path, "churn") as target:
-        for options in (["--calls-only"], [], EVERYTHING):
+        for options in RUNS:
             assert target.assert_counts(options, "work", "exec").calls["main.churn"] > 0
 
 

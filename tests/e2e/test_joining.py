@@ -13,9 +13,10 @@ from harness import (FAILURE, SONDE, WORKLOADS, Word, as_nobody, build, check, f
                      wait_until)
 from residents import assert_left_alone, changed_code, has_run_in_it, held_threads, mappings, resident
 
-LINKINGS = {"glibc": ("gcc", []), "static": ("gcc", ["-static"]), "static-pie": ("gcc", ["-static-pie"]),
-            "musl": ("musl-gcc", []), "static-musl": ("musl-gcc", ["-static"])}
-MODES = {"counted": ["--calls-only"], "sampled": [], "timed": ["-e", "user:leaf,user:branch"]}
+LINKINGS: dict[str, tuple[str, list[str]]] = {
+    "glibc": ("gcc", []), "static": ("gcc", ["-static"]), "static-pie": ("gcc", ["-static-pie"]),
+    "musl": ("musl-gcc", []), "static-musl": ("musl-gcc", ["-static"])}
+MODES: dict[str, list[str]] = {"counted": ["--calls-only"], "sampled": [], "timed": ["-e", "user:leaf,user:branch"]}
 
 YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -49,7 +50,8 @@ def test_a_library_that_is_loaded_later_is_hooked_and_unhooked(linking: str, tmp
     add_plugin(tmp_path, linking)
     with resident(joined(linking), tmp_path) as target:
         # musl never unloads a library, so its constructor runs only once.
-        target.assert_counts(["-e", f"user:{tmp_path}/plugin.so:*"], *(["load", "load"] if linking == "glibc" else []), "keep")
+        loads = ["load", "load", "keep"] if linking == "glibc" else ["keep"]
+        target.assert_counts(["-e", f"user:{tmp_path}/plugin.so:*"], *loads)
 
 
 @needs_user_ptrace
@@ -115,7 +117,8 @@ def test_a_call_that_catches_is_followed_to_its_return(tmp_path: Path) -> None:
 def test_a_thread_within_malloc_is_no_obstacle(tmp_path: Path) -> None:
     with resident(joined(), tmp_path, "allocate") as target:
         for _ in range(5):
-            assert target.assert_counts(["-e", "user:*", "-e", "user:libc:*"], "branch").result["hooked_functions"] > 1000
+            profiled = target.assert_counts(["-e", "user:*", "-e", "user:libc:*"], "branch")
+            assert profiled.result["hooked_functions"] > 1000
 
 
 def test_children_that_outlive_the_run_are_unhooked(tmp_path: Path) -> None:

@@ -119,8 +119,7 @@ def test_setuid_program_is_refused(public_folder: Path) -> None:
 @pytest.mark.parametrize("compiler, flags", [("gcc", ["-static"]), ("gcc", ["-static-pie"]), ("musl-gcc", [])], ids=str)
 def test_an_injected_program_finds_its_surroundings_as_ever(compiler: str, flags: list[str]) -> None:
     program = build("surroundings.c", "-O2", *flags, compiler=compiler)
-    for wrapper in ([], ["env"]):
-        profiled = profile_unharmed([], *wrapper, program)
+    for profiled in (profile_unharmed([], program), profile_unharmed([], "env", program)):
         assert profiled.calls["main"] == 1 and not profiled.result["losses"]
 
 

@@ -56,7 +56,7 @@ def commands_for(server: servers.Server, is_go: bool) -> list[list[str]]:
             ["callers", server.busy_function]]
 
 
-@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: program.__name__)
+@pytest.mark.parametrize("program", PROGRAMS, ids=[program.__name__ for program in PROGRAMS])
 def test_a_server_comes_to_no_harm(program: Callable[[Path], AbstractContextManager[servers.Server]],
                                    public_folder: Path) -> None:
     chance = random.Random(SEED + program.__name__)
