@@ -121,11 +121,13 @@ void on_static_system_call(const Registers& registers) {
 }
 
 // This does not ask whether the run has stopped, since thunks stay in place until the keeper comes.
-void on_unwinding(Registers& registers) {
+// `looked_up` is the address that the unwinder is asking about, if it is.
+void on_unwinding(Registers& registers, uintptr_t looked_up = 0) {
   Thread* thread = process.is_injected && process.mode != Mode::count ? existing_thread() : nullptr;
   if (thread == nullptr) return;
   restore_return_address(registers);
   hide_thunks(*thread, registers);
+  show_thunk_at(*thread, looked_up);
 }
 
 void on_catch(const Registers& registers) {
@@ -136,7 +138,7 @@ void on_catch(const Registers& registers) {
 }
 
 void on_find_unwind_entry(Registers& registers) {
-  on_unwinding(registers);
+  on_unwinding(registers, registers.arguments[0]);
   const uintptr_t entry =
       find_unwind_entry(registers.arguments[0], *pointer_to<UnwindBases>(registers.arguments[1]));
   if (entry == 0) return;
@@ -145,7 +147,7 @@ void on_find_unwind_entry(Registers& registers) {
 }
 
 void on_find_object(Registers& registers) {
-  on_unwinding(registers);
+  on_unwinding(registers, registers.arguments[0]);
   if (!find_stubs(registers.arguments[0], *pointer_to<FoundObject>(registers.arguments[1]))) return;
   registers.result = 0;
   registers.resume = address_of(sonde_return);

@@ -29,7 +29,10 @@ def changed_code(pid: int) -> list[str]:
             start, end = (int(address, 16) for address in span.split("-"))
             with open(name[0], "rb") as file:
                 on_disk = os.pread(file.fileno(), end - start, int(offset, 16))
-            if os.pread(memory.fileno(), len(on_disk), start) != on_disk:
+            in_memory = os.pread(memory.fileno(), len(on_disk), start)
+            if not in_memory:
+                raise ProcessLookupError(pid)
+            if in_memory != on_disk:
                 changed.append(name[0])
     return changed
 

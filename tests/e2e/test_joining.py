@@ -106,7 +106,7 @@ def test_calls_outlive_the_run(flags: list[str], tmp_path: Path) -> None:
             else:
                 target.assert_counts([], *during)
             target.ask("end")
-        assert target.output.count("the coroutine has ended") == 3
+        assert target.output.count("the coroutine has ended") == 3 and "foreign exception was caught" in target.output
 
 
 def test_a_call_that_catches_is_followed_to_its_return(tmp_path: Path) -> None:
@@ -294,6 +294,14 @@ def test_uprobes_stand_in_and_say_why(tmp_path: Path) -> None:
     with resident(joined(), tmp_path, "forbid-socket") as target:
         profiled = target.assert_counts(["--engine", "auto", "-e", "user:leaf,user:branch"], "branch")
         assert "the kernel's probes are used" in profiled.notes and "seccomp" in profiled.notes
+
+
+@needs_user_ptrace
+def test_ptrace_cannot_serve_both_hooks_and_system_calls(public_folder: Path) -> None:
+    options = ["trace", "--ptrace", "--engine", "hooks", "-e", "user:leaf,syscall:write"]
+    with resident(joined(), public_folder) as target:
+        assert "separate runs" in target.sonde(options, "branch").stderr
+    assert "separate runs" in sonde(*options, joined("static"), "exit").stderr
 
 
 def test_a_command_may_run_any_kind_of_program(tmp_path: Path) -> None:

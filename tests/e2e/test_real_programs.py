@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from harness import WORKLOADS, build, check, profile, profile_unharmed, run
+from harness import WORKLOADS, build, check, profile, profile_unharmed, run, stated_calls
 
 PYTHON = "/usr/bin/python3"
 SELECTIONS = pytest.mark.parametrize(
@@ -74,6 +74,18 @@ def test_cc1plus(options: list[str]) -> None:
 @pytest.mark.parametrize("flags", [[], ["-O"]], ids=["debug", "optimised"])
 def test_rust_catches_panics(flags: list[str], options: list[str]) -> None:
     profile_unharmed(options, build("panics.rs", *flags, compiler="rustc")).assert_stated_calls()
+
+
+@pytest.mark.parametrize("stripping", ["none", "symbols"])
+def test_static_rust_catches_panics(stripping: str) -> None:
+    program = build("panics.rs", "-O", "-Ctarget-feature=+crt-static", f"-Cstrip={stripping}", compiler="rustc")
+    profiled = profile_unharmed([], program)
+    assert stated_calls(profiled.done.stdout)["panics::descend"] in profiled.calls.values()
+
+
+@pytest.mark.parametrize("options", [[], ["--calls-only"]], ids=str)
+def test_a_stripped_static_shell_returns_from_its_signal_handler(options: list[str]) -> None:
+    assert profile_unharmed(options, "busybox", "sh", "-c", "(true); /bin/echo one | cat; echo two").calls
 
 
 def test_shell_wrapper_in_front_of_python(tmp_path: Path) -> None:

@@ -95,7 +95,7 @@ TEST(Planner, TwoHooksNeverShareBytes) {
   const auto refusals = [&](std::initializer_list<uint64_t> addresses) {
     std::vector<Hook> hooks;
     for (const uint64_t address : addresses) hooks.emplace_back().address = address;
-    choose_windows(*code, scan, hooks, {});
+    choose_windows(*code, scan, {}, hooks, {}, {});
     return std::ranges::count_if(hooks, [](const Hook& hook) { return !hook.refusal.empty(); });
   };
   size_t tried = 0;

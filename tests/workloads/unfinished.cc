@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <ucontext.h>
 #include <unistd.h>
+#include <unwind.h>
 
 #include <array>
 #include <semaphore>
@@ -88,8 +89,20 @@ extern "C" OUT_OF_LINE void fail() {
   throw std::runtime_error{"as planned"};
 }
 
+// Rust raises a panic like this, by a jump to the unwinder.
+extern "C" OUT_OF_LINE _Unwind_Reason_Code raise_foreign() {
+  TALLY();
+  static _Unwind_Exception foreign{};
+  return _Unwind_RaiseException(&foreign);
+}
+
 extern "C" OUT_OF_LINE int catch_and_return() {
   TALLY();
+  try {
+    raise_foreign();
+  } catch (...) {
+    puts("the foreign exception was caught");
+  }
   try {
     fail();
   } catch (const std::runtime_error&) {

@@ -36,6 +36,14 @@ uint32_t take_thunk_from(uintptr_t* slot) {
   return static_cast<uint32_t>((thunk - address_of(sonde_thunks)) / kThunkSize);
 }
 
+void show_thunk(Frame& frame, SlotReader& slots) {
+  const uint32_t number = frame.hidden_thunk;
+  frame.hidden_thunk = 0;
+  uintptr_t* slot = number != 0 && frame.slot != 0 ? slots.at(frame.slot) : nullptr;
+  if (slot != nullptr && *slot == site_of_thunk(number).return_address)
+    *slot = address_of(sonde_thunks) + size_t{number} * kThunkSize + THUNK_RETURN;
+}
+
 }  // namespace
 
 // An unwinder makes a look-up for each frame. Beneath a thunk that is hidden already, so are all the others.
@@ -46,17 +54,22 @@ void hide_thunks(Thread& thread, const Registers& registers) {
   }
 }
 
+void show_thunk_at(Thread& thread, uintptr_t address) {
+  if (!is_thunk(address)) return;
+  const DelicateStep step;
+  const uintptr_t number = (address - address_of(sonde_thunks)) / kThunkSize;
+  SlotReader slots{address_of(&step)};
+  for (Frame* frame = thread.top_frame(); frame > thread.root_frame() && !is_leaving(); --frame) {
+    if (frame->hidden_thunk == number) return show_thunk(*frame, slots);
+  }
+}
+
 void show_thunks(Thread& thread) {
   const DelicateStep step;
   if (is_leaving()) return;
   SlotReader slots{address_of(&step)};
-  for (Frame* frame = thread.root_frame() + 1; frame <= thread.top_frame(); ++frame) {
-    const uint32_t number = frame->hidden_thunk;
-    frame->hidden_thunk = 0;
-    uintptr_t* slot = number != 0 && frame->slot != 0 ? slots.at(frame->slot) : nullptr;
-    if (slot != nullptr && *slot == site_of_thunk(number).return_address)
-      *slot = address_of(sonde_thunks) + number * kThunkSize + THUNK_RETURN;
-  }
+  for (Frame* frame = thread.root_frame() + 1; frame <= thread.top_frame(); ++frame)
+    show_thunk(*frame, slots);
 }
 
 // The linker and the planner both write an .eh_frame_hdr as three words, the last of them a count, and then a

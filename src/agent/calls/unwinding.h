@@ -13,6 +13,10 @@ namespace sonde::agent {
 
 void hide_thunks(Thread& thread, const Registers& registers);
 void show_thunks(Thread& thread);
+// An unwinder that a timed function has jumped to, and that has no name, reads its return address before its
+// first look-up. The table for that thunk reads the slot again, so the thunk must be back there when it is
+// looked up.
+void show_thunk_at(Thread& thread, uintptr_t address);
 
 // libgcc's struct dwarf_eh_bases.
 struct UnwindBases {

@@ -230,10 +230,15 @@ class Recorder : public CallRecorder, patch::Fallback {
       return std::string{"the kernel cannot unwind a stack through hooked calls"};
     if (!request_.scope.inherits)
       return std::string{"hooks cannot leave out the threads and children that are to come"};
-    if (!request_.scope.is_command()) return std::string{};
+    const std::string ptrace_is_taken =
+        request_.beside_syscalls && (request_.syscalls_by_ptrace || !may_use_bpf())
+            ? "ptrace is needed both to inject hooks and to trace system calls; trace them in separate runs"
+            : "";
+    if (!request_.scope.is_command()) return ptrace_is_taken;
     const Preloading preloading =
         TRY(judge_preloading(launch, patch::go_hooks_for(recording_options().mode, predicates_)));
-    return preloading.verdict == Preloading::Verdict::impossible ? printable(preloading.remark) : "";
+    if (preloading.verdict == Preloading::Verdict::impossible) return printable(preloading.remark);
+    return preloading.needs_injection ? ptrace_is_taken : "";
   }
 
   agent::Mode hook_mode() const {

@@ -34,7 +34,8 @@ struct CallRequest {
   // With `tracing`, each call is sent as records, to a ring of `ring_bytes` for each engine.
   std::optional<ir::RecordOptions> tracing;
   size_t ring_bytes = 0;
-  bool beside_syscalls = false;  // Another engine traces system calls in the same run.
+  bool beside_syscalls = false;     // Another engine traces system calls in the same run.
+  bool syscalls_by_ptrace = false;  // That engine is to be ptrace, whatever sonde's rights.
 };
 
 class CallRecorder : public RingSource {

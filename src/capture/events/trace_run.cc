@@ -48,6 +48,7 @@ class Trace final : public LiveSource {
         live_(request.launch, scope_, request.duration, signals),
         calls_(request.calls) {
     calls_.beside_syscalls = request.has_syscalls;
+    calls_.syscalls_by_ptrace = request.wants_ptrace;
     if (request.has_stacks && calls_.tracing)
       calls_.tracing->binaries = &stacks_.emplace(kernel).follower().binaries();
   }

@@ -130,8 +130,8 @@ class Planner {
   // Any window could hold the place at which a goroutine has been preempted, so none is made.
   void refuse_go_hooks(Windows& windows) {
     windows = {};
-    for (Hook& hook : hooks_)
-      hook.refusal = "its runtime resumes goroutines in a way that sonde does not know";
+    plan_.refusal = "its runtime resumes goroutines in a way that sonde does not know";
+    for (Hook& hook : hooks_) hook.refusal = plan_.refusal;
   }
 
   bool may_probe_in_kernel(const SelectedUnit& choice) const {

@@ -57,6 +57,11 @@ constexpr std::array kLibraryFunctions = {
 
 // An injected agent watches these in any object, and they come before the tables above.
 constexpr std::array kForInjected = {
+    Watched{"_Unwind_RaiseException", Service::unwinding, Need::with_frames},
+    Watched{"_Unwind_ForcedUnwind", Service::unwinding, Need::with_frames},
+    Watched{"_Unwind_Resume", Service::unwinding, Need::with_frames},
+    Watched{"_Unwind_Resume_or_Rethrow", Service::unwinding, Need::with_frames},
+    Watched{"_Unwind_Backtrace", Service::unwinding, Need::with_frames},
     Watched{"_Unwind_Find_FDE", Service::find_unwind_entry, Need::with_frames},
     Watched{"__cxa_begin_catch", Service::catch_exception, Need::with_frames},
 };

@@ -213,6 +213,8 @@ std::vector<WatchedInstruction> find_watched_instructions(const ObjectCode& code
   for (const uint32_t index : units_to_decode(code, wants_switches)) {
     const CodeUnit& unit = code.units()[index];
     if (std::ranges::any_of(unit.symbols, is_managed_function)) continue;
+    // The unwind entry of a signal's return path begins a byte early, so it cannot be decoded from there.
+    if (unit.frame != nullptr && unit.frame->signal_frame) continue;
     // The stub of a C library's longjmp or swapcontext serves for the switch of stacks within it.
     const bool is_named_switch = is_static_program && std::ranges::any_of(unit.symbols, is_library_switch);
     const bool is_go = go.contains(unit.start);

@@ -76,8 +76,11 @@ class WindowChooser {
   bool can_move(const Instruction& instruction) const {
     if (instruction.role == Role::unmovable || windows_.is_changed(instruction.address, instruction.end()))
       return false;
+    // Where a goroutine is resumed, the runtime follows only pointers of its own.
+    const bool is_resuming =
+        instruction.address >= go_.resumption().start && instruction.address < go_.resumption().end;
     if (go_.contains(instruction.address))
-      return !instruction.is_call() && !may_fault(code_.elf(), instruction);
+      return !instruction.is_call() && (is_resuming || !may_fault(code_.elf(), instruction));
     return instruction.flow != Flow::indirect_call || instruction.base != Base::rsp;
   }
 
