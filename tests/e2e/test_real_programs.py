@@ -76,6 +76,12 @@ def test_rust_catches_panics(flags: list[str], options: list[str]) -> None:
     profile_unharmed(options, build("panics.rs", *flags, compiler="rustc")).assert_stated_calls()
 
 
+def test_unoptimised_rust_has_its_arguments_in_registers_at_the_entry() -> None:
+    # Each depth below 50 is descended from once, and so is 3.
+    options = ["-e", "user:panics::descend", "--filter", "depth == 2"]
+    assert profile_unharmed(options, build("panics.rs", "-g", compiler="rustc")).calls["panics::descend"] == 48 + 1
+
+
 @pytest.mark.parametrize("stripping", ["none", "symbols"])
 def test_static_rust_catches_panics(stripping: str) -> None:
     program = build("panics.rs", "-O", "-Ctarget-feature=+crt-static", f"-Cstrip={stripping}", compiler="rustc")

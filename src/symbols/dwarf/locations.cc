@@ -5,6 +5,8 @@
 #include <memory>
 #include <span>
 
+#include "port/machine.h"
+
 namespace sonde::dwarf {
 namespace {
 
@@ -73,8 +75,13 @@ std::optional<RegisterPlus> frame_base(FrameContext point) {
       operations_at(dwarf_attr(&point.function, DW_AT_frame_base, &attribute), point.address);
   if (base.size() != 1) return std::nullopt;
   if (base[0].atom == DW_OP_call_frame_cfa) return cfa_at(point);
-  if (const std::optional<uint64_t> number = named_register(base[0])) return RegisterPlus{*number, 0};
-  return register_plus(base[0]);
+  const std::optional<uint64_t> number = named_register(base[0]);
+  // Without a frame pointer, LLVM names the stack pointer, and means its value once the prologue has moved
+  // it.
+  Dwarf_Addr entry = 0;
+  if (number == port::kStackPointer && dwarf_entrypc(&point.function, &entry) == 0 && entry == point.address)
+    return std::nullopt;
+  return number ? RegisterPlus{*number, 0} : register_plus(base[0]);
 }
 
 std::optional<Place> evaluate(Operations operations, Dwarf_Attribute& attribute, const FrameContext& point) {
