@@ -57,7 +57,7 @@ extern "C" OUT_OF_LINE int innermost(Ending ending) {
 extern "C" OUT_OF_LINE int between(Ending ending) {
   TALLY();
   const std::string needs_unwinding(100, 'x');
-  return innermost(ending) + 1;
+  return innermost(ending) + (needs_unwinding.back() == 'x' ? 1 : 0);
 }
 
 extern "C" OUT_OF_LINE void outermost(Ending ending) {

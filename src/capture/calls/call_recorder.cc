@@ -210,6 +210,8 @@ class Recorder : public CallRecorder, patch::Fallback {
     hooks_.reset();
     if (request_.engine == EngineChoice::hooks || obstacle.os_code == EALREADY) return obstacle;
     if (request_.scope.cpus.empty() && request_.engine == EngineChoice::automatic) {
+      // Root would get hooks where only a right is missing.
+      if (!may_use_bpf() && obstacle.os_code == EPERM) return obstacle;
       if (!may_use_bpf()) return error("{}. As root, sonde would use the kernel's probes", obstacle.message);
       if (request_.times || has_probes_of(ProbeKind::usdt) == has_probes_of(ProbeKind::user) ||
           (!request_.scope.is_command() && !has_probes_of(ProbeKind::usdt)))
@@ -232,7 +234,8 @@ class Recorder : public CallRecorder, patch::Fallback {
       return std::string{"hooks cannot leave out the threads and children that are to come"};
     const std::string ptrace_is_taken =
         request_.beside_syscalls && (request_.syscalls_by_ptrace || !may_use_bpf())
-            ? "ptrace is needed both to inject hooks and to trace system calls; trace them in separate runs"
+            ? "ptrace is needed both to inject hooks and to trace system calls; trace them in separate runs, "
+              "or as root without --ptrace"
             : "";
     if (!request_.scope.is_command()) return ptrace_is_taken;
     const Preloading preloading =

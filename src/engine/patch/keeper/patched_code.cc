@@ -139,7 +139,7 @@ Result<void> PatchedCode::apply(Cluster cluster) const {
 
 Result<void> PatchedCode::apply() const {
   for (const Cluster& cluster : clusters()) {
-    const Result<void> applied = apply(cluster);
+    Result<void> applied = apply(cluster);
     if (applied) continue;
     TRY(undo());
     return applied;

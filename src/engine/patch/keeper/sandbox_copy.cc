@@ -51,7 +51,7 @@ Result<bool> SandboxCopy::must_read(pid_t tid) {
   }
   if (own != 0) return error("it has a seccomp filter, which sonde cannot read while it is under one itself");
   if (!has_capability(CAP_SYS_ADMIN))
-    return error("it has a seccomp filter, and only root can read that to see whether hooks are safe");
+    return Error{"it has a seccomp filter, and only root can read that to see whether hooks are safe", EPERM};
   return true;
 }
 

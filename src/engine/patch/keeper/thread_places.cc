@@ -26,10 +26,13 @@ ThreadPlaces::ThreadPlaces(const InjectedAgent& agent, TracedThread& thread,
     : agent_(&agent), thread_(&thread) {
   constexpr size_t kMostStacks = 8;
   read_stack(thread.registers().sp(), mappings);
-  // A handler on a signal stack has interrupted code on another.
-  for (size_t i = 0; i < stacks_.size(); ++i) {
-    for (size_t frame = 0; frame < stacks_[i].frames.size() && stacks_.size() < kMostStacks; ++frame)
-      read_stack(stacks_[i].words[stacks_[i].frames[frame].sp], mappings);
+  // A handler on a signal stack has interrupted code on another, so the list grows as it is searched.
+  for (size_t searched = 0; searched < stacks_.size() && stacks_.size() < kMostStacks;) {
+    const Stack& stack = stacks_[searched++];
+    std::vector<uint64_t> interrupted;
+    interrupted.reserve(stack.frames.size());
+    for (const SignalFrame& frame : stack.frames) interrupted.push_back(stack.words[frame.sp]);
+    for (const uint64_t pointer : interrupted) read_stack(pointer, mappings);
   }
 }
 
