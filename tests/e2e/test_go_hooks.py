@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import FAILURE, WORKLOADS, check, profile_unharmed, sonde
+from harness import FAILURE, WORKLOADS, check, needs_bpf, profile_unharmed, sonde
 from residents import assert_left_alone, resident
 from test_joining import pytestmark as needs_ptrace
 
@@ -44,6 +44,14 @@ def test_times_come_from_samples(tmp_path: Path) -> None:
         assert (heavy["calls"], light["calls"]) == (2, 1)
         assert heavy["total_ns"] > light["total_ns"] > light["self_ns"]
         assert_left_alone(target.pid)
+
+
+@needs_bpf
+def test_root_counts_inlined_copies(tmp_path: Path) -> None:
+    options = ["--engine", "auto", "--calls-only", "-e", "user:main.add"]
+    profile_unharmed(options, service(tmp_path), "add", "exit").assert_stated_calls()
+    with resident(tmp_path / "service", tmp_path) as target:
+        target.assert_counts(options, "add")
 
 
 def test_arguments_need_a_uprobe(tmp_path: Path) -> None:

@@ -55,6 +55,13 @@ func heavy(rounds int) int {
 //go:noinline
 func light(rounds int) int { return heavy(rounds) + 1 }
 
+var total int
+
+// This is inlined wherever it is called by name.
+func add(amount int) { total += amount }
+
+var addIndirectly = add
+
 func check(isRight bool) {
 	if !isRight {
 		fmt.Printf("failed: a wrong result in %s\n", debug.Stack())
@@ -128,6 +135,12 @@ func obey(word string) {
 		startChurning()
 	case "work":
 		work()
+	case "add":
+		for i := 0; i < 100; i++ {
+			add(i)
+		}
+		addIndirectly(1)
+		fmt.Println("calls main.add 101")
 	case "spend":
 		heavy(600)
 		light(200)

@@ -10,7 +10,9 @@
 #include "engine/patch/patch_engine.h"
 #include "kernel/rights.h"
 #include "model/profile/split_functions.h"
+#include "symbols/elf/elf_pages.h"
 #include "symbols/elf/runtimes.h"
+#include "target/code/link_map.h"
 #include "target/preloading.h"
 
 namespace sonde {
@@ -232,6 +234,8 @@ class Recorder : public CallRecorder, patch::Fallback {
       return std::string{"the kernel cannot unwind a stack through hooked calls"};
     if (!request_.scope.inherits)
       return std::string{"hooks cannot leave out the threads and children that are to come"};
+    if (falls_back() && names_inlined_go_function())
+      return std::string{"a Go function that is named has inlined copies, which only uprobes can count"};
     const std::string ptrace_is_taken =
         request_.beside_syscalls && (request_.syscalls_by_ptrace || !may_use_bpf())
             ? "ptrace is needed both to inject hooks and to trace system calls; trace them in separate runs, "
@@ -251,12 +255,29 @@ class Recorder : public CallRecorder, patch::Fallback {
     return agent::Mode::count;
   }
 
-  // Whether the command, or the first process to be joined, is a Go program.
-  bool is_target_go() const {
+  // The program of the command, or of the first process to be joined, if it is Go's.
+  std::optional<ElfFile> go_target() const {
     const Result<std::vector<pid_t>> joined = processes_of(request_.scope);
-    const Result<ElfFile> program = ElfFile::open(
-        joined && !joined->empty() ? live_folder(joined->front()) + "/exe" : run_.launch().path);
-    return program && is_go(*program);
+    const Result<LinkedFile> running =
+        joined && !joined->empty() ? open_linked_file(joined->front(), 0) : Error{};
+    Result<ElfFile> program =
+        running ? reopen(running->file, running->path) : ElfFile::open(run_.launch().path);
+    return program && is_go(*program) ? std::optional{program.take()} : std::nullopt;
+  }
+
+  // In Go, a hook has free registers only at a function's entry.
+  bool names_inlined_go_function() const {
+    const auto is_name = [](const Probe& probe) {
+      return probe.kind == ProbeKind::user && !has_wildcard(probe.name);
+    };
+    std::optional<ElfFile> program =
+        std::ranges::any_of(request_.include, is_name) ? go_target() : std::nullopt;
+    if (!program) return false;
+    const ObjectNames names = name_object(*program, program->path(), true);
+    const std::unique_ptr<ObjectCode> code = ObjectCode::read(*std::move(program));
+    FunctionSelector selector = selector_;
+    return std::ranges::any_of(selector.select(names, *code),
+                               [](const SelectedUnit& choice) { return !choice.inlined_entries.empty(); });
   }
 
   bool falls_back() const { return request_.engine == EngineChoice::automatic && may_use_bpf(); }
@@ -270,7 +291,7 @@ class Recorder : public CallRecorder, patch::Fallback {
       return probe.kind == ProbeKind::user && has_wildcard(probe.name);
     };
     return request_.include.empty() || std::ranges::any_of(request_.include, is_wildcard) ||
-           (!falls_back() && is_target_go());
+           (!falls_back() && go_target());
   }
 
   patch::RecordingOptions recording_options() const {

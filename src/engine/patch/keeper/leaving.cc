@@ -43,11 +43,12 @@ Result<Residence> Leaving::advance_while_stopped(std::span<const CodeMapping> ma
   bool are_all_out = true;
   for (ThreadPlaces& places : threads) are_all_out &= TRY(let_go_of(places, control.vdso));
   if (!are_all_out) return Residence::unhooked;
-  // Unmapping takes a while, and needs only one thread, which is given a rest first.
+  // Unmapping takes a while, so it gets a pause of its own. A thread that ran meanwhile could fork, and its
+  // child would have half an agent.
   process_.release();
   std::this_thread::sleep_for(std::chrono::microseconds{500});
-  TracedThread& thread = *TRY(process_.stop_first(deadline_in(kPatienceForThreads)));
-  TRY(agent_.carry_out(thread, agent::Order::retire));
+  TRY(process_.stop_all(deadline_in(kPatienceForThreads)));
+  TRY(agent_.carry_out(process_.threads().front(), agent::Order::retire));
   return Residence::retired;
 }
 
