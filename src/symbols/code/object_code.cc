@@ -200,7 +200,7 @@ void ObjectCode::guess_missing_units() {
       units_.back().is_guessed = true;
     }
   }
-  // A stripped object has no names by which its units could form families.
+  // A stripped object has no clones' names by which its units could form families.
   std::ranges::sort(units_, {}, &CodeUnit::start);
   for (CodeUnit& unit : units_) unit.family = index_of(unit);
 }

@@ -49,8 +49,9 @@ Result<CachedPlan> make_plan(Fd object, const PlanRequest& request) {
     std::optional<ElfFile> same_debug;
     if (debug) same_debug = TRY(reopen(*debug));
     std::unique_ptr<ObjectCode> code = ObjectCode::read_with(TRY(reopen(elf)), std::move(same_debug));
-    // The agent must see a static program's system calls, wherever they are.
-    if (request.is_executable && elf.interpreter().empty()) code->guess_missing_units();
+    // An object that needs no other holds a C library. The agent must see all of that one's system calls, and
+    // know all of its code for compiled code.
+    if (request.is_injected && elf.dynamic_strings(DT_NEEDED).empty()) code->guess_missing_units();
     made.plan = plan_object(*code, names, request);
     code.reset();
     const std::string image = std::exchange(made.plan.image, {});
