@@ -176,7 +176,14 @@ void ObjectCode::guess_missing_units() {
   uint64_t covered = text->address;
   const auto add_gap_before = [&](uint64_t end) {
     end = std::min(end, text->address + text->bytes.size());
-    if (end > covered + kLongestPadding) gaps.push_back({covered, end});
+    if (end <= covered + kLongestPadding) return;
+    // The padding is left out, since a hook on the function before may need it.
+    uint64_t start = covered;
+    for (const Instruction& instruction : decode_range(elf_, covered, covered + kLongestPadding)) {
+      if (instruction.role != Role::no_op && instruction.flow != Flow::trap) break;
+      start = instruction.end();
+    }
+    gaps.push_back({start, end});
   };
   for (const CodeUnit& unit : units_) {
     add_gap_before(unit.start);
