@@ -65,15 +65,12 @@ Result<void> StoppedProcess::stop_all(Deadline deadline) {
   }
 }
 
-Result<TracedThread*> StoppedProcess::stop_one(pid_t tid, Deadline deadline) {
+Result<TracedThread*> StoppedProcess::stop_first(Deadline deadline) {
+  const pid_t tid = live_thread(pid_);
   TRY(seize_and_interrupt(pid_, tid));
   TracedThread& thread = threads_.emplace_back(pid_, tid);
   if (thread.await(deadline) == TracedThread::State::stopped) return &thread;
   return thread.state() == TracedThread::State::gone ? Error{"it has ended", ESRCH} : slow_to_stop();
-}
-
-Result<TracedThread*> StoppedProcess::stop_first(Deadline deadline) {
-  return stop_one(live_thread(pid_), deadline);
 }
 
 bool StoppedProcess::needs_finisher() {

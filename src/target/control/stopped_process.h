@@ -24,7 +24,6 @@ class StoppedProcess {
   Result<void> stop_all(Deadline deadline);
   // Stops the first live thread alone. Two tracers that do this exclude each other.
   Result<TracedThread*> stop_first(Deadline deadline);
-  Result<TracedThread*> stop_one(pid_t tid, Deadline deadline);
 
   // After a successful stop, these are all stopped.
   std::list<TracedThread>& threads() { return threads_; }

@@ -77,33 +77,42 @@ Result<uint64_t> Joining::find_retired_agent() const {
   return uint64_t{0};
 }
 
-Result<void> Joining::read_other_sandboxes(pid_t first) {
-  for (const pid_t tid : thread_ids_of(pid_)) {
-    if (tid == first || !TRY(sandbox_.must_read(tid))) continue;
-    const Result<TracedThread*> thread = process_.stop_one(tid, deadline_in(kPatienceToStop));
-    if (thread) TRY(sandbox_.add(**thread));
-    if (!thread && thread.error().os_code != ESRCH) return thread.error();
+// A thread that ran while the agent works could fork, and its child would have half of that work. So all
+// stand.
+Result<TracedThread*> Joining::stop_and_borrow() {
+  TRY(process_.stop_all(deadline_in(kPatienceToStop)));
+  end_of_turn_ = deadline_in(kTurn);
+  return &process_.threads().front();
+}
+
+Result<void> Joining::start_loaded(const InjectedAgent& agent) {
+  TracedThread& borrowed = *TRY(stop_and_borrow());
+  for (const TracedThread& thread : process_.threads()) {
+    if (TRY(sandbox_.must_read(thread.id()))) TRY(sandbox_.add(thread));
   }
-  return {};
+  return agent.start(borrowed, run_, program_, sandbox_);
 }
 
 // Another sonde may be joining too, so the look for its agent is repeated while the first thread is held.
 Result<void> Joining::start_agent() {
   TracedThread& thread = *TRY(process_.stop_first(deadline_in(kPatienceToStop)));
+  const pid_t first = thread.id();
   const uint64_t retired = TRY(find_retired_agent());
   program_ = TRY(StartedProgram::read(pid_, TRY(RemoteMemory::open(pid_))));
   if (TRY(sandbox_.must_read(thread.id()))) TRY(sandbox_.add(thread));
   InjectedAgent agent = TRY(InjectedAgent::load(image_, pid_, thread, program_, sandbox_, retired));
   process_.set_finisher(agent.finisher());
-  Result<void> started = read_other_sandboxes(thread.id());
-  if (started) started = agent.start(thread, run_, program_, sandbox_);
+  // The other threads are stopped only now that a transfer of theirs can be finished.
+  Result<void> started = start_loaded(agent);
+  const bool is_still_borrowed = !process_.threads().empty() && process_.threads().front().id() == first &&
+                                 process_.threads().front().state() == TracedThread::State::stopped;
   // An agent that has not marked its place could never be found again. It stays only to finish a transfer.
   const auto is_its_mark = [&](const CodeMapping& first_page) { return first_page.start == agent.base(); };
   if (started || std::ranges::any_of(InjectedAgent::find_all(TRY(all_mappings(pid_))), is_its_mark) ||
-      process_.needs_finisher()) {
+      process_.needs_finisher() || !is_still_borrowed) {
     agent_ = std::move(agent);
   } else {
-    agent.unload(thread, program_, sandbox_);
+    agent.unload(process_.threads().front(), program_, sandbox_);
     process_.set_finisher({});
   }
   return started;
@@ -116,10 +125,10 @@ bool Joining::is_prepared(const LinkedObject& object) const {
 // Returns the borrowed thread. It is given a rest first, if its turn is over.
 Result<TracedThread*> Joining::borrow_thread() {
   if (has_passed(end_of_turn_)) process_.release();
-  if (!process_.threads().empty()) return &process_.threads().front();
+  if (!process_.threads().empty() && process_.threads().front().state() == TracedThread::State::stopped)
+    return &process_.threads().front();
   std::this_thread::sleep_for(kRest);
-  TracedThread* thread = TRY(process_.stop_first(deadline_in(kPatienceToStop)));
-  end_of_turn_ = deadline_in(kTurn);
+  TracedThread* thread = TRY(stop_and_borrow());
   TRY(sandbox_.check_unchanged(thread->id()));
   return thread;
 }

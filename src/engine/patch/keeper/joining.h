@@ -1,9 +1,8 @@
 // Puts an agent and its hooks into one running process.
 //
-// The slow work is done first, in short turns on one borrowed thread, while the others run on: the agent is
-// loaded and started, and maps the plan of each object. Only the patching needs all threads to stand. A
-// thread that is then within the bytes of a patch, or will return there from a signal handler, goes on in the
-// stub.
+// The work is done in short turns, between which the process runs: a borrowed thread starts the agent and
+// maps the plan of each object, and then the code is patched. A thread that is then within the bytes of a
+// patch, or will return there from a signal handler, goes on in the stub.
 #pragma once
 
 #include <set>
@@ -32,7 +31,8 @@ class Joining {
  private:
   Result<uint64_t> find_retired_agent() const;
   Result<void> start_agent();
-  Result<void> read_other_sandboxes(pid_t first);
+  Result<TracedThread*> stop_and_borrow();
+  Result<void> start_loaded(const InjectedAgent& agent);
   Result<TracedThread*> borrow_thread();
   Result<void> prepare(const LinkedObject& object);
   Result<void> prepare_new_objects();

@@ -196,11 +196,13 @@ class KeeperLoop {
       seen_.insert(pid);
       begin_to_leave(pid, base);
     }
-    const Deadline time_to_answer = deadline_in(1s);
+    Deadline time_to_answer = deadline_in(1s);
     const Deadline time_to_give_up = deadline_in(10s);
     for (std::chrono::microseconds rest = 500us;;
          rest = std::min<std::chrono::microseconds>(rest * 3 / 2, 1s)) {
+      const size_t before = leavings_.size();
       const Result<void> shortfall = advance_leavings(has_passed(time_to_give_up));
+      if (leavings_.size() < before) time_to_answer = deadline_in(1s);
       release_stragglers();
       if (find_forks()) {
         rest = 500us;
