@@ -300,8 +300,8 @@ std::optional<Error> FunctionSelector::unmatched(const Pattern& pattern) {
   if (pattern.inlined) {
     message += ": it exists only inlined; probe a caller, or rebuild it with noinline";
   } else if (!pattern.object_seen && !probe.object.empty()) {
-    message +=
-        (pattern.excludes ? ": nothing was selected in " : ": the program never loaded ") + probe.object;
+    message += (pattern.excludes ? ": nothing was selected in " : ": no program of the run has loaded ") +
+               probe.object;
   } else if (!pattern.near.empty()) {
     message += did_you_mean(pattern.near);
   }

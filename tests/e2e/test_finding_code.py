@@ -131,7 +131,7 @@ def test_a_library_is_named_without_its_hash_or_version(home: Path) -> None:
         if is_meant:
             assert count_in(done) == stated_calls(done.stdout)["call_back"]
         else:
-            assert "never loaded libpart" in done.stderr
+            assert "no program of the run has loaded libpart" in done.stderr
 
 
 @pytest.mark.parametrize("engine", ["hooks", "uprobes"])

@@ -59,7 +59,7 @@ def test_object_by_path(tmp_path: Path) -> None:
 
 @pytest.mark.parametrize("probe, status, message", [
     ("laef", FAILURE, "did you mean leaf"),
-    ("user:libnothing:f", FAILURE, "never loaded libnothing"),
+    ("user:libnothing:f", FAILURE, "no program of the run has loaded libnothing"),
     ("user:getpp*", FAILURE, "user:libc:getpp*"),
     ("user:./shapes:rigth", FAILURE, "did you mean right"),
     ("user:./missing:f", FAILURE, "No such file"),
