@@ -60,15 +60,9 @@ std::vector<std::string> values_in(std::string_view text, std::string_view label
   return {};
 }
 
-uint64_t number_in(std::string_view text, std::string_view label, int base) {
+uint64_t number_in(std::string_view text, std::string_view label, int base, uint64_t otherwise) {
   const std::vector<std::string> values = values_in(text, label);
-  return values.empty() ? 0 : parse_number(values.front(), base).value_or(0);
-}
-
-uint64_t stat_field(const std::string& folder, size_t position) {
-  const std::string line = read_setting(folder + "/stat").value_or("");
-  const std::vector<std::string_view> fields = words_of(std::string_view{line}.substr(line.rfind(')') + 1));
-  return position < fields.size() ? parse_number(fields[position]).value_or(0) : 0;
+  return values.empty() ? otherwise : parse_number(values.front(), base).value_or(otherwise);
 }
 
 Fd watch_process(pid_t pid) { return Fd{static_cast<int>(::syscall(SYS_pidfd_open, pid, 0))}; }
@@ -198,12 +192,14 @@ std::vector<pid_t> descendants_of(pid_t pid) {
 }
 
 std::vector<pid_t> processes_since(pid_t pid) {
-  constexpr size_t kStartTime = 19;
-  const uint64_t since = stat_field(proc_folder(pid), kStartTime);
+  const auto start_of = [](const std::string& folder) {
+    return read_task_stat(folder).value_or(TaskStat{}).start_seconds;
+  };
+  const double since = start_of(proc_folder(pid));
   std::vector<pid_t> found;
   for (const std::string& name : names_in_folder("/proc")) {
     const std::string folder = "/proc/" + name;
-    if (!parse_number(name) || stat_field(folder, kStartTime) < since) continue;
+    if (!parse_number(name) || start_of(folder) < since) continue;
     const std::optional<Thread> leader = thread_in(folder);
     if (leader && proc_folder(leader->id) == folder) found.push_back(leader->id);
   }
@@ -214,21 +210,13 @@ bool share_memory(pid_t one, pid_t other) { return ::syscall(SYS_kcmp, one, othe
 
 // A parent is read before its children, so one that is waited for meanwhile is never counted twice.
 CpuTime cpu_time_of_family(pid_t pid) {
-  // These are the positions of fields in /proc/PID/stat, counted from after the name.
-  enum Field : size_t { kUser = 11, kSystem, kChildrenUser, kChildrenSystem };
-  const auto ticks_per_second = static_cast<double>(::sysconf(_SC_CLK_TCK));
   std::vector<pid_t> family = descendants_of(pid);
   family.insert(family.begin(), pid);
   CpuTime sum;
   for (const pid_t member : family) {
-    const std::string line = read_setting(proc_folder(member) + "/stat").value_or("");
-    const std::vector<std::string_view> fields = words_of(std::string_view{line}.substr(line.rfind(')') + 1));
-    if (fields.size() <= kChildrenSystem) continue;
-    const auto seconds = [&](Field field) {
-      return static_cast<double>(parse_number(fields[field]).value_or(0)) / ticks_per_second;
-    };
-    sum.user_seconds += seconds(kUser) + seconds(kChildrenUser);
-    sum.system_seconds += seconds(kSystem) + seconds(kChildrenSystem);
+    const TaskStat stat = read_task_stat(proc_folder(member)).value_or(TaskStat{});
+    sum.user_seconds += stat.own_time.user_seconds + stat.time_of_reaped_children.user_seconds;
+    sum.system_seconds += stat.own_time.system_seconds + stat.time_of_reaped_children.system_seconds;
   }
   return sum;
 }

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "target/task_stat.h"
 
 namespace sonde {
 
@@ -18,11 +19,8 @@ namespace sonde {
 std::vector<std::string> values_of(const std::string& path, std::string_view label);
 // Does the same in the text of a file that has been read.
 std::vector<std::string> values_in(std::string_view text, std::string_view label);
-// Returns the first of those words as a number. Zero if there is none.
-uint64_t number_in(std::string_view text, std::string_view label, int base = 10);
-
-// Returns a number from a task's file `stat`, by its position after the name. Zero if there is none.
-uint64_t stat_field(const std::string& folder, size_t position);
+// Returns the first of those words as a number, or `otherwise` if it is none.
+uint64_t number_in(std::string_view text, std::string_view label, int base = 10, uint64_t otherwise = 0);
 
 // Returns a pidfd, which is readable once the process has ended. It is not open if there is no such process.
 Fd watch_process(pid_t pid);
@@ -71,10 +69,6 @@ std::vector<pid_t> processes_since(pid_t pid);
 // Whether the two have one address space, as after vfork.
 bool share_memory(pid_t one, pid_t other);
 
-struct CpuTime {
-  double user_seconds = 0;
-  double system_seconds = 0;
-};
 // Returns the time that a process and its descendants have used so far, to the hundredth of a second.
 // Descendants that have ended count if their parent waited for them.
 CpuTime cpu_time_of_family(pid_t pid);

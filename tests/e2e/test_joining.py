@@ -86,7 +86,6 @@ def test_waits_go_on_even_within_a_patch(linking: str, ends_in_run: bool, mode: 
             target.ask("end-waits")
 
 
-@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="a signal still strays now and then past a keeper this slow")
 @pytest.mark.parametrize("parent", ["first", "other"])
 def test_the_end_of_a_child_interrupts_no_thread(parent: str, tmp_path: Path) -> None:
     with subprocess.Popen([build("busy_parent.c", "-O2"), parent], cwd=tmp_path, text=True,

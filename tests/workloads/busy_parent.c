@@ -1,6 +1,7 @@
 // usage: busy_parent first|other. That thread computes while its children end, and others wait in a call that
 // any signal would make fail. SIGCHLD is ignored, so none comes. It runs until the file "enough" exists.
 #include <pthread.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/wait.h>
@@ -19,28 +20,38 @@ static void* wait_for_nothing(void* unused) {
   return unused;
 }
 
+// The children are made ahead, so that they also end while their parent is stopped or waits for a CPU.
 static void* have_children(void* unused) {
+  enum { kBrood = 200, kGapUs = 250 };
   long children = 0;
   puts("ready");
   fflush(stdout);
-  for (; access("enough", F_OK) != 0; ++children) {
-    if (fork() == 0) _exit(usleep(children % 8 * 500));
-    for (const long start = now_ns(); now_ns() - start < 2000000;) {
+  for (; access("enough", F_OK) != 0; children += kBrood) {
+    for (int i = 0; i < kBrood; ++i) {
+      if (fork() == 0) _exit(usleep(20000 + i * kGapUs));
+    }
+    while (waitpid(-1, NULL, WNOHANG) >= 0) {
       for (int i = 0; i < 1000; ++i) tiny();
     }
-    while (waitpid(-1, NULL, WNOHANG) > 0) continue;
   }
   printf("children %ld\nfailures %ld\n", children, __atomic_load_n(&failures, __ATOMIC_RELAXED));
   exit(0);
   return unused;
 }
 
+// Only the parent and the first and last threads can be given the signal. Those two are the furthest from the
+// parent in any order of attaching to threads.
 int main(int count, char** words) {
-  enum { kThreads = 16 };
+  enum { kThreads = 64 };
   CHECK(count == 2);
   const int parent = strcmp(words[1], "first") == 0 ? 0 : kThreads / 2;
+  sigset_t child;
+  sigemptyset(&child);
+  sigaddset(&child, SIGCHLD);
   pthread_t thread;
-  for (int i = 1; i < kThreads; ++i)
+  for (int i = 1; i < kThreads; ++i) {
+    pthread_sigmask(i == parent || i == kThreads - 1 ? SIG_UNBLOCK : SIG_BLOCK, &child, NULL);
     CHECK(pthread_create(&thread, NULL, i == parent ? have_children : wait_for_nothing, NULL) == 0);
+  }
   (parent == 0 ? have_children : wait_for_nothing)(NULL);
 }

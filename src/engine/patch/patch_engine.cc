@@ -84,7 +84,7 @@ Result<void> PatchEngine::prepare(Launch& launch) {
   return {};
 }
 
-PatchEngine::~PatchEngine() { dismiss_keeper(); }
+PatchEngine::~PatchEngine() { leave_targets(); }
 
 Result<void> PatchEngine::attach(pid_t command) {
   command_ = command;
@@ -361,9 +361,7 @@ bool PatchEngine::has_running_programs() const {
 Profile PatchEngine::finish() {
   const uint64_t now = read_ticks();
   for (const auto& [number, image] : images_) image.arena.stop();
-  channel_.close();
-  if (sampler_) sampler_->stop();
-  dismiss_keeper();
+  leave_targets();
   const size_t in_use =
       std::ranges::count_if(images_, [](const auto& entry) { return !entry.second.arena.is_abandoned(); });
   if (in_use > 0) {

@@ -106,7 +106,7 @@ class PatchEngine final : AgentServer {
   Result<void> plan_process(pid_t pid);
   Result<void> hook_process(pid_t pid, bool is_planned);
   void follow_exec(Question& question);
-  void dismiss_keeper();
+  void leave_targets();
   void leave_unhooked(std::string_view object, std::string_view reason);
   void mark_ended(Image& image);
   static void collect(Collector& collector, const Image& image, uint64_t now, const Samples& samples = {});

@@ -160,10 +160,10 @@ void PatchEngine::follow_exec(Question& question) {
 }
 
 // An agent that is waiting for sonde would keep the keeper waiting, so the channel is closed first.
-void PatchEngine::dismiss_keeper() {
-  if (!keeper_) return;
+void PatchEngine::leave_targets() {
   channel_.close();
   if (sampler_) sampler_->stop();
+  if (!keeper_) return;
   const Result<void> left = keeper_->await({Task::leave});
   if (!left && !joined_.empty()) note(left.error().message);
   keeper_.reset();

@@ -1,6 +1,7 @@
 #include "target/control/stopped_process.h"
 
 #include <algorithm>
+#include <set>
 
 #include "target/code/mapped_code.h"
 #include "target/process.h"
@@ -11,6 +12,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kLongestPatience = 200ms;
+
+Error process_has_ended() { return {"it has ended", ESRCH}; }
 
 Error slow_to_stop() {
   return {"one of its threads does not stop, as in a frozen cgroup or a long wait for a disk", ETIMEDOUT};
@@ -27,12 +30,20 @@ bool StoppedProcess::await_all(Deadline deadline) {
   }
 }
 
-Result<void> StoppedProcess::seize_unseen(std::span<const pid_t> listed, std::set<pid_t>& seen) {
-  for (const TracedThread& thread : threads_) seen.insert(thread.id());
-  for (const pid_t tid : listed) {
-    if (!seen.insert(tid).second) continue;
+void StoppedProcess::set_finisher(const TransferFinisher& finisher) {
+  finisher_ = finisher;
+  for (TracedThread& thread : threads_) thread.set_finisher(finisher);
+}
+
+// A signal can stray from a thread as soon as it is seized. So those that signals are addressed to come last:
+// the first thread, and then those that have children.
+Result<void> StoppedProcess::seize_all(std::vector<pid_t> ids) {
+  const std::vector<pid_t> parents = ids.size() > 1 ? threads_with_children(pid_) : std::vector<pid_t>{};
+  std::ranges::stable_partition(ids, [&](pid_t tid) { return tid != pid_; });
+  std::ranges::stable_partition(ids, [&](pid_t tid) { return std::ranges::count(parents, tid) == 0; });
+  for (const pid_t tid : ids) {
     const Result<void> seized = seize(pid_, tid);
-    if (seized) threads_.emplace_back(pid_, tid);
+    if (seized) threads_.emplace(tid == pid_ ? threads_.begin() : threads_.end(), pid_, tid, finisher_);
     if (!seized && seized.error().os_code != ESRCH) return seized.error();
   }
   return {};
@@ -42,17 +53,23 @@ Result<void> StoppedProcess::seize_unseen(std::span<const pid_t> listed, std::se
 // before all are seized, since a signal could stray from it to one that is not.
 Result<bool> StoppedProcess::try_to_stop_all(std::chrono::nanoseconds patience) {
   std::set<pid_t> seen;
-  std::vector<pid_t> listed = thread_ids_of(pid_);
-  for (const Deadline deadline = deadline_in(patience + listed.size() * 50us);;) {
-    TRY(seize_unseen(listed, seen));
+  for (const TracedThread& thread : threads_) seen.insert(thread.id());
+  const auto list_unseen = [&] {
+    std::vector<pid_t> ids = thread_ids_of(pid_);
+    std::erase_if(ids, [&](pid_t tid) { return !seen.insert(tid).second; });
+    return ids;
+  };
+  TRY(seize_all(list_unseen()));
+  for (const Deadline deadline = deadline_in(patience + seen.size() * 50us);;) {
     for (TracedThread& thread : threads_) thread.interrupt();
     // While traced threads run, a child's signal may end one's call and be taken by another, which nothing
     // would show. So a process with children is held for longer before it comes to that.
     if (!await_all(deadline) &&
         (threads_with_children(pid_).empty() || !await_all(deadline + kLongestPatience)))
       return false;
-    listed = thread_ids_of(pid_);
-    if (std::ranges::all_of(listed, [&](pid_t tid) { return seen.contains(tid); })) return true;
+    const std::vector<pid_t> unseen = list_unseen();
+    if (unseen.empty()) return true;
+    TRY(seize_all(unseen));
   }
 }
 
@@ -61,7 +78,7 @@ Result<void> StoppedProcess::stop_all(Deadline deadline) {
   for (std::chrono::nanoseconds patience = 10ms;;
        patience = std::min<std::chrono::nanoseconds>(2 * patience, kLongestPatience)) {
     const Result<bool> stopped = try_to_stop_all(patience);
-    if (stopped && *stopped) return threads_.empty() ? Error{"it has ended", ESRCH} : Result<void>{};
+    if (stopped && *stopped) return threads_.empty() ? process_has_ended() : Result<void>{};
     if (!stopped || has_passed(deadline)) {
       release();
       return stopped ? slow_to_stop() : stopped.error();
@@ -80,23 +97,27 @@ void StoppedProcess::run_until_a_slow_thread_stands(Deadline deadline) {
   const auto is_running = [](TracedThread* thread) { return thread->poll() == TracedThread::State::running; };
   for (;; await_traced_threads(deadline)) {
     for (TracedThread* thread : prompt) {
-      if (!is_running(thread)) thread->resume(finisher_);
+      if (!is_running(thread)) thread->resume();
     }
     if (!std::ranges::all_of(slow, is_running) || has_passed(deadline)) return;
   }
 }
 
-Result<TracedThread*> StoppedProcess::stop_first(bool seizes_all, Deadline deadline) {
+Result<TracedThread*> StoppedProcess::stop_first(bool takes_all, Deadline deadline) {
+  // Letting go of threads would cut their transfers short. So once there are some, a refusal is left for
+  // stop_all() to meet again.
+  const Result<void> seized = takes_all ? seize_all(thread_ids_of(pid_)) : Result<void>{};
+  if (!seized && threads_.empty()) return seized.error();
   const pid_t tid = live_thread(pid_);
-  const std::vector<pid_t> listed = seizes_all ? thread_ids_of(pid_) : std::vector<pid_t>{};
-  TRY(seize(pid_, tid));
-  TracedThread& thread = threads_.emplace_back(pid_, tid);
-  // A thread that refuses will be met again by stop_all().
-  std::set<pid_t> seen;
-  [[maybe_unused]] const Result<void> seized = seize_unseen(listed, seen);
-  thread.interrupt();
-  if (thread.await(deadline) == TracedThread::State::stopped) return &thread;
-  return thread.state() == TracedThread::State::gone ? Error{"it has ended", ESRCH} : slow_to_stop();
+  if (std::ranges::count(threads_, tid, &TracedThread::id) == 0) TRY(seize_all({tid}));
+  const auto first = std::ranges::find(threads_, tid, &TracedThread::id);
+  if (first == threads_.end()) return process_has_ended();
+  threads_.splice(threads_.begin(), threads_, first);
+  first->interrupt();
+  if (first->await(deadline) == TracedThread::State::running) return slow_to_stop();
+  if (first->state() == TracedThread::State::gone) return process_has_ended();
+  for (TracedThread& thread : threads_) thread.interrupt();
+  return &*first;
 }
 
 bool StoppedProcess::needs_finisher() {
@@ -111,9 +132,9 @@ bool StoppedProcess::needs_finisher() {
 void StoppedProcess::release() {
   const std::vector<pid_t> parents = threads_.size() > 1 ? threads_with_children(pid_) : std::vector<pid_t>{};
   for (TracedThread& thread : threads_) {
-    if (std::ranges::count(parents, thread.id()) > 0) thread.release(finisher_);
+    if (std::ranges::count(parents, thread.id()) > 0) thread.release();
   }
-  for (TracedThread& thread : threads_) thread.release(finisher_);
+  for (TracedThread& thread : threads_) thread.release();
   threads_.remove_if([](const TracedThread& thread) { return thread.state() == TracedThread::State::gone; });
 }
 

@@ -2,8 +2,7 @@
 #pragma once
 
 #include <list>
-#include <set>
-#include <span>
+#include <vector>
 
 #include "target/control/traced_thread.h"
 
@@ -17,16 +16,16 @@ class StoppedProcess {
   ~StoppedProcess() { release(); }
 
   // Transfers that a stop cuts short can be finished only once this is known.
-  void set_finisher(const TransferFinisher& finisher) { finisher_ = finisher; }
+  void set_finisher(const TransferFinisher& finisher);
   // Whether a thread that stands would be sent there.
   bool needs_finisher();
 
   // A thread may be slow to stop, as in a disk wait or a vfork. The others then run on until it has, so
   // the process is never held for long. The error's code is ETIMEDOUT if that goes on past the deadline.
   Result<void> stop_all(Deadline deadline);
-  // Stops the first live thread alone. Two tracers that do this exclude each other. With `seizes_all` the
-  // others run on traced, so that a signal that strays to one (stray_signal.h) can be hidden too.
-  Result<TracedThread*> stop_first(bool seizes_all, Deadline deadline);
+  // Stops the first live thread. Two tracers that do this exclude each other. With `takes_all` the others are
+  // then asked to stop, and not awaited, so that a signal that strays to one (stray_signal.h) is hidden too.
+  Result<TracedThread*> stop_first(bool takes_all, Deadline deadline);
 
   // After a successful stop, these are all stopped.
   std::list<TracedThread>& threads() { return threads_; }
@@ -35,7 +34,7 @@ class StoppedProcess {
 
  private:
   Result<bool> try_to_stop_all(std::chrono::nanoseconds patience);
-  Result<void> seize_unseen(std::span<const pid_t> listed, std::set<pid_t>& seen);
+  Result<void> seize_all(std::vector<pid_t> ids);
   void run_until_a_slow_thread_stands(Deadline deadline);
   bool await_all(Deadline deadline);
 

@@ -1,7 +1,5 @@
 #include "target/control/stray_signal.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <csignal>
 #include <ctime>
@@ -14,14 +12,11 @@ namespace {
 
 // A child that is old and asleep takes longer to wake and end than a thread is usually traced for.
 bool may_end_soon(const std::string& child) {
-  constexpr size_t kStartTime = 19;
-  const std::string folder = "/proc/" + child;
-  const std::vector<std::string> state = values_of(folder + "/status", "State:");
-  if (state.empty() || state.front() == "Z") return false;
+  const std::optional<TaskStat> stat = read_task_stat("/proc/" + child);
+  if (!stat || stat->state == 'Z') return false;
   timespec uptime{};
   ::clock_gettime(CLOCK_BOOTTIME, &uptime);
-  const auto started = static_cast<time_t>(stat_field(folder, kStartTime)) / ::sysconf(_SC_CLK_TCK);
-  return state.front() != "S" || uptime.tv_sec <= started + 1;
+  return stat->state != 'S' || static_cast<double>(uptime.tv_sec) <= stat->start_seconds + 1;
 }
 
 }  // namespace

@@ -61,9 +61,8 @@ bool has_pending_fault(pid_t tid) {
 
 // Threads that the kernel runs for io_uring or vhost are listed with the program's own.
 bool is_kernel_worker(const std::string& folder) {
-  constexpr size_t kFlagsField = 6;                 // Counted from after the name.
   constexpr uint64_t kWorkerFlags = 0x10 | 0x4000;  // PF_IO_WORKER and PF_USER_WORKER.
-  return (stat_field(folder, kFlagsField) & kWorkerFlags) != 0;
+  return (read_task_stat(folder).value_or(TaskStat{}).flags & kWorkerFlags) != 0;
 }
 
 Error explain_failed_seize(pid_t pid, pid_t tid) {
@@ -96,8 +95,8 @@ Result<void> seize(pid_t pid, pid_t tid, long options) {
 }
 
 TracedThread::~TracedThread() {
-  release(finisher_);
-  if (state_ == State::running) stragglers().emplace_back(pid_, tid_).release(finisher_);
+  release();
+  if (state_ == State::running) stragglers().emplace_back(pid_, tid_, finisher_).interrupt();
 }
 
 void TracedThread::interrupt() {
@@ -238,27 +237,26 @@ Result<void> TracedThread::run(uint64_t entry, uint64_t stack, const std::functi
   }
 }
 
-void TracedThread::restore(const TransferFinisher& finisher) {
+void TracedThread::restore() {
   if (const std::optional<uint64_t> mask = std::exchange(own_signal_mask_, std::nullopt))
     ::ptrace(PTRACE_SETSIGMASK, tid_, sizeof *mask, &*mask);
   for (const int signal : std::exchange(held_signals_, {})) ::syscall(SYS_tgkill, pid_, tid_, signal);
-  hide_interrupt(pid_, tid_, registers_, finisher);
+  hide_interrupt(pid_, tid_, registers_, finisher_);
   transfer_registers(PTRACE_SETREGSET, tid_, registers_);
 }
 
-void TracedThread::resume(const TransferFinisher& finisher) {
+void TracedThread::resume() {
   if (state_ != State::stopped) return;
-  restore(finisher);
+  restore();
   ::ptrace(is_in_group_stop_ ? PTRACE_LISTEN : PTRACE_CONT, tid_, 0, 0);
   state_ = State::running;
   is_interrupted_ = false;
 }
 
-void TracedThread::release(const TransferFinisher& finisher) {
-  finisher_ = finisher;
+void TracedThread::release() {
   if (state_ == State::running) interrupt();
   if (state_ != State::stopped) return;
-  restore(finisher);
+  restore();
   // This fails if the thread has been killed meanwhile, and then it has yet to be reaped.
   state_ = ::ptrace(PTRACE_DETACH, tid_, 0, 0) == 0 ? State::gone : State::running;
 }

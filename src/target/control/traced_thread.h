@@ -33,7 +33,8 @@ class TracedThread {
   enum class State { running, stopped, gone };
 
   // The thread has been seized.
-  TracedThread(pid_t pid, pid_t tid) : pid_(pid), tid_(tid) {}
+  TracedThread(pid_t pid, pid_t tid, const TransferFinisher& finisher = {})
+      : pid_(pid), tid_(tid), finisher_(finisher) {}
   TracedThread(const TracedThread&) = delete;
   TracedThread& operator=(const TracedThread&) = delete;
   // A thread that has yet to stop is left to release_stragglers().
@@ -41,6 +42,7 @@ class TracedThread {
 
   pid_t id() const { return tid_; }
   State state() const { return state_; }
+  void set_finisher(const TransferFinisher& finisher) { finisher_ = finisher; }
   // Asks it to stop, unless it has been asked.
   void interrupt();
   // Looks whether it has stopped. It is given any signal that comes first.
@@ -56,9 +58,9 @@ class TracedThread {
   Result<void> run(uint64_t entry, uint64_t stack, const std::function<bool()>& is_done);
 
   // Lets it run on, but keeps it traced. It stops again at its next signal.
-  void resume(const TransferFinisher& finisher);
+  void resume();
   // A thread that is still running is asked to stop, and must be released again once it has.
-  void release(const TransferFinisher& finisher);
+  void release();
 
  private:
   std::optional<int> take_status();
@@ -66,14 +68,14 @@ class TracedThread {
   Result<int> next_stop_while_borrowed(const std::function<bool()>& should_interrupt);
   Result<void> return_to_usual_stop();
   void leave_restartable_sequence();
-  void restore(const TransferFinisher& finisher);
+  void restore();
 
   pid_t pid_;
   pid_t tid_;
+  TransferFinisher finisher_;
   State state_ = State::running;
   bool is_interrupted_ = false;
   bool is_in_group_stop_ = false;  // The process has been stopped by a signal.
-  TransferFinisher finisher_;      // From the latest release, for the one in the destructor.
   port::ThreadRegisters registers_;
   std::optional<uint64_t> own_signal_mask_;  // Set once it has been borrowed.
   std::vector<int> held_signals_;            // Those that could not be blocked meanwhile.

@@ -27,13 +27,10 @@ Result<void> check_processor() {
 // The agent's tables grow, so the program must have far more to spare than the agent takes at first.
 Result<void> check_memory_limits(pid_t pid) {
   const std::string folder = live_folder(pid);
-  const auto number = [&](const char* file, std::string_view label) {
-    const std::vector<std::string> values = values_of(folder + file, label);
-    return values.empty() ? std::nullopt : parse_number(values.front());
-  };
+  const std::string limits = read_setting(folder + "/limits").value_or("");
+  const std::string status = read_setting(folder + "/status").value_or("");
   const auto is_tight = [&](std::string_view limit, std::string_view used, uint64_t needed) {
-    return number("/limits", limit).value_or(UINT64_MAX) <
-           number("/status", used).value_or(0) * 1024 + needed;
+    return number_in(limits, limit, 10, UINT64_MAX) < number_in(status, used) * 1024 + needed;
   };
   if (is_tight("Max address space", "VmSize:", 64 << 20))
     return error("it is within 64 MiB of its limit on address space (ulimit -v)");
@@ -87,9 +84,7 @@ Result<TracedThread*> Joining::stop_and_borrow() {
 
 Result<void> Joining::start_loaded(const InjectedAgent& agent) {
   TracedThread& borrowed = *TRY(stop_and_borrow());
-  for (const TracedThread& thread : process_.threads()) {
-    if (TRY(sandbox_.must_read(thread.id()))) TRY(sandbox_.add(thread));
-  }
+  for (const TracedThread& thread : process_.threads()) TRY(sandbox_.add(thread));
   return agent.start(borrowed, run_, program_, sandbox_);
 }
 
@@ -97,15 +92,15 @@ Result<void> Joining::start_loaded(const InjectedAgent& agent) {
 Result<void> Joining::start_agent() {
   // Letting go of a thread cuts its transfer short, and a sandbox may yet forbid the agent that would finish
   // it.
-  const bool seizes_all = !TRY(sandbox_.must_read(live_thread(pid_)));
-  TracedThread& thread = *TRY(process_.stop_first(seizes_all, deadline_in(kPatienceToStop)));
+  const bool takes_all = !TRY(sandbox_.must_read(live_thread(pid_)));
+  TracedThread& thread = *TRY(process_.stop_first(takes_all, deadline_in(kPatienceToStop)));
   const pid_t first = thread.id();
   const uint64_t retired = TRY(find_retired_agent());
   program_ = TRY(StartedProgram::read(pid_, TRY(RemoteMemory::open(pid_))));
-  if (TRY(sandbox_.must_read(thread.id()))) TRY(sandbox_.add(thread));
+  TRY(sandbox_.add(thread));
   InjectedAgent agent = TRY(InjectedAgent::load(image_, pid_, thread, program_, sandbox_, retired));
   process_.set_finisher(agent.finisher());
-  // The other threads are stopped only now that a transfer of theirs can be finished.
+  // The other threads are awaited only now that a transfer of theirs can be finished.
   Result<void> started = start_loaded(agent);
   const bool is_still_borrowed = !process_.threads().empty() && process_.threads().front().id() == first &&
                                  process_.threads().front().state() == TracedThread::State::stopped;
@@ -231,7 +226,7 @@ Result<uint64_t> inject_into_new_program(const AgentImage& image, const RunIdent
                                          TracedThread& thread) {
   TRY(check_processor());
   SandboxCopy sandbox{pid};
-  if (TRY(sandbox.must_read(pid))) TRY(sandbox.add(thread));
+  TRY(sandbox.add(thread));
   const StartedProgram program = TRY(StartedProgram::read(pid, TRY(RemoteMemory::open(pid))));
   const InjectedAgent agent = TRY(InjectedAgent::load(image, pid, thread, program, sandbox, 0));
   TRY(agent.start_with_program(thread, run, program, sandbox));

@@ -57,6 +57,7 @@ void SandboxCopy::add_filter(std::vector<sock_filter> filter) {
 }
 
 Result<void> SandboxCopy::add(const TracedThread& thread) {
+  if (!TRY(must_read(thread.id()))) return {};
   for (uint64_t index = 0;; ++index) {
     std::vector<sock_filter> filter(BPF_MAXINSNS);
     const long length = ::ptrace(PTRACE_SECCOMP_GET_FILTER, thread.id(), index, filter.data());

@@ -18,6 +18,7 @@ class SandboxCopy {
   // Whether the thread has filters that only add() can read. It fails for those that cannot be read at all.
   // This does not stop the thread.
   Result<bool> must_read(pid_t tid);
+  // Copies the filters of a stopped thread, if it has any.
   Result<void> add(const TracedThread& thread);
   // Fails if the thread has more filters than any had when they were read.
   Result<void> check_unchanged(pid_t tid) const;

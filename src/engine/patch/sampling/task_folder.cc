@@ -29,6 +29,10 @@ std::optional<TaskFolder> TaskFolder::open(pid_t pid, Task task, const Fd& mappe
   return std::nullopt;
 }
 
+std::string TaskFolder::path_of(Task task) const {
+  return fmt::format("{}/{}", proc_path(folder_), task.in_proc);
+}
+
 // Reads a file of the thread's into `room`. If that fails, there are no words and errno says why.
 std::vector<std::string_view> TaskFolder::read_words(Task task, const char* name,
                                                      std::span<char> room) const {
@@ -47,8 +51,7 @@ std::optional<TaskFolder::Schedule> TaskFolder::read_schedule(Task task) const {
 }
 
 std::optional<uint64_t> TaskFolder::count_sleeps(Task task) const {
-  const std::vector<std::string> values =
-      values_of(fmt::format("{}/{}/status", proc_path(folder_), task.in_proc), "voluntary_ctxt_switches:");
+  const std::vector<std::string> values = values_of(path_of(task) + "/status", "voluntary_ctxt_switches:");
   return values.empty() ? std::nullopt : parse_number(values.front());
 }
 
@@ -66,31 +69,17 @@ TaskFolder::State TaskFolder::read_state(Task task, BlockedCall& call) const {
   return call.pc != 0 ? State::blocked : State::ended;
 }
 
-// proc(5) numbers the fields from 1. The name is the second, and may hold anything.
-std::optional<uint64_t> TaskFolder::read_stat(Task task, size_t field) const {
-  constexpr size_t kFirstAfterName = 3;
-  std::array<char, 1024> room{};
-  const std::vector<std::string_view> words = read_words(task, "stat", room);
-  const auto name_end = std::ranges::find_if(words.rbegin(), words.rend(),
-                                             [](std::string_view word) { return word.ends_with(')'); });
-  const std::span after_name{name_end.base(), words.end()};
-  if (field - kFirstAfterName >= after_name.size()) return std::nullopt;
-  return parse_number(after_name[field - kFirstAfterName]);
-}
-
 double TaskFolder::kernel_ns(Task task) const {
-  constexpr size_t kSystemTime = 15;
-  const uint64_t ticks = read_stat(task, kSystemTime).value_or(0);
-  return static_cast<double>(ticks) * 1e9 / static_cast<double>(::sysconf(_SC_CLK_TCK));
+  return read_task_stat(path_of(task)).value_or(TaskStat{}).own_time.system_seconds * 1e9;
 }
 
 std::optional<int> TaskFolder::cpu_of(Task task) const {
-  constexpr size_t kProcessor = 39;
-  return read_stat(task, kProcessor);
+  const std::optional<TaskStat> stat = read_task_stat(path_of(task));
+  return stat ? std::optional{stat->last_cpu} : std::nullopt;
 }
 
 bool TaskFolder::may_get_stray_signal(Task task, bool is_forking) const {
-  return sonde::may_get_stray_signal(fmt::format("{}/{}", proc_path(folder_), task.in_proc), is_forking);
+  return sonde::may_get_stray_signal(path_of(task), is_forking);
 }
 
 bool TaskFolder::is_pipe(Task task, uint64_t descriptor) const {

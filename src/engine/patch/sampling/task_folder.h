@@ -56,8 +56,8 @@ class TaskFolder {
 
  private:
   explicit TaskFolder(Fd folder) : folder_(std::move(folder)) {}
+  std::string path_of(Task task) const;
   std::vector<std::string_view> read_words(Task task, const char* name, std::span<char> room) const;
-  std::optional<uint64_t> read_stat(Task task, size_t field) const;
   bool is_pipe(Task task, uint64_t descriptor) const;
   bool selects_only_pipes(Task task, const BlockedCall& call) const;
   bool polls_only_pipes(Task task, const BlockedCall& call) const;
