@@ -1,6 +1,5 @@
 #include "target/process.h"
 
-#include <linux/kcmp.h>
 #include <poll.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -205,8 +204,6 @@ std::vector<pid_t> processes_since(pid_t pid) {
   }
   return found;
 }
-
-bool share_memory(pid_t one, pid_t other) { return ::syscall(SYS_kcmp, one, other, KCMP_VM, 0, 0) == 0; }
 
 // A parent is read before its children, so one that is waited for meanwhile is never counted twice.
 CpuTime cpu_time_of_family(pid_t pid) {

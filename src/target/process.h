@@ -66,9 +66,6 @@ std::vector<pid_t> descendants_of(pid_t pid);
 // Returns the processes that were made no earlier than `pid`, to the hundredth of a second.
 std::vector<pid_t> processes_since(pid_t pid);
 
-// Whether the two have one address space, as after vfork.
-bool share_memory(pid_t one, pid_t other);
-
 // Returns the time that a process and its descendants have used so far, to the hundredth of a second.
 // Descendants that have ended count if their parent waited for them.
 CpuTime cpu_time_of_family(pid_t pid);

@@ -100,6 +100,18 @@ def test_the_end_of_a_child_interrupts_no_thread(parent: str, tmp_path: Path) ->
         assert target.stdout.read().endswith("failures 0\n")
 
 
+@pytest.mark.parametrize("first_thread", ["stays", "ends"])
+def test_a_process_that_shares_its_memory_is_refused(first_thread: str) -> None:
+    with subprocess.Popen([build("memory_sharer.c", "-O2"), first_thread], text=True, stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE) as target:
+        assert target.stdout is not None
+        child = int(target.stdout.readline())
+        done = sonde("stat", "--engine", "hooks", "-e", "user:await_end_of_input", "-p", str(target.pid),
+                     "--duration", "0.01")
+        assert done.returncode == FAILURE and f"shares its memory with process {child}" in done.stderr
+    assert target.returncode == 0
+
+
 def test_waits_that_begin_in_a_stub_go_on(tmp_path: Path) -> None:
     with resident(joined(), tmp_path) as target:
         calls = target.profile([], "begin-waits").calls

@@ -1,7 +1,9 @@
 #include "target/code/mapped_code.h"
 
 #include <absl/strings/str_replace.h>
+#include <linux/kcmp.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
@@ -123,6 +125,10 @@ pid_t live_thread(pid_t pid) {
     if (is_thread_alive(pid, thread.id)) return thread.id;
   }
   return pid;
+}
+
+bool share_memory(pid_t one, pid_t other) {
+  return ::syscall(SYS_kcmp, live_thread(one), live_thread(other), KCMP_VM, 0, 0) == 0;
 }
 
 bool was_loaded_from(const CodeMapping& mapping, std::string_view path, std::string_view resolved) {

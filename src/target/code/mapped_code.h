@@ -44,6 +44,9 @@ std::string live_folder(const std::string& process_folder);
 pid_t live_thread(pid_t pid);
 bool is_thread_alive(pid_t pid, pid_t thread);
 
+// Whether the two processes have one address space, as after vfork.
+bool share_memory(pid_t one, pid_t other);
+
 // Returns the executable mappings in order of address.
 Result<std::vector<CodeMapping>> code_mappings(pid_t pid);
 // Returns those of data too.

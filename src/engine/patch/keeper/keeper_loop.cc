@@ -196,8 +196,9 @@ class KeeperLoop {
   // A process that is still hooked may fork, so the search goes on until it has come after all of them.
   void leave_all() {
     for (const auto& [pid, base] : agents_) {
-      seen_.insert(pid);
       begin_to_leave(pid, base);
+      // The id of a process that has ended may have passed to a forked child.
+      if (leavings_.contains(pid)) seen_.insert(pid);
     }
     Deadline time_to_answer = deadline_in(1s);
     const Deadline time_to_give_up = deadline_in(10s);
@@ -207,6 +208,8 @@ class KeeperLoop {
       const Result<void> shortfall = advance_leavings(has_passed(time_to_give_up));
       if (leavings_.size() < before) time_to_answer = deadline_in(1s);
       release_stragglers();
+      // A vfork child whose exec was slow would keep its parent from stopping.
+      advance_execs();
       if (find_forks()) {
         rest = 500us;
         continue;
