@@ -184,6 +184,13 @@ const Namespace* find_first_namespace(const Elf64_auxv_t* auxiliary) {
   return reinterpret_cast<const Namespace*>(&_r_debug);
 }
 
+// An injected agent may have started before the loader made its list.
+bool has_loaders_list() {
+  if (process.is_injected && sonde_control.debug_slot != 0)
+    first_namespace = *pointer_to<const Namespace*>(sonde_control.debug_slot);
+  return first_namespace != nullptr;
+}
+
 bool is_in_agent(uintptr_t address) {
   return address >= address_of(__ehdr_start) && address < address_of(_end);
 }
@@ -237,6 +244,10 @@ std::optional<InstallFault> complete_object_for_keeper() {
   return complete(object_for_keeper, Patching::by_keeper);
 }
 
+void forget_objects_for_keeper() {
+  if (has_loaders_list()) forget_unloaded();
+}
+
 void hook_loader(Connection& sonde, const Elf64_auxv_t* auxiliary) {
   executable_path = pointer_to<const char>(auxiliary_value(auxiliary, AT_EXECFN));
   first_namespace = find_first_namespace(auxiliary);
@@ -247,10 +258,7 @@ void hook_loader(Connection& sonde, const Elf64_auxv_t* auxiliary) {
 
 void hook_changed_objects() {
   const DelicateStep step;
-  if (is_leaving()) return;
-  if (process.is_injected && sonde_control.debug_slot != 0)
-    first_namespace = *pointer_to<const Namespace*>(sonde_control.debug_slot);
-  if (first_namespace == nullptr) return;
+  if (is_leaving() || !has_loaders_list()) return;
   for (const Namespace* space = first_namespace; space != nullptr; space = next_namespace(space)) {
     if (space->debug.r_state != r_debug::RT_CONSISTENT) return;
   }

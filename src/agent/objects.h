@@ -21,6 +21,8 @@ void close_plans();
 void hook_object_at(Connection& sonde, const ObjectPlace& place, const char* name);
 std::optional<InstallFault> map_object_for_keeper(const ObjectPlace& place);
 std::optional<InstallFault> complete_object_for_keeper();
+// The agent does not hear of what is unloaded before the keeper has patched the loader.
+void forget_objects_for_keeper();
 
 // Hooks the loader, which will then call hook_changed_objects() before it runs any constructor.
 void hook_loader(Connection& sonde, const Elf64_auxv_t* auxiliary);

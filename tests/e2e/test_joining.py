@@ -54,6 +54,14 @@ def test_a_library_that_is_loaded_later_is_hooked_and_unhooked(linking: str, tmp
         target.assert_counts(["-e", f"user:{tmp_path}/plugin.so:*"], *loads)
 
 
+def test_a_library_that_comes_and_goes_during_the_join_is_hooked(tmp_path: Path) -> None:
+    add_plugin(tmp_path)
+    with resident(joined(), tmp_path) as target:
+        for _ in range(30):
+            target.ask("reload")
+            target.assert_counts(["--calls-only", "-e", f"user:leaf,user:{tmp_path}/plugin.so:*"], "use-reloaded")
+
+
 @needs_user_ptrace
 def test_an_ordinary_user_joins_with_every_command(public_folder: Path) -> None:
     with resident(joined(), public_folder, as_user=True) as target:

@@ -125,6 +125,31 @@ static void load_plugin(int keeps_it) {
   if (!keeps_it) dlclose(plugin);
 }
 
+static pthread_t reloader;
+
+// Loads and unloads the plugin until sonde has patched the program, and returns it loaded.
+static void* reload_plugin(void* unused) {
+  (void)unused;
+  const volatile uint64_t* code = (const uint64_t*)(uintptr_t)leaf;
+  const uint64_t unpatched = *code;
+  for (int round = 0;; ++round) {
+    void* plugin = dlopen("./plugin.so", RTLD_NOW);
+    CHECK(plugin != NULL);
+    usleep(round % 4 * 300);
+    if (*code != unpatched) return plugin;
+    CHECK(dlclose(plugin) == 0);
+    usleep(round % 3 * 300);
+  }
+}
+
+static void use_reloaded_plugin(void) {
+  void* plugin = NULL;
+  CHECK(pthread_join(reloader, &plugin) == 0);
+  ((void* (*)(const char*))dlsym(plugin, "plugin_lookup"))("main");
+  state("plugin_lookup", 1);
+  CHECK(dlclose(plugin) == 0);
+}
+
 enum { kWaiters = 9, kLongWrite = 1 << 20 };
 static pthread_t waiters[kWaiters];
 static int gate[2];  // A byte here ends the waits.
@@ -260,6 +285,8 @@ static void obey(const char* word) {
   if (IS("leave-exec")) leave_child(program);
   if (IS("load")) load_plugin(0);
   if (IS("keep")) load_plugin(1);
+  if (IS("reload")) reloader = start_thread(reload_plugin, NULL);
+  if (IS("use-reloaded")) use_reloaded_plugin();
   if (IS("begin-waits")) begin_waits();
   if (IS("end-waits")) end_waits();
   if (IS("move-code")) move_code();

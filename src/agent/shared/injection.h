@@ -14,11 +14,12 @@
 namespace sonde::agent {
 
 enum class Order : uint32_t {
-  start,          // Joins the run.
-  map_plan,       // Maps the plan of `objects[0]`.
-  complete_plan,  // Makes its stubs ready. The keeper applies its patches, once all threads stand.
-  release_calls,  // Stops recording, and puts back the return addresses of the calls in progress.
-  retire,         // Unmaps all but the agent itself and its thunks. No thread may be in a hook.
+  start,            // Joins the run.
+  map_plan,         // Maps the plan of `objects[0]`.
+  complete_plan,    // Makes its stubs ready. The keeper applies its patches, once all threads stand.
+  forget_unloaded,  // Drops the plans of objects that the loader no longer lists.
+  release_calls,    // Stops recording, and puts back the return addresses of the calls in progress.
+  retire,           // Unmaps all but the agent itself and its thunks. No thread may be in a hook.
 };
 
 enum class Residence : uint32_t {

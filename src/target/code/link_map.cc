@@ -19,6 +19,19 @@ struct LoaderNamespace {
   uint64_t next;
 };
 
+std::vector<r_debug> read_namespaces(const RemoteMemory& memory, uint64_t debug_slot) {
+  constexpr size_t kMostNamespaces = 256;
+  std::vector<r_debug> found;
+  const Result<uint64_t> first = memory.read<uint64_t>(debug_slot);
+  for (uint64_t next = first ? *first : 0; next != 0 && found.size() < kMostNamespaces;) {
+    const Result<LoaderNamespace> space = memory.read<LoaderNamespace>(next);
+    if (!space) break;
+    found.push_back(space->debug);
+    next = space->debug.r_version >= 2 ? space->next : 0;
+  }
+  return found;
+}
+
 const Elf64_Phdr* first_of_type(const ProgramHeaders& headers, uint32_t type) {
   const auto found = std::ranges::find(headers, type, &Elf64_Phdr::p_type);
   return found != headers.end() ? &*found : nullptr;
@@ -85,12 +98,9 @@ std::vector<LinkedObject> StartedProgram::objects(const RemoteMemory& memory) co
   std::vector<LinkedObject> found{executable};
   if (!loader) return found;
   found.push_back(*loader);
-  const Result<uint64_t> first = memory.read<uint64_t>(debug_slot);
   size_t steps = 0;
-  for (uint64_t space = first ? *first : 0; space != 0 && ++steps < kMostSteps;) {
-    const Result<LoaderNamespace> list = memory.read<LoaderNamespace>(space);
-    if (!list) break;
-    for (uint64_t next = as_address(list->debug.r_map); next != 0 && ++steps < kMostSteps;) {
+  for (const r_debug& list : read_namespaces(memory, debug_slot)) {
+    for (uint64_t next = as_address(list.r_map); next != 0 && ++steps < kMostSteps;) {
       const Result<link_map> entry = memory.read<link_map>(next);
       if (!entry) break;
       const uint64_t dynamic = as_address(entry->l_ld);
@@ -99,9 +109,12 @@ std::vector<LinkedObject> StartedProgram::objects(const RemoteMemory& memory) co
         found.push_back({entry->l_addr, dynamic});
       next = as_address(entry->l_next);
     }
-    space = list->debug.r_version >= 2 ? list->next : 0;
   }
   return found;
+}
+
+bool StartedProgram::is_unloading(const RemoteMemory& memory) const {
+  return std::ranges::count(read_namespaces(memory, debug_slot), r_debug::RT_DELETE, &r_debug::r_state) > 0;
 }
 
 Result<LinkedFile> open_linked_file(pid_t pid, uint64_t address) {

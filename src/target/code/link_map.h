@@ -24,6 +24,8 @@ struct StartedProgram {
   // The executable comes first. A program whose loader has yet to run has only that and the loader. The list
   // may be out of date or incomplete, unless the process is stopped.
   std::vector<LinkedObject> objects(const RemoteMemory& memory) const;
+  // The loader unmaps a library before it takes it off the list. This tells whether it may be in between.
+  bool is_unloading(const RemoteMemory& memory) const;
 
   LinkedObject executable;
   std::optional<LinkedObject> loader;

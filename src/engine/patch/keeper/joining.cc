@@ -76,16 +76,18 @@ Result<uint64_t> Joining::find_retired_agent() const {
 
 // A thread that ran while the agent works could fork, and its child would have half of that work. So all
 // stand.
-Result<TracedThread*> Joining::stop_and_borrow() {
+Result<void> Joining::begin_turn() {
   TRY(process_.stop_all(deadline_in(kPatienceToStop)));
   end_of_turn_ = deadline_in(kTurn);
-  return &process_.threads().front();
+  const RemoteMemory& memory = agent_->memory();
+  loaded_ = program_.is_unloading(memory) ? std::vector<LinkedObject>{} : program_.objects(memory);
+  return {};
 }
 
 Result<void> Joining::start_loaded(const InjectedAgent& agent) {
-  TracedThread& borrowed = *TRY(stop_and_borrow());
+  TRY(process_.stop_all(deadline_in(kPatienceToStop)));
   for (const TracedThread& thread : process_.threads()) TRY(sandbox_.add(thread));
-  return agent.start(borrowed, run_, program_, sandbox_);
+  return agent.start(process_.threads().front(), run_, program_, sandbox_);
 }
 
 // Another sonde may be joining too, so the look for its agent is repeated while the first thread is held.
@@ -126,16 +128,19 @@ Result<TracedThread*> Joining::borrow_thread() {
   if (!process_.threads().empty() && process_.threads().front().state() == TracedThread::State::stopped)
     return &process_.threads().front();
   std::this_thread::sleep_for(kRest);
-  TracedThread* thread = TRY(stop_and_borrow());
-  TRY(sandbox_.check_unchanged(thread->id()));
-  return thread;
+  TRY(begin_turn());
+  TRY(sandbox_.check_unchanged(process_.threads().front().id()));
+  return &process_.threads().front();
 }
 
 // Completing a plan would mostly wait for the kernel to copy its pages. Writing to them from here has that
 // done while the process runs.
 Result<void> Joining::prepare(const LinkedObject& object) {
   constexpr uint64_t kSmallPlan = 256 << 10;
-  const agent::AddressRange stubs = TRY(agent_->map_plan(*TRY(borrow_thread()), object));
+  TracedThread& thread = *TRY(borrow_thread());
+  if (std::ranges::count(loaded_, object) == 0) return {};
+  const agent::AddressRange stubs = TRY(agent_->map_plan(thread, object));
+  prepared_.push_back(object);
   if (stubs.end - stubs.start > kSmallPlan) {
     process_.release();
     for (uint64_t page = stubs.start; page < stubs.end; page += port::kPageSize)
@@ -146,11 +151,7 @@ Result<void> Joining::prepare(const LinkedObject& object) {
 
 Result<void> Joining::prepare_new_objects() {
   for (const LinkedObject& object : program_.objects(agent_->memory())) {
-    if (is_prepared(object)) continue;
-    const Result<void> prepared = prepare(object);
-    // A library may have been unloaded meanwhile.
-    if (!prepared && std::ranges::count(program_.objects(agent_->memory()), object) > 0) return prepared;
-    if (prepared) prepared_.push_back(object);
+    if (!is_prepared(object)) TRY(prepare(object));
   }
   process_.release();
   return {};
@@ -174,21 +175,23 @@ Result<bool> Joining::is_ready(ThreadPlaces& places, const PatchedCode& code) {
 // Returns false if it is to be tried again.
 Result<bool> Joining::try_to_patch(PatchedCode& code, const std::set<pid_t>& only_threads) {
   const std::vector<CodeMapping> mappings = TRY(all_mappings(pid_));
-  TRY(process_.stop_all(deadline_in(kPatienceToStop)));
-  const Deadline end_of_turn = deadline_in(kTurn);
+  TRY(begin_turn());
   // From here on the agent hooks whatever it finds new in the loader's list, and that must not be running.
-  const std::vector<LinkedObject> loaded = program_.objects(agent_->memory());
-  if (!std::ranges::all_of(loaded, [&](const LinkedObject& object) { return is_prepared(object); }))
+  if (loaded_.empty() ||
+      !std::ranges::all_of(loaded_, [&](const LinkedObject& object) { return is_prepared(object); }))
     return false;
-  code.keep_only(loaded);
+  code.keep_only(loaded_);
   // If copying has taken much of the turn, the patching gets one of its own.
   const bool was_copied = code.are_pages_copied();
-  TRY(code.copy_pages(end_of_turn));
-  if (!was_copied && has_passed(end_of_turn - kTurn / 2)) return false;
+  TRY(code.copy_pages(end_of_turn_));
+  if (!was_copied && has_passed(end_of_turn_ - kTurn / 2)) return false;
   std::vector<ThreadPlaces> threads;
   for (TracedThread& thread : process_.threads()) {
     if (!TRY(is_ready(threads.emplace_back(*agent_, thread, mappings), code))) return false;
   }
+  // The agent would take a library that is loaded again at the same place for one that is hooked.
+  if (prepared_.size() > loaded_.size())
+    TRY(agent_->carry_out(process_.threads().front(), agent::Order::forget_unloaded));
   // A stub is right with or without its patch, so nothing need be undone here if the patching fails.
   for (ThreadPlaces& places : threads) {
     TracedThread& thread = places.thread();

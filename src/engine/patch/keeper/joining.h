@@ -31,7 +31,7 @@ class Joining {
  private:
   Result<uint64_t> find_retired_agent() const;
   Result<void> start_agent();
-  Result<TracedThread*> stop_and_borrow();
+  Result<void> begin_turn();
   Result<void> start_loaded(const InjectedAgent& agent);
   Result<TracedThread*> borrow_thread();
   Result<void> prepare(const LinkedObject& object);
@@ -48,6 +48,7 @@ class Joining {
   Deadline end_of_turn_;
   StartedProgram program_;
   std::optional<InjectedAgent> agent_;
+  std::vector<LinkedObject> loaded_;  // As of this turn. It is empty if a library is being unloaded.
   std::vector<LinkedObject> prepared_;
 };
 

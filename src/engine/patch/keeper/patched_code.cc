@@ -88,10 +88,12 @@ bool PatchedCode::is_current() const {
 }
 
 void PatchedCode::keep_only(std::span<const LinkedObject> loaded) {
-  const size_t removed = std::erase_if(objects_, [&](const Object& object) {
-    return std::ranges::count(loaded, object.entry.dynamic, &LinkedObject::dynamic) == 0;
+  std::ranges::move(std::exchange(unloaded_, {}), std::back_inserter(objects_));
+  const auto gone = std::ranges::stable_partition(objects_, [&](const Object& object) {
+    return std::ranges::count(loaded, object.entry.dynamic, &LinkedObject::dynamic) > 0;
   });
-  if (removed != 0) clusters_copied_ = 0;
+  std::ranges::move(gone, std::back_inserter(unloaded_));
+  objects_.erase(gone.begin(), gone.end());
 }
 
 std::vector<PatchedCode::Cluster> PatchedCode::clusters() const {

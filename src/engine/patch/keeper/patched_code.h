@@ -14,13 +14,13 @@ class PatchedCode {
   static Result<PatchedCode> read(const InjectedAgent& agent);
   // Whether the agent still has the plans that were read.
   bool is_current() const;
-  // Forgets the objects that are not among these.
+  // Sets aside the objects that are not among these. A later call may bring them back.
   void keep_only(std::span<const LinkedObject> loaded);
 
   // The first write to a page of a file makes the kernel copy it, which is most of the time that patching
   // takes. This has that done for more pages, until the deadline.
   Result<void> copy_pages(Deadline deadline);
-  bool are_pages_copied() const { return clusters_copied_ == clusters().size(); }
+  bool are_pages_copied() const { return clusters_copied_ >= clusters().size(); }
   // Undoes itself unless all of the code is as it was planned.
   Result<void> apply() const;
   // Leaves alone whatever has been unloaded, and any breakpoint that has been put on top of a patch.
@@ -69,6 +69,7 @@ class PatchedCode {
   const InjectedAgent* agent_;
   std::vector<agent::HookedObject> entries_;
   std::vector<Object> objects_;
+  std::vector<Object> unloaded_;
   size_t clusters_copied_ = 0;
 };
 
