@@ -18,13 +18,14 @@
 namespace sonde::agent {
 namespace {
 
-// Runs action(thread) within an Event, if the calling thread has frames.
+// Runs action(thread) within an Event, if the calling thread has frames. Returns whether it has.
 template <typename Action>
-void with_frames(Action action) {
+bool with_frames(Action action) {
   Thread* thread = process.mode != Mode::count && existing_thread() != nullptr ? recording_thread() : nullptr;
-  if (thread == nullptr) return;
+  if (thread == nullptr) return false;
   const Event event{*thread, 0};
   action(*thread);
+  return true;
 }
 
 void exec(int directory, uintptr_t path, uintptr_t arguments, uintptr_t environment, uintptr_t flags) {
@@ -94,24 +95,29 @@ void on_system_call(uintptr_t number, const uintptr_t* arguments) {
 
 // The Event keeps the wait for plans out of the program's time.
 void on_objects_changed() {
-  bool done = false;
-  with_frames([&](Thread&) {
-    hook_changed_objects();
-    done = true;
-  });
-  if (!done) hook_changed_objects();
+  if (!with_frames([](Thread&) { hook_changed_objects(); })) hook_changed_objects();
+}
+
+// Frames do not follow a switch once the run has stopped, or on a thread that is not recorded. Their thunks
+// could then not be hidden from an unwinder, so neither stack keeps them.
+void on_unrecorded_switch(const Registers& registers, uintptr_t to) {
+  if (!process.is_injected || process.mode == Mode::count) return;
+  if (Thread* thread = existing_thread()) hide_thunks(*thread, registers);
+  remove_parked_thunks(to);
 }
 
 // A thread that has made no hooked call may be taking over a coroutine that has.
-void on_switch(uintptr_t from, uintptr_t to) {
+void on_switch(const Registers& registers, uintptr_t from, uintptr_t to) {
   if (process.mode != Mode::count) own_thread();
-  with_frames([&](Thread& thread) { switch_stacks(thread, from, to); });
+  if (!with_frames([&](Thread& thread) { switch_stacks(thread, from, to); }))
+    on_unrecorded_switch(registers, to);
 }
 
-void on_jump(uintptr_t from, uintptr_t to) {
-  with_frames([&](Thread& thread) {
+void on_jump(const Registers& registers, uintptr_t from, uintptr_t to) {
+  const auto follow = [&](Thread& thread) {
     if (!switch_if_parked(thread, from, to)) jump_to(thread, to);
-  });
+  };
+  if (!with_frames(follow)) on_unrecorded_switch(registers, to);
 }
 
 void on_static_system_call(const Registers& registers) {
@@ -185,15 +191,16 @@ void sonde_on_service(Registers& registers) {
     case Service::find_unwind_entry: return on_find_unwind_entry(registers);
     case Service::new_thread: return on_new_thread();
     case Service::plain_long_jump:
-      return on_jump(caller_stack, plain_jump_buffer_stack(pointer_to<uintptr_t>(arguments[0])));
+      return on_jump(registers, caller_stack, plain_jump_buffer_stack(pointer_to<uintptr_t>(arguments[0])));
     case Service::long_jump:
-      return on_jump(caller_stack, jump_buffer_stack(pointer_to<uintptr_t>(arguments[0])));
+      return on_jump(registers, caller_stack, jump_buffer_stack(pointer_to<uintptr_t>(arguments[0])));
     case Service::swap_context:
-      return on_switch(caller_stack, context_stack(pointer_to<ucontext_t>(arguments[1])));
+      return on_switch(registers, caller_stack, context_stack(pointer_to<ucontext_t>(arguments[1])));
     case Service::set_context:
-      return on_jump(caller_stack, context_stack(pointer_to<ucontext_t>(arguments[0])));
-    case Service::after_stack_switch: return on_switch(left_stack(), caller_stack + port::kRedZone);
-    case Service::after_stack_load: return on_jump(left_stack(), caller_stack + port::kRedZone);
+      return on_jump(registers, caller_stack, context_stack(pointer_to<ucontext_t>(arguments[0])));
+    case Service::after_stack_switch:
+      return on_switch(registers, left_stack(), caller_stack + port::kRedZone);
+    case Service::after_stack_load: return on_jump(registers, left_stack(), caller_stack + port::kRedZone);
     case Service::before_system_call:
       if (registers.system_call_number() == SYS_prctl) return before_prctl(arguments);
       return before_seccomp(arguments);

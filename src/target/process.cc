@@ -71,6 +71,10 @@ bool has_ended(const Fd& watch) {
   return !watch || ::poll(&ended, 1, 0) > 0;
 }
 
+bool is_dumping_core(const std::string& folder) {
+  return number_in(read_setting(folder + "/status").value_or(""), "CoreDumping:") != 0;
+}
+
 bool in_initial_pid_namespace() {
   constexpr ino_t kFirstNamespace = 0xeffffffc;
   struct stat status {};

@@ -26,6 +26,9 @@ uint64_t number_in(std::string_view text, std::string_view label, int base = 10,
 Fd watch_process(pid_t pid);
 bool has_ended(const Fd& watch);
 
+// PTRACE_INTERRUPT would cut such a task's core file short.
+bool is_dumping_core(const std::string& folder);
+
 // Only in the initial PID namespace do sonde and the kernel's tracers know a task by the same number.
 bool in_initial_pid_namespace();
 

@@ -128,6 +128,20 @@ def test_waits_that_begin_in_a_stub_go_on(tmp_path: Path) -> None:
         target.ask("end-waits")
 
 
+@pytest.mark.parametrize("where", ["coroutines", "handler"])
+def test_an_unwinder_at_work_survives_the_leaving(where: str, tmp_path: Path) -> None:
+    with subprocess.Popen([build("always_unwinding.cc", "-O2", "-std=c++20"), where], cwd=tmp_path, text=True,
+                          stdout=subprocess.PIPE) as target:
+        try:
+            assert target.stdout is not None and target.stdout.readline() == "ready\n"
+            for _ in range(40):
+                check(SONDE, "profile", "--every-call", "--engine", "hooks", "-p", str(target.pid),
+                      "--duration", "0.05")
+        finally:
+            (tmp_path / "enough").touch()
+    assert target.returncode == 0
+
+
 @pytest.mark.parametrize("flags", [[], ["-static-libstdc++", "-static-libgcc", "-s"], ["-static"], ["-static", "-s"]],
                          ids=" ".join)
 def test_calls_outlive_the_run(flags: list[str], tmp_path: Path) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import resource
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -56,6 +57,19 @@ def test_a_short_function_keeps_its_one_long_wait(options: list[Word], flags: li
     assert row["self_ns"] <= profiled.row("calls_it")["total_ns"] <= at_most
     assert (row["sampled_calls"] == 0, row["max_ns"] is not None) == (bool(options), bool(options))
     assert_adds_up(profiled)
+
+
+@pytest.mark.skipif(Path("/proc/sys/kernel/core_pattern").read_text() != "core\n"
+                    or resource.getrlimit(resource.RLIMIT_CORE)[1] != resource.RLIM_INFINITY,
+                    reason="needs core files in the working folder")
+def test_a_sample_does_not_cut_a_core_file_short(tmp_path: Path) -> None:
+    done = run("prlimit", "--core=unlimited", build("refuse.c", "-O2"), "perf", SONDE, "profile", "--engine", "hooks",
+               "--", build("crasher.c", "-O2"), cwd=tmp_path)
+    assert "samples (ptrace" in done.stderr
+    (core,) = tmp_path.glob("core*")
+    size = core.stat().st_size
+    core.unlink()
+    assert size > 64 << 20
 
 
 @EACH_SAMPLER

@@ -156,6 +156,15 @@ void for_each_parked_slot(void (*visit)(uintptr_t slot)) {
   }
 }
 
+void drop_parked_frames(uintptr_t stack_pointer, void (*visit)(uintptr_t slot)) {
+  ParkedStack* stack = claim_near(stack_pointer);
+  if (stack == nullptr) return;
+  for (uint32_t index = stack->frames; index != 0; index = frames[index].next)
+    visit(frames[index].frame.slot);
+  release_frames(stack->frames);
+  stack->stack_pointer = 0;
+}
+
 bool switch_if_parked(Thread& thread, uintptr_t from, uintptr_t to) {
   ParkedStack* stack = claim_near(to);
   if (stack == nullptr) return false;

@@ -15,6 +15,9 @@ bool open_parked_frames();
 // Calls `visit` with the slot of each parked call, and perhaps with slots that are out of date.
 void for_each_parked_slot(void (*visit)(uintptr_t slot));
 
+// Forgets the frames that are parked at this stack pointer, once `visit` has been given their slots.
+void drop_parked_frames(uintptr_t stack_pointer, void (*visit)(uintptr_t slot));
+
 // The stack pointers are those that the switch saves and loads. The new stack may be a fresh one.
 void switch_stacks(Thread& thread, uintptr_t from, uintptr_t to);
 

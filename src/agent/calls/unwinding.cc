@@ -90,6 +90,10 @@ uintptr_t find_unwind_entry(uintptr_t address, UnwindBases& bases) {
   return found.unwind_index + after[-1].description;
 }
 
+void remove_parked_thunks(uintptr_t stack_pointer) {
+  drop_parked_frames(stack_pointer, [](uintptr_t slot) { take_thunk_from(SlotReader{}.at(slot)); });
+}
+
 void remove_all_thunks() {
   static constinit SlotReader slots;
   const auto remove = [](uintptr_t slot) { take_thunk_from(slots.at(slot)); };

@@ -28,6 +28,8 @@ struct UnwindBases {
 // unwinder meets one in a signal handler, or if the agent has lost track of a thunk.
 uintptr_t find_unwind_entry(uintptr_t address, UnwindBases& bases);
 
+// Puts back the return addresses of the calls that are parked at this stack pointer, for good.
+void remove_parked_thunks(uintptr_t stack_pointer);
 // Puts back the return address of every call in progress that the agent knows of, for good.
 void remove_all_thunks();
 

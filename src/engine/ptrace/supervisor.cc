@@ -114,6 +114,7 @@ class Supervisor {
     const long options =
         PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | (duty_.is_filtered ? PTRACE_O_TRACESECCOMP : 0) |
         (duty_.scope.inherits ? PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE : 0);
+    if (is_dumping_core(proc_folder(tid))) return ESRCH;
     if (::ptrace(PTRACE_SEIZE, tid, nullptr, options) != 0) return errno;
     tracee(tid);
     if (duty_.is_filtered) return 0;

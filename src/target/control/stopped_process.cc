@@ -41,6 +41,7 @@ Result<void> StoppedProcess::seize_all(std::vector<pid_t> ids) {
   const std::vector<pid_t> parents = ids.size() > 1 ? threads_with_children(pid_) : std::vector<pid_t>{};
   std::ranges::stable_partition(ids, [&](pid_t tid) { return tid != pid_; });
   std::ranges::stable_partition(ids, [&](pid_t tid) { return std::ranges::count(parents, tid) == 0; });
+  if (is_dumping_core(live_folder(pid_))) return process_has_ended();
   for (const pid_t tid : ids) {
     const Result<void> seized = seize(pid_, tid);
     if (seized) threads_.emplace(tid == pid_ ? threads_.begin() : threads_.end(), pid_, tid, finisher_);

@@ -96,7 +96,7 @@ Result<void> seize(pid_t pid, pid_t tid, long options) {
 
 TracedThread::~TracedThread() {
   release();
-  if (state_ == State::running) stragglers().emplace_back(pid_, tid_, finisher_).interrupt();
+  if (state_ == State::running) stragglers().emplace_back(pid_, tid_, finisher_).is_interrupted_ = true;
 }
 
 void TracedThread::interrupt() {
@@ -123,7 +123,8 @@ TracedThread::State TracedThread::poll() {
   if (!status) return state_;
   if (!is_event_stop(*status)) {
     // Any stop uses up the request for one.
-    ::ptrace(PTRACE_INTERRUPT, tid_, 0, 0);
+    is_interrupted_ = false;
+    interrupt();
     ::ptrace(PTRACE_CONT, tid_, 0, long{WSTOPSIG(*status)});
   } else if (has_pending_fault(tid_)) {
     ::ptrace(PTRACE_CONT, tid_, 0, 0);

@@ -11,6 +11,7 @@
 #include <csignal>
 
 #include "engine/patch/agent_channel.h"
+#include "target/control/stray_signal.h"
 #include "target/process.h"
 
 namespace sonde::patch {
@@ -296,7 +297,7 @@ bool CallSampler::may_get_stray_signal(const Thread& thread, const TaskFolder& f
   constexpr double kLongestForkNs = 100e6;
   const uint64_t latest_fork = thread.program->view.record(thread.record).latest_fork;
   const double age_ns = static_cast<double>(read_ticks() - latest_fork) * tick_rate_.nanoseconds_per_tick();
-  return folder.may_get_stray_signal(thread.task, age_ns < kLongestForkNs);
+  return sonde::may_get_stray_signal(folder.path_of(thread.task), age_ns < kLongestForkNs);
 }
 
 // Adds to the time that the running thread's next sample stands for, and says whether ptrace is to take it.
@@ -322,7 +323,8 @@ void CallSampler::interrupt(Thread& thread, const TaskFolder& folder, pid_t pid,
     return;
   }
   thread.pacing.begin(folder, thread.task, preempted);
-  if (!interrupter_->interrupt(thread.program->view, thread.record, pid, thread.task.id)) {
+  if (!interrupter_->interrupt(thread.program->view, thread.record, pid, thread.task.id,
+                               folder.path_of(thread.task))) {
     unsampled_.insert(thread.task.id);
     thread.pacing.unsampled_ns = 0;
   }

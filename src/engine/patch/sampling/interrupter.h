@@ -21,8 +21,8 @@ class Interrupter {
   // Readable when a thread may have stopped.
   const Fd& descriptor() const { return signals_; }
 
-  // Asks the record's thread to stop. False if it may not be traced.
-  bool interrupt(SampledProgram& program, uint32_t record, pid_t pid, pid_t tid);
+  // Asks the record's thread to stop, given its folder under /proc. False if it may not be traced.
+  bool interrupt(SampledProgram& program, uint32_t record, pid_t pid, pid_t tid, const std::string& folder);
   bool is_awaited(pid_t tid) const { return awaited_.contains(tid); }
   size_t awaited() const { return awaited_.size(); }
   // Call it before the program is destroyed. Its threads are still let go when they stop.

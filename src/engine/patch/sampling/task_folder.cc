@@ -11,7 +11,6 @@
 #include "base/process_memory.h"
 #include "base/text.h"
 #include "port/machine.h"
-#include "target/control/stray_signal.h"
 
 namespace sonde::patch {
 
@@ -76,10 +75,6 @@ double TaskFolder::kernel_ns(Task task) const {
 std::optional<int> TaskFolder::cpu_of(Task task) const {
   const std::optional<TaskStat> stat = read_task_stat(path_of(task));
   return stat ? std::optional{stat->last_cpu} : std::nullopt;
-}
-
-bool TaskFolder::may_get_stray_signal(Task task, bool is_forking) const {
-  return sonde::may_get_stray_signal(path_of(task), is_forking);
 }
 
 bool TaskFolder::is_pipe(Task task, uint64_t descriptor) const {

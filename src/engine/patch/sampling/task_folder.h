@@ -48,15 +48,14 @@ class TaskFolder {
   // The CPU that the thread is on, or was last.
   std::optional<int> cpu_of(Task task) const;
 
-  // Whether tracing the thread now could interrupt another; see stray_signal.h.
-  bool may_get_stray_signal(Task task, bool is_forking) const;
+  // A path that leads to the thread's own folder.
+  std::string path_of(Task task) const;
 
   // Whether the call waits for a child to end, or for the output of one.
   bool awaits_child(Task task, const BlockedCall& call) const;
 
  private:
   explicit TaskFolder(Fd folder) : folder_(std::move(folder)) {}
-  std::string path_of(Task task) const;
   std::vector<std::string_view> read_words(Task task, const char* name, std::span<char> room) const;
   bool is_pipe(Task task, uint64_t descriptor) const;
   bool selects_only_pipes(Task task, const BlockedCall& call) const;

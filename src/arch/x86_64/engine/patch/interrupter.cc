@@ -14,6 +14,7 @@
 #include "engine/patch/sampling/stack_memory.h"
 #include "engine/patch/ticks.h"
 #include "target/control/interrupted_call.h"
+#include "target/process.h"
 
 namespace sonde::patch {
 namespace {
@@ -39,14 +40,16 @@ Result<Interrupter> Interrupter::create(pid_t command) {
   return made;
 }
 
-bool Interrupter::interrupt(SampledProgram& program, uint32_t record, pid_t pid, pid_t tid) {
+bool Interrupter::interrupt(SampledProgram& program, uint32_t record, pid_t pid, pid_t tid,
+                            const std::string& folder) {
   // A thread leaves its record before it runs another program, and then waits for this mark to be cleared.
   mark_interrupted(program, record, true);
   const bool is_wanted =
       program.record(record).state != agent::RecordState::free && program.record(record).tid == tid;
   const bool is_allowed = program.header().refuses_interrupts == 0;
   if (is_wanted && is_allowed && ::ptrace(PTRACE_SEIZE, tid, nullptr, nullptr) == 0) {
-    ::ptrace(PTRACE_INTERRUPT, tid, nullptr, nullptr);
+    // A dump cannot begin from here on, since its signal would stop the thread first.
+    if (!is_dumping_core(folder)) ::ptrace(PTRACE_INTERRUPT, tid, nullptr, nullptr);
     awaited_[tid] = {&program, record, pid};
     return true;
   }
