@@ -1,7 +1,5 @@
 // usage: always_unwinding coroutines|handler. It is nearly always in the unwinder, until the file "enough"
-// exists. Either each of many coroutines throws as it is resumed, or a signal handler takes backtraces.
-#include <execinfo.h>
-#include <sys/time.h>
+// exists. Either each of many coroutines throws as it is resumed, or a signal handler reads its tables.
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -10,6 +8,8 @@
 #include <string_view>
 
 #include "workload.h"
+
+extern "C" const int* _Unwind_Find_FDE(greg_t address, void* bases);  // NOLINT: this is libgcc's name.
 
 namespace {
 
@@ -51,12 +51,16 @@ void resume_all() {
   }
 }
 
-OUT_OF_LINE void tiny() { BARRIER(); }
+// Its time goes to its first instructions, which a hook moves.
+OUT_OF_LINE void tiny() { asm volatile("pause; pause; pause"); }
 
-void take_backtraces(int /*signal*/) {
-  std::array<void*, 16> callers{};
-  for (const long start = now_ns(); now_ns() - start < 800000;) backtrace(callers.data(), callers.size());
-  ualarm(100, 0);
+// This reads the table for the interrupted code again and again, as if it were a very slow unwinder.
+void read_unwind_table(int /*signal*/, siginfo_t* /*cause*/, void* context) {
+  std::array<void*, 3> bases{};
+  const greg_t pc = static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RIP];
+  const volatile int* length = _Unwind_Find_FDE(pc, bases.data());
+  for (long i = 0; i < 4000000 && length != nullptr; ++i) CHECK(*length > 0);
+  ualarm(500, 0);
 }
 
 }  // namespace
@@ -64,8 +68,11 @@ void take_backtraces(int /*signal*/) {
 int main(int count, char** words) {
   CHECK(count == 2);
   const bool has_coroutines = std::string_view{words[1]} == "coroutines";
-  signal(SIGALRM, take_backtraces);
-  if (!has_coroutines) take_backtraces(0);
+  struct sigaction action {};
+  action.sa_sigaction = read_unwind_table;
+  action.sa_flags = SA_SIGINFO;
+  sigaction(SIGALRM, &action, nullptr);
+  if (!has_coroutines) ualarm(500, 0);
   puts("ready");
   fflush(stdout);
   while (access("enough", F_OK) != 0) {

@@ -9,6 +9,7 @@ namespace sonde::patch {
 using agent::Residence;
 
 constexpr std::chrono::milliseconds kPatienceForThreads{300};
+constexpr std::chrono::milliseconds kPatienceForHandlers{200};
 
 Leaving::Leaving(InjectedAgent agent) : agent_(std::move(agent)), process_(agent_.pid()) {
   process_.set_finisher(agent_.finisher());
@@ -39,7 +40,10 @@ Result<Residence> Leaving::advance_while_stopped(std::span<const CodeMapping> ma
       return Residence::in_use;
   }
   if (!code_ || !code_->is_current()) code_ = TRY(PatchedCode::read(agent_));
-  if (control.residence == Residence::in_use) TRY(unhook(threads));
+  if (control.residence == Residence::in_use) {
+    TRY(unhook(threads));
+    end_of_patience_for_handlers_ = deadline_in(kPatienceForHandlers);
+  }
   bool are_all_out = true;
   for (ThreadPlaces& places : threads) are_all_out &= TRY(let_go_of(places, control.vdso));
   if (!are_all_out) return Residence::unhooked;
@@ -107,9 +111,14 @@ Result<bool> Leaving::let_go_of(ThreadPlaces& places, uint64_t vdso) const {
   bool is_out = true;
   TRY(places.replace_transfer_return(
       [&](uint64_t address) { return code_->out_of_stub_after_call(address); }));
+  // A signal handler that is running may be unwinding through a stub, by the table in its plan.
+  const bool awaits_handlers = !registers.is_in_system_call() && !has_passed(end_of_patience_for_handlers_);
   TRY(places.for_each_point([&](ResumePoint& point) {
-    point.pc =
-        point.is_in_system_call ? code_->out_of_stub_after_call(point.pc) : code_->out_of_stub(point.pc);
+    if (point.is_in_system_call) {
+      point.pc = code_->out_of_stub_after_call(point.pc);
+    } else if (!point.is_in_signal_frame || !awaits_handlers) {
+      point.pc = code_->out_of_stub(point.pc);
+    }
     // The agent may have sent a goroutine that is being resumed to a stub.
     is_out &= !code_->is_in_stub(point.pc) && !code_->is_resuming_goroutine(point.pc);
   }));

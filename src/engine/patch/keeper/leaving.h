@@ -32,6 +32,7 @@ class Leaving {
   InjectedAgent agent_;
   StoppedProcess process_;
   std::optional<PatchedCode> code_;
+  Deadline end_of_patience_for_handlers_;
 };
 
 }  // namespace sonde::patch

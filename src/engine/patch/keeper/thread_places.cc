@@ -57,13 +57,13 @@ Result<void> ThreadPlaces::set_word(Stack& stack, size_t index, uint64_t word) c
 
 Result<void> ThreadPlaces::for_each_point(const std::function<void(ResumePoint&)>& visit) {
   port::ThreadRegisters& registers = thread_->registers();
-  ResumePoint own{registers.pc(), registers.sp(), registers.is_in_system_call()};
+  ResumePoint own{registers.pc(), registers.sp(), registers.is_in_system_call(), false};
   visit(own);
   registers.set_pc(own.pc);
   registers.set_sp(own.sp);
   for (Stack& stack : stacks_) {
     for (const SignalFrame& frame : stack.frames) {
-      ResumePoint saved{stack.words[frame.pc], stack.words[frame.sp], false};
+      ResumePoint saved{stack.words[frame.pc], stack.words[frame.sp], false, true};
       visit(saved);
       TRY(set_word(stack, frame.pc, saved.pc));
       TRY(set_word(stack, frame.sp, saved.sp));

@@ -10,6 +10,7 @@ struct ResumePoint {
   uint64_t pc;
   uint64_t sp;
   bool is_in_system_call;
+  bool is_in_signal_frame;
 };
 
 class ThreadPlaces {
