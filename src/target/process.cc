@@ -20,16 +20,6 @@ size_t namespace_depth() {
   return depth;
 }
 
-std::optional<Thread> thread_in(const std::string& folder) {
-  const std::vector<std::string> ids = namespace_depth() == 0 ? std::vector{std::string{base_name(folder)}}
-                                                              : values_of(folder + "/status", "NSpid:");
-  const std::optional<uint64_t> id =
-      namespace_depth() < ids.size() ? parse_number(ids[namespace_depth()]) : std::nullopt;
-  const Result<std::string> name = read_file(folder + "/comm");
-  if (!id || !name) return std::nullopt;
-  return Thread{static_cast<pid_t>(*id), name->substr(0, name->size() - 1)};
-}
-
 void add_threads(const std::string& process_folder, std::vector<Thread>& threads) {
   for (const std::string& task : names_in_folder(process_folder + "/task")) {
     if (std::optional<Thread> thread = thread_in(fmt::format("{}/task/{}", process_folder, task)))
@@ -45,6 +35,16 @@ std::vector<Thread> by_id(std::vector<Thread> threads) {
 bool exists(pid_t id) { return ::kill(id, 0) == 0 || errno != ESRCH; }
 
 }  // namespace
+
+std::optional<Thread> thread_in(const std::string& folder) {
+  const std::vector<std::string> ids = namespace_depth() == 0 ? std::vector{std::string{base_name(folder)}}
+                                                              : values_of(folder + "/status", "NSpid:");
+  const std::optional<uint64_t> id =
+      namespace_depth() < ids.size() ? parse_number(ids[namespace_depth()]) : std::nullopt;
+  const Result<std::string> name = read_file(folder + "/comm");
+  if (!id || !name) return std::nullopt;
+  return Thread{static_cast<pid_t>(*id), name->substr(0, name->size() - 1)};
+}
 
 std::vector<std::string> values_of(const std::string& path, std::string_view label) {
   return values_in(read_setting(path).value_or(""), label);

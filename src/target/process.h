@@ -53,6 +53,8 @@ struct Thread {
   std::string name;
 };
 
+// Returns the thread that has this folder under /proc, unless it has gone.
+std::optional<Thread> thread_in(const std::string& folder);
 std::vector<Thread> threads_of(pid_t pid);
 // This is quicker, since it reads no names.
 std::vector<pid_t> thread_ids_of(pid_t pid);

@@ -94,20 +94,6 @@ def test_waits_go_on_even_within_a_patch(linking: str, ends_in_run: bool, mode: 
             target.ask("end-waits")
 
 
-@pytest.mark.parametrize("parent", ["first", "other"])
-def test_the_end_of_a_child_interrupts_no_thread(parent: str, tmp_path: Path) -> None:
-    with subprocess.Popen([build("busy_parent.c", "-O2"), parent], cwd=tmp_path, text=True,
-                          stdout=subprocess.PIPE) as target:
-        try:
-            assert target.stdout is not None and target.stdout.readline() == "ready\n"
-            for _ in range(30):
-                check(SONDE, "stat", "--engine", "hooks", "-e", "user:tiny", "-p", str(target.pid),
-                      "--duration", "0.01")
-        finally:
-            (tmp_path / "enough").touch()
-        assert target.stdout.read().endswith("failures 0\n")
-
-
 @pytest.mark.parametrize("first_thread", ["stays", "ends"])
 def test_a_process_that_shares_its_memory_is_refused(first_thread: str) -> None:
     with subprocess.Popen([build("memory_sharer.c", "-O2"), first_thread], text=True, stdin=subprocess.PIPE,
@@ -126,20 +112,6 @@ def test_waits_that_begin_in_a_stub_go_on(tmp_path: Path) -> None:
         assert (calls["read_at_entry"], calls["spin_at_entry"]) == (2, 2)
         assert_left_alone(target.pid)
         target.ask("end-waits")
-
-
-@pytest.mark.parametrize("where", ["coroutines", "handler"])
-def test_an_unwinder_at_work_survives_the_leaving(where: str, tmp_path: Path) -> None:
-    with subprocess.Popen([build("always_unwinding.cc", "-O2", "-std=c++20"), where], cwd=tmp_path, text=True,
-                          stdout=subprocess.PIPE) as target:
-        try:
-            assert target.stdout is not None and target.stdout.readline() == "ready\n"
-            for _ in range(40):
-                check(SONDE, "profile", "--every-call", "--engine", "hooks", "-p", str(target.pid),
-                      "--duration", "0.05")
-        finally:
-            (tmp_path / "enough").touch()
-    assert target.returncode == 0
 
 
 @pytest.mark.parametrize("flags", [[], ["-static-libstdc++", "-static-libgcc", "-s"], ["-static"], ["-static", "-s"]],

@@ -7,6 +7,7 @@
 
 #include <bit>
 #include <cerrno>
+#include <csignal>
 #include <initializer_list>
 
 #include "agent/arena_map.h"
@@ -234,6 +235,19 @@ Thread* follow_control_block() {
   return thread;
 }
 
+// glibc puts a thread's control block at the top of its stack. The first thread's lies elsewhere, below its
+// stack, and no other stack lies above that one.
+void find_stacks(Thread& thread) {
+  const uintptr_t block = thread_control_block();
+  thread.stack_top = block > address_of(__builtin_frame_address(0)) ? block : ~uintptr_t{0};
+  thread.signal_stack = {};
+  if (!process.is_injected || process.mode == Mode::count) return;
+  // A thread that was joined may have a signal stack already, and may be on any stack now.
+  if (const Ids ids = own_ids(); ids.tid == ids.pid) thread.stack_top = ~uintptr_t{0};
+  if (stack_t stack{}; sys(SYS_sigaltstack, nullptr, &stack) == 0)
+    thread.signal_stack = {address_of(stack.ss_sp), address_of(stack.ss_sp) + stack.ss_size};
+}
+
 void bind_to_calling_thread(Thread& thread) {
   if (process.is_injected) {
     thread.own_ids = own_ids();
@@ -362,13 +376,9 @@ Thread* own_thread() {
   Thread* thread = reuse_thread();
   if (thread == nullptr) thread = new_thread();
   if (thread == nullptr) return nullptr;
-  // glibc puts a thread's control block at the top of its stack. The first thread's lies elsewhere, below its
-  // stack, and no other stack lies above that one.
-  const uintptr_t block = thread_control_block();
-  thread->stack_top = block > address_of(__builtin_frame_address(0)) ? block : ~uintptr_t{0};
-  thread->control_block = block;
+  find_stacks(*thread);
+  thread->control_block = thread_control_block();
   thread->coroutine = 0;
-  thread->signal_stack = {};
   thread->readable_stack = 0;
   thread->event_buffers_in_use = 0;
   thread->forked_at = 0;

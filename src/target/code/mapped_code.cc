@@ -25,7 +25,7 @@ std::string target_of_link(const std::string& link) {
 bool shows_memory(const std::string& folder) {
   std::error_code failure;
   std::filesystem::read_symlink(folder + "/exe", failure).clear();
-  return failure != std::errc::no_such_file_or_directory;
+  return failure != std::errc::no_such_file_or_directory && failure != std::errc::no_such_process;
 }
 
 // A line is "START-END rwxp OFFSET MAJOR:MINOR INODE    PATH".
@@ -107,8 +107,12 @@ std::string_view without_deletion_mark(std::string_view path) {
 // the thread's folder under task/, that one has map_files.
 std::string live_folder(const std::string& process_folder) {
   if (shows_memory(process_folder)) return process_folder;
-  for (const std::string& task : names_in_folder(process_folder + "/task")) {
-    if (shows_memory("/proc/" + task)) return "/proc/" + task;
+  // The kernel lists the oldest threads first, and those are the least likely to end.
+  std::error_code failure;
+  for (std::filesystem::directory_iterator task{process_folder + "/task", failure};
+       task != std::filesystem::directory_iterator{}; task.increment(failure)) {
+    std::string folder = "/proc/" + task->path().filename().string();
+    if (shows_memory(folder)) return folder;
   }
   return process_folder;
 }
@@ -121,10 +125,8 @@ bool is_thread_alive(pid_t pid, pid_t thread) {
 
 pid_t live_thread(pid_t pid) {
   if (is_thread_alive(pid, pid)) return pid;
-  for (const Thread& thread : threads_of(pid)) {
-    if (is_thread_alive(pid, thread.id)) return thread.id;
-  }
-  return pid;
+  const std::optional<Thread> oldest = thread_in(live_folder(pid));
+  return oldest ? oldest->id : pid;
 }
 
 bool share_memory(pid_t one, pid_t other) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/fd.h"
 #include "target/code/mapped_code.h"
 #include "target/process.h"
 
@@ -55,12 +56,11 @@ Result<void> StoppedProcess::seize_all(std::vector<pid_t> ids) {
 Result<bool> StoppedProcess::try_to_stop_all(std::chrono::nanoseconds patience) {
   std::set<pid_t> seen;
   for (const TracedThread& thread : threads_) seen.insert(thread.id());
-  const auto list_unseen = [&] {
-    std::vector<pid_t> ids = thread_ids_of(pid_);
+  const auto take_unseen = [&](std::vector<pid_t> ids) {
     std::erase_if(ids, [&](pid_t tid) { return !seen.insert(tid).second; });
     return ids;
   };
-  TRY(seize_all(list_unseen()));
+  TRY(seize_all(take_unseen(thread_ids_of(pid_))));
   for (const Deadline deadline = deadline_in(patience + seen.size() * 50us);;) {
     for (TracedThread& thread : threads_) thread.interrupt();
     // While traced threads run, a child's signal may end one's call and be taken by another, which nothing
@@ -68,8 +68,12 @@ Result<bool> StoppedProcess::try_to_stop_all(std::chrono::nanoseconds patience) 
     if (!await_all(deadline) &&
         (threads_with_children(pid_).empty() || !await_all(deadline + kLongestPatience)))
       return false;
-    const std::vector<pid_t> unseen = list_unseen();
-    if (unseen.empty()) return true;
+    // The list skips threads if one ends as it is read. The count, taken before it, shows that.
+    const uint64_t count = number_in(read_setting(proc_folder(pid_) + "/status").value_or(""), "Threads:");
+    const std::vector<pid_t> listed = thread_ids_of(pid_);
+    const std::vector<pid_t> unseen = take_unseen(listed);
+    if (unseen.empty() && listed.size() == count) return true;
+    if (has_passed(deadline + kLongestPatience)) return false;
     TRY(seize_all(unseen));
   }
 }
@@ -117,8 +121,11 @@ Result<TracedThread*> StoppedProcess::stop_first(bool takes_all, Deadline deadli
   first->interrupt();
   if (first->await(deadline) == TracedThread::State::running) return slow_to_stop();
   if (first->state() == TracedThread::State::gone) return process_has_ended();
+  // Until the others stand, one of them could run a new program.
   for (TracedThread& thread : threads_) thread.interrupt();
-  return &*first;
+  await_all(deadline_in(10ms));
+  if (threads_.empty() || threads_.front().id() != tid) return process_has_ended();
+  return &threads_.front();
 }
 
 bool StoppedProcess::needs_finisher() {

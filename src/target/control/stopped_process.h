@@ -24,7 +24,8 @@ class StoppedProcess {
   // the process is never held for long. The error's code is ETIMEDOUT if that goes on past the deadline.
   Result<void> stop_all(Deadline deadline);
   // Stops the first live thread. Two tracers that do this exclude each other. With `takes_all` the others are
-  // then asked to stop, and not awaited, so that a signal that strays to one (stray_signal.h) is hidden too.
+  // then asked to stop, and awaited briefly, so that a signal that strays to one (stray_signal.h) is hidden
+  // too.
   Result<TracedThread*> stop_first(bool takes_all, Deadline deadline);
 
   // After a successful stop, these are all stopped.

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <csignal>
 #include <list>
+#include <set>
 #include <span>
 
 #include "base/clock.h"
@@ -31,6 +32,45 @@ constexpr std::array kFaultSignals = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, 
 std::list<TracedThread>& stragglers() {
   static auto* const threads = new std::list<TracedThread>;
   return *threads;
+}
+
+std::set<TracedThread*>& all_traced() {
+  static auto* const threads = new std::set<TracedThread*>;
+  return *threads;
+}
+
+// An exec kills its process's other threads, and cannot go on until their tracer has reaped them.
+void reap_killed_threads() {
+  for (TracedThread* thread : all_traced()) thread->reap_if_killed();
+}
+
+sigset_t set_of(int signal) {
+  sigset_t set;
+  sigemptyset(&set);
+  sigaddset(&set, signal);
+  return set;
+}
+
+// Such an exec also holds a lock that PTRACE_SEIZE waits for, so a timer has the reaping done meanwhile. Its
+// signal is blocked at all other times, and its handler can therefore do anything. Returns zero or an errno.
+int seize_once(pid_t tid, long options) {
+  struct sigaction reaping {};
+  reaping.sa_handler = [](int) { reap_killed_threads(); };
+  ::sigaction(SIGALRM, &reaping, nullptr);
+  const sigset_t alarm = set_of(SIGALRM);
+  ::ualarm(10'000, 10'000);
+  ::sigprocmask(SIG_UNBLOCK, &alarm, nullptr);
+  const long result = ::ptrace(PTRACE_SEIZE, tid, 0, options);
+  const int code = result == 0 ? 0 : errno;
+  ::sigprocmask(SIG_BLOCK, &alarm, nullptr);
+  ::ualarm(0, 0);
+  return code;
+}
+
+bool await_stop_signal(Deadline deadline) {
+  const sigset_t child = set_of(SIGCHLD);
+  const timespec patience = timespec_of(std::max(deadline - std::chrono::steady_clock::now(), 0ns));
+  return ::sigtimedwait(&child, nullptr, &patience) > 0;
 }
 
 Error thread_has_ended() { return {"it has ended", ESRCH}; }
@@ -77,30 +117,36 @@ Error explain_failed_seize(pid_t pid, pid_t tid) {
 }  // namespace
 
 void await_traced_threads(Deadline deadline) {
-  sigset_t child;
-  sigemptyset(&child);
-  sigaddset(&child, SIGCHLD);
-  const timespec patience = timespec_of(std::max(deadline - std::chrono::steady_clock::now(), 0ns));
-  ::sigtimedwait(&child, nullptr, &patience);
+  if (await_stop_signal(std::min(deadline, deadline_in(2ms))) || has_passed(deadline)) return;
+  reap_killed_threads();
+  await_stop_signal(deadline);
 }
 
 // A sampler holds a thread only for microseconds, so a refusal is tried again.
-Result<void> seize(pid_t pid, pid_t tid, long options) {
+Result<void> seize(pid_t pid, pid_t tid) {
   for (const Deadline limit = deadline_in(2ms);; ::usleep(100)) {
-    if (::ptrace(PTRACE_SEIZE, tid, 0, options | PTRACE_O_TRACESYSGOOD) == 0) return {};
-    if (errno == ESRCH) return thread_has_ended();
+    const int code = seize_once(tid, PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC);
+    if (code == 0) return {};
+    if (code == ESRCH) return thread_has_ended();
     const Error failure = explain_failed_seize(pid, tid);
     if (failure.os_code == ESRCH || has_passed(limit)) return failure;
   }
 }
 
+TracedThread::TracedThread(pid_t pid, pid_t tid, const TransferFinisher& finisher)
+    : pid_(pid), tid_(tid), finisher_(finisher) {
+  all_traced().insert(this);
+}
+
 TracedThread::~TracedThread() {
   release();
+  all_traced().erase(this);
   if (state_ == State::running) stragglers().emplace_back(pid_, tid_, finisher_).is_interrupted_ = true;
 }
 
 void TracedThread::interrupt() {
-  if (!std::exchange(is_interrupted_, true)) ::ptrace(PTRACE_INTERRUPT, tid_, 0, 0);
+  if (state_ == State::running && !std::exchange(is_interrupted_, true))
+    ::ptrace(PTRACE_INTERRUPT, tid_, 0, 0);
 }
 
 bool release_stragglers() {
@@ -108,12 +154,42 @@ bool release_stragglers() {
   return stragglers().empty();
 }
 
+void TracedThread::reap_if_killed() {
+  siginfo_t event{};
+  if (state_ == State::gone || ::waitid(P_PID, tid_, &event, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0 ||
+      event.si_pid == 0 || event.si_code == CLD_TRAPPED)
+    return;
+  ::waitpid(tid_, nullptr, WNOHANG | __WALL);
+  state_ = State::gone;
+}
+
+// All that is known of the process's threads is about the old program.
+void TracedThread::let_new_program_go() {
+  ::ptrace(PTRACE_DETACH, pid_, 0, 0);
+  for (TracedThread* thread : all_traced()) {
+    if (thread->pid_ == pid_) thread->state_ = State::gone;
+  }
+}
+
+// While the first thread stands, another may run a new program, and so take over its id.
+bool TracedThread::is_still_stopped() {
+  siginfo_t stop{};
+  if (state_ == State::stopped && tid_ == pid_ && ::ptrace(PTRACE_GETSIGINFO, tid_, 0, &stop) == 0 &&
+      stop.si_code >> 8 == PTRACE_EVENT_EXEC)
+    let_new_program_go();
+  return state_ == State::stopped;
+}
+
 // Returns the status of a new stop, if there is one.
 std::optional<int> TracedThread::take_status() {
+  if (state_ == State::gone) return std::nullopt;
   int status = 0;
-  const pid_t found = ::waitpid(tid_, &status, WNOHANG | __WALL);
+  pid_t found = ::waitpid(tid_, &status, WNOHANG | __WALL);
+  // A thread that has vanished is running a new program.
+  if (found < 0 && std::exchange(tid_, pid_) != pid_) found = ::waitpid(tid_, &status, WNOHANG | __WALL);
   if (found == 0) return std::nullopt;
-  if (found > 0 && WIFSTOPPED(status)) return status;
+  if (found > 0 && WIFSTOPPED(status) && status >> 16 != PTRACE_EVENT_EXEC) return status;
+  if (found > 0 && WIFSTOPPED(status)) let_new_program_go();
   state_ = State::gone;
   return std::nullopt;
 }
@@ -158,7 +234,7 @@ void TracedThread::leave_restartable_sequence() {
 
 // A fault's signal is not blocked, since the kernel would then take away the program's handler for it.
 Result<void> TracedThread::borrow(port::ThreadRegisters registers) {
-  if (state_ != State::stopped) return thread_has_ended();
+  if (!is_still_stopped()) return thread_has_ended();
   if (!own_signal_mask_) {
     uint64_t mask = 0;
     if (::ptrace(PTRACE_GETSIGMASK, tid_, sizeof mask, &mask) != 0) return thread_has_ended();
@@ -247,7 +323,7 @@ void TracedThread::restore() {
 }
 
 void TracedThread::resume() {
-  if (state_ != State::stopped) return;
+  if (!is_still_stopped()) return;
   restore();
   ::ptrace(is_in_group_stop_ ? PTRACE_LISTEN : PTRACE_CONT, tid_, 0, 0);
   state_ = State::running;
@@ -256,7 +332,7 @@ void TracedThread::resume() {
 
 void TracedThread::release() {
   if (state_ == State::running) interrupt();
-  if (state_ != State::stopped) return;
+  if (!is_still_stopped()) return;
   restore();
   // This fails if the thread has been killed meanwhile, and then it has yet to be reaped.
   state_ = ::ptrace(PTRACE_DETACH, tid_, 0, 0) == 0 ? State::gone : State::running;

@@ -2,7 +2,8 @@
 //
 // The thread is always held at the same kind of stop: within the kernel's delivery of signals, on its way
 // back to user mode. There the kernel has yet to decide whether to restart a system call, so putting the
-// registers back is enough to resume one. The calling process must have SIGCHLD blocked.
+// registers back is enough to resume one. The calling process must have only one thread, and SIGCHLD and
+// SIGALRM blocked.
 #pragma once
 
 #include <array>
@@ -24,17 +25,16 @@ inline bool has_passed(Deadline deadline) { return std::chrono::steady_clock::no
 // Sleeps until some traced thread may have changed its state.
 void await_traced_threads(Deadline deadline);
 
-// Attaches to the thread, which runs on. The error's code is ESRCH if the thread runs no code of the
-// program's any more, and EBUSY if it has another tracer.
-Result<void> seize(pid_t pid, pid_t tid, long options = 0);
+// Attaches to the thread, which runs on, and will stop after an exec. The error's code is ESRCH if the thread
+// runs no code of the program's any more, and EBUSY if it has another tracer.
+Result<void> seize(pid_t pid, pid_t tid);
 
 class TracedThread {
  public:
   enum class State { running, stopped, gone };
 
   // The thread has been seized.
-  TracedThread(pid_t pid, pid_t tid, const TransferFinisher& finisher = {})
-      : pid_(pid), tid_(tid), finisher_(finisher) {}
+  TracedThread(pid_t pid, pid_t tid, const TransferFinisher& finisher = {});
   TracedThread(const TracedThread&) = delete;
   TracedThread& operator=(const TracedThread&) = delete;
   // A thread that has yet to stop is left to release_stragglers().
@@ -48,6 +48,7 @@ class TracedThread {
   // Looks whether it has stopped. It is given any signal that comes first.
   State poll();
   State await(Deadline deadline);
+  void reap_if_killed();
 
   // The rest need it to be stopped. Changes to the registers take effect when it is released.
   port::ThreadRegisters& registers() { return registers_; }
@@ -63,6 +64,8 @@ class TracedThread {
   void release();
 
  private:
+  void let_new_program_go();
+  bool is_still_stopped();
   std::optional<int> take_status();
   Result<void> borrow(port::ThreadRegisters registers);
   Result<int> next_stop_while_borrowed(const std::function<bool()>& should_interrupt);

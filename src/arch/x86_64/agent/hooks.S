@@ -367,7 +367,10 @@ FUNCTION sonde_leave
     cmovnz rdx, [rdi + FRAME_SLOT]  // Zero: a call within another of its function adds nothing.
     add [rsi + TOTALS_TOTAL], rdx
     sub rdi, FRAME_SIZE
-    sub dword ptr [rcx + THREAD_TOP], FRAME_SIZE
+    // This is no subtraction in place, since a signal handler on an unknown stack may have closed frames.
+    mov edx, edi
+    sub edx, ecx
+    mov [rcx + THREAD_TOP], edx
     cmp [rdi + FRAME_SLOT], rsp
     je 1b
     mov edx, [rdi + FRAME_NODE]

@@ -11,7 +11,7 @@
 namespace sonde::patch {
 
 Result<FollowedExec> FollowedExec::begin(pid_t pid, pid_t tid) {
-  TRY(seize(pid, tid, PTRACE_O_TRACEEXEC));
+  TRY(seize(pid, tid));
   ::ptrace(PTRACE_INTERRUPT, tid, 0, 0);
   return FollowedExec{pid, tid};
 }

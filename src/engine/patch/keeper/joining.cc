@@ -102,7 +102,7 @@ Result<void> Joining::start_agent() {
   TRY(sandbox_.add(thread));
   InjectedAgent agent = TRY(InjectedAgent::load(image_, pid_, thread, program_, sandbox_, retired));
   process_.set_finisher(agent.finisher());
-  // The other threads are awaited only now that a transfer of theirs can be finished.
+  // Only now may threads run on while a slow one is awaited, since their transfers can be finished.
   Result<void> started = start_loaded(agent);
   const bool is_still_borrowed = !process_.threads().empty() && process_.threads().front().id() == first &&
                                  process_.threads().front().state() == TracedThread::State::stopped;
