@@ -108,6 +108,7 @@ bool Leaving::is_agents(uint64_t spare_base) const {
 Result<bool> Leaving::let_go_of(ThreadPlaces& places, uint64_t vdso) const {
   constexpr uint64_t kVdsoSize = 16 << 10;
   port::ThreadRegisters& registers = places.thread().registers();
+  const uint64_t thunks = agent_.base() + agent_.image().thunks;
   bool is_out = true;
   TRY(places.replace_transfer_return(
       [&](uint64_t address) { return code_->out_of_stub_after_call(address); }));
@@ -121,10 +122,11 @@ Result<bool> Leaving::let_go_of(ThreadPlaces& places, uint64_t vdso) const {
     }
     // The agent may have sent a goroutine that is being resumed to a stub.
     is_out &= !code_->is_in_stub(point.pc) && !code_->is_resuming_goroutine(point.pc);
+    // The only code that the agent calls outside itself is the vDSO's and, as it calibrates, a thunk.
+    if (point.pc - vdso < kVdsoSize || point.pc - thunks < THUNK_AREA_SIZE)
+      is_out &= !places.may_be_called_by_agent(point);
   }));
   is_out &= !TRY(is_in_agent(places));
-  // The agent calls no other code than the vDSO's.
-  is_out &= registers.pc() - vdso >= kVdsoSize || !places.may_be_called_by_agent();
   if (is_out && is_agents(registers.spare_base())) registers.set_spare_base(0);
   return is_out;
 }

@@ -93,11 +93,10 @@ Result<void> ThreadPlaces::replace_transfer_return(const std::function<uint64_t(
   return set_word(stack, mark + 1, replace(stack.words[mark + 1]));
 }
 
-bool ThreadPlaces::may_be_called_by_agent() const {
-  constexpr size_t kInnermostWords = 64;
-  const std::span words{stacks_.front().words};
-  return std::ranges::any_of(words.first(std::min(kInnermostWords, words.size())),
-                             [&](uint64_t word) { return agent_->contains(word); });
+bool ThreadPlaces::may_be_called_by_agent(const ResumePoint& point) const {
+  std::array<uint64_t, 64> innermost{};
+  agent_->memory().read_some(point.sp, innermost.data(), sizeof innermost);
+  return std::ranges::any_of(innermost, [&](uint64_t word) { return agent_->contains(word); });
 }
 
 }  // namespace sonde::patch

@@ -30,8 +30,8 @@ class ThreadPlaces {
 
   // Whether the thread is in a system call of the program's, which the agent is finishing.
   bool is_finishing_transfer() const;
-  // Whether one of the innermost words of the stack is an address in the agent.
-  bool may_be_called_by_agent() const;
+  // Whether one of the innermost words of the stack at this point is an address in the agent.
+  bool may_be_called_by_agent(const ResumePoint& point) const;
 
  private:
   struct Stack {
