@@ -36,33 +36,34 @@ void StoppedProcess::set_finisher(const TransferFinisher& finisher) {
   for (TracedThread& thread : threads_) thread.set_finisher(finisher);
 }
 
-// A signal can stray from a thread as soon as it is seized. So those that signals are addressed to come last:
-// the first thread, and then those that have children.
-Result<void> StoppedProcess::seize_all(std::vector<pid_t> ids) {
+// A signal can stray from a thread once it is seized, and above all once it is stopped. So none is asked to
+// stop before all are seized. In both steps those that signals are addressed to come last: the first thread,
+// and then those that have children.
+Result<void> StoppedProcess::take(std::vector<pid_t> ids) {
   const std::vector<pid_t> parents = ids.size() > 1 ? threads_with_children(pid_) : std::vector<pid_t>{};
   std::ranges::stable_partition(ids, [&](pid_t tid) { return tid != pid_; });
   std::ranges::stable_partition(ids, [&](pid_t tid) { return std::ranges::count(parents, tid) == 0; });
   if (is_dumping_core(live_folder(pid_))) return process_has_ended();
-  for (const pid_t tid : ids) {
-    const Result<void> seized = seize(pid_, tid);
-    if (seized) threads_.emplace(tid == pid_ ? threads_.begin() : threads_.end(), pid_, tid, finisher_);
-    if (!seized && seized.error().os_code != ESRCH) return seized.error();
+  Result<void> outcome;
+  for (auto tid = ids.begin(); tid != ids.end() && outcome; ++tid) {
+    const Result<void> seized = seize(pid_, *tid);
+    if (seized) threads_.emplace_back(pid_, *tid, finisher_);
+    if (!seized && seized.error().os_code != ESRCH) outcome = seized;
   }
-  return {};
+  for (TracedThread& thread : threads_) thread.interrupt();
+  return outcome;
 }
 
-// A thread may make another until it stops, so the list is read until it has nothing new. None is stopped
-// before all are seized, since a signal could stray from it to one that is not.
+// A thread may make another until it stops, so the list is read until it has nothing new.
 Result<bool> StoppedProcess::try_to_stop_all(std::chrono::nanoseconds patience) {
   std::set<pid_t> seen;
   for (const TracedThread& thread : threads_) seen.insert(thread.id());
-  const auto take_unseen = [&](std::vector<pid_t> ids) {
+  const auto only_unseen = [&](std::vector<pid_t> ids) {
     std::erase_if(ids, [&](pid_t tid) { return !seen.insert(tid).second; });
     return ids;
   };
-  TRY(seize_all(take_unseen(thread_ids_of(pid_))));
+  TRY(take(only_unseen(thread_ids_of(pid_))));
   for (const Deadline deadline = deadline_in(patience + seen.size() * 50us);;) {
-    for (TracedThread& thread : threads_) thread.interrupt();
     // While traced threads run, a child's signal may end one's call and be taken by another, which nothing
     // would show. So a process with children is held for longer before it comes to that.
     if (!await_all(deadline) &&
@@ -71,10 +72,10 @@ Result<bool> StoppedProcess::try_to_stop_all(std::chrono::nanoseconds patience) 
     // The list skips threads if one ends as it is read. The count, taken before it, shows that.
     const uint64_t count = number_in(read_setting(proc_folder(pid_) + "/status").value_or(""), "Threads:");
     const std::vector<pid_t> listed = thread_ids_of(pid_);
-    const std::vector<pid_t> unseen = take_unseen(listed);
+    const std::vector<pid_t> unseen = only_unseen(listed);
     if (unseen.empty() && listed.size() == count) return true;
     if (has_passed(deadline + kLongestPatience)) return false;
-    TRY(seize_all(unseen));
+    TRY(take(unseen));
   }
 }
 
@@ -108,24 +109,20 @@ void StoppedProcess::run_until_a_slow_thread_stands(Deadline deadline) {
   }
 }
 
-Result<TracedThread*> StoppedProcess::stop_first(bool takes_all, Deadline deadline) {
+Result<TracedThread*> StoppedProcess::stop_one(bool takes_all, Deadline deadline) {
   // Letting go of threads would cut their transfers short. So once there are some, a refusal is left for
   // stop_all() to meet again.
-  const Result<void> seized = takes_all ? seize_all(thread_ids_of(pid_)) : Result<void>{};
-  if (!seized && threads_.empty()) return seized.error();
-  const pid_t tid = live_thread(pid_);
-  if (std::ranges::count(threads_, tid, &TracedThread::id) == 0) TRY(seize_all({tid}));
-  const auto first = std::ranges::find(threads_, tid, &TracedThread::id);
-  if (first == threads_.end()) return process_has_ended();
-  threads_.splice(threads_.begin(), threads_, first);
-  first->interrupt();
-  if (first->await(deadline) == TracedThread::State::running) return slow_to_stop();
-  if (first->state() == TracedThread::State::gone) return process_has_ended();
-  // Until the others stand, one of them could run a new program.
-  for (TracedThread& thread : threads_) thread.interrupt();
-  await_all(deadline_in(10ms));
-  if (threads_.empty() || threads_.front().id() != tid) return process_has_ended();
-  return &threads_.front();
+  const Result<void> taken = take(takes_all ? thread_ids_of(pid_) : std::vector{live_thread(pid_)});
+  if (!taken && threads_.empty()) return taken.error();
+  while (!has_passed(deadline)) {
+    await_all(deadline_in(10ms));
+    if (threads_.empty()) return process_has_ended();
+    const auto stopped = std::ranges::find(threads_, TracedThread::State::stopped, &TracedThread::state);
+    if (stopped == threads_.end()) continue;
+    threads_.splice(threads_.begin(), threads_, stopped);
+    return &*stopped;
+  }
+  return slow_to_stop();
 }
 
 bool StoppedProcess::needs_finisher() {

@@ -23,10 +23,9 @@ class StoppedProcess {
   // A thread may be slow to stop, as in a disk wait or a vfork. The others then run on until it has, so
   // the process is never held for long. The error's code is ETIMEDOUT if that goes on past the deadline.
   Result<void> stop_all(Deadline deadline);
-  // Stops the first live thread. Two tracers that do this exclude each other. With `takes_all` the others are
-  // then asked to stop, and awaited briefly, so that a signal that strays to one (stray_signal.h) is hidden
-  // too.
-  Result<TracedThread*> stop_first(bool takes_all, Deadline deadline);
+  // Stops one thread, and puts it first. No other tracer can then stop them all. With `takes_all` the others
+  // are stopped too unless they are slow, so that a signal that strays to one (stray_signal.h) is hidden.
+  Result<TracedThread*> stop_one(bool takes_all, Deadline deadline);
 
   // After a successful stop, these are all stopped.
   std::list<TracedThread>& threads() { return threads_; }
@@ -35,7 +34,7 @@ class StoppedProcess {
 
  private:
   Result<bool> try_to_stop_all(std::chrono::nanoseconds patience);
-  Result<void> seize_all(std::vector<pid_t> ids);
+  Result<void> take(std::vector<pid_t> ids);
   void run_until_a_slow_thread_stands(Deadline deadline);
   bool await_all(Deadline deadline);
 

@@ -90,12 +90,12 @@ Result<void> Joining::start_loaded(const InjectedAgent& agent) {
   return agent.start(process_.threads().front(), run_, program_, sandbox_);
 }
 
-// Another sonde may be joining too, so the look for its agent is repeated while the first thread is held.
+// Another sonde may be joining too, so the look for its agent is repeated while a thread is held.
 Result<void> Joining::start_agent() {
   // Letting go of a thread cuts its transfer short, and a sandbox may yet forbid the agent that would finish
   // it.
   const bool takes_all = !TRY(sandbox_.must_read(live_thread(pid_)));
-  TracedThread& thread = *TRY(process_.stop_first(takes_all, deadline_in(kPatienceToStop)));
+  TracedThread& thread = *TRY(process_.stop_one(takes_all, deadline_in(kPatienceToStop)));
   const pid_t first = thread.id();
   const uint64_t retired = TRY(find_retired_agent());
   program_ = TRY(StartedProgram::read(pid_, TRY(RemoteMemory::open(pid_))));
