@@ -34,7 +34,7 @@ def test_the_end_of_a_child_interrupts_no_thread(parent: str, tmp_path: Path) ->
     assert join_often(build("busy_parent.c", "-O2"), parent, options, tmp_path).endswith("failures 0\n")
 
 
-@pytest.mark.parametrize("where", ["coroutines", "handler"])
+@pytest.mark.parametrize("where", ["coroutines", "handler", "cancel"])
 def test_an_unwinder_at_work_survives_the_leaving(where: str, tmp_path: Path) -> None:
     assert join_often(build("always_unwinding.cc", "-O2", "-std=c++20"), where, EVERY_CALL, tmp_path) == ""
 

@@ -1,10 +1,13 @@
-// usage: always_unwinding coroutines|handler. It is nearly always in the unwinder, until the file "enough"
-// exists. Either each of many coroutines throws as it is resumed, or a signal handler reads its tables.
+// usage: always_unwinding coroutines|handler|cancel. It is nearly always in the unwinder, until the file
+// "enough" exists. Each of many coroutines throws as it is resumed, or a signal handler reads the unwinder's
+// tables, or threads are cancelled wherever they are.
+#include <pthread.h>
 #include <ucontext.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
+#include <memory>
 #include <string_view>
 
 #include "workload.h"
@@ -63,20 +66,41 @@ void read_unwind_table(int /*signal*/, siginfo_t* /*cause*/, void* context) {
   ualarm(500, 0);
 }
 
+// The call is indirect, so that the compiler expects the thread to be unwound through it.
+void (*volatile spin)() = [] {
+  pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, nullptr);  // NOLINT: this is what is being tested.
+  for (;;) tiny();
+};
+
+void* await_cancellation(void* is_unwound) {
+  const std::shared_ptr<void> mark{is_unwound, [](void* flag) { *static_cast<bool*>(flag) = true; }};
+  spin();
+  return nullptr;
+}
+
+void cancel_thread() {
+  bool is_unwound = false;
+  pthread_t thread{};
+  CHECK(pthread_create(&thread, nullptr, await_cancellation, &is_unwound) == 0);
+  usleep(50);
+  CHECK(pthread_cancel(thread) == 0 && pthread_join(thread, nullptr) == 0 && is_unwound);
+}
+
 }  // namespace
 
 int main(int count, char** words) {
   CHECK(count == 2);
-  const bool has_coroutines = std::string_view{words[1]} == "coroutines";
+  const std::string_view mode = words[1];
   struct sigaction action {};
   action.sa_sigaction = read_unwind_table;
   action.sa_flags = SA_SIGINFO;
   sigaction(SIGALRM, &action, nullptr);
-  if (!has_coroutines) ualarm(500, 0);
+  if (mode == "handler") ualarm(500, 0);
   puts("ready");
   fflush(stdout);
   while (access("enough", F_OK) != 0) {
-    if (has_coroutines) resume_all();
-    for (int i = 0; i < 10000; ++i) tiny();
+    if (mode == "coroutines") resume_all();
+    if (mode == "cancel") cancel_thread();
+    for (int i = 0; i < 10000 && mode == "handler"; ++i) tiny();
   }
 }

@@ -1,5 +1,6 @@
 #include "engine/patch/keeper/leaving.h"
 
+#include <set>
 #include <thread>
 
 #include "port/agent_offsets.h"
@@ -9,7 +10,7 @@ namespace sonde::patch {
 using agent::Residence;
 
 constexpr std::chrono::milliseconds kPatienceForThreads{300};
-constexpr std::chrono::milliseconds kPatienceForHandlers{200};
+constexpr std::chrono::milliseconds kPatienceForHooks{200};
 
 Leaving::Leaving(InjectedAgent agent) : agent_(std::move(agent)), process_(agent_.pid()) {
   process_.set_finisher(agent_.finisher());
@@ -26,7 +27,44 @@ Result<Residence> Leaving::advance() {
   return reached;
 }
 
+// This includes a signal handler that has interrupted a hook, unless the handler is waiting.
+Result<bool> Leaving::is_running_hook(TracedThread& thread, std::span<const CodeMapping> mappings) const {
+  if (thread.registers().is_in_system_call())
+    return thread.registers().pc() == agent_.base() + agent_.image().after_system_call;
+  bool is_inside = false;
+  TRY(ThreadPlaces{agent_, thread, mappings}.for_each_point([&](const ResumePoint& point) {
+    is_inside |= agent_.contains(point.pc) || is_thunk(point.pc) || (code_ && code_->is_in_stub(point.pc));
+  }));
+  return is_inside;
+}
+
+// Once the code is restored, nothing tells an unwinder about the hooks, and a signal such as pthread_cancel's
+// may start one anywhere. So the threads that are in hooks first run on for a moment, while the others stand.
+// Returns false if the process should rather be stopped again later.
+Result<bool> Leaving::run_out_of_hooks(std::span<const CodeMapping> mappings) {
+  if (!end_of_patience_for_hooks_) end_of_patience_for_hooks_ = deadline_in(kPatienceForHooks);
+  std::set<pid_t> are_out;
+  for (const Deadline limit = deadline_in(std::chrono::milliseconds{3});;) {
+    if (has_passed(*end_of_patience_for_hooks_)) return true;
+    std::vector<TracedThread*> inside;
+    for (TracedThread& thread : process_.threads()) {
+      if (are_out.contains(thread.id())) continue;
+      if (TRY(is_running_hook(thread, mappings))) {
+        inside.push_back(&thread);
+      } else {
+        are_out.insert(thread.id());
+      }
+    }
+    if (inside.empty() || has_passed(limit)) return inside.empty();
+    for (TracedThread* thread : inside) thread->resume();
+    std::this_thread::sleep_for(std::chrono::microseconds{20});
+    TRY(process_.stop_all(deadline_in(kPatienceForThreads)));
+  }
+}
+
 Result<Residence> Leaving::advance_while_stopped(std::span<const CodeMapping> mappings) {
+  if (TRY(agent_.control()).residence == Residence::in_use && !TRY(run_out_of_hooks(mappings)))
+    return Residence::in_use;
   const agent::Control control = TRY(agent_.control());
   if (control.residence == Residence::retired) return Residence::retired;
   std::vector<ThreadPlaces> threads;
@@ -42,7 +80,7 @@ Result<Residence> Leaving::advance_while_stopped(std::span<const CodeMapping> ma
   if (!code_ || !code_->is_current()) code_ = TRY(PatchedCode::read(agent_));
   if (control.residence == Residence::in_use) {
     TRY(unhook(threads));
-    end_of_patience_for_handlers_ = deadline_in(kPatienceForHandlers);
+    end_of_patience_for_handlers_ = deadline_in(kPatienceForHooks);
   }
   bool are_all_out = true;
   for (ThreadPlaces& places : threads) are_all_out &= TRY(let_go_of(places, control.vdso));
@@ -98,6 +136,10 @@ Result<bool> Leaving::is_in_agent(ThreadPlaces& places) const {
   return is_inside;
 }
 
+bool Leaving::is_thunk(uint64_t address) const {
+  return address - (agent_.base() + agent_.image().thunks) < THUNK_AREA_SIZE;
+}
+
 // A process may have been refused because it uses the spare base register itself.
 bool Leaving::is_agents(uint64_t spare_base) const {
   const Result<uint64_t> self = agent_.memory().read<uint64_t>(spare_base + THREAD_SELF);
@@ -108,7 +150,6 @@ bool Leaving::is_agents(uint64_t spare_base) const {
 Result<bool> Leaving::let_go_of(ThreadPlaces& places, uint64_t vdso) const {
   constexpr uint64_t kVdsoSize = 16 << 10;
   port::ThreadRegisters& registers = places.thread().registers();
-  const uint64_t thunks = agent_.base() + agent_.image().thunks;
   bool is_out = true;
   TRY(places.replace_transfer_return(
       [&](uint64_t address) { return code_->out_of_stub_after_call(address); }));
@@ -123,8 +164,7 @@ Result<bool> Leaving::let_go_of(ThreadPlaces& places, uint64_t vdso) const {
     // The agent may have sent a goroutine that is being resumed to a stub.
     is_out &= !code_->is_in_stub(point.pc) && !code_->is_resuming_goroutine(point.pc);
     // The only code that the agent calls outside itself is the vDSO's and, as it calibrates, a thunk.
-    if (point.pc - vdso < kVdsoSize || point.pc - thunks < THUNK_AREA_SIZE)
-      is_out &= !places.may_be_called_by_agent(point);
+    if (point.pc - vdso < kVdsoSize || is_thunk(point.pc)) is_out &= !places.may_be_called_by_agent(point);
   }));
   is_out &= !TRY(is_in_agent(places));
   if (is_out && is_agents(registers.spare_base())) registers.set_spare_base(0);

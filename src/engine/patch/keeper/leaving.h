@@ -23,15 +23,19 @@ class Leaving {
 
  private:
   Result<agent::Residence> advance_while_stopped(std::span<const CodeMapping> mappings);
+  Result<bool> is_running_hook(TracedThread& thread, std::span<const CodeMapping> mappings) const;
+  Result<bool> run_out_of_hooks(std::span<const CodeMapping> mappings);
   Result<void> unhook(std::vector<ThreadPlaces>& threads) const;
   Result<void> remove_thunks(ThreadPlaces& places, uint64_t mapped_size) const;
   Result<bool> is_in_agent(ThreadPlaces& places) const;
+  bool is_thunk(uint64_t address) const;
   bool is_agents(uint64_t spare_base) const;
   Result<bool> let_go_of(ThreadPlaces& places, uint64_t vdso) const;
 
   InjectedAgent agent_;
   StoppedProcess process_;
   std::optional<PatchedCode> code_;
+  std::optional<Deadline> end_of_patience_for_hooks_;
   Deadline end_of_patience_for_handlers_;
 };
 
