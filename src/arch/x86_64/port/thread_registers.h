@@ -4,6 +4,7 @@
 #include <sys/user.h>
 
 #include <array>
+#include <cerrno>
 #include <cstdint>
 
 namespace sonde::port {
@@ -31,6 +32,10 @@ struct ThreadRegisters {
   // only until then does rcx, where the instruction left its return address, equal the program counter.
   bool is_in_system_call() const { return static_cast<int64_t>(raw.orig_rax) >= 0 && raw.rcx == raw.rip; }
   int64_t result() const { return static_cast<int64_t>(raw.rax); }
+  // Whether the stop has interrupted a wait. The kernel's own codes for a restart are 512 to 516.
+  bool was_waiting() const {
+    return is_in_system_call() && (result() == -EINTR || (result() <= -512 && result() >= -516));
+  }
 
   void aim_at_code(uint64_t entry, uint64_t stack) {
     constexpr uint64_t kPlainFlags = 0x202;

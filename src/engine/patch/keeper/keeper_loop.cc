@@ -202,8 +202,10 @@ class KeeperLoop {
     }
     Deadline time_to_answer = deadline_in(1s);
     const Deadline time_to_give_up = deadline_in(10s);
+    // At first a process is stopped often, to find a moment at which its threads are out of their hooks.
+    const Deadline end_of_hurry = deadline_in(300ms);
     for (std::chrono::microseconds rest = 500us;;
-         rest = std::min<std::chrono::microseconds>(rest * 3 / 2, 1s)) {
+         rest = std::min<std::chrono::microseconds>(rest * 3 / 2, has_passed(end_of_hurry) ? 1000ms : 3ms)) {
       const size_t before = leavings_.size();
       const Result<void> shortfall = advance_leavings(has_passed(time_to_give_up));
       if (leavings_.size() < before) time_to_answer = deadline_in(1s);

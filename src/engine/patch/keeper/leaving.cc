@@ -10,7 +10,7 @@ namespace sonde::patch {
 using agent::Residence;
 
 constexpr std::chrono::milliseconds kPatienceForThreads{300};
-constexpr std::chrono::milliseconds kPatienceForHooks{200};
+constexpr std::chrono::milliseconds kPatienceForHooks{300};
 
 Leaving::Leaving(InjectedAgent agent) : agent_(std::move(agent)), process_(agent_.pid()) {
   process_.set_finisher(agent_.finisher());
@@ -29,11 +29,15 @@ Result<Residence> Leaving::advance() {
 
 // This includes a signal handler that has interrupted a hook, unless the handler is waiting.
 Result<bool> Leaving::is_running_hook(TracedThread& thread, std::span<const CodeMapping> mappings) const {
-  if (thread.registers().is_in_system_call())
-    return thread.registers().pc() == agent_.base() + agent_.image().after_system_call;
+  if (thread.registers().pc() == agent_.base() + agent_.image().after_system_call) return true;
+  if (thread.registers().was_waiting()) return false;
   bool is_inside = false;
   TRY(ThreadPlaces{agent_, thread, mappings}.for_each_point([&](const ResumePoint& point) {
-    is_inside |= agent_.contains(point.pc) || is_thunk(point.pc) || (code_ && code_->is_in_stub(point.pc));
+    if (point.is_in_system_call) return;
+    is_inside |= agent_.contains(point.pc) || is_thunk(point.pc);
+    // A thread that stands at a moved instruction will be put back at the original.
+    if (code_)
+      is_inside |= code_->is_in_stub(point.is_in_signal_frame ? point.pc : code_->out_of_stub(point.pc));
   }));
   return is_inside;
 }
@@ -43,22 +47,23 @@ Result<bool> Leaving::is_running_hook(TracedThread& thread, std::span<const Code
 // Returns false if the process should rather be stopped again later.
 Result<bool> Leaving::run_out_of_hooks(std::span<const CodeMapping> mappings) {
   if (!end_of_patience_for_hooks_) end_of_patience_for_hooks_ = deadline_in(kPatienceForHooks);
+  if (has_passed(*end_of_patience_for_hooks_)) return true;
   std::set<pid_t> are_out;
-  for (const Deadline limit = deadline_in(std::chrono::milliseconds{3});;) {
-    if (has_passed(*end_of_patience_for_hooks_)) return true;
+  for (const Deadline end_of_turn = deadline_in(std::chrono::milliseconds{3});;) {
     std::vector<TracedThread*> inside;
     for (TracedThread& thread : process_.threads()) {
-      if (are_out.contains(thread.id())) continue;
-      if (TRY(is_running_hook(thread, mappings))) {
+      if (!are_out.contains(thread.id()) && TRY(is_running_hook(thread, mappings))) {
         inside.push_back(&thread);
       } else {
         are_out.insert(thread.id());
       }
     }
-    if (inside.empty() || has_passed(limit)) return inside.empty();
+    if (inside.empty()) return true;
     for (TracedThread* thread : inside) thread->resume();
     std::this_thread::sleep_for(std::chrono::microseconds{20});
     TRY(process_.stop_all(deadline_in(kPatienceForThreads)));
+    // If a thread was slow to stop, those that were out have run meanwhile.
+    if (has_passed(end_of_turn)) return false;
   }
 }
 
@@ -154,7 +159,7 @@ Result<bool> Leaving::let_go_of(ThreadPlaces& places, uint64_t vdso) const {
   TRY(places.replace_transfer_return(
       [&](uint64_t address) { return code_->out_of_stub_after_call(address); }));
   // A signal handler that is running may be unwinding through a stub, by the table in its plan.
-  const bool awaits_handlers = !registers.is_in_system_call() && !has_passed(end_of_patience_for_handlers_);
+  const bool awaits_handlers = !registers.was_waiting() && !has_passed(end_of_patience_for_handlers_);
   TRY(places.for_each_point([&](ResumePoint& point) {
     if (point.is_in_system_call) {
       point.pc = code_->out_of_stub_after_call(point.pc);
