@@ -66,15 +66,16 @@ void read_unwind_table(int /*signal*/, siginfo_t* /*cause*/, void* context) {
   ualarm(500, 0);
 }
 
-// The call is indirect, so that the compiler expects the thread to be unwound through it.
-void (*volatile spin)() = [] {
+OUT_OF_LINE void spin() {
   pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, nullptr);  // NOLINT: this is what is being tested.
   for (;;) tiny();
-};
+}
 
 void* await_cancellation(void* is_unwound) {
   const std::shared_ptr<void> mark{is_unwound, [](void* flag) { *static_cast<bool*>(flag) = true; }};
-  spin();
+  // The call is indirect, so that the compiler expects the thread to be unwound through it.
+  void (*volatile indirect)() = spin;
+  indirect();
   return nullptr;
 }
 
