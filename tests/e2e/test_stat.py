@@ -46,7 +46,10 @@ def shape(text: str) -> list[str]:
 @needs_tracepoints
 @pytest.mark.parametrize("flags", ["", "-x,", "-j", "-r2", "-r2 -x;", "-r2 -j", "-I60000", "-I60000 -x,", "-I60000 -j"])
 def test_layout_is_perfs(flags: str) -> None:
-    words = ["stat", *flags.split(), "-e", f"task-clock,{GETPPID}", "--", str(events()), "family", "10"]
+    # perf prints no interval if the command ends before it has begun to wait.
+    command = ["sh", "-c", '"$0" family 10; sleep 0.3', str(events())] if "-I" in flags else [
+        str(events()), "family", "10"]
+    words = ["stat", *flags.split(), "-e", f"task-clock,{GETPPID}", "--", *command]
     assert shape(sonde(*words).stderr) == shape(run("perf", *words).stderr)
 
 

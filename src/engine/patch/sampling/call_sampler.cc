@@ -181,11 +181,13 @@ void CallSampler::find_threads(Program& program) {
     if (!needs_stacks(record) && record.latest_fork == 0 && !above_programs_.contains(record.pid) &&
         !above_holds_.contains(record.pid))
       continue;
+    // The id is copied, since the record may pass to another thread at any moment.
+    const pid_t tid = record.tid;
     // A thread that has gone on to another program has left its record here.
-    Thread& thread = threads_[record.tid];
+    Thread& thread = threads_[tid];
     const bool is_known = thread.program == &program && thread.record == i;
     if (!is_known && (thread.program == nullptr || is_recording(record)))
-      thread = {&program, i, task_of(record.pid, record.tid)};
+      thread = {&program, i, task_of(record.pid, tid)};
   }
 }
 
