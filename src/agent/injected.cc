@@ -40,6 +40,7 @@ std::optional<InstallFault> start_injected(Connection& sonde) {
 
 void release_calls() {
   if (process.arena == nullptr) return;
+  lower_semaphores();
   disown_threads();
   route_returns();
   remove_all_thunks();
@@ -61,6 +62,7 @@ std::optional<InstallFault> carry_out(Order order) {
     case Order::map_plan: return map_object_for_keeper(sonde_control.objects[0]);
     case Order::complete_plan: return complete_object_for_keeper();
     case Order::forget_unloaded: forget_objects_for_keeper(); break;
+    case Order::raise_semaphores: raise_semaphores(); break;
     case Order::release_calls: release_calls(); break;
     case Order::retire: retire(); break;
   }

@@ -60,6 +60,7 @@ void apply_fixups(char* start, uintptr_t base, uint32_t first_function) {
   if (!reads_clock(process.mode) || process.watches_entries) route(Routine::enter, sonde_enter_without_clock);
   route(Routine::note, sonde_note);
   route(Routine::first_count, sonde_first_count);
+  route(Routine::script, sonde_script);
   route(Routine::service, sonde_service);
   route(Routine::go_count, sonde_go_count);
   route(Routine::go_service, sonde_go_service);

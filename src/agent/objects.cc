@@ -7,6 +7,7 @@
 #include <span>
 #include <utility>
 
+#include "agent/handlers/program_memory.h"
 #include "agent/handlers/stacks.h"
 #include "agent/install.h"
 #include "ir/core/record.h"
@@ -70,6 +71,7 @@ HookedObject* add_object(const ObjectPlace& place) {
   objects[index].dynamic = place.dynamic;
   objects[index].base = place.base;
   objects[index].link_map = 0;
+  objects[index].has_raised_semaphores = false;
   if (index == object_count().load()) object_count().store(index + 1);
   return &objects[index];
 }
@@ -98,6 +100,23 @@ void publish_loaded_object(uintptr_t base, const PlanHeader* plan, const Reply& 
   std::atomic_ref{entry->plan}.store(reply.plan);
 }
 
+// The object may be half unloaded, if the keeper has stopped the process.
+void set_semaphores(HookedObject& object, bool are_raised) {
+  const PlanHeader* plan = plan_of(object);
+  if (plan == nullptr || std::exchange(object.has_raised_semaphores, are_raised) == are_raised) return;
+  for (const uint64_t address : entries<uint64_t>(*plan, plan->semaphores)) {
+    auto* semaphore = pointer_to<uint16_t>(object.base + address);
+    if (is_readable(pointer_to<void>(address_of(semaphore) & -kPageSize)))
+      std::atomic_ref{*semaphore}.fetch_add(are_raised ? 1 : UINT16_MAX);
+  }
+}
+
+// Call it once an object has its plan, or is known to get none, and before its code runs.
+void check_memory_calls(HookedObject* object) {
+  const PlanHeader* plan = object != nullptr ? plan_of(*object) : nullptr;
+  if (plan == nullptr || plan->hides_memory_calls != 0) distrust_readable_pages();
+}
+
 // Returns why it failed, if it did.
 std::optional<InstallFault> complete(HookedObject& object, const Installation& mapped, const Reply& reply,
                                      Patching patching) {
@@ -107,6 +126,8 @@ std::optional<InstallFault> complete(HookedObject& object, const Installation& m
   object.plan_size = installed.size;
   std::atomic_ref{object.plan}.store(address_of(installed.plan));
   publish_loaded_object(object.base, installed.plan, reply);
+  if (patching == Patching::now) set_semaphores(object, true);
+  sonde_control.has_semaphores |= installed.plan->semaphores.count;
   return std::nullopt;
 }
 
@@ -162,6 +183,7 @@ void hook_new_objects(Connection& sonde) {
     } else if (const uintptr_t vdso = process.header().vdso;
                (vdso == 0 || map.l_addr != vdso) && find_object(map) == nullptr) {
       hook_object(sonde, map);
+      check_memory_calls(find_object(map));
     }
   });
 }
@@ -227,6 +249,7 @@ void hook_object_at(Connection& sonde, const ObjectPlace& place, const char* nam
   MappedObject mapped{};
   std::optional<InstallFault> fault = map_object_at(sonde, place, mapped);
   if (!fault) fault = complete(mapped, Patching::now);
+  check_memory_calls(mapped.object);
   if (fault >= InstallFault::unanswered) return count_loss(sonde.failure());
   if (fault) sonde.tell_failure(*fault, name);
 }
@@ -241,7 +264,17 @@ std::optional<InstallFault> map_object_for_keeper(const ObjectPlace& place) {
 }
 
 std::optional<InstallFault> complete_object_for_keeper() {
-  return complete(object_for_keeper, Patching::by_keeper);
+  const std::optional<InstallFault> fault = complete(object_for_keeper, Patching::by_keeper);
+  check_memory_calls(object_for_keeper.object);
+  return fault;
+}
+
+void raise_semaphores() {
+  for (HookedObject& object : known_objects()) set_semaphores(object, true);
+}
+
+void lower_semaphores() {
+  for (HookedObject& object : known_objects()) set_semaphores(object, false);
 }
 
 void forget_objects_for_keeper() {
@@ -252,7 +285,9 @@ void hook_loader(Connection& sonde, const Elf64_auxv_t* auxiliary) {
   executable_path = pointer_to<const char>(auxiliary_value(auxiliary, AT_EXECFN));
   first_namespace = find_first_namespace(auxiliary);
   for_each_loaded([&](const link_map& map) {
-    if (map.l_addr == first_namespace->debug.r_ldbase) hook_object(sonde, map);
+    if (map.l_addr != first_namespace->debug.r_ldbase) return;
+    hook_object(sonde, map);
+    check_memory_calls(find_object(map));
   });
 }
 
@@ -266,6 +301,11 @@ void hook_changed_objects() {
   if (process.header().stopped) return;
   Connection sonde;
   hook_new_objects(sonde);
+}
+
+bool is_in_loaded_object(uintptr_t address) {
+  return std::ranges::any_of(
+      known_objects(), [&](HookedObject& object) { return plan_if_inside(object, address) != nullptr; });
 }
 
 bool is_native_code(uintptr_t address) {

@@ -24,11 +24,18 @@ std::optional<InstallFault> complete_object_for_keeper();
 // The agent does not hear of what is unloaded before the keeper has patched the loader.
 void forget_objects_for_keeper();
 
+// A marker's semaphore counts its tracers, and the program may skip the marker while there are none. An
+// object that the agent patches by itself has its semaphores raised at once.
+void raise_semaphores();
+void lower_semaphores();
+
 // Hooks the loader, which will then call hook_changed_objects() before it runs any constructor.
 void hook_loader(Connection& sonde, const Elf64_auxv_t* auxiliary);
 
 // Hooks new objects and forgets unloaded ones. The loader holds its lock, and has run none of their code.
 void hook_changed_objects();
+
+bool is_in_loaded_object(uintptr_t address);
 
 // Whether the address is in compiled code of a loaded object.
 bool is_native_code(uintptr_t address);

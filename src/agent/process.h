@@ -40,6 +40,8 @@ struct Process {
   bool watches_entries;
   bool takes_stacks;
   bool counts_stacks;
+  ScriptSettings script;
+  size_t event_buffer_size;        // In bytes. It is zero if no thread needs one.
   Table<const Handler*> handlers;  // By function.
   Credentials credentials;
   char agent_path[64];
@@ -57,6 +59,7 @@ struct Process {
     return static_cast<uint32_t>(address_of(cell) - address_of(arena));
   }
 
+  bool runs_script() const { return script.table_bytes != 0; }
   uint64_t ticks() const { return reads_clock(mode) ? read_clock() : 0; }
 };
 

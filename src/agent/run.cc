@@ -4,6 +4,8 @@
 #include "agent/calls/coroutines.h"
 #include "agent/calls/hooks.h"
 #include "agent/calls/return_sites.h"
+#include "agent/handlers/program_memory.h"
+#include "agent/handlers/script.h"
 #include "agent/handlers/stacks.h"
 #include "agent/handlers/tracing.h"
 #include "agent/objects.h"
@@ -26,10 +28,15 @@ bool open_tables(Connection& sonde, const File& thunks, size_t offset) {
   process.watches_entries = header.watches_entries != 0;
   process.takes_stacks = header.takes_stacks != 0;
   process.counts_stacks = header.counts_stacks != 0;
+  process.script = header.script;
+  if (header.traces != 0) process.event_buffer_size = (kEventBufferWords + kStackWords) * sizeof(int64_t);
+  if (process.runs_script()) process.event_buffer_size = script_buffer_size();
+  if (header.reads_memory != 0) open_readable_pages();
   return open_thunk_area(thunks.get(), offset) &&
          (process.mode == Mode::count || (open_return_sites() && open_parked_frames())) && open_threads() &&
          open_objects() && process.handlers.open(kMaxFunctions) &&
-         (!process.takes_stacks || open_unwind_rules()) && (header.traces == 0 || start_tracing(sonde));
+         (!process.takes_stacks || open_unwind_rules()) && (header.traces == 0 || start_tracing(sonde)) &&
+         (!process.runs_script() || start_script(sonde));
 }
 
 void publish_addresses(uintptr_t vdso) {

@@ -13,6 +13,9 @@
 #include "agent/calls/unwinding.h"
 #include "agent/confinement.h"
 #include "agent/exec.h"
+#include "agent/forks.h"
+#include "agent/handlers/program_memory.h"
+#include "agent/handlers/script.h"
 #include "agent/objects.h"
 
 namespace sonde::agent {
@@ -74,6 +77,11 @@ void on_signal_stack(const stack_t* stack) {
       (stack->ss_flags & SS_DISABLE) != 0 ? AddressRange{} : AddressRange{start, start + stack->ss_size};
 }
 
+void on_exit() {
+  report_exit();
+  note_process_end();
+}
+
 void on_system_call(uintptr_t number, const uintptr_t* arguments) {
   switch (static_cast<int>(number)) {
     case SYS_execve: return exec(AT_FDCWD, arguments[0], arguments[1], arguments[2], 0);
@@ -86,7 +94,7 @@ void on_system_call(uintptr_t number, const uintptr_t* arguments) {
     case SYS_setns: return on_setns(arguments);
     case SYS_prctl: return on_prctl(arguments);
     case SYS_ptrace: return refuse_interrupts();
-    case SYS_exit_group: return note_process_end();
+    case SYS_exit_group: return on_exit();
     case SYS_sigaltstack: return on_signal_stack(pointer_to<const stack_t>(arguments[0]));
     case SYS_seccomp: return before_seccomp(arguments);
     default: return;
@@ -126,6 +134,17 @@ void on_static_system_call(const Registers& registers) {
   on_system_call(registers.system_call_number(), arguments);
 }
 
+// The loader comes here too, perhaps before threads have their storage, but only to change its mappings.
+void on_call_for_handlers(Registers& registers) {
+  const long number = registers.system_call_number();
+  long arguments[6];
+  for (size_t i = 0; i < 6; ++i) arguments[i] = static_cast<long>(registers.argument_of_system_call(i));
+  const bool forks =
+      number == port::kForkCall || number == port::kVforkCall || number == SYS_clone || number == SYS_clone3;
+  registers.answer_system_call(forks ? before_fork_call(number, arguments)
+                                     : before_memory_call(number, arguments));
+}
+
 // This does not ask whether the run has stopped, since thunks stay in place until the keeper comes.
 // `looked_up` is the address that the unwinder is asking about, if it is.
 void on_unwinding(Registers& registers, uintptr_t looked_up = 0) {
@@ -139,6 +158,7 @@ void on_unwinding(Registers& registers, uintptr_t looked_up = 0) {
 void on_catch(const Registers& registers) {
   with_frames([&](Thread& thread) {
     close_skipped_frames(thread, registers);
+    if (process.runs_script()) abandon_handlers(thread, registers.slot());
     if (process.is_injected) show_thunks(thread);
   });
 }
@@ -184,7 +204,7 @@ void sonde_on_service(Registers& registers) {
       return on_clone(arguments[2]);
     case Service::unshare: return note_namespaces(arguments[0]);
     case Service::setns: return on_setns(arguments);
-    case Service::process_exit: return note_process_end();
+    case Service::process_exit: return on_exit();
     case Service::thread_exit: with_frames(leave_skipped); return note_thread_exit();
     case Service::catch_exception: return on_catch(registers);
     case Service::unwinding: return on_unwinding(registers);
@@ -199,12 +219,13 @@ void sonde_on_service(Registers& registers) {
     case Service::set_context:
       return on_jump(registers, caller_stack, context_stack(pointer_to<ucontext_t>(arguments[0])));
     case Service::after_stack_switch:
-      return on_switch(registers, left_stack(), caller_stack + port::kRedZone);
-    case Service::after_stack_load: return on_jump(registers, left_stack(), caller_stack + port::kRedZone);
+      return on_switch(registers, left_stack(), registers.stack_pointer_within());
+    case Service::after_stack_load: return on_jump(registers, left_stack(), registers.stack_pointer_within());
     case Service::before_system_call:
       if (registers.system_call_number() == SYS_prctl) return before_prctl(arguments);
       return before_seccomp(arguments);
     case Service::before_static_system_call: return on_static_system_call(registers);
+    case Service::for_handlers: return on_call_for_handlers(registers);
     case Service::go_resumes: return resume_goroutine(*pointer_to<uintptr_t>(arguments[0]));
     case Service::before_32_bit_system_call: return before_32_bit_system_call(registers);
     case Service::signal_stack: return on_signal_stack(pointer_to<const stack_t>(arguments[0]));

@@ -227,6 +227,20 @@ Row Builder::insert(const Table& table, std::span<const Part> key, Label full) {
   return look_up(table.kind == Table::Kind::hash ? Op::insert : Op::find, table, key, full);
 }
 
+Row Builder::find_hashed(const Table& table, Int hash, const std::function<Row()>& look_up) {
+  const Label missed = label();
+  const Label found = label();
+  const size_t short_cut = size();
+  add(Op::find_hashed, constant(table.number), hash.operand_);
+  set_last_target(missed);
+  jump(found);
+  place(missed);
+  const Row row = look_up();
+  program_.instructions[short_cut].to = row.index;
+  place(found);
+  return row;
+}
+
 void Builder::erase(const Table& table, std::span<const Part> key) {
   INVARIANT(table.kind == Table::Kind::hash);
   const auto [first, words] = pack_into_frame(key, table.key);

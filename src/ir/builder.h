@@ -114,6 +114,8 @@ class Builder {
 
   Row find(const Table& table, std::span<const Part> key, Label missing);
   Row insert(const Table& table, std::span<const Part> key, Label full);
+  // Tries Op::find_hashed. Only if that misses does `look_up` run, which finds or inserts the row by its key.
+  Row find_hashed(const Table& table, Int hash, const std::function<Row()>& look_up);
   void erase(const Table& table, std::span<const Part> key);
   void copy_rows(const Table& from, const Table& to);
   void erase_rows(const Table& table);

@@ -24,8 +24,8 @@ std::string Program::fingerprint() const {
 
 bool may_go_to_target(Op op) {
   return op == Op::jump || op == Op::branch || op == Op::loop || op == Op::read || op == Op::text_read ||
-         op == Op::text_read_all || op == Op::find || op == Op::insert || op == Op::emit ||
-         op >= Op::put_bytes;
+         op == Op::text_read_all || op == Op::find || op == Op::insert || op == Op::find_hashed ||
+         op == Op::emit || op >= Op::put_bytes;
 }
 
 bool may_fall_through(Op op) { return op != Op::jump; }

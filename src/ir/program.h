@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/core/interpreter.h"
+#include "ir/interpreter.h"
 
 namespace sonde::ir {
 

@@ -135,6 +135,10 @@ constexpr std::array kTexts = {
         "out of the sampler's reach, as under a debugger, in a new PID namespace, or by ptrace while its "
         "children may end. The time of counted calls stays with the timed calls around them; --every-call "
         "times them all."},
+    LossText{Loss::skipped_handlers, "skipped_handlers", "handler",
+             "skipped in a hook. Signal handlers had nested eight deep within handlers, the process was out "
+             "of memory, "
+             "or one handler used too many rows. --engine uprobes has none of these limits."},
 };
 
 const LossText& text_of(Loss loss) { return *std::ranges::find(kTexts, loss, &LossText::loss); }

@@ -52,6 +52,7 @@ enum class Loss {
   unreadable_lines,
   unfinished_calls,
   unsampled_threads,
+  skipped_handlers,
 };
 
 // Holds only the kinds that occurred.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "probe/program_objects.h"
 #include "probe/program_points.h"
 #include "symbols/code/instruction.h"
 #include "symbols/dwarf/debug_info.h"
@@ -70,10 +71,9 @@ Result<FunctionSelector::Pattern> FunctionSelector::compile(const Probe& probe, 
   // A bare name that excludes has not been given a kind, so it is tried on programs' functions too.
   if (probe.kind != ProbeKind::user && (probe.kind != ProbeKind::bare || !excludes)) {
     pattern.selects_functions = false;
-    pattern.matched = true;
+    pattern.matched = probe.kind != ProbeKind::usdt || excludes;
   }
-  if ((pattern.matched && probe.kind != ProbeKind::usdt) || probe.object.find('/') == std::string::npos)
-    return pattern;
+  if (pattern.matched || probe.object.find('/') == std::string::npos) return pattern;
 
   ViewedFile file = TRY(view.open_object(probe.object));
   ElfFile elf = TRY(ElfFile::open(std::move(file.file), file.path));
@@ -104,6 +104,31 @@ Result<FunctionSelector> FunctionSelector::create(const std::vector<Probe>& incl
 
 bool FunctionSelector::concerns(const ObjectNames& object) const {
   return std::ranges::any_of(include_, [&](const Pattern& pattern) { return pattern.applies_to(object); });
+}
+
+bool FunctionSelector::concerns_markers(const ObjectNames& object) const {
+  return std::ranges::any_of(include_, [&](const Pattern& pattern) {
+    return pattern.probe.kind == ProbeKind::usdt && pattern.names(object);
+  });
+}
+
+std::vector<SelectedMarker> FunctionSelector::select_markers(const ObjectNames& object, const ElfFile& elf) {
+  std::vector<SelectedMarker> selected;
+  for (const Marker& marker : concerns_markers(object) ? markers_of(elf) : std::vector<Marker>{})
+    selected.push_back({marker});
+  for (uint32_t i = 0; i < include_.size(); ++i) {
+    Pattern& pattern = include_[i];
+    if (pattern.probe.kind != ProbeKind::usdt || !pattern.names(object)) continue;
+    pattern.object_seen = true;
+    for (SelectedMarker& one : selected) {
+      const bool matches = matches_marker(pattern.probe, one.marker);
+      pattern.matched |= matches;
+      if (matches) one.probes.push_back(i);
+      if (!pattern.matched) pattern.markers.push_back(one.name());
+    }
+  }
+  std::erase_if(selected, [](const SelectedMarker& one) { return one.probes.empty(); });
+  return selected;
 }
 
 bool FunctionSelector::has_wildcards() const {
@@ -262,6 +287,7 @@ void FunctionSelector::add_findings(const SelectorFindings& findings) {
     pattern.matched |= found.matched;
     pattern.inlined |= found.inlined;
     pattern.stripped.insert(pattern.stripped.end(), found.stripped.begin(), found.stripped.end());
+    pattern.markers.insert(pattern.markers.end(), found.markers.begin(), found.markers.end());
     pattern.near.insert(pattern.near.end(), found.near.begin(), found.near.end());
     std::string name = pattern.probe.name;
     std::erase(name, '*');
@@ -273,9 +299,10 @@ std::string FunctionSelector::fingerprint() const {
   std::string text = counts_inlined_ ? "inlined\n" : "";
   for (const std::vector<Pattern>* patterns : {&include_, &exclude_}) {
     for (const Pattern& pattern : *patterns) {
-      for (const std::string& part : {pattern.probe.object, pattern.probe.name, pattern.path})
+      for (const std::string& part :
+           {pattern.probe.object, pattern.probe.scope, pattern.probe.name, pattern.path})
         text += part + '\0';
-      text += fmt::format("{} {} {} {}\n", pattern.selects_functions, pattern.excludes,
+      text += fmt::format("{} {} {} {}\n", static_cast<int>(pattern.probe.kind), pattern.excludes,
                           pattern.first_file.device, pattern.first_file.inode);
     }
   }
@@ -296,6 +323,9 @@ std::vector<std::string> FunctionSelector::unmatched_excludes() const {
 std::optional<Error> FunctionSelector::unmatched(const Pattern& pattern) {
   if (pattern.matched) return std::nullopt;
   const Probe& probe = pattern.probe;
+  if (probe.kind == ProbeKind::usdt && pattern.object_seen) return no_marker_among(probe, pattern.markers);
+  if (probe.kind == ProbeKind::usdt)
+    return error("no marker matches '{}': nothing loaded {}", probe.text, probe.object);
   std::string message = fmt::format("no function matches '{}'", probe.text);
   if (pattern.inlined) {
     message += ": it exists only inlined; probe a caller, or rebuild it with noinline";

@@ -1,4 +1,4 @@
-// Which functions of a program's objects a set of `user:` probes means.
+// Which functions and markers of a program's objects a set of `user:` and `usdt:` probes means.
 //
 // A program may load a library at any time, so probes cannot be resolved once at the start, and a name that
 // matches nothing is not yet an error. A selector is shown each object as it appears, and returns the code
@@ -13,6 +13,7 @@
 
 #include "probe/function_names.h"
 #include "probe/syntax.h"
+#include "symbols/elf/markers.h"
 #include "target/code/file_view.h"
 
 namespace sonde {
@@ -25,6 +26,13 @@ struct SelectedUnit {
   std::vector<uint64_t> inlined_entries;
   // The unit is a .part of such a function, whose calls have been counted where its head was inlined.
   bool is_counted_inline = false;
+};
+
+struct SelectedMarker {
+  Marker marker;
+  std::vector<uint32_t> probes;
+
+  std::string name() const { return fmt::format("{}:{}", marker.provider, marker.name); }
 };
 
 // Groups the units that can be called by function: a family of clones, or an IFUNC's implementations. To find
@@ -46,6 +54,7 @@ struct SelectorFindings {
     bool matched = false;
     bool inlined = false;
     std::vector<std::string> near;
+    std::vector<std::string> markers;   // Those of the objects that a `usdt:` probe has missed in.
     std::vector<std::string> stripped;  // The paths of the stripped objects that the probe was tried on.
   };
 
@@ -65,8 +74,12 @@ class FunctionSelector {
 
   // Whether the probe, of whatever kind, names this object or gives its path.
   bool is_object_of(size_t probe, const ObjectNames& object) const { return include_[probe].names(object); }
+  // Whether a `usdt:` probe names this object or gives its path.
+  bool concerns_markers(const ObjectNames& object) const;
 
   std::vector<SelectedUnit> select(const ObjectNames& object, const ObjectCode& code);
+
+  std::vector<SelectedMarker> select_markers(const ObjectNames& object, const ElfFile& elf);
 
   // Returns the probes that take an executable's calls into a runtime library that is not itself hooked.
   std::vector<uint32_t> select_import(const ObjectNames& executable, const Import& import);

@@ -166,24 +166,31 @@ Error no_program_function(const std::string& pattern, std::span<const ProgramObj
   return Error{message};
 }
 
+bool matches_marker(const Probe& probe, const Marker& marker) {
+  return glob_matches(probe.scope, std::string{marker.provider}) &&
+         glob_matches(probe.name, std::string{marker.name});
+}
+
 std::vector<Marker> match_markers(const ProgramObject& object, const Probe& probe) {
   std::vector<Marker> markers = markers_of(object.code->elf());
-  std::erase_if(markers, [&](const Marker& marker) {
-    return !glob_matches(probe.scope, std::string{marker.provider}) ||
-           !glob_matches(probe.name, std::string{marker.name});
-  });
+  std::erase_if(markers, [&](const Marker& marker) { return !matches_marker(probe, marker); });
   return markers;
 }
 
 Error no_marker(const Probe& probe, std::span<const ProgramObject> objects) {
-  std::set<std::string> names;
+  std::vector<std::string> names;
   for (const ProgramObject& object : objects) {
     for (const Marker& marker : markers_of(object.code->elf()))
-      names.insert(fmt::format("{}:{}", marker.provider, marker.name));
+      names.push_back(fmt::format("{}:{}", marker.provider, marker.name));
   }
-  if (names.empty()) return error("{} has no static markers", probe.object);
+  return no_marker_among(probe, names);
+}
+
+Error no_marker_among(const Probe& probe, std::span<const std::string> names) {
+  const std::set<std::string> sorted{names.begin(), names.end()};
+  if (sorted.empty()) return error("{} has no static markers", probe.object);
   return error("no marker matches '{}'; there are {}", probe.text,
-               listed(std::vector(names.begin(), names.end()), 12));
+               listed(std::vector(sorted.begin(), sorted.end()), 12));
 }
 
 }  // namespace sonde

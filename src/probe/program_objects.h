@@ -37,7 +37,10 @@ bool has_own_function(const ProgramObject& object, const std::string& pattern);
 // The error says what is known: that the function exists only inlined, the near matches, any stripped file.
 Error no_program_function(const std::string& pattern, std::span<const ProgramObject> objects);
 
+bool matches_marker(const Probe& probe, const Marker& marker);
 std::vector<Marker> match_markers(const ProgramObject& object, const Probe& probe);
 Error no_marker(const Probe& probe, std::span<const ProgramObject> objects);
+// `names` are those of the markers that there are, each as PROVIDER:NAME.
+Error no_marker_among(const Probe& probe, std::span<const std::string> names);
 
 }  // namespace sonde

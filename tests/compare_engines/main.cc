@@ -7,10 +7,10 @@
 #include <random>
 
 #include "../support/machine.h"
+#include "../support/random_program.h"
 #include "base/text.h"
 #include "engine/bpf/loaded.h"
 #include "ir/builder.h"
-#include "random_program.h"
 
 namespace sonde {
 namespace {

@@ -5,19 +5,12 @@
 #include "agent/calls/hooks.h"
 #include "agent/calls/return_sites.h"
 #include "agent/calls/throttling.h"
+#include "agent/handlers/script.h"
 #include "agent/handlers/tracing.h"
 #include "agent/handlers/watch.h"
 
 namespace sonde::agent {
 namespace {
-
-// The innermost frame that no interrupted hook is opening or closing.
-Frame* top_complete_frame(Thread& thread) {
-  if (thread.top == 0) return thread.root_frame();  // A signal handler has forked since the hook began.
-  Frame* frame = thread.top_frame();
-  while (frame->slot == 0) --frame;
-  return frame;
-}
 
 // Orders slots as if every other stack lay beneath the thread's own, and the signal stack lowest of
 // all. Code on those stacks then looks like a call from the code that it interrupted.
@@ -115,12 +108,23 @@ uint32_t count_call(Thread& thread, const Registers& registers, Verdict& verdict
 // `frame` is null for a call that is not followed.
 void trace_call(Thread& thread, const Registers& registers, const Verdict& verdict, Frame* frame) {
   const Handler* handler = handler_of(registers.operand);
-  if (handler == nullptr || handler->recorder == 0 || (frame == nullptr && verdict.passed == 0)) return;
+  if (handler == nullptr || !handler->is_recorded || (frame == nullptr && verdict.passed == 0)) return;
   if (!handler->only_beneath || (frame != nullptr ? frame - 1 : thread.top_frame())->start_sent)
     send_call_start(thread, *handler, registers, frame, verdict.passed == 0);
 }
 
 }  // namespace
+
+Frame* top_complete_frame(Thread& thread) {
+  if (thread.top == 0) return thread.root_frame();  // A signal handler has forked since the hook began.
+  Frame* frame = thread.top_frame();
+  while (frame->slot == 0) --frame;
+  return frame;
+}
+
+bool is_beneath(const Thread& thread, uintptr_t slot, uintptr_t stack_pointer) {
+  return height(thread, slot) < height(thread, stack_pointer);
+}
 
 Event::Event(Thread& thread, int64_t cost, uint64_t began) : thread_(thread) {
   charge(thread, began != 0 ? began : process.ticks(), cost);
@@ -182,6 +186,7 @@ void jump_to(Thread& thread, uintptr_t stack_pointer) {
   close_frames_above(thread, top_complete_frame(thread));
   thread.calibrating = false;
   thread.event_buffers_in_use = 0;
+  if (process.runs_script()) abandon_handlers(thread, stack_pointer);
 }
 
 void reopen_frames(Thread& thread) {
@@ -214,11 +219,13 @@ void restore_return_address(Registers& registers) {
   registers.return_address = real_return_address(registers.return_address);
   if (Thread* thread = recording_thread()) {
     const Event event{*thread, 0};
+    if (process.runs_script()) end_calls_with_script(*thread, registers);
     close_frames_from(*thread, registers.slot());
   }
 }
 
 void sonde_on_enter(Registers& registers) {
+  if (process.runs_script()) return enter_with_script(registers);
   Thread* thread = recording_thread();
   if (thread == nullptr) return;
   const Event event{*thread, thread->entry_cost, registers.ticks};
@@ -241,6 +248,7 @@ void sonde_on_enter(Registers& registers) {
 }
 
 void sonde_on_leave(Registers& registers) {
+  if (process.runs_script()) return leave_with_script(registers);
   Thread* thread = recording_thread();
   if (thread == nullptr) return;
   const Event event{*thread, thread->exit_cost, registers.ticks};
@@ -253,7 +261,9 @@ void sonde_on_leave(Registers& registers) {
 }
 
 void sonde_on_note(Registers& registers) {
-  if (Thread* thread = recording_thread()) {
+  if (process.runs_script()) {
+    sonde_on_script(registers);
+  } else if (Thread* thread = recording_thread()) {
     const Event event{*thread, thread->entry_cost};
     Verdict verdict;
     if (const uint32_t node = count_call(*thread, registers, verdict)) {

@@ -27,6 +27,12 @@ class Event {
   Thread& thread_;
 };
 
+// The innermost frame that no interrupted hook is opening or closing.
+Frame* top_complete_frame(Thread& thread);
+
+// Whether a call with this slot cannot be in progress once the stack pointer is there.
+bool is_beneath(const Thread& thread, uintptr_t slot, uintptr_t stack_pointer);
+
 // Opens a frame without counting a call. Null if there is no room.
 Frame* open_frame(Thread& thread, uint32_t function, uintptr_t slot);
 

@@ -135,7 +135,6 @@ void close_thread(const Thread& thread) {
 
 bool open_parts(Thread& thread) {
   constexpr size_t kFirstFrames = 32 << 10;  // The fast path assumes room for kMaxTreeDepth frames.
-  constexpr size_t kFirstEventBuffer = 64 << 10;
   const uintptr_t start = address_of(&thread);
   const size_t counters = std::bit_ceil(counter_map_size(counted_functions.load()));
   if (!thread.counter_map.open({counters,
@@ -144,11 +143,11 @@ bool open_parts(Thread& thread) {
                                {}, address_of(&thread.top)))
     return false;
   sys(SYS_madvise, &thread.top, thread.counter_map.size() + kPageSize, MADV_WIPEONFORK);
-  if (process.header().traces != 0 &&
-      !thread.event_buffer_map.open({kFirstEventBuffer,
-                                     kEventBuffers * kEventBufferSize,
-                                     {kEventBuffers * kEventBufferSize, kThreadReserve.sharers}},
-                                    {}, start + kEventBuffersOffset))
+  const size_t event_buffers = kEventBuffers * process.event_buffer_size;
+  if (event_buffers != 0 &&
+      !thread.event_buffer_map.open(
+          {std::bit_ceil(process.event_buffer_size), event_buffers, {event_buffers, kThreadReserve.sharers}},
+          {}, start + kEventBuffersOffset))
     return false;
   if (process.mode == Mode::count) return true;
   return thread.frame_map.open({kFirstFrames, kFramePlaces * sizeof(Frame), kThreadReserve}, {},
@@ -159,7 +158,8 @@ bool open_parts(Thread& thread) {
 }
 
 Thread* new_thread() {
-  auto* thread = reinterpret_cast<Thread*>(map_apart(kThreadSpan, kPageSize));
+  const size_t span = kEventBuffersOffset + kEventBuffers * process.event_buffer_size;
+  auto* thread = reinterpret_cast<Thread*>(map_apart(span, kPageSize));
   if (thread == nullptr) return nullptr;
   uint32_t index = threads_made.load();
   bool has_room = open_parts(*thread);
@@ -314,6 +314,9 @@ void disown_threads() {
   for_each_thread([](Thread& thread) { thread.control_block = kNobody; });
 }
 
+Thread* thread_at(uint32_t index) { return all_threads[index].load(); }
+uint32_t thread_count() { return threads_made.load(); }
+
 void close_threads() { for_each_thread(close_thread); }
 
 // A forked child has lost its `top`, so the frames are found by their slots. A hook may be between two.
@@ -382,6 +385,8 @@ Thread* own_thread() {
   thread->readable_stack = 0;
   thread->event_buffers_in_use = 0;
   thread->forked_at = 0;
+  thread->may_be_vfork_child = false;
+  thread->page_being_read = 0;
   bind_to_calling_thread(*thread);
   return existing_thread();
 }

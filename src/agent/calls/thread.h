@@ -34,17 +34,15 @@ struct Awaited {
 };
 
 constexpr uint32_t kEventBuffers = 8;  // One for the thread, and the rest for signal handlers within hooks.
-constexpr size_t kEventBufferSize = (kEventBufferWords + kStackWords) * sizeof(int64_t);
 
 // The parts of a thread's state lie at fixed distances from its start, with room for each to grow.
 constexpr size_t kCountersSize = kMaxFunctions * sizeof(uint64_t*);
 constexpr size_t kFramesOffset = kCountersOffset + kCountersSize + kPageSize;
 constexpr size_t kFramePlaces = kMaxFrames + 512;
 constexpr size_t kAwaitedOffset = kFramesOffset + kFramePlaces * sizeof(Frame) + kPageSize;
-constexpr size_t kEventBuffersOffset = kAwaitedOffset + kFramePlaces * sizeof(Awaited) + kPageSize;
-constexpr size_t kExecScratchOffset = kEventBuffersOffset + (1 << 20);
+constexpr size_t kExecScratchOffset = kAwaitedOffset + kFramePlaces * sizeof(Awaited) + kPageSize;
 constexpr size_t kExecScratchSize = 1 << 20;
-constexpr size_t kThreadSpan = kExecScratchOffset + kExecScratchSize;
+constexpr size_t kEventBuffersOffset = kExecScratchOffset + kExecScratchSize + kPageSize;
 
 // Ticks for one calibration's worth of calls.
 struct HookCosts {
@@ -78,6 +76,7 @@ struct Thread {
   uint32_t index;      // Among the threads of the process.
   uint32_t record_index;
   bool exiting;
+  bool may_be_vfork_child;  // A child may be running on this state; see agent/forks.h.
   uintptr_t stack_top;
   AddressRange signal_stack;
   HookCosts measured_costs;
@@ -93,7 +92,8 @@ struct Thread {
 
   // The kernel wipes this page, and the counter pointers after it, in a forked child. So the child
   // notices that it needs a record of its own however it was forked, at no cost to the fast path.
-  alignas(kPageSize) uint32_t top;  // The offset of the innermost frame; zero without a record.
+  alignas(kPageSize) uint32_t top;         // The offset of the innermost frame; zero without a record.
+  std::atomic<uintptr_t> page_being_read;  // See agent/handlers/program_memory.h.
 
   Frame* frame_at(uint32_t offset) { return pointer_to<Frame>(address_of(this) + offset); }
   Frame* top_frame() { return frame_at(top); }
@@ -104,8 +104,9 @@ struct Thread {
   }
   // Null if there is no room for it.
   int64_t* event_buffer(uint32_t number) {
-    if (number >= kEventBuffers || !event_buffer_map.reach((number + 1) * kEventBufferSize)) return nullptr;
-    return reinterpret_cast<int64_t*>(event_buffer_map.start() + number * kEventBufferSize);
+    const size_t size = process.event_buffer_size;
+    if (number >= kEventBuffers || !event_buffer_map.reach((number + 1) * size)) return nullptr;
+    return reinterpret_cast<int64_t*>(event_buffer_map.start() + number * size);
   }
   uint64_t** counters() { return pointer_to<uint64_t*>(address_of(this) + kCountersOffset); }
 };
@@ -132,6 +133,10 @@ bool open_threads();
 // Takes every thread's state from it, so that no fast path finds one.
 void disown_threads();
 void close_threads();
+
+// Returns the state of this index, or null if there is none. Indices are below thread_count().
+Thread* thread_at(uint32_t index);
+uint32_t thread_count();
 
 // Calls `visit` with the slot of each call that a thread has in progress.
 void for_each_open_slot(void (*visit)(uintptr_t slot));

@@ -81,12 +81,13 @@ class StackMemory {
 
 bool can_test_pointers() { return !is_sandboxed() || test_pointer(&process) != Readable::unknown; }
 
-// Visits the place of each caller, and returns whether the outermost was reached.
+// Visits the place of a marker, and that of each caller. Returns whether the outermost was reached.
 template <typename Visit>
-bool walk(Thread& thread, const Registers& registers, Visit visit) {
+bool walk(Thread& thread, const Handler& handler, const Registers& registers, Visit visit) {
   StackMemory memory{thread, registers.slot()};
   const auto read = [&](uint64_t address, uint64_t& word) { return memory.read(address, word); };
-  unwind::State state = registers.caller();
+  unwind::State state =
+      handler.is_within_function ? registers.state_within(handler.address) : registers.caller();
   for (uint32_t depth = 0; depth < unwind::kMostFrames; ++depth) {
     if (is_thunk(state.pc)) state.pc = real_return_address(state.pc) - 1;
     const CodeFacts facts = facts_at(state.pc);
@@ -105,21 +106,22 @@ bool open_unwind_rules() {
   return code_cache.open(kCodeCacheSize) && code_cache.find(kCodeCacheSize - 1) != nullptr;
 }
 
-uint64_t hash_stack(Thread& thread, const Registers& registers, uint32_t schema) {
-  uint64_t hash = schema + 1;
+uint64_t hash_stack(Thread& thread, const Handler& handler, const Registers& registers) {
+  uint64_t hash = handler.schema + 1;
   const bool is_whole =
-      walk(thread, registers, [&](uint64_t place) { hash = ir::record::mixed(hash, place); });
+      walk(thread, handler, registers, [&](uint64_t place) { hash = ir::record::mixed(hash, place); });
   return ir::record::mixed(hash, uint64_t{is_whole}) | ir::record::kHashMark;
 }
 
-size_t put_stack(Thread& thread, const Registers& registers, int64_t* to, uint64_t hash) {
+size_t put_stack(Thread& thread, const Handler& handler, const Registers& registers, int64_t* to,
+                 uint64_t hash) {
   int64_t* next = to;
   const auto put = [&](uint64_t word) { *next++ = static_cast<int64_t>(word); };
   put(ir::record::kStackChunk);
   put(ir::record::kToTheEnd);
   put(0);
   put(0);
-  const bool is_whole = walk(thread, registers, put);
+  const bool is_whole = walk(thread, handler, registers, put);
   put(0);
   put(is_whole ? ir::record::kWhole : ir::record::kStuck);
   put(hash);

@@ -9,10 +9,11 @@ namespace sonde::agent {
 bool open_unwind_rules();
 
 // Writes the stack's chunk, as ir/core/record.h lays it out. Returns its size, at most kStackWords words.
-size_t put_stack(Thread& thread, const Registers& registers, int64_t* to, uint64_t hash);
+size_t put_stack(Thread& thread, const Handler& handler, const Registers& registers, int64_t* to,
+                 uint64_t hash);
 
 // The hash is equal for equal stacks of one function, in any process of the run. It is never zero.
-uint64_t hash_stack(Thread& thread, const Registers& registers, uint32_t schema);
+uint64_t hash_stack(Thread& thread, const Handler& handler, const Registers& registers);
 
 // Empties the cache. Call it after an object has been unloaded.
 void forget_unwind_rules();

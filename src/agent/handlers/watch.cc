@@ -8,9 +8,9 @@ namespace {
 
 // `words` are as ir::CallPredicates::as_handler() takes them.
 Verdict run(const Handler& handler, const Registers* registers, const int64_t* words) {
-  int64_t frame[2 + kSavedValues] = {};
-  World world{registers, words};
-  run_handler(handler, world, frame, 2 + kSavedValues);
+  auto* frame = static_cast<int64_t*>(__builtin_alloca(handler.filter.frame_words * sizeof(int64_t)));
+  World world{handler, registers, words};
+  world.run(handler.filter, frame);
   if (frame[0] >> 32 != 0 || world.was_denied()) count_loss(AgentLoss::unreadable);
   Verdict verdict;
   verdict.passed = world.was_denied() ? 0 : static_cast<uint32_t>(frame[0]);
@@ -51,7 +51,7 @@ uint32_t filter_return(Thread& thread, Frame& frame, int64_t duration, const Reg
 
 Verdict filter_entry(const Handler& handler, const Registers& registers) {
   const int64_t at_entry = 0;
-  return handler.instructions != 0 ? run(handler, &registers, &at_entry) : Verdict{};
+  return handler.filter.entry != 0 ? run(handler, &registers, &at_entry) : Verdict{};
 }
 
 void count_matches(Thread& thread, const Handler& handler, uint32_t totals, uint32_t passed) {

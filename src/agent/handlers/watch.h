@@ -12,7 +12,7 @@ struct Verdict {
   int64_t saved[kSavedValues];
 };
 
-// The function's Handler, or null if it has neither a filter nor records to send.
+// The function's Handler, or null if its hook only counts.
 inline const Handler* handler_of(uint32_t function) {
   return function < process.handlers.size() / sizeof(const Handler*) ? process.handlers[function] : nullptr;
 }

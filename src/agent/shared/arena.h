@@ -39,6 +39,7 @@ enum class AgentLoss : uint32_t {
   coarse_clock,       // Processes that are left with only a coarse clock.
   unreadable,         // Calls whose filter could not read a value.
   unseen_return,      // Calls that a filter awaited and that ended without returning.
+  skipped_handlers,   // A script's handlers that could not be run.
   kinds
 };
 
@@ -109,6 +110,20 @@ struct LoadedObject {
   uint32_t plan;  // The plan's number, from one. It is written last.
 };
 
+// The inputs of a script's handlers, as ir::Input::word numbers them.
+enum ScriptWord : int64_t { kLoadBias, kProgramNumber, kScriptWords };
+
+// What the agent needs to know of a script. It is all zeros in any other run.
+struct ScriptSettings {
+  uint32_t table_bytes;  // As for ir::Cells.
+  // The most that any one handler needs.
+  uint32_t frame_words;
+  uint32_t event_words;
+  uint32_t log_room;           // As for ir::Transaction.
+  uint32_t reports_processes;  // sonde must hear of each process as it begins and ends.
+  int32_t program_number;      // What the script knows this program by, or zero.
+};
+
 struct ArenaHeader {
   // Written by sonde.
   Mode mode;
@@ -122,12 +137,14 @@ struct ArenaHeader {
   uint32_t traces;
   uint32_t takes_stacks;
   uint32_t counts_stacks;
+  uint32_t reads_memory;  // Handlers may read the program's memory or ask for ids; see Service::for_handlers.
   uint32_t samples_by_ptrace;
   uint32_t needs_ids;             // Whether sonde makes any use of the threads' ids.
   uint32_t trusts_counter;        // If zero, ticks are computed from CLOCK_MONOTONIC.
   uint32_t clock_in_vdso;         // The offset of clock_gettime in the vDSO, or zero.
   uint64_t nanoseconds_per_tick;  // Both rates are multiplied by 2^32.
   uint64_t ticks_per_nanosecond;
+  ScriptSettings script;
   uint32_t stopped;  // Running threads notice within a millisecond.
   // Written by agents.
   alignas(64) uint32_t records_used;

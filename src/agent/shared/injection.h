@@ -14,12 +14,13 @@
 namespace sonde::agent {
 
 enum class Order : uint32_t {
-  start,            // Joins the run.
-  map_plan,         // Maps the plan of `objects[0]`.
-  complete_plan,    // Makes its stubs ready. The keeper applies its patches, once all threads stand.
-  forget_unloaded,  // Drops the plans of objects that the loader no longer lists.
-  release_calls,    // Stops recording, and puts back the return addresses of the calls in progress.
-  retire,           // Unmaps all but the agent itself and its thunks. No thread may be in a hook.
+  start,             // Joins the run.
+  map_plan,          // Maps the plan of `objects[0]`.
+  complete_plan,     // Makes its stubs ready. The keeper applies its patches, once all threads stand.
+  forget_unloaded,   // Drops the plans of objects that the loader no longer lists.
+  raise_semaphores,  // Switches on the hooked markers, now that the code is patched.
+  release_calls,     // Stops recording, and puts back the return addresses of the calls in progress.
+  retire,            // Unmaps all but the agent itself and its thunks. No thread may be in a hook.
 };
 
 enum class Residence : uint32_t {
@@ -44,6 +45,7 @@ struct HookedObject {
   AddressRange image;
   bool in_use;
   bool seen;
+  bool has_raised_semaphores;
 };
 
 // Thunks outlive a run, since a copy of a return address may be anywhere.
@@ -73,6 +75,7 @@ struct Control {
   uint32_t has_failed;
   InstallFault fault;
   AddressRange mapped_stubs;  // The part of the latest plan that completing it will write to.
+  uint32_t has_semaphores;    // Some plan needs Order::raise_semaphores.
   // How many threads are patching code or redirecting return addresses. The keeper waits for them.
   uint32_t delicate_steps;
   uint64_t hooked_objects;  // The address of that table.

@@ -13,6 +13,7 @@ enum class Routine : uint32_t {
   enter,        // Operand: a function. Counts the call and follows it to its return.
   note,         // Operand: a function. Counts the call and leaves its return address alone.
   first_count,  // Operand: a function. Makes this thread's counter for it, and counts.
+  script,       // Operand: a function. Runs a script's handlers, none of which is for the return.
   service,      // Operand: a Service.
   // Go's stubs have these two instead. They run on a stack of the agent's; see agent/calls/goroutines.h.
   go_count,
@@ -55,6 +56,7 @@ enum class Service : uint32_t {
   before_static_system_call,  // In a static program, it is one that a C library's function is watched for.
   go_resumes,                 // A preempted goroutine is to go on. The argument points at the address.
   before_32_bit_system_call,  // It is made with "int 0x80", which 64-bit code may use too.
+  for_handlers,               // The call may change what handlers can read, or which process they are in.
   after_stack_switch,         // The stack pointer was saved and then loaded. left_stack() has the old one.
   after_stack_load,           // The stack pointer was loaded without being saved, as in a longjmp.
 };
@@ -106,17 +108,33 @@ constexpr uint32_t kLargestFrame = 256;  // In words. A handler's frame is on th
 constexpr uint32_t kEventBufferWords = 4096;
 constexpr uint32_t kStackWords = 1040;  // The extra room in an event buffer for a call stack.
 
-// The header of a program in the handler language. Its instructions follow it. Offsets are from the header. A
-// function's first Handler is its filter, as ir::CallPredicates::as_handler() writes it.
-struct alignas(8) Handler {
-  uint32_t instructions;  // None if every call passes.
-  uint32_t constants;     // The offset of its constants.
+// A handler's machine code (ir/core/native.h).
+struct HandlerCode {
+  int32_t entry;  // Its distance from the Handler that it belongs to. Zero if there is no such code.
   uint32_t frame_words;
-  uint32_t event_limit;
-  // The offset of the Handler that sends a trace's records, or zero. Where stacks are counted, that handler
-  // computes the call's weight instead.
-  uint32_t recorder;
+};
+
+// One of a script's handlers, at one of its sites.
+struct ScriptStep {
+  HandlerCode code;
+  uint32_t site;
+  bool is_one_step;  // As for ir::Transaction::run().
+  bool uses_result;
+};
+
+// What a hook runs besides counting. A script's steps follow it: those of the entry, then those of the
+// return.
+struct alignas(8) Handler {
+  uint64_t address;    // Of the hooked instruction.
+  uint64_t load_bias;  // Of its object.
+  HandlerCode filter;  // As ir::CallPredicates::as_handler() writes it. Without one, every call passes.
+  // Builds a trace's records. Where stacks are counted, it computes the call's weight instead.
+  HandlerCode recorder;
   uint32_t schema;
+  uint32_t entering_steps;
+  uint32_t leaving_steps;
+  bool is_recorded;
+  bool is_within_function;  // The hook is not at an entry, so its stub has stepped over the red zone.
   bool needs_return;
   bool counts_apart;  // Each predicate's matches get a counter of their own.
   bool only_beneath;  // A call is recorded only if its caller was.
@@ -138,6 +156,8 @@ struct PlanHeader {
   AddressRange go_resumption;
   uint32_t function_count;
   uint32_t locks_memory;  // The object imports mlockall().
+  // The object may unmap memory without passing Service::for_handlers.
+  uint32_t hides_memory_calls;
   uint32_t unwind_index;  // An .eh_frame_hdr for the stubs.
   // Fixups and patches come after this page boundary. A preloaded agent drops them once they are used.
   uint32_t resident_size;
@@ -147,6 +167,7 @@ struct PlanHeader {
   PlanTable patches;       // In order of address.
   PlanTable moved;         // MovedInstructions in order of address, if the agent is injected.
   PlanTable handlers;      // FunctionHandlers.
+  PlanTable semaphores;    // The 64-bit addresses of the hooked markers' semaphores.
   PlanTable unwind_rules;  // unwind::Rows, if stacks are taken.
   uint32_t binary;         // The object's number in the records of stacks.
   // These are only for sonde's sampler. See engine/patch/plan/code_map.h.

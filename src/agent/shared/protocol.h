@@ -42,7 +42,10 @@ enum class Ask : uint32_t {
   agent,     // The reply carries the agent's file, for one that was injected.
   thunks,    // The reply carries the code of a block of thunks, likewise.
   ring,      // The reply carries a trace's ring, of `size` bytes.
-  identify,  // Asks for the thread's ids and clock outside its PID and time namespaces.
+  tables,    // The reply carries the memory of a script's tables.
+  identify,  // Asks for the thread's ids and clock outside its PID and time namespaces, and tells of its
+             // process.
+  end,       // The process is about to exit.
 };
 
 enum class InstallFault : uint32_t {

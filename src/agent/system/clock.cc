@@ -71,7 +71,7 @@ void nap() {
   constexpr timespec kNap{0, kSecond / kNapsPerSecond};
   constexpr int kPauses = 4000;  // Each takes 10 to 50 ns.
   if (sys(SYS_nanosleep, &kNap, nullptr) != kForbidden) return;
-  for (int i = 0; i < kPauses; ++i) pause();
+  for (int i = 0; i < kPauses; ++i) port::pause();
 }
 
 }  // namespace sonde::agent

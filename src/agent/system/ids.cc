@@ -31,7 +31,8 @@ Ids own_ids(Ids earlier) {
 }
 
 Ids outer_ids(Ids own) {
-  if (!may_be_in_other_namespace || process.header().needs_ids == 0) return own;
+  const bool is_news = process.script.reports_processes != 0 && own.tid == own.pid;
+  if (!is_news && (!may_be_in_other_namespace || process.header().needs_ids == 0)) return own;
   Reply reply{};
   File none;
   if (!Connection{}.ask(Ask::identify, own.tid, "", File{}, reply, none)) return own;

@@ -18,7 +18,8 @@ int32_t own_tid();
 // forbids getpid, a changed thread id shows that the process has forked.
 Ids own_ids(Ids earlier = {});
 
-// The ids as sonde and the kernel's probes see them. Within a PID namespace this has to ask sonde.
+// The ids as sonde and the kernel's probes see them. Within a PID namespace this has to ask sonde. A
+// process's first thread asks too if sonde wants to hear of new processes.
 Ids outer_ids(Ids own);
 
 // Learns from sonde's reply to `join` whether the process is in another PID or time namespace.

@@ -39,6 +39,16 @@ bool are_equal(const sock_fprog& one, const sock_fprog& other) {
   return one.len == other.len;
 }
 
+long call_if_allowed(long number, const long* arguments, long mark) {
+  // An exec that succeeds in a vfork child would leave its parent's count raised for good.
+  const int32_t step = number == SYS_execve || number == SYS_execveat ? 0 : 1;
+  calls_in_progress += step;
+  const long result =
+      filters_allow(number, arguments) ? sonde_system_call(number, arguments, mark) : kForbidden;
+  calls_in_progress -= step;
+  return result;
+}
+
 }  // namespace
 
 bool is_sandboxed() { return instructions_used.load() != 0; }
@@ -52,12 +62,11 @@ bool filters_allow(long number, const long* arguments) {
 }
 
 long system_call(long number, const long* arguments) {
-  // An exec that succeeds in a vfork child would leave its parent's count raised for good.
-  const int32_t step = number == SYS_execve || number == SYS_execveat ? 0 : 1;
-  calls_in_progress += step;
-  const long result = filters_allow(number, arguments) ? sonde_system_call(number, arguments) : kForbidden;
-  calls_in_progress -= step;
-  return result;
+  return call_if_allowed(number, arguments, ir::record::kAgentMark);
+}
+
+long system_call_of_program(long number, const long* arguments) {
+  return call_if_allowed(number, arguments, 0);
 }
 
 void add_filter(const sock_fprog& filter) {

@@ -31,6 +31,9 @@ constexpr long kForbidden = -4000;
 // Returns the result, or the negated errno. See sandbox.h.
 long system_call(long number, const long* arguments);
 
+// The same for a call that the agent makes in the program's stead, and that a trace must therefore show.
+long system_call_of_program(long number, const long* arguments);
+
 template <typename... Args>
 long sys(long number, Args... args) {
   const long words[6] = {as_word(args)...};

@@ -166,7 +166,7 @@ class Recorder : public CallRecorder, patch::Fallback {
   bool has_match() const override {
     for (uint32_t probe = 0; probe < request_.predicates.size(); ++probe) {
       if (request_.predicates[probe].only_beneath || predicates_.binds_nowhere(probe)) continue;
-      if (kind_of(probe) == ProbeKind::usdt ? !unmatched(probe) : selector_.has_matched(probe)) return true;
+      if (selector_.has_matched(probe)) return true;
     }
     return false;
   }
@@ -191,11 +191,7 @@ class Recorder : public CallRecorder, patch::Fallback {
                                     : std::ranges::count(request_.include, kind, &Probe::kind) > 0;
   }
 
-  std::optional<Error> unmatched(uint32_t probe) const {
-    if (kind_of(probe) == ProbeKind::usdt)
-      return follower_ ? follower_->unmatched_marker(probe) : std::nullopt;
-    return selector_.unmatched_include(probe);
-  }
+  std::optional<Error> unmatched(uint32_t probe) const { return selector_.unmatched_include(probe); }
 
   // What a command runs or loads may yet have what is missing now. In a running process a miss is more likely
   // a mistake, unless the probe names a file by its path.
@@ -215,8 +211,7 @@ class Recorder : public CallRecorder, patch::Fallback {
       // Root would get hooks where only a right is missing.
       if (!may_use_bpf() && obstacle.os_code == EPERM) return obstacle;
       if (!may_use_bpf()) return error("{}. As root, sonde would use the kernel's probes", obstacle.message);
-      if (request_.times || has_probes_of(ProbeKind::usdt) == has_probes_of(ProbeKind::user) ||
-          (!request_.scope.is_command() && !has_probes_of(ProbeKind::usdt)))
+      if (request_.times || !request_.scope.is_command())
         notes_.push_back("the kernel's probes are used: " +
                          obstacle.message.substr(0, obstacle.message.find(';')));
     }
@@ -227,8 +222,7 @@ class Recorder : public CallRecorder, patch::Fallback {
   Result<std::string> why_no_hooks(const Launch& launch) const {
     if (!request_.scope.cpus.empty())
       return std::string{"hooks go only into a command, or the tasks of -p or -t"};
-    if (request_.engine == EngineChoice::uprobes || has_probes_of(ProbeKind::usdt))
-      return std::string{"a usdt: probe puts a whole run under uprobes, and not hooks"};
+    if (request_.engine == EngineChoice::uprobes) return std::string{"--engine asks for them"};
     const ir::RecordOptions records = predicates_.record_options();
     if (records.has_stacks() && !records.counts_stacks && (!sites_.empty() || request_.beside_syscalls))
       return std::string{"the kernel cannot unwind a stack through hooked calls"};
@@ -408,16 +402,24 @@ class Recorder : public CallRecorder, patch::Fallback {
     const patch::ObjectPlan& plan = cached.plan;
     const ObjectCode& code = *cached.code;
     std::vector<SelectedUnit> units;
+    std::vector<SelectedMarker> markers;
+    std::vector<uint64_t> taken;
     for (const patch::UnpatchedFunction& function : plan.unpatched) {
-      if (const CodeUnit* unit = code.unit_at(function.address))
-        units.push_back({code.index_of(*unit), function.symbol, function.probes});
+      const CodeUnit* unit = function.is_marker ? nullptr : code.unit_at(function.address);
+      if (unit != nullptr) units.push_back({code.index_of(*unit), function.symbol, function.probes});
+    }
+    for (const Marker& marker : markers_of(code.elf())) {
+      for (const patch::UnpatchedFunction& place : plan.unpatched) {
+        if (!place.is_marker || place.address != marker.address) continue;
+        markers.push_back({marker, place.probes});
+        taken.push_back(marker.address);
+      }
     }
     ProgramFollower& programs = *TRY(follower());
     if (request_.scope.threads.empty()) bpf_->gate().admit(pid);
     const auto is_patched = [&](uint64_t start, uint64_t end) { return plan.is_patched(start, end); };
-    std::vector<uint64_t> taken;
     for (const uint32_t unit :
-         TRY(programs.probe_unpatched(pid, cached.code, plan.label, units, is_patched))) {
+         TRY(programs.probe_unpatched(pid, cached.code, plan.label, units, markers, is_patched))) {
       if (unit < code.units().size()) taken.push_back(code.units()[unit].start);
     }
     return taken;

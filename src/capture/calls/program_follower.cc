@@ -125,15 +125,7 @@ void ProgramFollower::add_process(pid_t pid) {
 
 Result<ProgramFollower::Object*> ProgramFollower::object_for(ProgramObject object, Reach reach) {
   if (Object* known = known_object(object.names.id)) return known;
-  std::vector<std::pair<Marker, uint32_t>> markers;
-  for (uint32_t i = 0; i < probes_.size(); ++i) {
-    if (probes_[i].kind != ProbeKind::usdt || !selector_.is_object_of(i, object.names)) continue;
-    for (const Marker& marker : match_markers(object, probes_[i])) {
-      markers.emplace_back(marker, i);
-      matched_markers_.insert(i);
-    }
-    marker_misses_.try_emplace(i, no_marker(probes_[i], {&object, 1}));
-  }
+  const std::vector<SelectedMarker> markers = selector_.select_markers(object.names, object.code->elf());
   const std::vector<SelectedUnit> selected = selector_.select(object.names, *object.code);
   const bool unnamed_go = is_go(object.code->elf()) && object.code->stripped();
   if (unnamed_go)
@@ -160,9 +152,7 @@ Result<ProgramFollower::Object*> ProgramFollower::object_of(const CodeLoad& load
   if (!file) {
     const std::string name{base_name(mapping.path)};
     const ObjectNames names{name, {name}, {mapping.device, mapping.inode}, mapping.path};
-    bool matters = selector_.concerns(names);
-    for (size_t i = 0; i < probes_.size(); ++i)
-      matters |= probes_[i].kind == ProbeKind::usdt && selector_.is_object_of(i, names);
+    const bool matters = selector_.concerns(names) || selector_.concerns_markers(names);
     if (matters && is_started_ && (is_named_as_object || !mapping.path.starts_with("/memfd:")))
       return error("{} was gone before it could be probed", mapping.path);
     if (matters && is_named_as_object) engine_.note(file.error().message);
@@ -304,25 +294,19 @@ Result<void> ProgramFollower::probe_everywhere(const Scope& scope, std::span<con
 
 Result<std::vector<uint32_t>> ProgramFollower::probe_unpatched(
     pid_t pid, std::shared_ptr<const ObjectCode> code, const std::string& label,
-    std::span<const SelectedUnit> units, const bpf::ProgramSites::IsPatched& is_patched) {
+    std::span<const SelectedUnit> units, std::span<const SelectedMarker> markers,
+    const bpf::ProgramSites::IsPatched& is_patched) {
   add_process(pid);
   const FileId id = code->elf().id();
   Object*& object = hooked_files_[{id.device, id.inode}];
   if (object == nullptr || (object->file && placement_->is_withdrawn(*object->file))) {
     object = &objects_.emplace_back(Object{{engine_, std::move(code), label, {}}});
     object->units = TRY(object->sites.add_functions(units, is_patched));
+    TRY(object->sites.add_markers(markers));
     TRY(add_to_placement(*object, Reach::family_with_hooks));
   }
   if (object->file) TRY(placement_->place_in(*object->file, pid));
   return object->units;
-}
-
-std::optional<Error> ProgramFollower::unmatched_marker(uint32_t probe) const {
-  if (matched_markers_.contains(probe)) return std::nullopt;
-  const auto miss = marker_misses_.find(probe);
-  return miss != marker_misses_.end()
-             ? miss->second
-             : error("no marker matches '{}': nothing loaded {}", probes_[probe].text, probes_[probe].object);
 }
 
 }  // namespace sonde

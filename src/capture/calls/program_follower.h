@@ -30,18 +30,17 @@ class ProgramFollower {
   Result<void> probe_everywhere(const Scope& scope, std::span<const Probe> probes,
                                 std::span<const pid_t> examples);
 
-  // Probes the functions that the agent could not hook in its process. Yields the units that are now probed.
+  // Probes the functions and markers that the agent could not hook in its process. Yields the units that are
+  // now probed.
   Result<std::vector<uint32_t>> probe_unpatched(pid_t pid, std::shared_ptr<const ObjectCode> code,
                                                 const std::string& label, std::span<const SelectedUnit> units,
+                                                std::span<const SelectedMarker> markers,
                                                 const bpf::ProgramSites::IsPatched& is_patched);
 
   // A probe that is placed late counts as a loss only between these two calls.
   void start();
   void stop();
   void add_shortfalls(RunFacts& facts) const;
-
-  // Says why a usdt: probe has matched nothing, if that is so.
-  std::optional<Error> unmatched_marker(uint32_t probe) const;
 
  private:
   using Reach = bpf::UprobePlacement::Reach;
@@ -87,8 +86,6 @@ class ProgramFollower {
   // come first. The process is zero for a file that was placed everywhere.
   std::set<std::pair<const Object*, pid_t>> just_placed_;
   std::set<std::pair<const Object*, pid_t>> placed_before_news_;
-  std::set<uint32_t> matched_markers_;
-  std::map<uint32_t, Error> marker_misses_;
 };
 
 }  // namespace sonde

@@ -32,8 +32,11 @@ Result<Arena> Arena::create(const RecordingOptions& options) {
   header.max_nodes = options.max_nodes;
   header.keep_threads_apart = options.per_thread;
   header.calibrate = options.calibrate;
-  header.watches_returns = options.histograms || options.awaits_returns || options.ring != nullptr;
-  header.watches_entries = options.has_filters || options.ring != nullptr;
+  const bool records_calls = options.ring != nullptr && options.script.table_bytes == 0;
+  header.watches_returns = options.histograms || options.awaits_returns || records_calls;
+  header.watches_entries = options.has_filters || records_calls;
+  header.reads_memory = options.reads_memory;
+  header.script = options.script;
   header.traces = options.ring != nullptr;
   header.takes_stacks = options.takes_stacks;
   header.counts_stacks = options.ring != nullptr && options.ring->counts_stacks();

@@ -23,6 +23,8 @@ struct RecordingOptions {
   bool takes_stacks = false;
   bool samples = false;  // Mode::throttled needs samples, and Mode::timed is corrected by them.
   // The engine sets these.
+  agent::ScriptSettings script{};
+  bool reads_memory = false;
   bool has_filters = false;
   bool awaits_returns = false;
   bool samples_by_ptrace = false;

@@ -23,6 +23,7 @@ constexpr std::array kAgentLosses = {
     Loss::uncounted_calls,   Loss::untimed_deep_calls, Loss::untimed_foreign_calls, Loss::untimed_call_sites,
     Loss::missed_returns,    Loss::shared_tls_threads, Loss::sandboxed_loads,       Loss::unanswered_loads,
     Loss::unreachable_loads, Loss::clock_denied,       Loss::unreadable_values,     Loss::unseen_returns,
+    Loss::skipped_handlers,
 };
 static_assert(kAgentLosses.size() == static_cast<size_t>(agent::AgentLoss::kinds));
 
@@ -342,6 +343,7 @@ void Collector::name_functions(const PlanCache& plans) {
       if (ids[i] == kNowhere) continue;
       const PlannedFunction& source = plan.functions[i];
       std::string name = demangle(source.symbol, source.is_overloaded ? Parameters::show : Parameters::omit);
+      if (source.is_marker) name = source.symbol;
       if (name.empty()) name = fmt::format("{}+{:#x}", plan.label, source.address);
       const bool imported = !source.library.empty();
       profile_.functions[ids[i]] = {
@@ -350,6 +352,9 @@ void Collector::name_functions(const PlanCache& plans) {
           source.address,  std::string{profile_.run.has_times ? source.untimed_reason : ""},
           source.probes,   {},
           source.piece};
+      if (source.is_marker)
+        profile_.functions[ids[i]].spelling =
+            fmt::format("usdt:{}:{}", short_name(plan.label), source.symbol);
     }
   }
 }

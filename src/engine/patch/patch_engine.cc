@@ -40,7 +40,10 @@ GoHooks go_hooks_for(agent::Mode mode, const ir::PredicateSet& predicates) {
 
 Result<std::unique_ptr<PatchEngine>> PatchEngine::create(FunctionSelector& selector,
                                                          ir::PredicateSet& predicates,
-                                                         RecordingOptions options, Fallback* fallback) {
+                                                         RecordingOptions options, Fallback* fallback,
+                                                         HookedScript* script) {
+  if (script != nullptr) options.script = script->hooks()->settings;
+  options.reads_memory = script != nullptr || predicates.looks_into_program();
   options.has_filters = !predicates.is_trivial();
   options.awaits_returns = predicates.needs_return();
   Fd events{::epoll_create1(EPOLL_CLOEXEC)};
@@ -49,22 +52,24 @@ Result<std::unique_ptr<PatchEngine>> PatchEngine::create(FunctionSelector& selec
   AgentFile agent = TRY(AgentFile::create());
   std::shared_ptr<TaskQueue> queue = TRY(TaskQueue::create());
   watch_for_input(events.get(), queue->descriptor());
-  return std::unique_ptr<PatchEngine>{new PatchEngine{selector, predicates, options, fallback,
+  return std::unique_ptr<PatchEngine>{new PatchEngine{selector, predicates, options, fallback, script,
                                                       std::move(events), std::move(channel), std::move(agent),
                                                       std::move(queue)}};
 }
 
 PatchEngine::PatchEngine(FunctionSelector& selector, ir::PredicateSet& predicates,
-                         const RecordingOptions& options, Fallback* fallback, Fd events, AgentChannel channel,
-                         AgentFile agent, std::shared_ptr<TaskQueue> queue)
+                         const RecordingOptions& options, Fallback* fallback, HookedScript* script, Fd events,
+                         AgentChannel channel, AgentFile agent, std::shared_ptr<TaskQueue> queue)
     : options_(options),
       fallback_(fallback),
+      script_(script),
       go_hooks_(go_hooks_for(options.mode, predicates)),
       events_(std::move(events)),
       channel_(std::move(channel)),
       agent_(std::move(agent)),
       planning_(std::move(queue), selector, predicates, options.mode,
-                fallback != nullptr ? fallback->kernel_probes() : KernelProbes::none) {}
+                fallback != nullptr ? fallback->kernel_probes() : KernelProbes::none,
+                script != nullptr ? script->hooks() : nullptr) {}
 
 Result<void> PatchEngine::prepare(Launch& launch) {
   const Preloading preloading = TRY(judge_preloading(launch, go_hooks_));
@@ -145,7 +150,14 @@ std::optional<Answer> PatchEngine::answer(Question& question) {
     case agent::Ask::ring:
       if (options_.ring == nullptr) return Answer{};
       return Answer{{0, 0, static_cast<uint32_t>(options_.ring->bytes()), {}}, options_.ring->file().get()};
-    case agent::Ask::identify: return Answer{identify(question)};
+    case agent::Ask::tables:
+      return script_ != nullptr ? Answer{{0, 0, 1, {}}, script_->tables().get()} : Answer{};
+    case agent::Ask::end:
+      if (script_ != nullptr) script_->end_process(question.sender.pid);
+      return Answer{};
+    case agent::Ask::identify:
+      if (script_ != nullptr) script_->meet_process(question.sender.pid);
+      return Answer{identify(question)};
     case agent::Ask::failed:
       leave_unhooked(question.name, describe_install_fault(static_cast<agent::InstallFault>(question.value)));
       return std::nullopt;
@@ -171,7 +183,8 @@ Answer PatchEngine::join(const Question& question) {
     if (image.pid == question.sender.pid) mark_ended(image);
   }
   collect_abandoned();
-  const RecordingOptions options = options_for(question);
+  RecordingOptions options = options_for(question);
+  if (script_ != nullptr) options.script.program_number = script_->begin_program(question.sender.pid);
   Result<Arena> arena = Arena::create(options);
   const auto refuse = [&](const Error& failure) {
     miss_program(failure);
@@ -236,6 +249,7 @@ Answer PatchEngine::give_plan(uint32_t arena, pid_t pid, const CachedPlan& cache
 }
 
 Answer PatchEngine::exec(const Question& question) {
+  if (script_ != nullptr) script_->meet_process(question.sender.pid);
   std::erase_if(between_programs_, [](const auto& entry) { return has_ended(entry.second); });
   between_programs_[question.sender.pid] = watch_process(question.sender.pid);
   const Preloading preloading = judge_preloading(

@@ -33,13 +33,30 @@ class Fallback {
   ~Fallback() = default;
 };
 
+// The script whose handlers the hooks run. A process waits during each call about it.
+class HookedScript {
+ public:
+  virtual std::shared_ptr<const ScriptHooks> hooks() const = 0;
+  virtual const Fd& tables() const = 0;
+  // A process has begun a program, or has been joined. Returns the number that the script knows that program
+  // by.
+  virtual int32_t begin_program(pid_t pid) = 0;
+  // The agent of a process has asked something. The process may be a forked child that is new to the script.
+  virtual void meet_process(pid_t pid) = 0;
+  virtual void end_process(pid_t pid) = 0;
+
+ protected:
+  ~HookedScript() = default;
+};
+
 GoHooks go_hooks_for(agent::Mode mode, const ir::PredicateSet& predicates);
 
 class PatchEngine final : AgentServer {
  public:
-  // `selector`, `predicates` and any `fallback` must outlive the engine.
+  // `selector`, `predicates` and any `fallback` or `script` must outlive the engine.
   static Result<std::unique_ptr<PatchEngine>> create(FunctionSelector& selector, ir::PredicateSet& predicates,
-                                                     RecordingOptions options, Fallback* fallback);
+                                                     RecordingOptions options, Fallback* fallback,
+                                                     HookedScript* script = nullptr);
 
   // Processes that were joined are unhooked.
   ~PatchEngine();
@@ -48,6 +65,11 @@ class PatchEngine final : AgentServer {
   // the second once the command has been forked, and before it runs.
   Result<void> prepare(Launch& launch);
   Result<void> attach(pid_t command);
+
+  // Whether prepare() has found that the command needs an injected agent.
+  bool injects_command() const { return injects_command_; }
+  // Makes a plan before any process asks for it.
+  Result<const CachedPlan*> plan_now(PlanService::Object object);
 
   // For the running processes of a scope. The first makes their plans without disturbing them, and the second
   // hooks them. An error names a process that cannot be hooked, and says why.
@@ -85,7 +107,7 @@ class PatchEngine final : AgentServer {
   };
 
   PatchEngine(FunctionSelector& selector, ir::PredicateSet& predicates, const RecordingOptions& options,
-              Fallback* fallback, Fd events, AgentChannel channel, AgentFile agent,
+              Fallback* fallback, HookedScript* script, Fd events, AgentChannel channel, AgentFile agent,
               std::shared_ptr<TaskQueue> queue);
 
   std::optional<Answer> answer(Question& question) override;
@@ -117,6 +139,7 @@ class PatchEngine final : AgentServer {
 
   RecordingOptions options_;
   Fallback* fallback_;
+  HookedScript* script_;
   GoHooks go_hooks_;
   Fd events_;
   AgentChannel channel_;

@@ -72,6 +72,13 @@ void PatchEngine::serve_until(const std::function<bool()>& is_done) {
   }
 }
 
+Result<const CachedPlan*> PatchEngine::plan_now(PlanService::Object object) {
+  std::optional<Result<const CachedPlan*>> made;
+  planning_.request(std::move(object), [&](const Result<const CachedPlan*>& given) { made = given; });
+  serve_until([&] { return made.has_value(); });
+  return made.value();
+}
+
 Result<void> PatchEngine::plan_running(const Scope& scope) {
   joined_scope_ = scope;
   joined_ = TRY(processes_of(scope));
@@ -100,14 +107,11 @@ Result<void> PatchEngine::plan_process(pid_t pid) {
       continue;
     }
     const Result<ElfFile> elf = reopen(linked->file, linked->path);
-    std::optional<Result<const CachedPlan*>> made;
-    planning_.request({std::move(linked->file), linked->path, object.is_executable, true, root_of(pid),
-                       elf ? find_changed_code(pid, memory, *elf, object.base) : std::vector<uint64_t>{}},
-                      [&](const Result<const CachedPlan*>& given) { made = given; });
-    serve_until([&] { return made.has_value(); });
-    if (!*made && is_essential(object, linked->path)) return made->error();
-    if (const ObjectPlan* plan = *made ? &(**made)->plan : nullptr;
-        plan != nullptr && !plan->unwatched.empty())
+    const Result<const CachedPlan*> made =
+        plan_now({std::move(linked->file), linked->path, object.is_executable, true, root_of(pid),
+                  elf ? find_changed_code(pid, memory, *elf, object.base) : std::vector<uint64_t>{}});
+    if (!made && is_essential(object, linked->path)) return made.error();
+    if (const ObjectPlan* plan = made ? &(*made)->plan : nullptr; plan != nullptr && !plan->unwatched.empty())
       return error("sonde must watch {} in {}, and cannot hook that", printable(plan->unwatched),
                    printable(plan->label));
   }

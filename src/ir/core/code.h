@@ -1,6 +1,6 @@
 // The handler language. A handler is the code that runs when a probe is hit. The same filter or capture may
 // have to run in the kernel, inside the target, or in sonde, so it is written once in this small language,
-// and then compiled to BPF or interpreted. A program is plain data, which can be copied into another process.
+// and then compiled to BPF or to machine code, or interpreted.
 //
 // A handler's variables lie side by side in one frame of 64-bit words, all zero at its start, and each is
 // known by the index of its first word. A text is a string of fixed capacity, zero-terminated and
@@ -56,8 +56,12 @@ enum class Op : uint8_t {
   find,    // to = the key's row. Without one, goes to `target`.
   insert,  // As find, but makes a missing row, of zeros. Goes to `target` if the table is full.
   erase,
+  // A short cut for a key whose texts are known in advance: to = the row of table a whose key has the hash b
+  // (ir/core/shared_table.h). It may miss a row that is there, and goes to `target` if it finds none. The
+  // interpreter always misses, and BPF lacks it.
+  find_hashed,
 
-  // These work on whole hash tables. Only BPF has them: the interpreter ignores them.
+  // These work on whole hash tables. The interpreter ignores them.
   copy_rows,   // Puts every row of table a in table b.
   erase_rows,  // Empties table a.
 

@@ -28,22 +28,50 @@ class Ring {
   // Where the next event would start, in words.
   size_t next_place() const { return shared(kReserved).load(std::memory_order_relaxed) & (capacity_ - 1); }
 
-  // Returns false if there is no room. A writer may have mapped only the first `reachable` words. It then
-  // skips the rest of the lap rather than go beyond those, and records where it did so for the reader.
-  bool write(const int64_t* words, size_t count, size_t reachable = SIZE_MAX) {
+  // An event that has its place in the ring, and that the reader must wait for.
+  struct Draft {
+    uint64_t start;
+    uint64_t length;  // It includes the header, and is zero if there was no room.
+  };
+
+  // Copies an event into the ring. A writer may have mapped only the first `reachable` words. It then skips
+  // the rest of the lap rather than go beyond those, and records where it did so for the reader.
+  Draft draft(const int64_t* words, size_t count, size_t reachable = SIZE_MAX) {
     uint64_t reserved = shared(kReserved).load();
     uint64_t start = 0;
     do {
       const bool fits = reachable >= capacity_ || (reserved & (capacity_ - 1)) + count + 1 <= reachable;
       start = fits ? reserved : next_lap(reserved);
-      if (count >= reachable || start + count + 1 > consumed() + capacity_) return false;
+      if (count >= reachable || start + count + 1 > consumed() + capacity_) return {};
     } while (!shared(kReserved).compare_exchange_weak(reserved, start + count + 1));
     if (start != reserved) shared(kSkippedFrom).store(reserved);
     for (size_t i = 0; i < count; ++i)
       cell(start + 1 + i).store(static_cast<uint64_t>(words[i]), std::memory_order_relaxed);
-    cell(start).store(tag_of(start) | (count + 1), std::memory_order_release);
-    return true;
+    return {start, count + 1};
   }
+
+  void publish(Draft draft) {
+    cell(draft.start).store(tag_of(draft.start) | draft.length, std::memory_order_release);
+  }
+
+  // The place cannot be given back, so the reader gets an event whose first word is kWithdrawn.
+  static constexpr int64_t kWithdrawn = -1;
+  void withdraw(Draft draft) {
+    cell(draft.start + 1).store(static_cast<uint64_t>(kWithdrawn), std::memory_order_relaxed);
+    publish(draft);
+  }
+
+  // Returns false if there is no room.
+  bool write(const int64_t* words, size_t count, size_t reachable = SIZE_MAX) {
+    const Draft made = draft(words, count, reachable);
+    if (made.length != 0) publish(made);
+    return made.length != 0;
+  }
+
+  // Positions in the stream, in words: the end of what writers have reserved, and of what read() has
+  // returned.
+  uint64_t reserved() const { return shared(kReserved).load(); }
+  uint64_t position() const { return read_; }
 
   // The number of words that the reader has given back to the writers so far.
   uint64_t consumed() const { return shared(kRead).load(std::memory_order_acquire); }

@@ -91,7 +91,7 @@ class CallPredicates {
   };
   Result<Int> write_return(Builder& builder, const Inputs& inputs, const AtReturn& call) const;
 
-  // Builds one handler for both entry and return, for the interpreter. Input::word 0 is 0 at an entry. At a
+  // Builds one handler for both entry and return, for a hook. Input::word 0 is 0 at an entry. At a
   // return it is 1, and the next words are the pending mask, the result, the duration and the saved values.
   // The outputs are the first variables: the passed mask and, if needs_return(), the pending mask and the
   // values.

@@ -31,9 +31,8 @@ bool is_vector_register(const Place& place) {
 
 bool is_in_memory(Style style) { return style == Style::text || style == Style::list; }
 
-Inputs own_inputs(Builder& builder, const std::function<bool(uint64_t number)>& has_register) {
-  return {[&](uint64_t number, Label fault) {
-            if (!has_register(number)) builder.jump(fault);
+Inputs own_inputs(Builder& builder) {
+  return {[&](uint64_t number, Label) {
             return builder.input(Input::machine_register, static_cast<int64_t>(number));
           },
           [&] { return builder.input(Input::ids); }, true};
@@ -259,37 +258,33 @@ void CallCapture::write_end(Builder& builder, const Inputs& inputs, const Positi
                [&] { write_result_chunks(builder, inputs, result); });
 }
 
-Program CallCapture::as_handler(const std::function<bool(uint64_t number)>& has_register, Int schema) const {
+Program CallCapture::as_handler() const {
   Builder builder;
-  const Int sent = builder.variable(0);
-  const Inputs inputs = own_inputs(builder, has_register);
+  const Inputs inputs = own_inputs(builder);
   const Position place{builder.input(Input::word, 1), builder.input(Input::word, 2),
                        builder.input(Input::word, 3), builder.input(Input::word, 5)};
   const Label at_end = builder.label();
   const Label done = builder.label();
   builder.branch(builder.input(Input::word, 0), Condition::not_equal, 0, at_end);
-  write_call(builder, inputs, place, schema);
+  write_call(builder, inputs, place, builder.input(Input::site));
   builder.jump(done);
   builder.place(at_end);
   write_end(builder, inputs, place, builder.input(Input::time), builder.input(Input::word, 4));
   builder.place(done);
   builder.send(builder.end());
-  builder.set(sent, 1);
   return builder.finish();
 }
 
-std::optional<Program> CallCapture::as_weigher(
-    const std::function<bool(uint64_t number)>& has_register) const {
+std::optional<Program> CallCapture::as_weigher() const {
   if (!weight_) return std::nullopt;
   Builder builder;
-  write_weight(builder, own_inputs(builder, has_register));
+  write_weight(builder, own_inputs(builder));
   return builder.finish();
 }
 
 Result<std::string> fingerprint_of(const CallPredicates& predicates) {
   std::string text = predicates.is_trivial() ? "" : TRY(predicates.as_handler()).fingerprint();
-  if (predicates.capture() != nullptr)
-    text += predicates.capture()->as_handler([](uint64_t) { return true; }, 0).fingerprint();
+  if (predicates.capture() != nullptr) text += predicates.capture()->as_handler().fingerprint();
   return text;
 }
 

@@ -36,13 +36,13 @@ class CallCapture {
   void write_result_chunks(Builder& builder, const Inputs& inputs, Int result) const;
   size_t event_bytes() const { return event_bytes_; }
 
-  // Builds one handler that sends either record, for the interpreter. Input::word 0 is 0 for the call or 1
-  // for its end; the next words are the flags, the lost events, the depth, the result and the context. The
-  // handler's first variable is 1 if the record was sent.
-  Program as_handler(const std::function<bool(uint64_t number)>& has_register, Int schema) const;
+  // Builds one handler that sends either record, for a hook. Input::word 0 is 0 for the call or 1
+  // for its end; the next words are the flags, the lost events, the depth, the result and the context.
+  // Input::site is the schema's number, so that functions can share the handler.
+  Program as_handler() const;
 
   // Builds a handler that leaves the call's weight in its first variable. Returns nothing without --weight.
-  std::optional<Program> as_weigher(const std::function<bool(uint64_t number)>& has_register) const;
+  std::optional<Program> as_weigher() const;
 
  private:
   // How to copy one value into a record.

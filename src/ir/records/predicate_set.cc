@@ -20,6 +20,13 @@ bool PredicateSet::needs_return(std::span<const uint32_t> probes) const {
 
 bool PredicateSet::is_trivial() const { return std::ranges::all_of(predicates_, &Predicate::is_trivial); }
 
+bool PredicateSet::looks_into_program() const {
+  return (tracing_ && !tracing_->counts_stacks) ||
+         std::ranges::any_of(predicates_, [](const Predicate& predicate) {
+           return predicate.filter || !predicate.shows.empty();
+         });
+}
+
 void PredicateSet::BindErrors::add(std::string_view function, const Result<void>& outcome) {
   ever_bound |= static_cast<bool>(outcome);
   if (outcome) return;

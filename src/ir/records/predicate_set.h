@@ -24,6 +24,8 @@ class PredicateSet {
   bool needs_return() const;
   bool needs_return(std::span<const uint32_t> probes) const;
   bool is_trivial() const;
+  // Whether any handler may read the program's memory, or ask which process it is in.
+  bool looks_into_program() const;
   // A function needs a counter for each probe only if it has several, and some have a filter or %return.
   bool counts_apart(const CallPredicates& predicates) const {
     return apart_ && !predicates.is_trivial() && predicates.size() > 1;

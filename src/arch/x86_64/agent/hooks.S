@@ -82,7 +82,9 @@
     .cfi_rel_offset rbp, 0
     mov rbp, rsp
     .cfi_def_cfa_register rbp
-    push rbx
+    .irp register, rbx, r12, r13, r14, r15
+    push \register
+    .endr
     and rsp, -16
     call \handler
     leave
@@ -414,6 +416,7 @@ END \name
 
 PLAIN_ENTRY sonde_note, sonde_on_note
 PLAIN_ENTRY sonde_first_count, sonde_on_first_count
+PLAIN_ENTRY sonde_script, sonde_on_script
 PLAIN_ENTRY sonde_service, sonde_on_service
 
 // An entry from one of Go's stubs, which cannot spare any stack. r12 points at the operand, and the code to go on
@@ -456,11 +459,14 @@ FUNCTION sonde_return
     ret
 END sonde_return
 
-// long sonde_system_call(long number, const long* arguments). The mark in r15 keeps the call out of a trace.
+// long sonde_system_call(long number, const long* arguments, long mark). The agent's mark in r15 keeps the call out
+// of a trace.
 FUNCTION sonde_system_call
     push r15
     .cfi_adjust_cfa_offset 8
     .cfi_rel_offset r15, 0
+    mov r15, rsp
+    xor r15, rdx
     mov rax, rdi
     mov rdi, [rsi]
     mov rdx, [rsi + 16]
@@ -468,8 +474,6 @@ FUNCTION sonde_system_call
     mov r8, [rsi + 32]
     mov r9, [rsi + 40]
     mov rsi, [rsi + 8]
-    mov r15, rsp
-    xor r15, SYSTEM_CALL_MARK
     syscall
     LABEL sonde_after_system_call
     pop r15

@@ -5,7 +5,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
+#include "port/machine.h"
 #include "port/unwind.h"
 
 namespace sonde::agent {
@@ -33,9 +35,6 @@ inline Transferred sys_transfer(long number, const long* words) {
                : "rcx", "r11", "cc", "memory");
   return {number, flags == 0};
 }
-
-// Tells the processor that this thread is spinning.
-inline void pause() { asm volatile("pause"); }
 
 // Increments in one instruction, so that a signal handler cannot come between the load and the store.
 inline void increment(uint64_t& counter) { asm volatile("incq %0" : "+m"(counter)); }
@@ -90,15 +89,6 @@ inline uintptr_t plain_jump_buffer_stack(const uintptr_t* buffer) { return buffe
 // The stack pointer that setcontext will restore.
 inline uintptr_t context_stack(const ucontext_t* context) { return context->uc_mcontext.gregs[REG_RSP]; }
 
-// The low word of xmm0 to xmm7. Nothing in the agent changes them.
-inline uint64_t vector_register(int64_t number) {
-  uint64_t words[8];
-  asm volatile(".irp n, 0, 1, 2, 3, 4, 5, 6, 7; movq %%xmm\\n, 8 * \\n(%1); .endr"
-               : "=m"(words)
-               : "r"(words));
-  return words[number];
-}
-
 // The program's registers at a function's entry or return, as hooks.S saves them for C++ code.
 // Changes take effect when the hook resumes.
 struct Registers {
@@ -115,12 +105,18 @@ struct Registers {
 
   uintptr_t slot() const { return reinterpret_cast<uintptr_t>(&return_address); }
   const uintptr_t* words() const { return reinterpret_cast<const uintptr_t*>(this); }
-  // CALL_HANDLER in hooks.S pushes these two beneath the rest.
+  // CALL_HANDLER in hooks.S pushes rbp, rbx and r12 to r15 beneath the rest.
   uintptr_t rbp() const { return words()[-1]; }
   uintptr_t rbx() const { return words()[-2]; }
 
   // At an entry: the state from which to unwind the function's caller.
   unwind::State caller() const { return {return_address - 1, slot() + sizeof(uintptr_t), rbp(), rbx()}; }
+
+  // In a hook within a function, whose stub has stepped over the red zone and made a call.
+  uintptr_t stack_pointer_within() const { return slot() + sizeof(uintptr_t) + port::kRedZone; }
+  unwind::State state_within(uintptr_t address) const {
+    return {address, stack_pointer_within(), rbp(), rbx()};
+  }
 
   // Just before a system call instruction, the call's number. A 32-bit call has its arguments in ebx, ecx and
   // edx.
@@ -132,17 +128,22 @@ struct Registers {
     return static_cast<uint32_t>(position == 0 ? rbx() : arguments[4 - position]);
   }
 
-  // Whether the hooks can read the register of this DWARF number: rax, rdx, rcx, rsi, rdi, rsp, r8 to r11, or
-  // xmm0 to xmm7.
-  static constexpr int64_t kXmm0 = 17;
-  static constexpr bool has(int64_t number) {
-    return (number < 12 && number != 3 && number != 6) || (number >= kXmm0 && number < kXmm0 + 8);
+  // For Service::for_handlers: gives the call's result if the agent has made it. The stub then finds zero in
+  // rcx, and passes over the instruction.
+  void answer_system_call(std::optional<long> given) {
+    arguments[3] = given ? 0 : 1;
+    if (given) result = static_cast<uintptr_t>(*given);
   }
-  uintptr_t by_dwarf_number(int64_t number) const {
-    constexpr uint8_t kWords[12] = {11, 4, 5, 0, 3, 2, 0, 0, 6, 7, 8, 9};
-    if (number >= kXmm0) return vector_register(number - kXmm0);
-    return number == 7 ? slot() : words()[kWords[number]];
+
+  // Which of words() holds the general register of this DWARF number. None holds rsp.
+  static constexpr std::optional<int> word_of(int64_t number) {
+    constexpr int kWords[16] = {11, 4, 5, -2, 3, 2, -1, 0, 6, 7, 8, 9, -3, -4, -5, -6};
+    if (number < 0 || number >= 16 || number == port::kStackPointer) return std::nullopt;
+    return kWords[number];
   }
+
+  // The arithmetic flags, laid out as in rflags. The hooks save them with lahf and seto.
+  uintptr_t arithmetic_flags() const { return (flags >> 8 & 0xff) | (flags & 1) << 11; }
 };
 
 }  // namespace sonde::agent

@@ -54,5 +54,3 @@
 #define FAST_SITE_PROBES 5
 
 #define GO_STACK_SHIFT 14
-
-#define SYSTEM_CALL_MARK 0x50d4e5a7

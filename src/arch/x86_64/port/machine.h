@@ -65,6 +65,25 @@ inline uint64_t read_cycle_counter() {
 }
 constexpr std::string_view kCycleCounterSource = "tsc";
 
+// Tells the processor that this thread is spinning.
+inline void pause() { asm volatile("pause"); }
+
+// Two words that can be replaced in one atomic step.
+struct alignas(16) WordPair {
+  uint64_t low;
+  uint64_t high;
+};
+
+inline bool compare_and_swap(void* pair, WordPair expected, WordPair desired) {
+  bool has_swapped = false;
+  asm volatile("lock cmpxchg16b %1"
+               : "=@ccz"(has_swapped), "+m"(*static_cast<WordPair*>(pair)), "+a"(expected.low),
+                 "+d"(expected.high)
+               : "b"(desired.low), "c"(desired.high)
+               : "memory");
+  return has_swapped;
+}
+
 // How many bytes from `start` can belong to the kernel's image, and not to a module or to generated code.
 constexpr uint64_t room_of_kernel_image(uint64_t start) {
   constexpr uint64_t kLongestImage = 256 << 20;

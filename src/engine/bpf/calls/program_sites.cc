@@ -120,13 +120,9 @@ Result<bool> ProgramSites::add_function(std::span<const SelectedUnit* const> pie
   return counter.has_value();
 }
 
-Result<void> ProgramSites::add_markers(std::span<const std::pair<Marker, uint32_t>> markers_and_probes) {
-  std::map<std::string, std::map<uint64_t, std::pair<Marker, std::vector<uint32_t>>>> by_name;
-  for (const auto& [marker, probe] : markers_and_probes) {
-    auto& place = by_name[fmt::format("{}:{}", marker.provider, marker.name)][marker.address];
-    place.first = marker;
-    place.second.push_back(probe);
-  }
+Result<void> ProgramSites::add_markers(std::span<const SelectedMarker> markers) {
+  std::map<std::string, std::map<uint64_t, SelectedMarker>> by_name;
+  for (const SelectedMarker& one : markers) by_name[one.name()][one.marker.address] = one;
   for (const auto& [name, places] : by_name) {
     Function function{name,
                       label_,
@@ -137,9 +133,9 @@ Result<void> ProgramSites::add_markers(std::span<const std::pair<Marker, uint32_
     function.spelling = fmt::format("usdt:{}:{}", short_name(label_), name);
     std::map<std::vector<uint32_t>, std::optional<uint32_t>> counters;
     for (const auto& [address, place] : places) {
-      const Marker& marker = place.first;
+      const Marker& marker = place.marker;
       const ir::PredicateSet::Binding binding = engine_.predicates().bind(
-          place.second, [&] { return signature_of(marker); }, false,
+          place.probes, [&] { return signature_of(marker); }, false,
           {ir::SiteKind::marker, name, fmt::format("usdt:{}:", short_name(label_))});
       if (binding.probes.empty()) continue;
       if (!counters.contains(binding.probes))

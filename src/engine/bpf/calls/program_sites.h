@@ -18,7 +18,7 @@ class ProgramSites {
   // Returns the code units that will be probed.
   Result<std::vector<uint32_t>> add_functions(std::span<const SelectedUnit> selected,
                                               const IsPatched& is_patched = {});
-  Result<void> add_markers(std::span<const std::pair<Marker, uint32_t>> markers_and_probes);
+  Result<void> add_markers(std::span<const SelectedMarker> markers);
 
   bool empty() const { return kinds_.empty(); }
   const ObjectCode& code() const { return *code_; }

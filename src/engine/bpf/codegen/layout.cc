@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "engine/bpf/codegen/liveness.h"
+#include "ir/liveness.h"
 
 namespace sonde::bpf {
 namespace {
@@ -241,7 +241,7 @@ class HomeAllocator {
 
   const ir::Program& program_;
   const std::vector<ir::Instruction>& code_;
-  const Liveness liveness_;
+  const ir::Liveness liveness_;
   Layout layout_;
   std::vector<Spans> local_;  // By region.
   Spans whole_;

@@ -204,6 +204,8 @@ Result<bool> Joining::try_to_patch(PatchedCode& code, const std::set<pid_t>& onl
   }
   TRY(code.apply());
   TRY(agent_->mark_as_patched());
+  if (TRY(agent_->control()).has_semaphores != 0)
+    TRY(agent_->carry_out(process_.threads().front(), agent::Order::raise_semaphores));
   return true;
 }
 

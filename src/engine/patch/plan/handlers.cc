@@ -1,76 +1,91 @@
 #include "engine/patch/plan/handlers.h"
 
-#include <algorithm>
-
-#include "agent/system/system.h"
 #include "ir/records/call_capture.h"
 
 namespace sonde::patch {
-namespace {
 
 static_assert(agent::kSavedValues == ir::CallPredicates::kMostSaved);
 
-agent::Handler header_of(const ir::Program& program) {
-  const auto instructions = static_cast<uint32_t>(program.instructions.size());
-  return {instructions,
-          static_cast<uint32_t>(sizeof(agent::Handler) + instructions * sizeof(ir::Instruction)),
-          static_cast<uint32_t>(program.frame.size()), program.event_limit};
+const ir::NativeCode* Handlers::compile(const ir::Program& program) {
+  const auto [place, is_new] = compiled_.try_emplace(program.fingerprint());
+  if (is_new) place->second = ir::compile_to_machine_code(program);
+  return &place->second;
 }
 
-uint32_t put_handler(PlanImage& image, const agent::Handler& header, const ir::Program& program) {
-  image.align(alignof(agent::Handler));
-  const uint32_t offset = image.size();
-  image.put(header);
-  image.put_table(program.instructions);
-  image.put_table(program.constants);
-  return offset;
-}
-
-}  // namespace
-
-Result<size_t> Handlers::add(const ir::CallPredicates& predicates, bool counts_apart, bool counts_stacks) {
-  Entry entry{predicates.is_trivial() ? ir::Program{} : TRY(predicates.as_handler()),
-              {},
-              predicates.needs_return(),
-              counts_apart};
-  if (entry.filter.frame.size() > agent::kLargestFrame)
+Result<size_t> Handlers::add(const ir::CallPredicates& predicates, bool counts_apart, bool counts_stacks,
+                             std::optional<uint64_t> marker) {
+  Entry entry{{.address = marker.value_or(0),
+               .is_within_function = marker.has_value(),
+               .needs_return = predicates.needs_return(),
+               .counts_apart = counts_apart}};
+  if (!predicates.is_trivial()) entry.filter = compile(TRY(predicates.as_handler()));
+  if (entry.filter != nullptr && entry.filter->frame_words > agent::kLargestFrame)
     return error("its filter would take too much of the program's stack; shorten it");
-  for (const ir::Instruction& one : entry.filter.instructions) {
-    if (one.op == ir::Op::input && static_cast<ir::Input>(one.detail) == ir::Input::machine_register &&
-        !agent::Registers::has(one.a.value))
-      return error("its filter needs a register that hooks do not save; --engine uprobes can read it");
-  }
-  std::string key = entry.filter.fingerprint();
+  std::optional<uint32_t> schema;
   if (const ir::CallCapture* capture = predicates.capture()) {
-    const auto has_register = [](uint64_t number) {
-      return agent::Registers::has(static_cast<int64_t>(number));
-    };
-    const ir::Program& recorder =
-        entry.recorder.emplace(counts_stacks ? capture->as_weigher(has_register).value_or(ir::Program{})
-                                             : capture->as_handler(has_register, capture->number()));
-    entry.schema = capture->number();
-    entry.only_beneath = predicates.only_beneath();
-    if (recorder.frame.size() > agent::kLargestFrame || recorder.event_room() > agent::kEventBufferWords)
+    const std::optional<ir::Program> recorder = counts_stacks ? capture->as_weigher() : capture->as_handler();
+    if (recorder &&
+        (recorder->frame.size() > agent::kLargestFrame || recorder->event_room() > agent::kEventBufferWords))
       return error("its values would take too much of the program's stack; --engine uprobes has more room");
-    key = std::to_string(capture->number());
+    if (recorder) entry.recorder = compile(*recorder);
+    entry.record.schema = schema.emplace(capture->number());
+    entry.record.is_recorded = true;
+    entry.record.only_beneath = predicates.only_beneath();
   }
-  const auto [place, added] = numbers_.try_emplace(std::move(key), handlers_.size());
-  if (added) handlers_.push_back(std::move(entry));
+  const auto [place, is_new] = numbers_.try_emplace({entry.filter, schema, marker}, handlers_.size());
+  if (is_new) handlers_.push_back(std::move(entry));
   return place->second;
 }
 
-std::vector<uint32_t> Handlers::put(PlanImage& image) const {
+size_t Handlers::add(const ScriptHooks& script, const ScriptPlace& place, bool follows_return) {
+  Entry& entry = handlers_.emplace_back();
+  const auto add_steps = [&](std::span<const ScriptPlace::Step> steps) {
+    for (const auto [handler, site] : steps) entry.steps.push_back({&script.handlers[handler], site});
+    return static_cast<uint32_t>(steps.size());
+  };
+  entry.record.address = place.address;
+  entry.record.is_within_function = !place.is_entry;
+  entry.record.entering_steps = add_steps(place.entering);
+  if (follows_return) entry.record.leaving_steps = add_steps(place.leaving);
+  return handlers_.size() - 1;
+}
+
+// To an unwinder, a handler is a stub that has been called.
+void Handlers::put_code(PlanImage& image, std::vector<StubPosition>& positions) {
+  const auto put = [&](const ir::NativeCode* code) {
+    if (code == nullptr || entries_.contains(code)) return;
+    image.align(ir::kCacheLineSize);
+    const uint32_t start = image.size();
+    image.put_bytes(as_bytes(code->bytes));
+    entries_[code] = start + code->entry;
+    positions.push_back({0, start + code->entry, 0, StubPart::hook});
+    positions.push_back({0, start + code->stack_taken_from, code->stack_size, StubPart::hook});
+    positions.push_back({0, start + code->stack_taken_to, 0, StubPart::hook});
+  };
+  for (const Entry& entry : handlers_) {
+    put(entry.filter);
+    put(entry.recorder);
+    for (const Step& step : entry.steps) put(&step.handler->code);
+  }
+}
+
+std::vector<uint32_t> Handlers::put_records(PlanImage& image) const {
   std::vector<uint32_t> offsets;
   for (const Entry& entry : handlers_) {
-    agent::Handler header = header_of(entry.filter);
-    header.needs_return = entry.needs_return;
-    header.counts_apart = entry.counts_apart;
-    header.schema = entry.schema;
-    header.only_beneath = entry.only_beneath;
-    offsets.push_back(put_handler(image, header, entry.filter));
-    if (!entry.recorder) continue;
-    header.recorder = put_handler(image, header_of(*entry.recorder), *entry.recorder) - offsets.back();
-    image.overwrite(offsets.back(), header);
+    image.align(alignof(agent::Handler));
+    const uint32_t offset = offsets.emplace_back(image.size());
+    const auto link = [&](const ir::NativeCode* code) {
+      if (code == nullptr) return agent::HandlerCode{};
+      return agent::HandlerCode{static_cast<int32_t>(entries_.at(code) - offset), code->frame_words};
+    };
+    agent::Handler record = entry.record;
+    record.filter = link(entry.filter);
+    record.recorder = link(entry.recorder);
+    image.put(record);
+    for (const size_t member : {offsetof(agent::Handler, address), offsetof(agent::Handler, load_bias)})
+      image.fix_up(offset + static_cast<uint32_t>(member), agent::FixupKind::object_address);
+    for (const auto [handler, site] : entry.steps)
+      image.put(agent::ScriptStep{link(&handler->code), site, handler->is_one_step, handler->uses_result});
   }
   return offsets;
 }

@@ -117,8 +117,8 @@ std::string_view untimed_reason(const CodeUnit& unit, const UnitFacts& facts) {
 }
 
 std::string_view known_untimed_reason(std::string_view text) {
-  for (const std::string_view reason :
-       {kReturnsTwice, kReadsReturnAddress, kSwitchesStack, kHasNoCaller, kIsInlined, kHasUnknownUnwinder}) {
+  for (const std::string_view reason : {kReturnsTwice, kReadsReturnAddress, kSwitchesStack, kHasNoCaller,
+                                        kIsInlined, kIsMarker, kHasUnknownUnwinder}) {
     if (reason == text) return reason;
   }
   return {};

@@ -12,8 +12,9 @@
 
 namespace sonde::patch {
 
-// Why an inlined copy is only counted.
+// Why an inlined copy or a marker is only counted.
 constexpr std::string_view kIsInlined = "it is inlined";
+constexpr std::string_view kIsMarker = "it is a marker, which has no duration";
 
 // Why no call in the object is timed, if the agent is injected; see services.h.
 constexpr std::string_view kHasUnknownUnwinder =

@@ -11,6 +11,7 @@ enum class Treatment {
   none,    // Hooked only for a service.
   follow,  // Counted, and followed to its return.
   note,    // Counted, with its return address left alone.
+  script,  // A script has handlers for it, but none for its return.
 };
 
 // One place whose calls go through the agent.
@@ -18,7 +19,7 @@ struct Hook {
   uint64_t address = 0;
   const CodeUnit* unit = nullptr;  // Null for an import.
   uint64_t slot = 0;               // For an import called through its GOT slot. `address` is then zero.
-  bool is_inlined = false;         // Its address is within some other function, and it has no unit.
+  bool is_within = false;          // It is a marker, a statement or an inlined copy, and has no unit.
   Treatment treatment = Treatment::none;
   uint32_t function = 0;
   agent::Service service = agent::Service::none;

@@ -37,7 +37,9 @@ Result<CachedPlan> make_plan(Fd object, const PlanRequest& request) {
   ElfFile elf = TRY(open_object(object));
   const ObjectNames names = name_object(elf, request.spelled, request.is_executable);
   std::optional<ElfFile> debug;
-  if (request.selector.concerns(names) && !elf.has_symbol_table()) debug = find_debug_file(elf, request.root);
+  const bool is_probed =
+      request.selector.concerns(names) || (request.script && !request.script->places_in(elf.id()).empty());
+  if (is_probed && !elf.has_symbol_table()) debug = find_debug_file(elf, request.root);
   const std::optional<PlanStore> store = PlanStore::open(elf, debug, request);
 
   CachedPlan made;
@@ -59,7 +61,7 @@ Result<CachedPlan> make_plan(Fd object, const PlanRequest& request) {
     if (store) store->store(made.plan, image);
   }
   TRY(read_header(made));
-  if (!made.plan.unpatched_code.empty()) {
+  if (!made.plan.unpatched.empty()) {
     made.code = ObjectCode::read_with(std::move(elf), std::move(debug), made.plan.unpatched_code);
     release_pages(made.code->elf());
   }

@@ -26,7 +26,9 @@ void PlanService::request(Object object, Done done) {
                       {},
                       object.is_injected,
                       true,
-                      std::move(object.changed_code)};
+                      std::move(object.changed_code),
+                      script_ || predicates_.looks_into_program(),
+                      script_};
   const bool needs_predicates = !predicates_.is_trivial() || predicates_.is_tracing();
   // The thread may outlive this service, and touches it only in tasks that the service itself runs.
   if (needs_predicates)

@@ -12,12 +12,13 @@ class PlanService {
  public:
   // The references must outlive it.
   PlanService(std::shared_ptr<TaskQueue> queue, FunctionSelector& selector, ir::PredicateSet& predicates,
-              agent::Mode mode, KernelProbes kernel_probes)
+              agent::Mode mode, KernelProbes kernel_probes, std::shared_ptr<const ScriptHooks> script)
       : queue_(std::move(queue)),
         selector_(selector),
         predicates_(predicates),
         mode_(mode),
-        kernel_probes_(kernel_probes) {}
+        kernel_probes_(kernel_probes),
+        script_(std::move(script)) {}
 
   // Call serve() when this is readable.
   const Fd& descriptor() const { return queue_->descriptor(); }
@@ -54,6 +55,7 @@ class PlanService {
   ir::PredicateSet& predicates_;
   agent::Mode mode_;
   KernelProbes kernel_probes_;
+  std::shared_ptr<const ScriptHooks> script_;
   PlanCache cache_;
   std::map<Key, Entry> entries_;
 };

@@ -87,6 +87,7 @@ void transfer_plan(Archive& archive, Plan& plan) {
     archive.list(function.probes, plain);
     plain(function.piece);
     plain(function.is_overloaded);
+    plain(function.is_marker);
   });
   archive.list(plan.skipped, [&](auto& function) {
     for (auto* value : {&function.name, &function.object, &function.reason}) text(*value);
@@ -96,12 +97,14 @@ void transfer_plan(Archive& archive, Plan& plan) {
     text(function.symbol);
     archive.list(function.probes, plain);
     plain(function.skip);
+    plain(function.is_marker);
   });
   archive.list(plan.unpatched_code, plain);
   archive.list(plan.patched, plain);
   archive.list(plan.findings.probes, [&](auto& probe) {
     for (auto* value : {&probe.object_seen, &probe.matched, &probe.inlined}) plain(*value);
     archive.list(probe.near, text);
+    archive.list(probe.markers, text);
     archive.list(probe.stripped, text);
   });
   archive.list(plan.findings.inlined, [&](auto& function) {
@@ -114,15 +117,16 @@ void transfer_plan(Archive& archive, Plan& plan) {
 
 std::optional<PlanStore> PlanStore::open(const ElfFile& object, const std::optional<ElfFile>& debug,
                                          const PlanRequest& request) {
+  const bool has_places = request.script && !request.script->places_in(object.id()).empty();
   // A plan with handlers is not stored, because they belong to one run.
-  if (!request.may_be_stored || request.with_predicates || !request.changed_code.empty() ||
+  if (!request.may_be_stored || request.with_predicates || has_places || !request.changed_code.empty() ||
       object.contents().size() < kSmallestStoredObject)
     return std::nullopt;
   std::optional<CacheFolder> folder = CacheFolder::open("plans", kMostStoredBytes);
   if (!own_identity() || !folder) return std::nullopt;
   std::string key =
-      fmt::format("{} {} {} {}\n", static_cast<int>(request.mode), static_cast<int>(request.kernel_probes),
-                  request.is_executable, request.is_injected);
+      fmt::format("{} {} {} {} {}\n", static_cast<int>(request.mode), static_cast<int>(request.kernel_probes),
+                  request.is_executable, request.is_injected, request.reads_memory);
   key += *own_identity();
   for (const ElfFile* file : {&object, debug ? &*debug : &object}) {
     const std::optional<std::string> identity = identity_of(*file);

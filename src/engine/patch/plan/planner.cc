@@ -47,6 +47,9 @@ class Planner {
         skip(code_.units()[choice.unit], choice.symbol, refusal);
       }
     }
+    const std::vector<SelectedMarker> markers = selector_.select_markers(names_, code_.elf());
+    const std::span<const ScriptPlace> places =
+        request_.script ? request_.script->places_in(code_.elf().id()) : std::span<const ScriptPlace>{};
     const Services offered = find_services(code_, request_.is_executable, mode_, request_.is_injected);
     const std::map<uint32_t, agent::Service>& services = offered.by_unit;
     has_unknown_unwinder_ = offered.has_unknown_unwinder;
@@ -59,13 +62,19 @@ class Planner {
     std::vector<WatchedInstruction> watched;
     if (refusal.empty() && !offered.is_system_library)
       watched = find_watched_instructions(code_, mode_, offered.is_static_program, go_);
+    if (request_.reads_memory) add_calls_for_handlers(watched, refusal.empty() || is_loader(soname_));
     std::vector<uint32_t> watched_units;
     watched_units.reserve(watched.size());
     for (const WatchedInstruction& each : watched) watched_units.push_back(each.unit);
+    const auto add_unit_at = [&](uint64_t address, std::vector<uint32_t>& units) {
+      if (const CodeUnit* unit = code_.unit_at(address)) units.push_back(code_.index_of(*unit));
+    };
     for (const SelectedUnit& choice : selected) {
-      for (const uint64_t entry : choice.inlined_entries)
-        watched_units.push_back(code_.index_of(*code_.unit_at(entry)));
+      for (const uint64_t entry : choice.inlined_entries) add_unit_at(entry, watched_units);
     }
+    for (const SelectedMarker& choice : markers) add_unit_at(choice.marker.address, watched_units);
+    for (const ScriptPlace& place : places)
+      add_unit_at(place.address, place.is_entry ? wanted : watched_units);
     auto owned_scan = std::make_unique<const CodeScan>(code_, wanted, watched_units);
     const CodeScan& scan = *owned_scan;
     release_memory();
@@ -78,6 +87,8 @@ class Planner {
         add_function(choice, scan);
         add_inlined_copies(choice);
       }
+      for (const SelectedMarker& choice : markers) add_marker(choice, refusal);
+      for (size_t i = 0; i < places.size(); ++i) add_script_place(places[i], i, refusal, scan);
       for (const auto& [unit, service] : services) add_service(code_.units()[unit], service, scan);
       if (request_.is_executable && code_.stripped() && refusal.empty() && !offered.is_static_program)
         add_imports(scan);
@@ -98,6 +109,7 @@ class Planner {
     if (go_.resumption().end != 0 && !windows.watched.contains(go_.resumption().start))
       refuse_go_hooks(windows);
     release_memory();
+    note_outcomes_of_points();
     number_functions(selected, hookable);
     mark_overloads();
     release_memory();
@@ -134,6 +146,15 @@ class Planner {
     for (Hook& hook : hooks_) hook.refusal = plan_.refusal;
   }
 
+  void add_calls_for_handlers(std::vector<WatchedInstruction>& watched, bool may_patch) {
+    for (const WatchedInstruction& call : find_calls_for_handlers(code_)) {
+      const bool can_watch = may_patch && !go_.contains(call.address) &&
+                             std::ranges::none_of(code_.units()[call.unit].symbols, is_managed_function);
+      if (can_watch) watched.push_back(call);
+      hides_memory_calls_ |= !can_watch;
+    }
+  }
+
   bool may_probe_in_kernel(const SelectedUnit& choice) const {
     if (request_.kernel_probes != KernelProbes::sparing) return request_.kernel_probes == KernelProbes::all;
     return !plan_.refusal.empty() || selector_.names_without_wildcard(choice.probes);
@@ -157,18 +178,20 @@ class Planner {
   // Keeps the function's probes whose predicates fit its signature, and adds its handler. False if none fits.
   bool bind_predicates(PlannedFunction& function, const std::function<Signature()>& signature) {
     if (predicates_ == nullptr) return true;
-    const std::string name = function.symbol.empty() ? fmt::format("{}+{:#x}", names_.label, function.address)
-                                                     : function_name(function.symbol);
+    std::string name = function.is_marker ? function.symbol : function_name(function.symbol);
+    if (name.empty()) name = fmt::format("{}+{:#x}", names_.label, function.address);
     const ir::PredicateSet::Binding binding = predicates_->bind(
         function.probes, signature, function.untimed_reason.empty(),
-        {ir::SiteKind::program_function, name,
-         fmt::format("user:{}:", short_name(function.library.empty() ? names_.label : function.library))});
+        {function.is_marker ? ir::SiteKind::marker : ir::SiteKind::program_function, name,
+         fmt::format("{}:{}:", function.is_marker ? "usdt" : "user",
+                     short_name(function.library.empty() ? names_.label : function.library))});
     function.probes = binding.probes;
     if (binding.predicates.is_trivial() && binding.predicates.capture() == nullptr)
       return !binding.probes.empty();
     const Result<size_t> handler =
         handlers_.add(binding.predicates, predicates_->counts_apart(binding.predicates),
-                      predicates_->record_options().counts_stacks);
+                      predicates_->record_options().counts_stacks,
+                      function.is_marker ? std::optional{function.address} : std::nullopt);
     if (!handler) plan_.skipped.push_back({name, names_.label, handler.error().message});
     if (handler) function.handler = *handler;
     return static_cast<bool>(handler);
@@ -227,7 +250,7 @@ class Planner {
     for (const uint64_t entry : choice.inlined_entries) {
       Hook hook;
       hook.address = entry;
-      hook.is_inlined = true;
+      hook.is_within = true;
       if (go_.contains(entry)) hook.refusal = "it is inlined in Go";
       add_hook(hook, {std::string{split_clone_suffix(choice.symbol).origin},
                       code_.units()[choice.unit].start,
@@ -235,6 +258,84 @@ class Planner {
                       kIsInlined,
                       choice.probes,
                       Function::Piece::inlined_heads});
+    }
+  }
+
+  // Returns a hook that runs just before the instruction at this address.
+  Hook hook_within(uint64_t address, std::string_view object_refusal) const {
+    const CodeUnit* unit = code_.unit_at(address);
+    Hook hook{.address = address, .is_within = true, .refusal = object_refusal};
+    if (unit == nullptr) {
+      hook.refusal = "it lies in no function that sonde knows";
+    } else if (go_.contains(address) || std::ranges::any_of(unit->symbols, is_managed_function)) {
+      hook.refusal = "it belongs to a runtime that walks its own stacks";
+    }
+    return hook;
+  }
+
+  // Each of a marker's places is a piece of it.
+  void add_marker(const SelectedMarker& choice, std::string_view object_refusal) {
+    const Marker& marker = choice.marker;
+    PlannedFunction function{choice.name(), marker.address, {},
+                             kIsMarker,     choice.probes,  Function::Piece::inlined_heads};
+    function.is_marker = true;
+    if (!bind_predicates(function, [&] { return signature_of(marker); })) return;
+    points_.push_back({hooks_.size(), marker.semaphore});
+    add_hook(hook_within(marker.address, object_refusal), std::move(function));
+  }
+
+  void add_script_place(const ScriptPlace& place, size_t index, std::string_view object_refusal,
+                        const CodeScan& scan) {
+    Hook hook = hook_within(place.address, object_refusal);
+    std::string_view untimed;
+    if (const CodeUnit* unit = code_.unit_at(place.address); place.is_entry && hook.refusal.empty()) {
+      hook = {.address = unit->start, .unit = unit, .refusal = entry_refusal(*unit, scan)};
+      if (!is_own_name(code_, *unit, place.function) && names_ifunc(place.function))
+        hook.ifunc = place.function;
+      untimed = has_unknown_unwinder_ ? kHasUnknownUnwinder : untimed_reason(*unit, scan.facts(*unit));
+    }
+    if (!untimed.empty() && !place.leaving.empty())
+      plan_.refused_places.push_back({index, true, std::string{untimed}});
+    hook.treatment = place.leaving.empty() ? Treatment::script : Treatment::follow;
+    if (!untimed.empty()) hook.treatment = Treatment::note;
+    hook.function = static_cast<uint32_t>(candidates_.size());
+    candidates_.push_back(
+        {.address = place.address, .handler = handlers_.add(*request_.script, place, untimed.empty())});
+    points_.push_back({hooks_.size(), place.semaphore, index});
+    hooks_.push_back(hook);
+  }
+
+  bool names_ifunc(std::string_view name) {
+    if (!ifuncs_) {
+      ifuncs_.emplace();
+      for (const Symbol& symbol : code_.symbols()) {
+        if (symbol.type == STT_GNU_IFUNC) ifuncs_->insert(symbol.name);
+      }
+    }
+    return ifuncs_->contains(name);
+  }
+
+  bool is_writable(uint64_t address) const {
+    return std::ranges::any_of(code_.elf().segments(), [&](const Segment& segment) {
+      return (segment.flags & PF_W) != 0 && address - segment.address < segment.size;
+    });
+  }
+
+  // Once the windows are chosen, this finds the semaphores to raise, and reports what could not be hooked.
+  void note_outcomes_of_points() {
+    for (const auto& [index, semaphore, place] : points_) {
+      const Hook& hook = hooks_[index];
+      const PlannedFunction& function = candidates_[hook.function];
+      if (hook.refusal.empty()) {
+        if (semaphore != 0 && is_writable(semaphore)) semaphores_.insert(semaphore);
+      } else if (place) {
+        plan_.refused_places.push_back({*place, false, std::string{hook.refusal}});
+      } else {
+        if (request_.kernel_probes != KernelProbes::none)
+          plan_.unpatched.push_back({hook.address, function.symbol, function.probes,
+                                     static_cast<uint32_t>(plan_.skipped.size()), true});
+        plan_.skipped.push_back({function.symbol, names_.label, std::string{hook.refusal}});
+      }
     }
   }
 
@@ -296,8 +397,8 @@ class Planner {
       if (hook.treatment == Treatment::none) continue;
       const PlannedFunction& candidate = candidates_[hook.function];
       if (!hook.refusal.empty()) {
-        if (hook.is_inlined) selector_.miss_inlined_copy(candidate.symbol);
-        if (hook.unit == nullptr) continue;
+        if (candidate.untimed_reason == kIsInlined) selector_.miss_inlined_copy(candidate.symbol);
+        if (hook.unit == nullptr || request_.script) continue;
         // A probe on one piece would count again the calls that pass through another.
         const bool is_alone = hook.ifunc.empty() && hook.unit->piece == Piece::whole;
         if (hookable[code_.index_of(*hook.unit)] && is_alone)
@@ -318,7 +419,7 @@ class Planner {
     plan_.functions.reserve(chosen.size());
     for (const uint32_t candidate : chosen) {
       std::string& symbol = plan_.functions.emplace_back(std::move(candidates_[candidate])).symbol;
-      symbol.resize(split_clone_suffix(symbol).origin.size());
+      if (!plan_.functions.back().is_marker) symbol.resize(split_clone_suffix(symbol).origin.size());
     }
     candidates_ = std::vector<PlannedFunction>{};
   }
@@ -404,7 +505,9 @@ class Planner {
     // Reserved room takes no memory until it is used, whereas growing would double the peak.
     image.reserve(hooks_.size());
     agent::PlanHeader header{};
-    Stubs stubs = put_stubs(image, elf, *scan, hooks_, windows, {mode_, request_.is_injected, go_});
+    Stubs stubs =
+        put_stubs(image, elf, *scan, hooks_, windows, {mode_, request_.is_injected, go_, handlers_});
+    header.hides_memory_calls = hides_memory_calls_ || windows.hides_memory_calls;
     describe_unpatched(stubs, std::exchange(windows, {}));
     std::vector<FunctionRange> ranges;
     if (agent::reads_clock(mode_)) ranges = map_functions(code_, *scan, hooks_to_sample());
@@ -434,7 +537,8 @@ class Planner {
       header.binary = *binary_;
       header.unwind_rules = image.put_table(UnwindRules{elf}.table());
     }
-    const std::vector<uint32_t> offsets = handlers_.put(image);
+    const std::vector<uint32_t> offsets = handlers_.put_records(image);
+    header.semaphores = image.put_table(std::vector(semaphores_.begin(), semaphores_.end()));
     image.align(port::kPageSize);
     header.resident_size = image.size();
     std::vector<agent::FunctionHandler> handlers;
@@ -455,6 +559,13 @@ class Planner {
     return image.take();
   }
 
+  // A hook for a marker, or for one of a script's places.
+  struct Point {
+    size_t hook;
+    uint64_t semaphore;
+    std::optional<size_t> place;
+  };
+
   const ObjectCode& code_;
   const ObjectNames& names_;
   const PlanRequest& request_;
@@ -466,6 +577,10 @@ class Planner {
   Handlers handlers_;
   std::string_view soname_;
   bool has_unknown_unwinder_ = false;
+  bool hides_memory_calls_ = false;
+  std::optional<std::set<std::string_view>> ifuncs_;
+  std::vector<Point> points_;
+  std::set<uint64_t> semaphores_;
   GoCode go_;
   std::vector<Hook> hooks_;
   std::vector<PlannedFunction> candidates_;

@@ -7,6 +7,7 @@
 
 #include "agent/shared/arena.h"
 #include "agent/shared/plan.h"
+#include "engine/patch/plan/script_hooks.h"
 #include "ir/records/predicate_set.h"
 #include "model/profile/profile.h"
 #include "probe/function_selector.h"
@@ -21,15 +22,17 @@ struct PlannedFunction {
   std::vector<uint32_t> probes;
   Function::Piece piece = Function::Piece::whole;
   bool is_overloaded = false;     // Another function of the object differs from it only by its parameters.
+  bool is_marker = false;         // Its symbol is then PROVIDER:NAME.
   std::optional<size_t> handler;  // Its number among the Handlers. Valid only during planning.
 };
 
-// A skipped function that is left to a kernel probe.
+// A skipped function or marker that is left to a kernel probe.
 struct UnpatchedFunction {
   uint64_t address = 0;
   std::string symbol;
   std::vector<uint32_t> probes;
   uint32_t skip = 0;  // Its place among the skipped functions.
+  bool is_marker = false;
 };
 
 struct ObjectPlan {
@@ -44,6 +47,7 @@ struct ObjectPlan {
   std::vector<ObjectCode::Extent> unpatched_code;  // Their units, and the blocks that those jump to.
   std::vector<agent::AddressRange> patched;        // The bytes of that code which patches overwrite.
   SelectorFindings findings;
+  std::vector<RefusedPlace> refused_places;
 
   bool is_patched(uint64_t start, uint64_t end) const;
 };
@@ -76,6 +80,8 @@ struct PlanRequest {
   bool is_injected = false;            // The agent is injected, and not preloaded.
   bool may_be_stored = false;          // The plan may be kept in the user's cache.
   std::vector<uint64_t> changed_code;  // The addresses, in order, at which another tool has changed the code.
+  bool reads_memory = false;           // Handlers need Service::for_handlers.
+  std::shared_ptr<const ScriptHooks> script;
 };
 
 ObjectPlan plan_object(const ObjectCode& code, const ObjectNames& names, const PlanRequest& request);

@@ -10,6 +10,7 @@
 
 #include "agent/shared/arena.h"
 #include "engine/patch/plan/code_map.h"
+#include "engine/patch/plan/handlers.h"
 #include "engine/patch/plan/plan_image.h"
 #include "engine/patch/plan/windows.h"
 
@@ -26,6 +27,7 @@ struct StubSettings {
   agent::Mode mode;
   bool is_injected;
   const GoCode& go;
+  Handlers& handlers;  // Their code is written among the stubs.
 };
 
 Stubs put_stubs(PlanImage& image, const ElfFile& elf, const CodeScan& scan, const std::vector<Hook>& hooks,

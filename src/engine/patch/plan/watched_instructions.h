@@ -26,15 +26,24 @@ constexpr std::array<long, 12> kStaticSystemCalls = {
     SYS_execve,  SYS_execveat, SYS_exit_group, port::kForkCall, SYS_clone,  SYS_clone3,
     SYS_unshare, SYS_setns,    SYS_prctl,      SYS_seccomp,     SYS_ptrace, SYS_sigaltstack};
 
+// Those that Service::for_handlers precedes, in any object.
+constexpr std::array<long, 14> kCallsForHandlers = {
+    SYS_mmap,        SYS_mprotect,     SYS_munmap, SYS_brk,           SYS_mremap,
+    SYS_madvise,     SYS_shmat,        SYS_shmdt,  SYS_pkey_mprotect, SYS_process_madvise,
+    port::kForkCall, port::kVforkCall, SYS_clone,  SYS_clone3};
+
 // Whether the service runs just before its instruction, which is then a system call.
 constexpr bool precedes_system_call(agent::Service service) {
   using enum agent::Service;
   return service == before_system_call || service == before_static_system_call ||
-         service == before_32_bit_system_call;
+         service == before_32_bit_system_call || service == for_handlers;
 }
 
 // In order of address. Stack switches are watched only in a mode that keeps frames.
 std::vector<WatchedInstruction> find_watched_instructions(const ObjectCode& code, agent::Mode mode,
                                                           bool is_static_program, const GoCode& go);
+
+// The instructions that may make one of kCallsForHandlers, in order of address.
+std::vector<WatchedInstruction> find_calls_for_handlers(const ObjectCode& code);
 
 }  // namespace sonde::patch

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include "engine/patch/plan/code_scan.h"
@@ -35,8 +36,11 @@ struct Windows {
   std::map<uint64_t, Branch> redirected;
   // By their address: instructions that lie in a window, or for a system call perhaps just after one.
   std::map<uint64_t, agent::Service> watched;
-  // By address: the hooks of inlined copies, which run just before their instruction.
-  std::multimap<uint64_t, const Hook*> inlined;
+  // Likewise, the system calls that Service::for_handlers precedes. Some may have had no room for that.
+  std::set<uint64_t> calls_for_handlers;
+  bool hides_memory_calls = false;
+  // By address: the hooks within functions, which run just before their instruction.
+  std::multimap<uint64_t, const Hook*> within;
 
   std::span<const uint64_t> changed_code;
 

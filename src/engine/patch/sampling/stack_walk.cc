@@ -76,9 +76,9 @@ class StackWalker {
     if (object == nullptr) return site;
     if (site.code.stub_offset) {
       const StubPosition* stub = object->stub_at(*site.code.stub_offset);
+      if (stub != nullptr) state.sp += stub->pushed;
       if (stub == nullptr || stub->original == 0) return {{.rule = kWithoutFrame}};
       state.pc = site.code.base + stub->original;
-      state.sp += stub->pushed;
     }
     site.place = object->at(state.pc - site.code.base);
     return site;

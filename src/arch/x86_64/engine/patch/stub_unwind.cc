@@ -30,6 +30,16 @@ void put_common_entry(PlanImage& image) {
   });
 }
 
+void put_advance(PlanImage& image, uint32_t distance) {
+  if (distance <= UINT16_MAX) {
+    image.put(uint8_t{DW_CFA_advance_loc2});
+    image.put(static_cast<uint16_t>(distance));
+  } else {
+    image.put(uint8_t{DW_CFA_advance_loc4});
+    image.put(distance);
+  }
+}
+
 void put_rules(PlanImage& image, const StubPosition& position, const StubPosition* previous) {
   const auto stack = [](const StubPosition& at) {
     return static_cast<uint8_t>(at.pushed + (at.original == 0 ? 8 : 0));
@@ -40,11 +50,10 @@ void put_rules(PlanImage& image, const StubPosition& position, const StubPositio
                      static_cast<uint8_t>(stack(position) | 0x80),
                      static_cast<uint8_t>(stack(position) >> 7)});
   }
-  if (previous != nullptr && previous->original == position.original) return;
   if (position.original == 0) {
-    image.put_bytes({DW_CFA_val_expression, port::kProgramCounter, 5, DW_OP_breg7, 0, DW_OP_deref, DW_OP_lit1,
-                     DW_OP_minus});
-  } else {
+    image.put_bytes({DW_CFA_val_expression, port::kProgramCounter, 5, DW_OP_breg7, position.pushed,
+                     DW_OP_deref, DW_OP_lit1, DW_OP_minus});
+  } else if (previous == nullptr || previous->original != position.original) {
     image.put_bytes({DW_CFA_val_expression, port::kProgramCounter, 9, DW_OP_const8u});
     image.put_fixed_up(position.original, agent::FixupKind::object_address);
   }
@@ -70,8 +79,7 @@ uint32_t put_stub_unwind_table(PlanImage& image, const std::vector<StubPosition>
       for (size_t i = first + 1, described = first; i < last; ++i) {
         const StubPosition& previous = positions[described];
         if (positions[i].original == previous.original && positions[i].pushed == previous.pushed) continue;
-        image.put(uint8_t{DW_CFA_advance_loc2});
-        image.put(static_cast<uint16_t>(positions[i].offset - previous.offset));
+        put_advance(image, positions[i].offset - previous.offset);
         put_rules(image, positions[i], &previous);
         described = i;
       }

@@ -42,7 +42,8 @@ class StubWriter {
         windows_(windows),
         mode_(settings.mode),
         is_injected_(settings.is_injected),
-        go_(settings.go) {}
+        go_(settings.go),
+        handlers_(settings.handlers) {}
 
   Stubs write(const CodeScan& scan, const std::vector<Hook>& hooks) {
     positions_.reserve(hooks.size() * 8);
@@ -71,6 +72,7 @@ class StubWriter {
       // The prefix means nothing to a direct branch, and keeps its return address where it was.
       add_patch(branch.from, {0x67, branch.flow == Flow::indirect_call ? kCall : kJump}, stub->second);
     }
+    handlers_.put_code(image_, positions_);
     const uint32_t end = image_.size();
     const uint32_t unwind_index = put_stub_unwind_table(image_, positions_, end);
     positions_.push_back({0, end, 0, StubPart::hook});
@@ -234,6 +236,7 @@ class StubWriter {
 
   Routine routine_for(const Hook& hook) const {
     if (mode_ == agent::Mode::count) return Routine::first_count;
+    if (hook.treatment == Treatment::script) return Routine::script;
     return hook.treatment == Treatment::follow ? Routine::enter : Routine::note;
   }
 
@@ -293,7 +296,7 @@ class StubWriter {
   }
 
   void put_hooks_before(uint64_t address) {
-    const auto [first, last] = windows_.inlined.equal_range(address);
+    const auto [first, last] = windows_.within.equal_range(address);
     for (const auto& [place, hook] : std::ranges::subrange(first, last))
       put_routine_call(routine_for(*hook), hook->function, address);
     const Service service = watch_at(address);
@@ -303,6 +306,18 @@ class StubWriter {
     if (service == Service::go_resumes) put_go_resumption(address);
     if (service == Service::before_32_bit_system_call)
       put_routine_call(Routine::service, static_cast<uint32_t>(service), address);
+    if (windows_.calls_for_handlers.contains(address)) put_call_for_handlers(address);
+  }
+
+  // rcx is zero afterwards only if the agent has made the system call. The instruction is then passed over:
+  // its copy, which comes next, or else the original, which the window ends at.
+  void put_call_for_handlers(uint64_t address) {
+    put_system_call_watch(address, Service::for_handlers, kCallsForHandlers);
+    stand_in_for(address, StubPart::hook);
+    if (windows_.containing(address) != nullptr)
+      return image_.put_bytes({0xe3, port::kSystemCallSize});   // jrcxz
+    image_.put_bytes({0xe3, 2, 0xeb, port::kJumpSize, kJump});  // jrcxz made; jmp past; made: jmp
+    put_object_distance(address + port::kSystemCallSize);
   }
 
   void put_watched(const Instruction& instruction) {
@@ -463,6 +478,7 @@ class StubWriter {
   agent::Mode mode_;
   bool is_injected_;
   const GoCode& go_;
+  Handlers& handlers_;
   std::vector<agent::Patch> patches_;
   std::vector<agent::MovedInstruction> moved_;
   std::vector<StubPosition> positions_;

@@ -105,6 +105,12 @@ class UnitReader {
                                                                            : Service::none;
   }
 
+  bool may_be_call_for_handlers(size_t index) const {
+    if (as_text(bytes_of(code_[index])) != port::kSystemCallInstruction) return false;
+    const std::optional<int64_t> number = system_call_number(index);
+    return !number || std::ranges::count(kCallsForHandlers, *number) > 0;
+  }
+
  private:
   Bytes bytes_of(const Instruction& instruction) const {
     return elf_.bytes_at(instruction.address).first(instruction.size);
@@ -148,6 +154,7 @@ class UnitReader {
       const bool sets_rax =
           bytes[0] == 0xb8 || (bytes.size() == 7 && bytes[0] == 0x48 && bytes[1] == 0xc7 && bytes[2] == 0xc0);
       if (sets_rax) return before->immediate;
+      if (as_text(bytes) == "\x31\xc0") return 0;  // xor eax, eax
     }
     return std::nullopt;
   }
@@ -205,6 +212,20 @@ class UnitReader {
 };
 
 }  // namespace
+
+std::vector<WatchedInstruction> find_calls_for_handlers(const ObjectCode& code) {
+  std::vector<WatchedInstruction> found;
+  for (const uint32_t index : units_to_decode(code, false)) {
+    const CodeUnit& unit = code.units()[index];
+    if (unit.frame != nullptr && unit.frame->signal_frame) continue;
+    const UnitReader reader{code.elf(), unit, false};
+    for (size_t i = 0; i < reader.size(); ++i) {
+      if (reader.may_be_call_for_handlers(i))
+        found.push_back({reader.address_of(i), index, Service::for_handlers});
+    }
+  }
+  return found;
+}
 
 std::vector<WatchedInstruction> find_watched_instructions(const ObjectCode& code, agent::Mode mode,
                                                           bool is_static_program, const GoCode& go) {

@@ -38,8 +38,7 @@ class WindowChooser {
     windows_.changed_code = changed_code;
     for (Hook& hook : hooks) {
       if (!hook.ifunc.empty()) ifuncs_[hook.unit] = hook.ifunc;
-      if (hook.refusal.empty() && hook.address != 0 && !hook.is_inlined)
-        hook.refusal = add_entry_window(hook);
+      if (hook.refusal.empty() && hook.address != 0 && !hook.is_within) hook.refusal = add_entry_window(hook);
       if ((&hook - hooks.data()) % kHooksPerRelease == kHooksPerRelease - 1) release_pages(code_.elf());
     }
     // A window that is given up may have held another hook's short branch, so go round again.
@@ -56,9 +55,9 @@ class WindowChooser {
       }
     }
     for (Hook& hook : hooks) {
-      if (!hook.is_inlined || !hook.refusal.empty()) continue;
+      if (!hook.is_within || !hook.refusal.empty()) continue;
       if (cover(hook.address) || end_window_at(hook.address)) {
-        windows_.inlined.emplace(hook.address, &hook);
+        windows_.within.emplace(hook.address, &hook);
       } else {
         hook.refusal = "there is no room for a jump";
       }
@@ -66,7 +65,14 @@ class WindowChooser {
     for (const WatchedInstruction& each : watched) {
       if (is_cancellation_point(each)) continue;
       const bool stays = precedes_system_call(each.service) && end_window_at(each.address);
-      if (stays || cover(each.address)) windows_.watched.emplace(each.address, each.service);
+      const bool has_room = stays || cover(each.address);
+      if (each.service != agent::Service::for_handlers) {
+        if (has_room) windows_.watched.emplace(each.address, each.service);
+      } else if (has_room) {
+        windows_.calls_for_handlers.insert(each.address);
+      } else {
+        windows_.hides_memory_calls = true;
+      }
     }
     return std::move(windows_);
   }
@@ -88,7 +94,8 @@ class WindowChooser {
   // call is known by the pointer to its end.
   bool is_cancellation_point(const WatchedInstruction& watched) const {
     const uint64_t end = watched.address + port::kSystemCallSize;
-    return watched.service == agent::Service::before_static_system_call &&
+    return (watched.service == agent::Service::before_static_system_call ||
+            watched.service == agent::Service::for_handlers) &&
            !scan_.references_into(end, end + 1).empty();
   }
 
@@ -210,11 +217,13 @@ class WindowChooser {
   }
 
   // The unit's instructions, or none unless every way into them is known. It also sets `cases_`.
-  std::vector<Instruction> decode_unit(const CodeUnit& unit) {
+  const std::vector<Instruction>& decode_unit(const CodeUnit& unit) {
+    if (std::exchange(decoded_unit_, &unit) == &unit) return decoded_;
+    decoded_.clear();
     std::optional<std::vector<uint64_t>> cases = all_switch_cases(code_, unit);
-    if (!cases || scan_.facts(unit).undecodable) return {};
+    if (!cases || scan_.facts(unit).undecodable) return decoded_;
     cases_ = *std::move(cases);
-    return decode_range(code_.elf(), unit.start, limit_of(unit));
+    return decoded_ = decode_range(code_.elf(), unit.start, limit_of(unit));
   }
 
   static size_t index_in(std::span<const Instruction> code, uint64_t address) {
@@ -225,7 +234,7 @@ class WindowChooser {
   // it is, since seccomp filters and signal handlers can know it by its address.
   bool end_window_at(uint64_t address) {
     const CodeUnit& unit = *code_.unit_at(address);
-    const std::vector<Instruction> code = decode_unit(unit);
+    const std::vector<Instruction>& code = decode_unit(unit);
     const size_t at = index_in(code, address);
     if (at == 0 || at == code.size() || code[at - 1].flow != Flow::next ||
         is_entered(address, address + 1, code))
@@ -241,7 +250,7 @@ class WindowChooser {
   bool cover(uint64_t address) {
     if (windows_.containing(address) != nullptr) return true;
     const CodeUnit& unit = *code_.unit_at(address);
-    const std::vector<Instruction> code = decode_unit(unit);
+    const std::vector<Instruction>& code = decode_unit(unit);
     const size_t at = index_in(code, address);
     if (at == code.size()) return false;
     for (size_t before = 0; before <= std::min(at, kSearchDistance); ++before) {
@@ -294,7 +303,10 @@ class WindowChooser {
   const CodeScan& scan_;
   const GoCode& go_;
   std::map<const CodeUnit*, std::string_view> ifuncs_;
-  std::vector<uint64_t> cases_;  // The switch cases of the unit that was decoded last.
+  // The unit that was decoded last, its instructions and its switch cases.
+  const CodeUnit* decoded_unit_ = nullptr;
+  std::vector<Instruction> decoded_;
+  std::vector<uint64_t> cases_;
   Windows windows_;
 };
 

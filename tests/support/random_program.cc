@@ -3,8 +3,8 @@
 #include <array>
 #include <random>
 
-#include "../support/statistics.h"
 #include "ir/library.h"
+#include "statistics.h"
 
 namespace sonde::ir {
 namespace {

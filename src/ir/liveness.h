@@ -5,11 +5,11 @@
 
 #include "ir/program.h"
 
-namespace sonde::bpf {
+namespace sonde::ir {
 
 class Liveness {
  public:
-  explicit Liveness(const ir::Program& program);
+  explicit Liveness(const Program& program);
 
   // The variables that are live at the first instruction of a basic block, or at the program's end.
   const std::set<uint32_t>& live_at(uint32_t block_start) const { return live_[block_start]; }
@@ -18,4 +18,4 @@ class Liveness {
   std::vector<std::set<uint32_t>> live_;
 };
 
-}  // namespace sonde::bpf
+}  // namespace sonde::ir

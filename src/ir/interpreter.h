@@ -1,5 +1,5 @@
-// The interpreter of the handler language. It needs no library, allocates nothing and does not recurse, so
-// the agent can run it between any two instructions of a program.
+// The interpreter of the handler language. It filters recorded events and system calls under ptrace, and it
+// is the model that the tests hold both compilers to.
 #pragma once
 
 #include <atomic>
@@ -143,6 +143,7 @@ void interpret(const Code& code, int64_t* frame, World& world) {
         world.read_name(to_text);
         copy_text(to_text, insn.capacity, to_text, kNameCapacity - 1);
         break;
+      case Op::find_hashed: next = insn.target; break;
       case Op::find:
       case Op::insert:
         to = reinterpret_cast<int64_t>(world.find(a, frame + b, insn.c.value, insn.op == Op::insert));

@@ -1,0 +1,62 @@
+#include "agent/handlers/world.h"
+
+#include <linux/prctl.h>
+
+#include "agent/forks.h"
+#include "agent/handlers/program_memory.h"
+
+namespace sonde::agent {
+
+constinit const ir::Routines kHookRoutines = ir::kRoutinesOf<World>;
+
+// The handler's own code reads the other registers.
+int64_t World::special_register(int64_t number) const {
+  const auto& saved = *static_cast<const Registers*>(registers);
+  uintptr_t value = 0;
+  if (number == port::kStackPointer)
+    value = handler_->is_within_function ? saved.stack_pointer_within() : saved.slot();
+  if (number == port::kProgramCounter) value = handler_->address;
+  if (number == port::kFlagsRegister) value = saved.arithmetic_flags();
+  return static_cast<int64_t>(value);
+}
+
+long World::ask(long number, void* argument) {
+  const long result = sys(number, argument, 0, 0);
+  was_denied_ |= result == kForbidden;
+  return result;
+}
+
+int64_t World::input(ir::Input input, int64_t which) {
+  using enum ir::Input;
+  if (input == time) return monotonic_ns();
+  if (input == machine_register || input == program_register) return special_register(which);
+  if (input == ids) {
+    Thread* thread = recording_thread();
+    const Ids present = thread != nullptr ? present_ids(*thread) : own_ids();
+    return int64_t{present.pid} << 32 | present.tid;
+  }
+  uint32_t number = 0;
+  return input == user ? ask(SYS_getuid) : ask(SYS_getcpu, &number) + number;
+}
+
+bool World::read(uint64_t address, void* to, size_t bytes) {
+  const BytesRead read = read_program(own_thread(), address, static_cast<char*>(to), bytes, ReadEnd::at_size);
+  was_denied_ |= read.is_denied;
+  return read.size == bytes;
+}
+
+int64_t World::read_string(uint64_t address, char* to, size_t most) {
+  const BytesRead read = read_program(own_thread(), address, to, most, ReadEnd::at_terminator);
+  was_denied_ |= read.is_denied;
+  const auto length = static_cast<size_t>(std::find(to, to + read.size, '\0') - to);
+  return length < read.size || read.size == most ? static_cast<int64_t>(length) : -1;
+}
+
+void World::read_name(char* to) const {
+  const char* name = name_;
+  if (name == nullptr && sys(SYS_prctl, PR_GET_NAME, to) != kForbidden) return;
+  if (const Thread* thread = name == nullptr ? recording_thread() : nullptr) name = thread->record->name;
+  if (name != nullptr) __builtin_memcpy(to, name, ir::kNameCapacity);
+}
+
+}  // namespace sonde::agent
