@@ -40,6 +40,10 @@ bool has_own_capability(unsigned capability) {
 
 bool has_capability(unsigned capability) { return has_own_capability(capability) && !in_user_namespace(); }
 
+bool may_use_bpf() {
+  return has_capability(CAP_SYS_ADMIN) || (has_capability(CAP_BPF) && has_capability(CAP_PERFMON));
+}
+
 std::string why_perf_is_denied(PerfAccess wanted) {
   if (has_capability(CAP_SYS_ADMIN)) return why_privilege_is_not_enough();
   int paranoid = 0;

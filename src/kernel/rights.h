@@ -10,6 +10,9 @@ bool has_capability(unsigned capability);
 // Whether sonde has the capability in its own user namespace.
 bool has_own_capability(unsigned capability);
 
+// Whether sonde has the rights to attach handlers in the kernel.
+bool may_use_bpf();
+
 // Each value is the highest kernel.perf_event_paranoid that allows such access without a capability.
 enum class PerfAccess { own_user_code = 2, kernel_code = 1, whole_system = 0, everything = -1 };
 

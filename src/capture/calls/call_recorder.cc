@@ -1,7 +1,5 @@
 #include "capture/calls/call_recorder.h"
 
-#include <linux/capability.h>
-
 #include <algorithm>
 
 #include "base/text.h"
@@ -19,10 +17,6 @@ namespace sonde {
 namespace {
 
 constexpr uint32_t kProgramCounters = 1 << 17;
-
-bool may_use_bpf() {
-  return has_capability(CAP_SYS_ADMIN) || (has_capability(CAP_BPF) && has_capability(CAP_PERFMON));
-}
 
 // A path in a probe means the file that the target sees, which in a container is not the one that sonde sees.
 Result<FileView> view_for(const Scope& scope) {
@@ -90,7 +84,7 @@ class Recorder : public CallRecorder, patch::Fallback {
         TRY(attach_programs(command));
       }
     }
-    if (hooks_) run_.serve(hooks_->descriptor(), [this] { hooks_->serve(); });
+    if (hooks_) run_.serve(hooks_->descriptor().get(), [this] { hooks_->serve(); });
     started_ = true;
     if (follower_) follower_->start();
     if (bpf_) bpf_->arm();

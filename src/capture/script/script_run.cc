@@ -73,15 +73,22 @@ class FollowedCode final : public ProcessCode {
 
 class Runner final : public LiveSource {
  public:
-  Runner(const Program& program, Environment& env, ScriptRequest& request, StopSignals& signals,
-         Output& output)
-      : program_(program), env_(env), request_(request), signals_(signals), output_(output) {}
+  Runner(CompiledScript& script, ScriptRequest& request, StopSignals& signals, Output& output)
+      : program_(*script.program),
+        env_(*script.env),
+        request_(request),
+        signals_(signals),
+        output_(output),
+        probes_(std::move(script.hooks)) {}
 
   Result<ScriptRun> run() {
-    if (has_kernel_side(program_)) {
-      probes_ =
+    if (!probes_ && has_kernel_side(program_)) {
+      std::unique_ptr<Probes> loaded =
           TRY(Probes::create(program_, env_, {request_.only_target, request_.ring_bytes, &code_.binaries()}));
-      TRY(probes_->load(true));
+      TRY(loaded->load(true));
+      probes_ = std::move(loaded);
+    }
+    if (probes_) {
       code_.source = probes_->ring();
       shared_ = &probes_->state();
     }
@@ -130,12 +137,11 @@ class Runner final : public LiveSource {
     // The error keeps the command from starting. run() does not report it.
     if (is_over_) return Error{};
     if (probes_) {
-      shared_->control(kTarget) = constants_.target;
-      shared_->control(kEpoch) = constants_.epoch;
-      shared_->control(kPidLevel) = constants_.pid_level;
-      if (code_.target != 0) TRY(probes_->set_target(code_.target));
-      shared_->start();
+      shared_->set_control(kTarget, constants_.target);
+      shared_->set_control(kEpoch, constants_.epoch);
+      shared_->set_control(kPidLevel, constants_.pid_level);
       is_armed_ = true;
+      TRY(probes_->arm(code_.target, [this] { drain(ring_words()); }));
     }
     output_.flush();
     request_.when_ready();
@@ -164,18 +170,23 @@ class Runner final : public LiveSource {
   }
 
   void finish_event(std::span<const int64_t> record) {
-    const Handler& handler = program_.handlers[record[0] >> log::kHandlerShift & 0xffff];
-    if (!drops_records_)
-      evaluate(handler, static_cast<uint32_t>(record[0] >> log::kSiteShift), Globals::Phase::armed, record);
+    const size_t index = record[0] >> log::kHandlerShift & 0xffff;
+    const auto site = static_cast<uint32_t>(record[0] >> log::kSiteShift);
+    // A hook may have withdrawn its log, and the target may have overwritten one.
+    if (drops_records_ || index >= program_.handlers.size()) return;
+    const Handler& handler = program_.handlers[index];
+    if (handler.site().runs_in_kernel() && site < handler.sites->size())
+      evaluate(handler, site, Globals::Phase::armed, record);
   }
 
   // Finishes the records of the generation that has just ended. They are mixed in the ring with records of
   // the present generation, which this returns so that they can be finished after the timer.
   Records drain_former_generation() {
-    bpf::RecordRing& ring = *probes_->ring();
-    const int64_t present = shared_->control(kGeneration);
+    ir::RecordSource& ring = *probes_->ring();
+    const int64_t present = shared_->generation();
     Records later;
-    for (const uint64_t end = ring.reserved(); ring.consumed() < end;) {
+    for (const uint64_t end = ring.reserved();
+         ring.consumed() < end && end - ring.consumed() <= request_.ring_bytes;) {
       const std::span<const int64_t> record = ring.next();
       if (record.empty()) continue;  // A handler is in the middle of writing it.
       if ((record[0] >> log::kGenerationShift & 1) == present) {
@@ -229,7 +240,7 @@ class Runner final : public LiveSource {
   // Finishes events from the ring, and returns whether there were any. The limit leaves time for timers and
   // Ctrl-C, however fast events come.
   bool drain(size_t most_words) {
-    bpf::RecordRing* ring = probes_ ? probes_->ring() : nullptr;
+    ir::RecordSource* ring = probes_ ? probes_->ring() : nullptr;
     const int64_t start = Clock::now_ns();
     size_t taken = 0;
     while (ring != nullptr && taken < most_words) {
@@ -314,13 +325,14 @@ class Runner final : public LiveSource {
       input_ = Fd{::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)};
       live_.serve(input_.get(), [&] { read_input(); });
     }
-    if (bpf::UprobePlacement* placement = probes_ ? probes_->placement() : nullptr)
-      live_.serve(placement->descriptor(), [placement] { placement->serve(); });
+    if (probes_ && probes_->descriptor() >= 0)
+      live_.serve(probes_->descriptor(), [this] { probes_->serve(); });
   }
 
   // The ring is polled, since a wake-up by the kernel would cost the target an interrupt for each event.
   Clock::time_point poll(Clock::time_point /*now*/) override {
     if (!std::exchange(has_polled_, true)) start_timers_and_services();
+    if (probes_) probes_->tend();
     const bool was_busy = drain(ring_words() / 16);
     const Clock::time_point next_timer = run_timers();
     if (!request_.metrics.empty() && !is_over_ && Clock::now() >= metrics_due_) {
@@ -338,19 +350,14 @@ class Runner final : public LiveSource {
 
   Result<void> finish() {
     if (is_armed_) {
-      shared_->stop();
-      TRY(shared_->backend().wait_for_handlers());
+      TRY(probes_->disarm());
       drain(SIZE_MAX);
       TRY(globals_->gather_last());
       is_armed_ = false;
       if (shared_->control(kFailures) != 0 && !outcome_.has_failed && !drops_records_) {
-        const Handler& handler = program_.handlers[static_cast<size_t>(shared_->control(kFailedHandler))];
-        fail(failure_of(*handler.nodes[static_cast<size_t>(shared_->control(kFailedNode))],
+        const size_t index = static_cast<size_t>(shared_->control(kFailedHandler)) % program_.handlers.size();
+        fail(failure_in(program_.handlers[index], shared_->control(kFailedNode),
                         shared_->control(kFailedAddress), program_));
-      }
-      if (bpf::UprobePlacement* placement = probes_->placement()) {
-        placement->stop_attaching();
-        placement->serve();
       }
       outcome_.shortfalls = probes_->shortfalls();
     }
@@ -379,7 +386,7 @@ class Runner final : public LiveSource {
   FollowedCode code_{env_.kernel};
   Services services_{program_.limits, output_, code_, request_.tell};
   Constants constants_;
-  std::unique_ptr<Probes> probes_;  // This and `shared_` are null if no handler runs in the kernel.
+  std::unique_ptr<EventEngine> probes_;  // This and `shared_` are null if the script has no events.
   SharedState* shared_ = nullptr;
   Globals* globals_ = nullptr;
   Evaluator* evaluator_ = nullptr;
@@ -400,17 +407,17 @@ class Runner final : public LiveSource {
 
 }  // namespace
 
-Result<void> verify_script(const Program& program, Environment& env) {
-  if (!has_kernel_side(program)) return {};
+Result<void> verify_script(const CompiledScript& script) {
+  if (script.hooks || !has_kernel_side(*script.program)) return {};
   Binaries binaries;
-  return TRY(Probes::create(program, env, {false, static_cast<size_t>(::getpagesize()), &binaries}))
+  return TRY(Probes::create(*script.program, *script.env,
+                            {false, static_cast<size_t>(::getpagesize()), &binaries}))
       ->load(false);
 }
 
-Result<ScriptRun> run_script(const Program& program, Environment& env, ScriptRequest request,
-                             StopSignals& signals) {
-  const std::unique_ptr<Output> output = TRY(Output::open(request.output, program));
-  return Runner{program, env, request, signals, *output}.run();
+Result<ScriptRun> run_script(CompiledScript& script, ScriptRequest request, StopSignals& signals) {
+  const std::unique_ptr<Output> output = TRY(Output::open(request.output, *script.program));
+  return Runner{script, request, signals, *output}.run();
 }
 
 }  // namespace sonde

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "capture/live_run.h"
-#include "script/compile/tree.h"
+#include "capture/script/engine_choice.h"
 
 namespace sonde {
 
@@ -10,7 +10,7 @@ struct ScriptRequest {
   Launch launch;
   std::optional<Seconds> duration;
   bool only_target = false;
-  size_t ring_bytes = 16 << 20;
+  size_t ring_bytes = 0;
   std::string output;   // The path to print to, or empty for standard output.
   std::string metrics;  // The file that prometheus probes write.
   // Writes a line to standard error.
@@ -25,10 +25,9 @@ struct ScriptRun {
   std::vector<std::string> shortfalls;
 };
 
-// Has the kernel verify the handlers, and attaches none.
-Result<void> verify_script(const script::Program& program, script::Environment& env);
+// Has the kernel verify the handlers, and attaches none. Hooks have been planned already.
+Result<void> verify_script(const CompiledScript& script);
 
-Result<ScriptRun> run_script(const script::Program& program, script::Environment& env, ScriptRequest request,
-                             StopSignals& signals);
+Result<ScriptRun> run_script(CompiledScript& script, ScriptRequest request, StopSignals& signals);
 
 }  // namespace sonde

@@ -7,6 +7,7 @@
 #include "capture/script/script_run.h"
 #include "cli/commands.h"
 #include "cli/options/script_options.h"
+#include "kernel/rights.h"
 
 namespace sonde {
 namespace {
@@ -62,19 +63,22 @@ Result<void> check(const ScriptOptions& given, bool has_words) {
   return {};
 }
 
-Result<int> execute(const script::Program& program, script::Environment& env, const ScriptOptions& given,
-                    Launch launch, Passes& passes) {
+size_t ring_bytes_for(const ScriptOptions& given) {
+  return std::bit_ceil(given.megabytes.value_or(16)) << 20;
+}
+
+Result<int> execute(CompiledScript& script, const ScriptOptions& given, Launch launch, Passes& passes) {
   const bool follows_target =
-      given.only_target || std::ranges::any_of(program.handlers, [](const script::Handler& one) {
+      given.only_target || std::ranges::any_of(script.program->handlers, [](const script::Handler& one) {
         return one.site().only_target;
       });
-  if (follows_target && !given.hides_warnings) tell_of_present_children(env.target.scope());
+  if (follows_target && !given.hides_warnings) tell_of_present_children(script.env->target.scope());
   StopSignals signals = TRY(StopSignals::install());
   ScriptRequest request{std::move(launch)};
   request.launch.keep_output = true;
   request.launch.will_repeat = true;
   if (given.duration) request.duration = Seconds{*given.duration};
-  if (given.megabytes) request.ring_bytes = std::bit_ceil(*given.megabytes) << 20;
+  request.ring_bytes = ring_bytes_for(given);
   request.only_target = given.only_target;
   request.output = given.output != "-" ? given.output.value_or("") : "";
   request.metrics = given.metrics.value_or("");
@@ -83,7 +87,11 @@ Result<int> execute(const script::Program& program, script::Environment& env, co
     passes.end(4, "loaded and attached");
     if (passes.is_verbose(5)) tell_lines("Pass 5: starting run.");
   };
-  ScriptRun run = TRY(run_script(program, env, std::move(request), signals));
+  Result<ScriptRun> outcome = run_script(script, std::move(request), signals);
+  if (!outcome && !script.why_no_hooks.empty() && !may_use_bpf())
+    return error("{}\nHooks need no privilege, but cannot be used here, because {}", outcome.error().message,
+                 script.why_no_hooks);
+  ScriptRun run = TRY(std::move(outcome));
   for (const std::string& shortfall : run.shortfalls) tell_lines("WARNING: " + shortfall);
   passes.end(5, "run completed");
   const int status = status_after(run.ending, signals, 0);
@@ -102,24 +110,27 @@ Result<int> compile_and_run(const ScriptOptions& given, std::vector<std::string>
     source = TRY(script::read_source(words.front()));
     words.erase(words.begin());
   }
-  const std::unique_ptr<script::Script> text =
-      TRY(script::Script::read(std::move(source), std::move(words), given.folders));
+  const ScriptInput input{[&] { return script::Script::read(source, words, given.folders); }, settings,
+                          given.engine.choice(), ring_bytes_for(given)};
+  RunningKernel kernel;
+  CompiledScript script{TRY(input.read())};
   passes.end(1, "parsed user script and library");
-  if (given.last_pass == 1) return status_of(print(text_of(text->main())));
+  if (given.last_pass == 1) return status_of(print(text_of(script.text->main())));
 
   script::Target target{launch.path, static_cast<pid_t>(given.pid.value_or(0)), given.descendants};
   if (target.pid != 0) {
     TRY(join_process(target.pid));
     target.program = proc_folder(target.pid) + "/exe";
   }
-  RunningKernel kernel;
-  script::Environment env{*text, kernel, target};
+  script.env = std::make_unique<script::Environment>(*script.text, kernel, target);
   if (listed) {
     std::string lines;
-    for (const std::string& line : TRY(list_points(env, !given.listed))) lines += line + '\n';
+    for (const std::string& line : TRY(list_points(*script.env, !given.listed))) lines += line + '\n';
     return status_of(print(lines));
   }
-  const std::unique_ptr<script::Program> program = TRY(compile(env, settings));
+  TRY(compile_for_best_engine(script, input, launch));
+  const script::Program* program = script.program.get();
+  script::Environment& env = *script.env;
   const bool has_metrics = std::ranges::any_of(program->handlers, [](const script::Handler& one) {
     return one.site().kind == script::Site::Kind::metrics;
   });
@@ -132,10 +143,10 @@ Result<int> compile_and_run(const ScriptOptions& given, std::vector<std::string>
   passes.end(2, fmt::format("analyzed script: {}, {}, {}", counted(program->probes, "probe"),
                             counted(program->function_names.size(), "function"),
                             counted(program->global_names.size(), "global")));
-  if (given.last_pass == 2) return status_of(print(describe(*program)));
-  if (passes.is_verbose(2, 2)) tell_lines(describe(*program));
-  if (given.last_pass != 4) return execute(*program, env, given, std::move(launch), passes);
-  TRY(verify_script(*program, env));
+  if (given.last_pass == 2) return status_of(print(script.describe()));
+  if (passes.is_verbose(2, 2)) tell_lines(script.describe());
+  if (given.last_pass != 4) return execute(script, given, std::move(launch), passes);
+  TRY(verify_script(script));
   passes.end(4, "verified");
   return 0;
 }

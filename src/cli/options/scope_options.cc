@@ -51,13 +51,17 @@ void ScopeOptions::add_options(Options& options, Letters letters) {
   add_descendants_option(options, descendants_);
   options.text("--comm", "NAME", name_, "The processes of this name, now and to come");
   user_.add_to(options, letters == Letters::strace ? "-u,--user" : "--user");
-  options.choice("--engine", "ENGINE", {"auto", "hooks", "uprobes"}, engine_,
+  engine_.add_to(options);
+}
+
+void EngineOption::add_to(Options& options) {
+  options.choice("--engine", "ENGINE", {"auto", "hooks", "uprobes"}, name_,
                  "How to see a program's functions");
 }
 
-EngineChoice ScopeOptions::engine() const {
-  if (engine_ == "hooks") return EngineChoice::hooks;
-  return engine_ == "uprobes" ? EngineChoice::uprobes : EngineChoice::automatic;
+EngineChoice EngineOption::choice() const {
+  if (name_ == "hooks") return EngineChoice::hooks;
+  return name_ == "uprobes" ? EngineChoice::uprobes : EngineChoice::automatic;
 }
 
 Result<Scope> ScopeOptions::scope(bool has_command, bool needs_cpus) const {

@@ -18,6 +18,15 @@ class UserOption {
   std::optional<std::string> name_;
 };
 
+class EngineOption {
+ public:
+  void add_to(Options& options);
+  EngineChoice choice() const;
+
+ private:
+  std::optional<std::string> name_;
+};
+
 class ScopeOptions {
  public:
   // strace has other meanings for -C and -t, and perf for -u.
@@ -28,7 +37,7 @@ class ScopeOptions {
     return all_cpus_ || name_ || !cpus_.empty() || !processes_.empty() || !threads_.empty();
   }
   bool names_cpus() const { return !cpus_.empty(); }
-  EngineChoice engine() const;
+  EngineChoice engine() const { return engine_.choice(); }
 
   // Without a command or any option, or if `needs_cpus`, the scope is the whole system.
   Result<Scope> scope(bool has_command, bool needs_cpus) const;
@@ -45,7 +54,7 @@ class ScopeOptions {
   bool all_cpus_ = false;
   bool descendants_ = false;
   std::optional<std::string> name_;
-  std::optional<std::string> engine_;
+  EngineOption engine_;
   std::vector<std::string> cpus_;
   std::vector<std::string> processes_;
   std::vector<std::string> threads_;

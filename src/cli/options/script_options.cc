@@ -65,6 +65,7 @@ void ScriptOptions::add_to(Options& options) {
   options.count("-x,--target", pid, 1, INT32_MAX, "Take this process as target(), and end with it");
   options.flag("--target-only", only_target, "Fire every probe only for the target and its descendants");
   add_descendants_option(options, descendants);
+  engine.add_to(options);
   options.seconds("-T,--duration", duration, "End after this long");
   options.text("-o,--output", "FILE", output, "Print to FILE");
   options.text("--metrics", "FILE", metrics, "Write what prometheus probes give to FILE, each second");

@@ -12,6 +12,7 @@ struct ScriptOptions {
   std::optional<double> duration;
   std::vector<std::string> globals, limits, folders, modules;
   UserOption user;
+  EngineOption engine;
   size_t verbosity = 0;
   bool only_target = false, descendants = false, hides_warnings = false, all_symbols = false;
 

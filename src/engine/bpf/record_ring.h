@@ -21,10 +21,8 @@ class RecordRing : public ir::RecordSource {
   const ir::Table& tallies() const { return tallies_; }
 
   std::span<const int64_t> next() override;
-  // Positions in the stream, in bytes: the end of what handlers have reserved, and of what next() has
-  // returned.
-  uint64_t reserved() const;
-  uint64_t consumed() const { return read_; }
+  uint64_t reserved() const override;
+  uint64_t consumed() const override { return read_; }
   Losses losses() const override;
   StackWriter* stack_tables() override { return stacks_.get(); }
 

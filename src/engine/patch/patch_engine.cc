@@ -400,7 +400,7 @@ Profile PatchEngine::finish() {
         "the kernel found the time-stamp counter unreliable during the run, so times may be wrong; run it "
         "again");
   Profile profile = collector_.finish(plans_, tick_rate_.nanoseconds_per_tick());
-  describe_plans(profile);
+  if (script_ == nullptr) describe_plans(profile);
   return profile;
 }
 

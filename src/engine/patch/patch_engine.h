@@ -77,7 +77,7 @@ class PatchEngine final : AgentServer {
   Result<void> hook_running();
 
   // The command's processes wait for sonde whenever they load code: call serve() when this is readable.
-  int descriptor() const { return events_.get(); }
+  const Fd& descriptor() const { return events_; }
   void serve();
 
   // What has been recorded so far.

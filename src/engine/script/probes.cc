@@ -71,6 +71,21 @@ Result<void> Probes::load(bool attaches) {
   return load_programs(uses[{Kind::program, false}]);
 }
 
+Result<void> Probes::arm(pid_t target, std::function<void()> /*drain*/) {
+  if (target != 0) TRY(set_target(target));
+  state_.start();
+  return {};
+}
+
+Result<void> Probes::disarm() {
+  state_.stop();
+  TRY(backend_.wait_for_handlers());
+  if (!placement_) return {};
+  placement_->stop_attaching();
+  placement_->serve();
+  return {};
+}
+
 std::vector<uint32_t> Probes::handlers_of(std::span<const HandlerSite> uses) {
   std::vector<uint32_t> handlers;
   handlers.reserve(uses.size());
@@ -210,18 +225,14 @@ std::vector<std::string> Probes::shortfalls() const {
                               counted(skipped_.size(), "site"), skipped_.size() == 1 ? "was" : "were",
                               listed(std::vector(skipped_.begin(), skipped_.end()), 8)));
   if (missed != 0) all.push_back(describe_loss(Loss::missed_hits, missed));
-  if (const auto skipped = static_cast<uint64_t>(state_.control(kSkipped).load()); skipped != 0)
+  if (const auto skipped = static_cast<uint64_t>(state_.control(kSkipped)); skipped != 0)
     all.push_back(fmt::format(
         "{} skipped, because another that uses the same globals had been interrupted or held up. -p2 shows "
         "which handlers take a lock; those that only add to globals need none.",
         counted(skipped, "handler was", "handlers were")));
   if (const uint64_t lost = ring_ ? ring_->losses().count(Loss::lost_events) : 0; lost != 0)
-    all.push_back(
-        fmt::format("{} came faster than sonde could finish their handlers, so their output is missing, and "
-                    "their changes to "
-                    "any global that -p2 shows to be in sonde. Print less, write to a file, or raise -s.",
-                    counted(lost, "event")));
-  if (const auto jumps = static_cast<uint64_t>(state_.control(kTailJumps).load()); jumps != 0)
+    all.push_back(describe_lost_logs(lost));
+  if (const auto jumps = static_cast<uint64_t>(state_.control(kTailJumps)); jumps != 0)
     all.push_back(
         fmt::format("{} ended by jumping to another function. A .return handler ran at the jump, unless it "
                     "needs the result. "

@@ -9,6 +9,7 @@
 #include "engine/bpf/task_hooks.h"
 #include "engine/bpf/uprobe_placement.h"
 #include "engine/script/bpf_backend.h"
+#include "engine/script/event_engine.h"
 #include "script/lower/lowering.h"
 
 namespace sonde::script {
@@ -19,26 +20,23 @@ struct ProbeOptions {
   Binaries* binaries = nullptr;  // Needed to unwind a program's stacks.
 };
 
-class Probes {
+class Probes final : public EventEngine {
  public:
-  // No handler does anything before state().start().
   static Result<std::unique_ptr<Probes>> create(const Program& program, Environment& env,
                                                 const ProbeOptions& options);
 
   // Unless `attaches` is set, the kernel only verifies the handlers.
   Result<void> load(bool attaches);
-  // Lets the probes see the target. A command is seen from its exec, since its earlier calls are sonde's.
-  Result<void> set_target(pid_t target);
 
-  // The caller must serve the placement while the script runs. It is null if no program is probed.
-  bpf::UprobePlacement* placement() const { return placement_.get(); }
-
-  bool has_running_targets() const { return gate_->has_running_members(); }
-  int64_t pid_level() const { return gate_->level(); }
-  SharedState& state() { return state_; }
-  // The ring is null if no event's handler has a part in sonde.
-  bpf::RecordRing* ring() const { return ring_.get(); }
-  std::vector<std::string> shortfalls() const;
+  SharedState& state() override { return state_; }
+  ir::RecordSource* ring() const override { return ring_.get(); }
+  int64_t pid_level() const override { return gate_->level(); }
+  Result<void> arm(pid_t target, std::function<void()> drain) override;
+  int descriptor() const override { return placement_ ? placement_->descriptor() : -1; }
+  void serve() override { placement_->serve(); }
+  bool has_running_targets() const override { return gate_->has_running_members(); }
+  Result<void> disarm() override;
+  std::vector<std::string> shortfalls() const override;
 
  private:
   // A handler's index in the program, and the index of one of that handler's sites.
@@ -68,6 +66,7 @@ class Probes {
   Result<void> load_syscalls(std::span<const HandlerSite> uses, bool at_return);
   Result<void> load_kernel_functions(std::span<const HandlerSite> uses, bool at_return);
   Result<void> load_trampoline(std::span<const HandlerSite> uses, bool at_return);
+  Result<void> set_target(pid_t target);
   Result<void> load_programs(std::span<const HandlerSite> uses);
   Result<void> load_object(const Object& object, pid_t only_in, std::span<const HandlerSite> uses);
   // Fails if the script asked for this very site. A site that a wildcard matched is only noted as skipped.

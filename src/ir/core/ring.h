@@ -81,31 +81,37 @@ class Ring {
 
   // Copies out the next event, cut to `most` words, and returns its length, or -1 if no event is complete.
   ptrdiff_t read(int64_t* words, size_t most) {
-    uint64_t length = length_at(read_);
-    if (length == 0 && read_ != 0 && shared(kSkippedFrom).load() == read_) {
-      read_ = next_lap(read_);
-      length = length_at(read_);
-    }
-    for (uint64_t i = 1; i < length && i <= most; ++i)
-      words[i - 1] = static_cast<int64_t>(cell(read_ + i).load(std::memory_order_relaxed));
-    read_ += length;
+    if (length_at(read_) == 0 && read_ != 0 && shared(kSkippedFrom).load() == read_) read_ = next_lap(read_);
+    const ptrdiff_t count = take(read_, words, most);
     // The reader publishes its position seldom, because each store takes a cache line from the writers.
-    if (read_ != released_ && (length == 0 || read_ - released_ > capacity_ / 16)) {
+    if (read_ != released_ && (count < 0 || read_ - released_ > capacity_ / 16)) {
       released_ = read_;
       shared(kRead).store(released_, std::memory_order_release);
     }
-    return static_cast<ptrdiff_t>(length <= most ? length : most + 1) - 1;
+    return count;
   }
 
   // Whether a writer has reserved an event that read() has not returned.
   bool is_unfinished() const { return shared(kReserved).load() != read_; }
 
-  // Passes over an event whose writer died, to the next whole one or to the end.
-  void skip_unfinished() {
+  // Events that the reader has passed over because they were unfinished.
+  struct Gap {
+    uint64_t start;
+    uint64_t end;
+  };
+
+  // Passes over an event whose writer has died or been stopped, to the next whole one or to the end.
+  Gap skip_unfinished() {
+    const uint64_t start = read_;
     const uint64_t reserved = shared(kReserved).load();
-    for (uint64_t steps = 0; steps < capacity_ && read_ != reserved && length_at(read_) == 0; ++steps)
-      ++read_;
+    while (read_ - start < capacity_ && read_ != reserved && length_at(read_) == 0) ++read_;
+    return {start, read_};
   }
+
+  // As read(), for the first event of a gap, if its writer has finished since. Other writers may be about to
+  // overwrite it, so it counts only if is_intact() holds for the gap afterwards.
+  ptrdiff_t read_late(Gap& gap, int64_t* words, size_t most) const { return take(gap.start, words, most); }
+  bool is_intact(Gap gap) const { return reserved() - gap.start <= capacity_; }
 
  private:
   // The writers' words and the reader's are on different cache lines.
@@ -123,6 +129,14 @@ class Ring {
   uint64_t length_at(uint64_t position) const {
     const uint64_t length = cell(position).load(std::memory_order_acquire) ^ tag_of(position);
     return length <= kLengthMask && length <= capacity_ ? length : 0;
+  }
+
+  ptrdiff_t take(uint64_t& position, int64_t* words, size_t most) const {
+    const uint64_t length = length_at(position);
+    for (uint64_t i = 1; i < length && i <= most; ++i)
+      words[i - 1] = static_cast<int64_t>(cell(position + i).load(std::memory_order_relaxed));
+    position += length;
+    return static_cast<ptrdiff_t>(length <= most ? length : most + 1) - 1;
   }
 
   std::atomic_ref<uint64_t> shared(size_t index) const { return std::atomic_ref{memory_[index]}; }

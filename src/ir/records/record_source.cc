@@ -33,24 +33,40 @@ Result<std::unique_ptr<SharedRing>> SharedRing::create(size_t bytes, bool counts
   return made;
 }
 
+// A writer that was stopped may finish its record when it is continued. The record is lost if the ring has
+// come round by then, or if the writer is dead.
+std::span<const int64_t> SharedRing::next_late_record() {
+  for (auto gap = gaps_.begin(); gap != gaps_.end();) {
+    const Ring::Gap before = *gap;
+    const ptrdiff_t length = ring_.read_late(*gap, copy_.get(), bytes_ / 8);
+    const bool is_lost = !ring_.is_intact(before) || (length < 0 && closed_);
+    if (is_lost) ++ring_.tally(Ring::Tally::lost_events);
+    gap = is_lost || gap->start >= gap->end ? gaps_.erase(gap) : gap + 1;
+    if (!is_lost && length > 0) return {copy_.get(), static_cast<size_t>(length)};
+  }
+  return {};
+}
+
 std::span<const int64_t> SharedRing::next() {
   using namespace std::chrono_literals;
-  ptrdiff_t length = ring_.read(copy_.get(), bytes_ / 8);
-  // A record that stays unfinished for long is taken to be a dead writer's, and is skipped.
-  if (length < 0 && ring_.is_unfinished()) {
+  constexpr size_t kMostGaps = 1024;
+  for (;;) {
+    if (const std::span<const int64_t> late = next_late_record(); !late.empty()) return late;
+    const ptrdiff_t length = ring_.read(copy_.get(), bytes_ / 8);
+    if (length >= 0 || !ring_.is_unfinished()) {
+      stuck_since_.reset();
+      return {copy_.get(), static_cast<size_t>(std::max<ptrdiff_t>(length, 0))};
+    }
+    // A record that stays unfinished must not hold up those behind it.
     const auto now = std::chrono::steady_clock::now();
     if (!stuck_since_) stuck_since_ = now;
-    if (!closed_ && now - *stuck_since_ < 250ms) return {};
-    // The writer may have finished since.
-    length = ring_.read(copy_.get(), bytes_ / 8);
-    if (length < 0) {
-      ring_.skip_unfinished();
-      ++ring_.tally(Ring::Tally::lost_events);
-      length = ring_.read(copy_.get(), bytes_ / 8);
-    }
+    if (!closed_ && now - *stuck_since_ < 100ms) return {};
+    stuck_since_.reset();
+    const Ring::Gap gap = ring_.skip_unfinished();
+    if (gap.start != gap.end && gaps_.size() < kMostGaps) gaps_.push_back(gap);
+    // A position that is a lap ahead has been overwritten by the target.
+    if (gap.end - gap.start >= bytes_ / 8) return {};
   }
-  stuck_since_.reset();
-  return {copy_.get(), static_cast<size_t>(std::max<ptrdiff_t>(length, 0))};
 }
 
 // This reads the file instead of mapping it, so that untouched pages are not allocated.

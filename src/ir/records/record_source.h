@@ -53,6 +53,9 @@ class RecordSource {
   // Says that the writers have ended, so that next() need not wait for an unfinished record.
   virtual void close() {}
   virtual Losses losses() const = 0;
+  // Positions in the stream: the end of what writers have reserved, and of what next() has passed.
+  virtual uint64_t reserved() const = 0;
+  virtual uint64_t consumed() const = 0;
   // Returns null unless the engine takes stacks.
   virtual StackTables* stack_tables() { return nullptr; }
 };
@@ -72,11 +75,15 @@ class SharedRing final : public RecordSource, StackTables {
   std::span<const int64_t> next() override;
   void close() override { closed_ = true; }
   Losses losses() const override;
+  uint64_t reserved() const override { return ring_.reserved(); }
+  uint64_t consumed() const override { return ring_.position(); }
   StackTables* stack_tables() override { return this; }
   bool counts_stacks() const { return counts_stacks_; }
 
  private:
   void for_each_count(const CountVisitor& visit) const override;
+
+  std::span<const int64_t> next_late_record();
 
   bool counts_stacks_ = false;
   Fd file_;
@@ -85,6 +92,7 @@ class SharedRing final : public RecordSource, StackTables {
   Ring ring_;
   std::unique_ptr<int64_t[]> copy_;
   std::optional<std::chrono::steady_clock::time_point> stuck_since_;
+  std::vector<Ring::Gap> gaps_;  // Those whose writers may yet finish.
   bool closed_ = false;
 };
 

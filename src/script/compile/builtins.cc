@@ -17,13 +17,14 @@ std::optional<size_t> position_in(const std::array<std::string_view, kSize>& nam
 }
 
 // The library's names for the values of Context, SiteFact and NameTable, in the order of those enumerations.
-constexpr std::array<std::string_view, 14> kContexts{"__register",  "__program_register",
+constexpr std::array<std::string_view, 15> kContexts{"__register",  "__program_register",
                                                      "__word",      "__result",
                                                      "__load_bias", "__ids",
                                                      "__task",      "__user",
                                                      "__cpu",       "__time",
                                                      "__name",      "__target",
-                                                     "__epoch",     "__pid_level"};
+                                                     "__epoch",     "__pid_level",
+                                                     "__program"};
 constexpr std::array<std::string_view, 7> kFacts{"__site_point", "__site_probe",    "__site_function",
                                                  "__site_name",  "__site_provider", "__site_number",
                                                  "__site_index"};
@@ -37,6 +38,7 @@ bool is_site(const Handler& handler, std::string_view what) {
   if (what == "syscall") return site.kind == Site::Kind::syscall;
   if (what == "kernel function") return site.kind == Site::Kind::kernel_function;
   if (what == "program") return site.kind == Site::Kind::program;
+  if (what == "hook") return site.is_hooked;
   if (what == "sample") return site.kind == Site::Kind::sample;
   if (what == "existing") return site.kind == Site::Kind::existing_process;
   if (what == "goroutine") return site.points.on_goroutine;

@@ -117,7 +117,8 @@ std::string whereabouts(const Handler& handler, const Program& program) {
   if (!handler.site().runs_in_kernel() && handler.kernel_part == kNone) return "sonde";
   const Locking& locking =
       handler.kernel_part != kNone ? program.timer_parts[handler.kernel_part].locking : handler.locking;
-  std::string text = "the kernel";
+  if (program.in_hooks && handler.site().kind != Site::Kind::program) return "sonde";
+  std::string text = program.in_hooks ? "a hook" : "the kernel";
   if (locking.mode == Locking::Mode::exclusive) text += fmt::format(", holding lock {}", locking.lock + 1);
   if (locking.mode == Locking::Mode::shared) text += fmt::format(", sharing lock {}", locking.lock + 1);
   return handler.body.in_sonde ? text + ", and then sonde" : text;
@@ -169,6 +170,7 @@ std::string variables_of(const Binding& binding, const Site& site, Environment& 
 Result<std::unique_ptr<Program>> compile(Environment& env, const Settings& settings) {
   auto program = std::make_unique<Program>();
   program->limits = settings.limits;
+  program->in_hooks = env.in_hooks;
   Compilation shared{env, *program};
   TRY(add_used_files(shared));
   if (program->probes == 0)
@@ -209,14 +211,15 @@ Result<std::vector<std::string>> list_points(Environment& env, bool with_variabl
   return all;
 }
 
-std::string describe(const Program& program) {
+std::string describe(const Program& program, const std::map<const Site*, std::string>& left_out) {
   std::string text = "# globals\n";
   for (const Global& global : program.globals) {
     if (global.at.source->is_builtin) continue;
     std::string keys;
     for (const ValueType key : global.keys)
       keys += fmt::format("{}{}", keys.empty() ? " [" : ", ", keyword_of(key));
-    std::string home = global.home == Global::Home::sonde ? "sonde" : "the kernel";
+    std::string home = program.in_hooks ? "shared memory" : "the kernel";
+    if (global.home == Global::Home::sonde) home = "sonde";
     if (global.why_in_sonde.source != nullptr) home = "sonde, because of " + global.why_in_sonde.text();
     text += fmt::format("{}:{}{}{} /* in {} */\n", global.name, keyword_of(global.type), keys,
                         keys.empty() ? "" : "]", home);
@@ -226,8 +229,11 @@ std::string describe(const Program& program) {
   text += "# probes\n";
   for (const Handler& handler : program.handlers) {
     for (const Site& site : *handler.sites) {
-      if (!handler.at.source->is_builtin && handler.at_return == site.on_return)
-        text += fmt::format("{} /* in {} */\n", site.point, whereabouts(handler, program));
+      if (handler.at.source->is_builtin || handler.at_return != site.on_return) continue;
+      const auto why = left_out.find(&site);
+      text += fmt::format(
+          "{} /* {} */\n", site.point,
+          why != left_out.end() ? "left out, because " + why->second : "in " + whereabouts(handler, program));
     }
   }
   return text;

@@ -17,7 +17,8 @@ Result<std::unique_ptr<Program>> compile(Environment& env, const Settings& setti
 // handler can read there, for -L.
 Result<std::vector<std::string>> list_points(Environment& env, bool with_variables);
 
-// Lists the program's globals, functions and probes, and where each is kept or runs, for -p2.
-std::string describe(const Program& program);
+// Lists the program's globals, functions and probes, and where each is kept or runs, for -p2. `left_out` has
+// the reason for each site that cannot be hooked.
+std::string describe(const Program& program, const std::map<const Site*, std::string>& left_out = {});
 
 }  // namespace sonde::script

@@ -223,9 +223,12 @@ void spread_lock(Group& group, std::span<Group> groups, Program& program) {
 void plan_locks(Program& program) {
   std::map<Footprint, std::vector<Handler*>> by_footprint;
   for (Handler& handler : program.handlers) {
-    if (handler.site().runs_in_kernel())
-      by_footprint[FootprintAnalysis{program, handler}.run()].push_back(&handler);
+    if (!handler.site().runs_in_kernel()) continue;
+    const Footprint footprint = FootprintAnalysis{program, handler}.run();
+    handler.is_one_step = footprint.is_one_step;
+    by_footprint[footprint].push_back(&handler);
   }
+  if (program.in_hooks) return;
   std::deque<Footprint> of_timers;
   std::vector<Group> groups;
   for (const auto& [footprint, handlers] : by_footprint) groups.push_back({&footprint, handlers});

@@ -193,9 +193,10 @@ std::string StatisticsLayout::histogram_text(std::span<const int64_t> row) const
     }
     if (std::exchange(has_skipped, false)) text += fmt::format("{:{}} ~\n", "", width);
     const int64_t count = counts[static_cast<size_t>(bucket)];
-    text += fmt::format("{:>{}} |{:<{}} {:>{}}\n", label(bucket), width,
-                        std::string(static_cast<size_t>(count / unit), '@'), kBarWidth, count,
-                        std::to_string(most).size());
+    text +=
+        fmt::format("{:>{}} |{:<{}} {:>{}}\n", label(bucket), width,
+                    std::string(static_cast<size_t>(std::clamp<int64_t>(count / unit, 0, kBarWidth)), '@'),
+                    kBarWidth, count, std::to_string(most).size());
   }
   return text + '\n';
 }

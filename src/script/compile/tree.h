@@ -29,6 +29,8 @@ enum class Context : uint8_t {
   target,
   epoch,      // The offset that turns `time` into the time of day.
   pid_level,  // The depth of sonde's PID namespace.
+  program,    // In a hook: sonde's descriptor for the process's executable, if a point names that. Otherwise
+              // zero.
 };
 
 enum class SiteFact : uint8_t { point, probe, function, name, provider, number, index };
@@ -177,6 +179,7 @@ struct Handler {
   uint32_t captures = 0;
   bool uses_result = false;
   Locking locking;
+  bool is_one_step = false;  // Its only use of a global is one that the processor does atomically.
 
   // These apply to a timer, or another handler that runs in sonde while probes are armed. See stage.cc.
   uint32_t kernel_part = kNone;  // An index into Program::timer_parts.
@@ -241,6 +244,7 @@ struct Limits {
 
 struct Program {
   Limits limits;
+  bool in_hooks = false;  // As Environment::in_hooks. Handlers are then transactions, and take no locks.
   std::deque<Global> globals;
   std::deque<Handler> handlers;  // In the order in which those of one event run.
   std::deque<Handler> timer_parts;

@@ -18,7 +18,13 @@ ir::Part Lowerer::lower_node(const Node& node, bool is_needed) {
 
 std::vector<ir::Part> Lowerer::operands(const Node& node, bool are_needed) {
   std::vector<Part> values;
+  const size_t hashed_keys = finds_by_hash(node) ? node.keys().size() : 0;
   for (const Node& operand : node.operands) {
+    // look_up() makes these texts only if it needs them.
+    if (values.size() < hashed_keys && operand.is_text()) {
+      values.emplace_back();
+      continue;
+    }
     values.push_back(lower_node(operand, are_needed));
     const Node* last = &operand;
     while (last->kind == Kind::sequence && !last->operands.empty()) last = &last->operands.back();

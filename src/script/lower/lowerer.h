@@ -100,6 +100,9 @@ class Lowerer {
   // fails for a short string just before an unmapped page. So this tries the first, and then the second.
   Text read_text(const Node& node, Int address, Int most);
   Part compute(const Node& node, std::span<const Part> values);
+  // In hooks, a row whose key has only texts that the site fixes is found by a hash that is worked out here.
+  bool finds_by_hash(const Node& node) const;
+  ir::Row look_up(const Node& node, std::span<const Part> values, bool inserts, Label failure);
   Part on_global(const Node& node, const std::vector<Part>& values);
   Part change(const Node& node, ir::Row row, uint32_t word, const Part& value);
 

@@ -12,6 +12,7 @@ struct EventHooks {
   std::function<ir::Int()> load_bias;
   // Adds the chunks for these Capture bits to the event buffer, and sends it.
   std::function<void(ir::Int captures)> send;
+  std::function<ir::Int()> program;  // Only for hooks.
 };
 
 // Appends the handler at this index of Program::handlers to `builder`.

@@ -22,9 +22,9 @@ bool is_gathered_while_armed(const Program& program) {
   return false;
 }
 
-ir::Table table_for(const Global& array, bool has_generations, size_t cpus) {
-  // Each CPU holds back up to 128 free rows of a table that evicts.
-  const auto slack = static_cast<uint32_t>(array.wraps ? 128 * (cpus + 1) : 0);
+ir::Table table_for(const Global& array, const Program& program, bool has_generations, size_t cpus) {
+  // In the kernel, each CPU holds back up to 128 free rows of a table that evicts.
+  const auto slack = static_cast<uint32_t>(array.wraps && !program.in_hooks ? 128 * (cpus + 1) : 0);
   const bool is_halved = has_generations && array.home == Home::gathered;
   ir::Table table{0, "array", ir::Table::Kind::hash, array.size * (is_halved ? 2 : 1) + slack, array.words(),
                   {}};
@@ -44,7 +44,6 @@ Result<SharedState> SharedState::create(const Program& program, Backend& backend
   SharedState made;
   made.backend_ = &backend;
   made.control_table = TRY(backend.declare({.name = "script", .words = kControlWords}));
-  made.control_words_ = backend.shared_row(made.control_table);
   made.locks = TRY(Locks::create(program, backend));
   made.has_generations = is_gathered_while_armed(program);
   ir::Table gathered{.name = "gathered", .capacity = 2, .words = 0};
@@ -54,7 +53,7 @@ Result<SharedState> SharedState::create(const Program& program, Backend& backend
     if (global.home == Home::sonde) continue;
     if (global.is_array()) {
       const Result<ir::Table> table =
-          backend.declare(table_for(global, made.has_generations, backend.cpus()));
+          backend.declare(table_for(global, program, made.has_generations, backend.cpus()));
       if (!table) return error_at(global.at, "{}", table.error().message);
       storage.table = storage.copy = *table;
       storage.copy.evicts = false;

@@ -1,15 +1,13 @@
 // The tables that a script's lowered handlers share with each other and with sonde.
 #pragma once
 
-#include <atomic>
-
 #include "script/lower/backend.h"
 #include "script/lower/locks.h"
 
 namespace sonde::script {
 
 // The words of the control table.
-enum Control : int64_t {
+enum Control : uint32_t {
   kRunning,     // Handlers do nothing while this is zero.
   kGeneration,  // 0 or 1: the half of each gathered global that handlers add to (script/run/globals.h).
   // These three hold the values of the same names in Context.
@@ -39,12 +37,14 @@ class SharedState {
   static Result<SharedState> create(const Program& program, Backend& backend);
 
   Backend& backend() const { return *backend_; }
-  std::atomic_ref<int64_t> control(Control word) const {
-    return std::atomic_ref{control_words_[static_cast<size_t>(word)]};
+  int64_t control(Control word) const { return backend_->read_words(control_table, word, 1).front(); }
+  void set_control(Control word, int64_t value) const {
+    backend_->write_words(control_table, word, {&value, 1});
   }
-  void start() const { control(kRunning).store(1); }
-  // Handlers that are in progress still run to their end.
-  void stop() const { control(kRunning).store(0); }
+  int64_t generation() const { return control(kGeneration) & 1; }
+  void start() const { set_control(kRunning, 1); }
+  // In the kernel, handlers that are in progress still run to their end.
+  void stop() const { set_control(kRunning, 0); }
 
   Result<void> load_timer_parts(const Program& program);
   // Runs the kernel part of a timer. Returns false if it was skipped, in which case no global has changed.
@@ -59,7 +59,6 @@ class SharedState {
 
  private:
   Backend* backend_ = nullptr;
-  std::span<int64_t> control_words_;
   std::vector<Backend::Callable> timer_parts_;
 };
 

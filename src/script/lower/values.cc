@@ -1,5 +1,7 @@
 // Lowers the operations that compute a value or use a global.
+#include "ir/core/shared_table.h"
 #include "script/compile/passes.h"
+#include "script/lower/known_keys.h"
 #include "script/lower/lowerer.h"
 
 namespace sonde::script {
@@ -42,6 +44,7 @@ ir::Part Lowerer::context(const Node& node) {
     case Context::name: return builder_.thread_name();
     case Context::target: return control(kTarget);
     case Context::epoch: return control(kEpoch);
+    case Context::program: return hooks_.program();
     case Context::pid_level: break;
   }
   return control(kPidLevel);
@@ -99,20 +102,48 @@ ir::Part Lowerer::compute(const Node& node, std::span<const Part> values) {
   }
 }
 
+ir::Row Lowerer::look_up(const Node& node, std::span<const Part> values, bool inserts, Label failure) {
+  const Global& global = program_.globals[node.slot];
+  const ir::Table& table = state_.globals[node.slot].table;
+  const bool has_generation = global.home == Global::Home::gathered && state_.has_generations;
+  const std::span<const Node> keys = node.keys();
+  const bool is_hashed = finds_by_hash(node);
+  const auto by_key = [&] {
+    std::vector<Part> key;
+    for (size_t i = 0; i < keys.size(); ++i)
+      key.push_back(is_hashed && keys[i].is_text() ? lower_node(keys[i]) : values[i]);
+    if (has_generation) key.emplace_back(generation_);
+    return inserts ? builder_.insert(table, key, failure) : builder_.find(table, key, failure);
+  };
+  if (!is_hashed) return by_key();
+  Int hash = ir::kFirstHash;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    const Int part =
+        keys[i].is_text()
+            ? builder_.table_word(hashes_by_site(keys[i], *handler_.sites, table.key[i]), hooks_.site)
+            : number_of(values[i]);
+    hash = ir::record::mixed(hash, part);
+  }
+  return builder_.find_hashed(table, has_generation ? ir::record::mixed(hash, generation_) : hash, by_key);
+}
+
+bool Lowerer::finds_by_hash(const Node& node) const {
+  return program_.in_hooks && node.is_on_global() && node.in_kernel && node.kind != Kind::erase &&
+         !is_timer_part() && has_only_known_texts(node.keys());
+}
+
 ir::Part Lowerer::on_global(const Node& node, const std::vector<Part>& values) {
   const Global& global = program_.globals[node.slot];
   const ir::Table& table = state_.globals[node.slot].table;
   const uint32_t word = state_.globals[node.slot].first_word;
   const bool is_gathered = global.home == Global::Home::gathered;
-  std::vector<Part> key{values.begin(), values.begin() + std::ssize(node.keys())};
-  if (is_gathered && state_.has_generations) key.emplace_back(generation_);
   const auto scalar = [&] { return builder_.row(table, is_gathered ? generation_ : 0); };
   if (node.kind == Kind::erase && node.operands.empty() && is_timer_part()) {
     clear(node.slot);
     return {};
   }
   if (node.kind == Kind::erase && global.is_array()) {
-    builder_.erase(table, key);
+    builder_.erase(table, values);
     return {};
   }
   if (node.changes_global()) {
@@ -124,13 +155,13 @@ ir::Part Lowerer::on_global(const Node& node, const std::vector<Part>& values) {
     }
     const ir::Row row =
         !global.is_array() ? scalar()
-                           : fallible(node, 0, [&](Label full) { return builder_.insert(table, key, full); });
+                           : fallible(node, 0, [&](Label full) { return look_up(node, values, true, full); });
     return change(node, row, word, value);
   }
   Part result = declare(node.is_text(), global.longest);
   const Label missing = builder_.label();
   const Label past = builder_.label();
-  const ir::Row row = global.is_array() ? builder_.find(table, key, missing) : scalar();
+  const ir::Row row = global.is_array() ? look_up(node, values, false, missing) : scalar();
   if (can_fail(node, program_))
     builder_.branch(StatisticsLayout::write_extract(builder_, row, word, Extractor::count), Condition::equal,
                     0, missing);

@@ -15,6 +15,7 @@ namespace {
 
 using Kind = Node::Kind;
 
+constexpr const char* kDamagedLog = "the target has written over the memory that it shares with sonde";
 constexpr std::string_view kTooManyRounds = "MAXACTION exceeded: a handler's loops went round more than";
 
 }  // namespace
@@ -35,8 +36,14 @@ Failure failure_of(const Node& node, int64_t address, const Program& program) {
               node.at};
     case Kind::extract:
     case Kind::histogram: return {"empty aggregate", node.at};
-    default: return {overflow_of(program.globals[node.slot]), node.at};
+    default: return {node.is_on_global() ? overflow_of(program.globals[node.slot]) : kDamagedLog, node.at};
   }
+}
+
+Failure failure_in(const Handler& handler, int64_t node, int64_t address, const Program& program) {
+  const auto id = static_cast<size_t>(node);
+  if (id >= handler.nodes.size() || handler.nodes[id] == nullptr) return {kDamagedLog, handler.at};
+  return failure_of(*handler.nodes[id], address, program);
 }
 
 Evaluator::Outcome Evaluator::run(const Handler& handler, uint32_t site, Words record) {
@@ -90,7 +97,7 @@ std::optional<Evaluator::Entry> Evaluator::logged(const Node& node) {
     if (entry.kind == log::kEnd) {
       fail({"one event's handler has more to print than the kernel can pass on, which is 60 KB", node.at});
     } else if (is_wanted && entry.kind == log::kFailure) {
-      fail(failure_of(*handler_->nodes.at(static_cast<size_t>(entry.words[0])), entry.words[1], program_));
+      fail(failure_in(*handler_, entry.words[0], entry.words[1], program_));
     } else if (is_wanted) {
       return entry;
     }
@@ -199,8 +206,7 @@ void Evaluator::put(const Node& node, std::string& out) {
     if (!entry) return;
     const Words words = entry->words.subspan(entry->kind == log::kText ? 1 : 0);
     const auto* text = reinterpret_cast<const char*>(words.data());
-    out.append(text, ::strnlen(text, entry->kind == log::kText ? static_cast<size_t>(entry->words[0])
-                                                               : words.size_bytes()));
+    out.append(text, ::strnlen(text, words.size_bytes()));
     return;
   }
   const std::vector<Node>& operands = node.operands;

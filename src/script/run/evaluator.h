@@ -16,6 +16,9 @@ struct Failure {
 // Describes a node's failure in SystemTap's words.
 Failure failure_of(const Node& node, int64_t address, const Program& program);
 
+// The same for a node's id as a handler has reported it, which a target may have overwritten.
+Failure failure_in(const Handler& handler, int64_t node, int64_t address, const Program& program);
+
 // The values of Context that hold for a whole run.
 struct Constants {
   int64_t target = 0, epoch = 0, pid_level = 0;

@@ -68,27 +68,32 @@ void sort_by_key(Rows& rows, const Global& global) {
 // in the kernel changes those.
 class SharedScalar final : public Store {
  public:
-  SharedScalar(const Global& global, std::span<int64_t> words) : global_(global), words_(words) {}
+  SharedScalar(const Global& global, const ir::Table& table, uint32_t first_word, Backend& backend)
+      : global_(global), table_(table), first_word_(first_word), backend_(backend) {}
 
   const Cell* find(const Key& /*key*/) override {
-    found_ = cell_of(global_, words_, words_.size());
+    found_ = cell_of(global_, backend_.read_words(table_, first_word_, global_.words()), global_.words());
     return &found_;
   }
 
   bool change(const Key& key, absl::FunctionRef<void(Cell&)> how) override {
     find(key);
     how(found_);
-    std::ranges::copy(stored_words(global_, found_), words_.begin());
+    backend_.write_words(table_, first_word_, stored_words(global_, found_));
     return true;
   }
 
-  void erase(const Key& /*key*/) override { std::ranges::fill(words_, 0); }
+  void erase(const Key& /*key*/) override {
+    backend_.write_words(table_, first_word_, std::vector<int64_t>(global_.words()));
+  }
   void clear() override { erase({}); }
   Rows rows() override { return {}; }
 
  private:
   const Global& global_;
-  std::span<int64_t> words_;
+  const ir::Table& table_;
+  uint32_t first_word_;
+  Backend& backend_;
   Cell found_;
 };
 
@@ -157,8 +162,7 @@ class SharedArray final : public Store {
 std::unique_ptr<Store> store_in(const ir::Table& table, uint32_t first_word, const Global& global,
                                 const Limits& limits, Backend& backend) {
   if (global.is_array()) return std::make_unique<SharedArray>(global, table, backend, limits.text_size);
-  return std::make_unique<SharedScalar>(global,
-                                        backend.shared_row(table).subspan(first_word, global.words()));
+  return std::make_unique<SharedScalar>(global, table, first_word, backend);
 }
 
 }  // namespace
@@ -192,9 +196,9 @@ void Globals::begin(Phase phase) {
 }
 
 Result<bool> Globals::take_snapshot(const Handler& timer) {
-  const int64_t generation = shared_->control(kGeneration).load();
+  const int64_t generation = shared_->generation();
   if (timer.kernel_part == kNone) {
-    shared_->control(kGeneration).store(generation ^ 1);
+    shared_->set_control(kGeneration, generation ^ 1);
   } else if (!TRY(shared_->run_timer_part(timer))) {
     return false;
   }
@@ -224,9 +228,9 @@ Result<bool> Globals::has_gathered(int64_t generation) const {
 // After an exit(), the handlers that were in progress are waited for even if they have added nothing yet.
 Result<void> Globals::gather() {
   is_stale_ = false;
-  const int64_t generation = shared_->control(kGeneration).load();
+  const int64_t generation = shared_->generation();
   if (shared_->control(kRunning) != 0 && !TRY(has_gathered(generation))) return {};
-  if (shared_->has_generations) shared_->control(kGeneration).store(generation ^ 1);
+  if (shared_->has_generations) shared_->set_control(kGeneration, generation ^ 1);
   return finish_generation(generation);
 }
 
@@ -240,16 +244,19 @@ Result<void> Globals::finish_generation(int64_t generation) {
 
 Result<void> Globals::gather_last() {
   is_stale_ = false;
-  TRY(merge_generation(shared_->control(kGeneration).load()));
+  // A one-step handler in a hook may have added to the other generation, if it was held up as that ended.
+  if (shared_->has_generations) TRY(merge_generation(shared_->generation() ^ 1));
+  TRY(merge_generation(shared_->generation()));
   return {};
 }
 
 Result<const Global*> Globals::merge_generation(int64_t generation) {
   Backend& backend = shared_->backend();
   std::vector<int64_t> scalars;
+  const auto is_of_generation = [&](Words key) { return key.back() == generation; };
   if (shared_->gathered_scalars) {
-    scalars = TRY(backend.read_row(*shared_->gathered_scalars, static_cast<uint32_t>(generation)));
-    backend.set_row(*shared_->gathered_scalars, {&generation, 1}, std::vector<int64_t>(scalars.size()));
+    TRY(backend.take_rows(*shared_->gathered_scalars, is_of_generation,
+                          [&](Words /*key*/, Words row) { scalars.assign(row.begin(), row.end()); }));
   }
   const Global* full = nullptr;
   for (size_t slot = 0; slot < stores_.size(); ++slot) {
@@ -257,18 +264,15 @@ Result<const Global*> Globals::merge_generation(int64_t generation) {
     const ir::Table& table = shared_->globals[slot].table;
     if (global.home != Home::gathered) continue;
     Rows rows;
-    std::vector<std::vector<int64_t>> taken;
     if (!global.is_array()) {
       rows.emplace_back(
           Key{}, cell_of(global, Words{scalars}.subspan(shared_->globals[slot].first_word), table.words));
     } else {
-      TRY(backend.for_each_row(table, [&](Words key, Words words) {
-        if (shared_->has_generations && key.back() != generation) return;
+      const auto is_wanted = [&](Words key) { return !shared_->has_generations || is_of_generation(key); };
+      TRY(backend.take_rows(table, is_wanted, [&](Words key, Words words) {
         rows.emplace_back(key_of(global, table, key), cell_of(global, words, table.words));
-        taken.emplace_back(key.begin(), key.end());
       }));
     }
-    for (const std::vector<int64_t>& key : taken) backend.erase_row(table, key);
     sort_by_key(rows, global);
     for (const auto& [key, cell] : rows) {
       if (!static_cast<LocalStore&>(*stores_[slot]).merge(key, cell)) full = &global;

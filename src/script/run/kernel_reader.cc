@@ -31,26 +31,27 @@ Result<KernelReader> KernelReader::create(Backend& kernel, size_t longest_text) 
   builder.store(answer, kIsRead, 1);
   KernelReader made;
   made.handler_ = TRY(kernel.load(builder.finish()));
-  made.answer_ = kernel.shared_row(table);
+  made.kernel_ = &kernel;
+  made.answers_ = table;
   return made;
 }
 
 bool KernelReader::ask(int64_t address, int64_t size) const {
-  return handler_(std::array{address, size}) && answer_[kIsRead] != 0;
+  return handler_(std::array{address, size}) && answer(kIsRead) != 0;
 }
 
 int64_t KernelReader::task() const {
   ask(0, -1);
-  return answer_[kTask];
+  return answer(kTask);
 }
 
 std::optional<int64_t> KernelReader::number(int64_t address, size_t size) const {
-  return ask(address, static_cast<int64_t>(size)) ? std::optional{answer_[kValue]} : std::nullopt;
+  return ask(address, static_cast<int64_t>(size)) ? std::optional{answer(kValue)} : std::nullopt;
 }
 
 std::optional<std::string> KernelReader::text(int64_t address) const {
-  return ask(address, 0) ? std::optional<std::string>{reinterpret_cast<const char*>(&answer_[kValue])}
-                         : std::nullopt;
+  if (!ask(address, 0)) return std::nullopt;
+  return reinterpret_cast<const char*>(kernel_->read_words(answers_, kValue, answers_.words - kValue).data());
 }
 
 }  // namespace sonde::script

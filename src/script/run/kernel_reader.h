@@ -20,8 +20,10 @@ class KernelReader {
 
  private:
   bool ask(int64_t address, int64_t size) const;
+  int64_t answer(uint32_t word) const { return kernel_->read_words(answers_, word, 1).front(); }
 
-  std::span<int64_t> answer_;
+  Backend* kernel_ = nullptr;
+  ir::Table answers_;
   Backend::Callable handler_;
 };
 

@@ -41,6 +41,10 @@ std::vector<pid_t> running(const Object* object, const Target& target) {
 // library knows each such file by sonde's descriptor for it.
 Result<std::string> follow(const Object& object, Environment& env) {
   const int descriptor = object.elf().descriptor().get();
+  if (env.in_hooks) {
+    env.followed.try_emplace(&object);
+    return fmt::format("__program() == {}", descriptor);
+  }
   if (!env.followed.contains(&object)) {
     std::string setup = fmt::format("probe __setup {{ __follow_file({})\n", descriptor);
     env.followed[&object] = running(&object, env.target);
@@ -67,8 +71,8 @@ std::string event_of(PointReader rest) {
   return rest.at_end() ? point : "";
 }
 
-Result<Found> find_events(const std::string& event, const std::string* path, const int64_t* pid,
-                          Environment& env) {
+Result<Found> find_events(const Point& point, const std::string& event, const std::string* path,
+                          const int64_t* pid, Environment& env) {
   std::string test = pid != nullptr ? fmt::format("pid() == {}", *pid) : path == nullptr ? "1" : "0";
   std::vector<pid_t> present;
   if (pid != nullptr) present.push_back(static_cast<pid_t>(*pid));
@@ -77,6 +81,12 @@ Result<Found> find_events(const std::string& event, const std::string* path, con
     test += " || " + TRY(follow(*object, env));
     present.insert(present.end(), env.followed[object].begin(), env.followed[object].end());
   }
+  if (env.in_hooks && event.starts_with("__process.")) {
+    Site site{event == "__process.begin" ? Site::Kind::process_begin : Site::Kind::process_end, point.text()};
+    site.only_target = site.is_hooked = true;
+    return Found{{std::move(site)}, {}, test};
+  }
+  if (env.in_hooks) env.kernels_point = point.text();
   Found found{{}, fmt::format("{} if ({})", event, test)};
   for (const pid_t process : event == "__process.begin" ? present : std::vector<pid_t>{})
     found.sites.emplace_back(Site{Site::Kind::existing_process}).number = process;
@@ -121,7 +131,9 @@ Result<Found> find_process_sites(const Point& point, Environment& env) {
   const int64_t* pid = path == nullptr ? rest.number("process") : nullptr;
   if (path == nullptr && pid == nullptr) rest.skip("process");
   if (pid != nullptr) TRY(join_process(static_cast<pid_t>(*pid)));
-  if (const std::string event = event_of(rest); !event.empty()) return find_events(event, path, pid, env);
+  if (env.in_hooks && pid != nullptr && *pid != env.target.pid) env.kernels_point = point.text();
+  if (const std::string event = event_of(rest); !event.empty())
+    return find_events(point, event, path, pid, env);
 
   if (path == nullptr && pid == nullptr && env.target.program.empty())
     return error("name the program, as in process(\"/bin/ls\"), or give -c or -x");
@@ -144,7 +156,16 @@ Result<Found> find_process_sites(const Point& point, Environment& env) {
     if (!test.empty()) found.test += (found.test.empty() ? "" : " || ") + test;
   }
   if (found.sites.empty() && failure) return *failure;
-  for (Site& site : found.sites) site.only_in = pid != nullptr ? static_cast<pid_t>(*pid) : 0;
+  if (env.in_hooks && pid != nullptr) found.test = fmt::format("pid() == {}", *pid);
+  const auto has_pattern = [](const Component& part) {
+    return part.name != "process" && part.name != "library" && part.text() != nullptr &&
+           has_wildcard(*part.text());
+  };
+  for (Site& site : found.sites) {
+    site.only_in = pid != nullptr ? static_cast<pid_t>(*pid) : 0;
+    site.is_named_outright = std::ranges::none_of(point.components, has_pattern);
+    site.is_hooked = env.in_hooks;
+  }
   return found;
 }
 

@@ -50,6 +50,9 @@ struct Site {
     syscall,
     kernel_function,
     program,
+    // These two take the place of tracepoints in a script that runs in hooks. sonde runs them as hooks would.
+    process_begin,
+    process_end,
   };
 
   Kind kind = Kind::never;
@@ -67,6 +70,7 @@ struct Site {
   // The function's exits can be reached without the run having seen the call begin.
   bool needs_entry = false;
   bool is_named_outright = false;
+  bool is_hooked = false;  // It is for a script that runs in hooks.
   std::shared_ptr<const perf_event_attr> event;
   const KernelSymbol* symbol = nullptr;
 
@@ -104,6 +108,15 @@ class Environment {
   Environment(Script& text, RunningKernel& running, Target chosen)
       : script(text), kernel(running), target(std::move(chosen)), signatures(running) {}
 
+  // Makes an environment for the kernel's probes, which takes over the files that another has read.
+  Environment(Script& text, Environment&& earlier)
+      : script(text),
+        kernel(earlier.kernel),
+        target(earlier.target),
+        signatures(earlier.kernel),
+        objects_(std::move(earlier.objects_)),
+        by_name_(std::move(earlier.by_name_)) {}
+
   // `name` is a path, which may have wildcards, or a command's or library's name, as process `pid` knows it.
   // A `pid` of zero means the target, if there is one. Each file is read once.
   Result<std::vector<const Object*>> objects(const std::string& name, pid_t pid = 0);
@@ -113,6 +126,10 @@ class Environment {
   RunningKernel& kernel;
   const Target target;
   KernelSignatures signatures;
+  // Events' handlers are to run in hooks. What the rest of script/ calls the kernel's side is then the
+  // target's.
+  bool in_hooks = false;
+  std::string kernels_point;  // The first point that rules that out. No more are resolved after it.
   std::vector<std::string> notes;
   // The programs whose processes the library tracks, each with those that were already running it.
   std::map<const Object*, std::vector<pid_t>> followed;

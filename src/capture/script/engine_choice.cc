@@ -1,0 +1,82 @@
+#include "capture/script/engine_choice.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "kernel/rights.h"
+#include "script/compile/natives.h"
+
+namespace sonde {
+namespace {
+
+using script::Handler;
+
+bool has_events(const script::Program& program) {
+  return std::ranges::any_of(program.handlers,
+                             [](const Handler& one) { return one.site().runs_in_kernel(); });
+}
+
+bool probes_programs(const script::Program& program) {
+  return std::ranges::any_of(
+      program.handlers, [](const Handler& one) { return one.site().kind == script::Site::Kind::program; });
+}
+
+bool runs_commands(const script::Program& program) {
+  return std::ranges::any_of(program.handlers, [](const Handler& handler) {
+    return std::ranges::any_of(handler.nodes, [](const script::Node* node) {
+      return node->kind == script::Node::Kind::native && script::natives()[node->slot].name == "system";
+    });
+  });
+}
+
+// An error says why hooks cannot serve. Without one, `script.program` is empty only if the script has a
+// mistake.
+Result<void> try_hooks(CompiledScript& script, const ScriptInput& input, Launch& launch) {
+  script::Environment& env = *script.env;
+  env.in_hooks = true;
+  Result<std::unique_ptr<script::Program>> program = compile(env, input.settings);
+  if (!env.kernels_point.empty()) return error("{} is seen only in the kernel", printable(env.kernels_point));
+  if (!program) return {};
+  if (has_events(**program)) {
+    if (const std::string why = why_kernel_is_needed(**program); !why.empty()) return Error{why};
+    // The target can write to the memory that holds the globals and the logs.
+    if (input.engine == EngineChoice::automatic && may_use_bpf() && runs_commands(**program))
+      return error("the script calls system(), whose text a hooked program could change");
+    Launch prepared = launch;
+    script.hooks = TRY(script::HookProbes::create(**program, env, prepared, input.ring_bytes));
+    launch = std::move(prepared);
+  }
+  script.program = program.take();
+  return {};
+}
+
+}  // namespace
+
+std::string CompiledScript::describe() const {
+  if (hooks) return script::describe(*program, hooks->left_out());
+  return script::describe(*program) +
+         (why_no_hooks.empty() ? "" : "# uprobes are used, because " + why_no_hooks + '\n');
+}
+
+Result<void> compile_for_best_engine(CompiledScript& parsed, const ScriptInput& input, Launch& launch) {
+  Result<void> hooked = error("there is no -c or -x");
+  if (input.engine == EngineChoice::uprobes) {
+    hooked = error("--engine asks for them");
+  } else if (!parsed.env->target.program.empty()) {
+    hooked = try_hooks(parsed, input, launch);
+    if (parsed.program) return {};
+    std::unique_ptr<script::Script> text = TRY(input.read());
+    parsed.env = std::make_unique<script::Environment>(*text, std::move(*parsed.env));
+    parsed.text = std::move(text);
+  }
+  parsed.program = TRY(compile(*parsed.env, input.settings));
+  if (hooked || !has_events(*parsed.program)) return {};
+  const Error& obstacle = hooked.error();
+  if (input.engine == EngineChoice::hooks)
+    return error("the script cannot run in hooks, because {}", obstacle.message);
+  if (probes_programs(*parsed.program))
+    parsed.why_no_hooks = obstacle.message.substr(0, obstacle.message.find(';'));
+  return {};
+}
+
+}  // namespace sonde

@@ -1,0 +1,249 @@
+#include "engine/script/hook_probes.h"
+
+#include <sys/epoll.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "script/lower/log.h"
+#include "script/lower/lowering.h"
+#include "symbols/elf/elf_pages.h"
+#include "target/process.h"
+
+namespace sonde::script {
+namespace {
+
+// The reads and the writes that one run of a handler may make. Only the pages that it uses take memory.
+constexpr uint32_t kLogRoom = 1 << 12;
+constexpr uint32_t kLogRoomWithLoops = 1 << 18;
+
+bool is_kernels_address(const Node& address) {
+  return (address.kind == Node::Kind::number && address.number < -(int64_t{1} << 24)) ||
+         (address.kind == Node::Kind::arithmetic && address.as<ir::Op>() == ir::Op::add &&
+          is_kernels_address(address.operands[0]));
+}
+
+bool asks_kernel(const Node& node) {
+  if (node.kind == Node::Kind::context) return node.as<Context>() == Context::task;
+  return (node.kind == Node::Kind::read || node.kind == Node::Kind::read_text) &&
+         is_kernels_address(node.operands[0]);
+}
+
+bool has_loop_over_globals(const Node& node, bool is_in_loop = false) {
+  return (is_in_loop && node.is_on_global() && node.in_kernel) ||
+         std::ranges::any_of(node.operands, [&](const Node& operand) {
+           return has_loop_over_globals(operand, is_in_loop || node.kind == Node::Kind::loop);
+         });
+}
+
+// The losses that mean something for a script, in its own terms.
+std::optional<std::string> describe_loss_of_script(Loss loss, uint64_t count) {
+  switch (loss) {
+    case Loss::untimed_deep_calls:
+    case Loss::untimed_foreign_calls:
+    case Loss::untimed_call_sites:
+    case Loss::missed_returns:
+      return fmt::format(
+          "{} not be followed to the return, so no .return handler ran. Such calls come from generated "
+          "code, or are too deep, or lose their stack. --engine uprobes sees them.",
+          counted(count, "call could", "calls could"));
+    case Loss::unseen_returns:
+      return fmt::format(
+          "{} in a loop of tail calls, and so had no result for a .return handler that needs it. "
+          "Building with -fno-optimize-sibling-calls avoids this.",
+          counted(count, "call ended", "calls ended"));
+    case Loss::folded_deep_calls:
+    case Loss::folded_new_paths:
+    case Loss::unfinished_threads: return std::nullopt;
+    default: return describe_loss(loss, count);
+  }
+}
+
+}  // namespace
+
+std::string why_kernel_is_needed(const Program& program) {
+  for (const Handler& handler : program.handlers) {
+    for (const Node* node : handler.nodes) {
+      if (asks_kernel(*node))
+        return fmt::format("the script reads the kernel's memory at {}", node->at.text());
+    }
+    if (handler.site().runs_in_kernel() && handler.captures != 0)
+      return fmt::format("the handler at {} takes a stack or names an address", handler.at.text());
+  }
+  return {};
+}
+
+Result<std::unique_ptr<HookProbes>> HookProbes::create(const Program& program, Environment& env,
+                                                       Launch& launch, size_t ring_bytes) {
+  std::unique_ptr<HookProbes> made{new HookProbes{program, env}};
+  made->state_ = TRY(SharedState::create(program, made->backend_));
+  TRY(made->backend_.tables.open());
+  TRY(made->state_.load_timer_parts(program));
+  made->ring_ = TRY(ir::SharedRing::create(ring_bytes));
+  made->events_ = Fd{::epoll_create1(EPOLL_CLOEXEC)};
+  if (!made->events_) return os_error(errno, "cannot create an event queue");
+  made->processes_.emplace(env, *made->ring_, made->events_.get());
+  TRY(made->compile_handlers());
+  TRY(made->plan(launch));
+  return made;
+}
+
+ir::Program HookProbes::lower_handler(uint32_t index) const {
+  using ir::Input;
+  ir::Builder builder;
+  builder.branch(builder.load(builder.row(state_.control_table), kRunning), ir::Condition::equal, 0,
+                 builder.end());
+  lower(builder, program_, state_, index,
+        {.site = program_.handlers[index].sites->size() == 1 ? 0 : builder.input(Input::site),
+         .ids = [&] { return builder.input(Input::ids); },
+         .load_bias = [&] { return builder.input(Input::word, agent::kLoadBias); },
+         .send = [&](ir::Int /*captures*/) { builder.send(builder.end()); },
+         .program = [&] { return builder.input(Input::word, agent::kProgramNumber); }});
+  return builder.finish();
+}
+
+Result<void> HookProbes::compile_handlers() {
+  agent::ScriptSettings& settings = hooks_->settings;
+  settings.table_bytes = backend_.tables.table_bytes();
+  settings.log_room = kLogRoom;
+  hooks_->handlers.resize(program_.handlers.size());
+  for (uint32_t index = 0; index < program_.handlers.size(); ++index) {
+    const Handler& handler = program_.handlers[index];
+    if (!handler.site().runs_in_kernel()) continue;
+    const ir::Program lowered = lower_handler(index);
+    if (handler.site().kind != Site::Kind::program) {
+      settings.reports_processes = 1;
+      processes_->add_handler(handler.site().kind, TRY(ir::LocalHandler::create(lowered, backend_.tables)));
+      continue;
+    }
+    patch::ScriptHandler& compiled = hooks_->handlers[index];
+    compiled = {ir::compile_to_machine_code(lowered, backend_.tables.layouts()), handler.is_one_step,
+                handler.uses_result};
+    settings.frame_words = std::max(settings.frame_words, compiled.code.frame_words);
+    settings.event_words = std::max(settings.event_words, lowered.event_room());
+    if (has_loop_over_globals(handler.body)) settings.log_room = kLogRoomWithLoops;
+    add_places(index);
+  }
+  for (const auto& [object, places] : places_) {
+    std::vector<patch::ScriptPlace>& listed =
+        hooks_->places[{object->elf().id().device, object->elf().id().inode}];
+    for (const auto& [where, place] : places) listed.push_back(place);
+  }
+  return {};
+}
+
+// A function is hooked at its very start, and its return is seen through a thunk. So of a site's points, only
+// that of the entry matters.
+void HookProbes::add_places(uint32_t index) {
+  const Handler& handler = program_.handlers[index];
+  for (uint32_t number = 0; number < handler.sites->size(); ++number) {
+    const Site& site = (*handler.sites)[number];
+    for (const ProbePoint& point : site.points.points) {
+      if (!point.enters) continue;
+      const bool is_entry = point.unit != nullptr;
+      const uint64_t address = is_entry ? point.unit->start : point.address;
+      patch::ScriptPlace& place = places_[site.object][{address, !is_entry}];
+      place.address = address;
+      place.is_entry = is_entry;
+      place.function = site.function;
+      place.semaphore |= site.semaphore;
+      (handler.at_return ? place.leaving : place.entering).push_back({index, number});
+    }
+  }
+}
+
+Result<void> HookProbes::plan(Launch& launch) {
+  patch::RecordingOptions options{.mode = agent::Mode::call_tree, .calibrate = false, .max_nodes = 0};
+  options.ring = ring_.get();
+  engine_ = TRY(patch::PatchEngine::create(no_functions_, no_predicates_, options, nullptr, this));
+  patch::watch_for_input(events_.get(), engine_->descriptor());
+  if (env_.target.pid != 0) {
+    TRY(engine_->plan_running(env_.target.scope()));
+  } else {
+    TRY(engine_->prepare(launch));
+  }
+  for (const auto& [object, places] : places_) TRY(plan_object(*object));
+  return {};
+}
+
+// The plan is made now, so that the kernel's probes can still be used if it falls short.
+Result<void> HookProbes::plan_object(const Object& object) {
+  const ElfFile& elf = object.elf();
+  const bool is_executable = elf.dynamic_strings(DT_SONAME).empty() &&
+                             (!elf.interpreter().empty() || elf.dynamic_strings(DT_NEEDED).empty());
+  bool is_injected = env_.target.pid != 0 || engine_->injects_command();
+  if (is_executable) {
+    const Preloading judged = judge_program_file(elf, GoHooks::fall_short);
+    if (judged.verdict == Preloading::Verdict::impossible) return Error{printable(judged.remark)};
+    is_injected |= judged.needs_injection;
+  }
+  Fd file = TRY(open_regular_file(proc_path(elf.descriptor())));
+  const patch::ObjectPlan& plan =
+      TRY(engine_->plan_now({std::move(file), elf.path(), is_executable, is_injected, object.program.root}))
+          ->plan;
+  const std::span<const patch::ScriptPlace> places = hooks_->places_in(elf.id());
+  size_t unhooked = 0;
+  for (const patch::RefusedPlace& refused : plan.refused_places) {
+    std::vector<patch::ScriptPlace::Step> steps = places[refused.index].leaving;
+    if (!refused.is_only_return) {
+      std::ranges::copy(places[refused.index].entering, std::back_inserter(steps));
+      ++unhooked;
+    }
+    for (const auto [handler, number] : steps) {
+      const Site& site = (*program_.handlers[handler].sites)[number];
+      if (site.is_named_outright || unhooked == places.size())
+        return error("{} cannot be hooked: {}", printable(site.point), refused.reason);
+      left_out_[&site] = refused.reason;
+    }
+  }
+  return {};
+}
+
+Result<void> HookProbes::arm(pid_t target, std::function<void()> drain) {
+  processes_->set_drain(std::move(drain));
+  state_.start();
+  return env_.target.pid != 0 ? engine_->hook_running() : engine_->attach(target);
+}
+
+void HookProbes::serve() {
+  engine_->serve();
+  processes_->end_those_gone();
+}
+
+void HookProbes::tend() {
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_tending_) return;
+  next_tending_ = now + std::chrono::milliseconds{50};
+  backend_.tables.clear_abandoned_lanes();
+}
+
+Result<void> HookProbes::disarm() {
+  processes_->end_those_gone();
+  state_.stop();
+  facts_ = engine_->finish().run;
+  ring_->close();
+  return {};
+}
+
+std::vector<std::string> HookProbes::shortfalls() const {
+  std::vector<std::string> all;
+  std::set<std::string> names;
+  for (const auto& [site, reason] : left_out_)
+    names.insert(site->function + (site->on_return ? ".return" : ""));
+  if (!names.empty())
+    all.push_back(
+        fmt::format("{} cannot be hooked, and {} left out: {}. -p2 says why, and root can probe more with "
+                    "--engine uprobes.",
+                    counted(left_out_.size(), "site"), left_out_.size() == 1 ? "was" : "were",
+                    listed(std::vector(names.begin(), names.end()), 8)));
+  if (const uint64_t lost = ring_->losses().count(Loss::lost_events); lost != 0)
+    all.push_back(describe_lost_logs(lost));
+  for (const auto& [loss, count] : facts_.losses.counts()) {
+    if (std::optional<std::string> text = describe_loss_of_script(loss, count))
+      all.push_back(*std::move(text));
+  }
+  all.insert(all.end(), facts_.notes.begin(), facts_.notes.end());
+  return all;
+}
+
+}  // namespace sonde::script
