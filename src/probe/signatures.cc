@@ -23,6 +23,15 @@ bool holds_at_entry(const Place& place) {
          (place.number == port::kStackPointer && place.loads.front() > 0);
 }
 
+// Whether a local has its value before the function has done anything. A constant or a static one has. Any
+// other must be a copy of an argument, which DWARF shows by giving it a place for this very range of
+// addresses.
+bool has_value_at_entry(const Variable& local) {
+  if (!local.place) return false;
+  const bool needs_no_register = local.place->base != Place::Base::in_register && local.place->pieces.empty();
+  return needs_no_register || (!local.has_fixed_place && holds_at_entry(*local.place));
+}
+
 // Corrects the kernel's types from sonde's table. The kernel takes a descriptor as a long or as unsigned,
 // though programs pass -1, and its types do not say which pointers are buffers.
 void refine_from_table(const Syscall& call, std::vector<Variable>& variables) {
@@ -132,6 +141,7 @@ Signature signature_at_entry(const ObjectCode& code, const DebugInfo* debug_info
     signature.result = first_go_result(variables);
     std::erase_if(variables, [](const Variable& variable) { return variable.is_result; });
   }
+  signature.result_place = place_of_result(signature.result, language);
   for (Variable& variable : variables) {
     if (!variable.is_parameter || variable.name.starts_with('~')) continue;
     if (!variable.place || !holds_at_entry(*variable.place)) {
@@ -160,6 +170,21 @@ Signature signature_at_entry(const ObjectCode& code, const DebugInfo* debug_info
     if (irregular != declared.end())
       word.place = error("is ambiguous, since '{}' is not in one integer register; use the parameter's name",
                          irregular->name);
+  }
+  return signature;
+}
+
+Signature signature_with_locals(const ObjectCode& code, const DebugInfo* debug_info, const CodeUnit& unit,
+                                uint64_t address) {
+  Signature signature = signature_at_entry(code, debug_info, unit, address);
+  const std::optional<CodePoint> point = debug_info != nullptr ? debug_info->point_at(address) : std::nullopt;
+  if (!point || !signature.why_no_names.empty()) return signature;
+  for (Variable& local : debug_info->variables_at(*point)) {
+    if (local.is_parameter || local.is_global) continue;
+    if (!has_value_at_entry(local) && !local.has_no_place)
+      local.place = error("has no value yet at the function's entry; probe a later line with .statement");
+    // The locals go before arg1 to arg6, so that one of the same name is found first.
+    signature.variables.insert(signature.variables.end() - kArgumentWords, std::move(local));
   }
   return signature;
 }

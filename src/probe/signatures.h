@@ -18,6 +18,10 @@ Language language_of(const ObjectCode& code, const CodeUnit& unit);
 Signature signature_at_entry(const ObjectCode& code, const DebugInfo* debug_info, const CodeUnit& unit,
                              uint64_t address);
 
+// Returns the same with the function's locals too. One that has no value yet has an error for its place.
+Signature signature_with_locals(const ObjectCode& code, const DebugInfo* debug_info, const CodeUnit& unit,
+                                uint64_t address);
+
 // Returns a signature with only arg1 to arg6. `why` says why there are no names.
 Signature untyped_signature(std::string why, Language language = Language::c);
 

@@ -77,6 +77,12 @@ Result<void> Probes::load_programs(std::span<const HandlerSite> uses) {
   bool any_loops = false;
   for (const HandlerSite use : uses) {
     const Site& site = site_of(use);
+    for (const Node* node : program_.handlers[use.handler].nodes) {
+      if (node != nullptr && node->is_vector_register())
+        return error_at(node->at,
+                        "at {}, this is in a vector register, which the kernel's probes cannot read",
+                        site.point);
+    }
     by_object[{site.object, site.only_in}].push_back(use);
     any_loops |= std::ranges::any_of(site.points.points, &ProbePoint::loops_to_entry);
   }

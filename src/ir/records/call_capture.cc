@@ -4,7 +4,6 @@
 
 #include "base/text.h"
 #include "ir/library.h"
-#include "port/machine.h"
 #include "symbols/code/calling_convention.h"
 
 namespace sonde::ir {
@@ -50,11 +49,7 @@ CallCapture::CallCapture(uint32_t number, SiteKind kind, Signature signature, co
   schema_.is_syscall = kind == SiteKind::syscall;
   schema_.in_kernel = kind == SiteKind::kernel_function || kind == SiteKind::tracepoint;
   const TypeFacts result = signature_.result.underlying().facts();
-  if (schema_.is_call)
-    variables_.push_back({"retval", signature_.result,
-                          result.kind == TypeKind::floating
-                              ? Place{Base::in_register, port::kFirstVectorRegister}
-                              : Place{Base::result}});
+  if (schema_.is_call) variables_.push_back({"retval", signature_.result, signature_.result_place});
   if (kind == SiteKind::syscall || !options.values) return;
   const bool is_typed = signature_.why_no_names.empty();
   for (size_t i = 0; i < signature_.variables.size(); ++i) {

@@ -1,4 +1,7 @@
 // Typed values as text: $variable$, and lists such as $$parms.
+//
+// A handler that reads a vector register cannot run in the kernel. So a list or a structure shows such a
+// value as `?`, and only a script that names the value itself reads it.
 #include "script/compile/elaborator.h"
 
 namespace sonde::script {
@@ -49,17 +52,13 @@ Result<Node> Elaborator::describe_all(const Syntax& list, std::string_view depth
   if (name == "$$return" && !handler_.at_return) return error_at(at, "only a .return probe has $$return");
   std::vector<Variable> chosen;
   for (const Variable& variable : signature().variables) {
-    const bool is_global =
-        variable.is_global || (variable.place && variable.place->base == Place::Base::in_object);
-    const bool is_local = !variable.is_parameter && !is_global && !is_argument_word(variable.name);
+    const bool is_local = !variable.is_parameter && !variable.is_global && !is_argument_word(variable.name);
     if (variable.is_parameter ? name == "$$vars" || name == "$$parms"
                               : is_local && (name == "$$vars" || name == "$$locals"))
       chosen.push_back(variable);
   }
-  const TypeKind result = signature().result.underlying().facts().kind;
-  if (name == "$$return" && result != TypeKind::none) {
-    chosen.push_back({"return", signature().result,
-                      result == TypeKind::floating ? Result<Place>{Error{}} : Place{Place::Base::result}});
+  if (name == "$$return" && signature().result.underlying().facts().kind != TypeKind::none) {
+    chosen.push_back({"return", signature().result, signature().result_place});
     handler_.uses_result |= defined_depth_ == 0;
   }
   Format format(1);
@@ -68,7 +67,8 @@ Result<Node> Elaborator::describe_all(const Syntax& list, std::string_view depth
     format.back().before = fmt::format("{}{}=", texts.empty() ? "" : " ", variable.name);
     convert(format, 's');
     const Result<Typed> value = locate_variable(variable, at);
-    texts.push_back(value ? TRY(describe(*value, depth, at)) : text_node(at, "?"));
+    const bool is_shown = value && !value->base.is_vector_register();
+    texts.push_back(is_shown ? TRY(describe(*value, depth, at)) : text_node(at, "?"));
   }
   return formatted(at, std::move(format), std::move(texts));
 }
@@ -109,7 +109,7 @@ Result<void> Elaborator::describe_part(const Typed& value, int levels, Location 
       }
       put(fmt::format(".{}=", field.name));
       const Result<Typed> part = narrow(value, field, at);
-      if (part) {
+      if (part && !part->base.is_vector_register()) {
         TRY(describe_part(*part, levels - 1, at, format, arguments));
       } else {
         put("?");

@@ -10,6 +10,8 @@ namespace sonde::script {
 constexpr const char* kNoEmbeddedC =
     "embedded C needs guru mode and a kernel module, and sonde runs neither; read kernel data with @cast()";
 
+constexpr const char* kNull = "NULL";
+
 // What the handlers of one script share while they are made.
 struct Compilation {
   Environment& env;

@@ -35,7 +35,8 @@ bool Elaborator::is_defined(const Syntax& syntax) {
   ++defined_depth_;
   bool is_found = false;
   if (syntax.form == Form::name) {
-    is_found = locals.contains(syntax.word) || shared_.env.script.global(syntax.word, *frame().file);
+    is_found = syntax.word == kNull || locals.contains(syntax.word) ||
+               shared_.env.script.global(syntax.word, *frame().file);
   } else if (is_typed(syntax) && !syntax.word.starts_with("$$") && !is_of_entry(syntax)) {
     is_found = static_cast<bool>(locate(syntax));
   } else {

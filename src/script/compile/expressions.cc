@@ -167,8 +167,11 @@ Result<Node> Elaborator::variable(const Syntax& syntax) {
     shared_.program.globals[global->slot].is_read = true;
     return global->node(Kind::global, at);
   }
-  const auto constant = frame().constants.find(syntax.word);
-  return constant != frame().constants.end() ? constant->second : local_node(at, local_named(syntax));
+  if (const auto constant = frame().constants.find(syntax.word); constant != frame().constants.end())
+    return constant->second;
+  // SystemTap's NULL is a global of its library. As a constant, it costs a handler nothing to read.
+  if (syntax.word == kNull && !frame().locals.contains(kNull)) return number_node(at, 0);
+  return local_node(at, local_named(syntax));
 }
 
 Result<Node> Elaborator::unary(const Syntax& syntax) {

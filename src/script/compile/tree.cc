@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "port/machine.h"
 #include "syscall/codes.h"
 
 namespace sonde::script {
@@ -41,6 +42,11 @@ std::span<const std::string> names_in(NameTable table) {
 std::string_view text_of(const Site& site, SiteFact fact) {
   return *std::array{&site.point, &site.probe, &site.function, &site.name, &site.provider}.at(
       static_cast<size_t>(fact));
+}
+
+bool Node::is_vector_register() const {
+  return kind == Kind::context && as<Context>() == Context::machine_register &&
+         port::is_vector_register(static_cast<uint64_t>(number));
 }
 
 std::span<const Node> Node::keys() const {

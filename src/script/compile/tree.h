@@ -126,6 +126,7 @@ struct Node {
   }
   bool is_constant() const { return kind == Kind::number || kind == Kind::text; }
   bool is_text() const { return type == ValueType::text; }
+  bool is_vector_register() const;
   bool is_on_global() const { return (kind >= Kind::global && kind <= Kind::erase) || kind == Kind::foreach; }
   bool changes_global() const { return kind >= Kind::set_global && kind <= Kind::erase; }
   std::span<const Node> keys() const;

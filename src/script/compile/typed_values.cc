@@ -37,9 +37,15 @@ Result<Node> base_of(const Place& place, Location at) {
   }
   if (place.number >= kFirstWordRegister)
     return context_node(at, Context::word, static_cast<int64_t>(place.number - kFirstWordRegister));
-  if (place.number >= port::kFirstVectorRegister && place.number != kSyscallNumberRegister)
-    return error_at(at, "this is in a vector register, which the kernel's probes cannot read");
+  if (register_name(place.number).empty() && !port::is_vector_register(place.number) &&
+      place.number != kSyscallNumberRegister)
+    return error_at(at, "this is in a register that no probe can read");
   return context_node(at, Context::machine_register, number);
+}
+
+// A complex number of two floats has the size of a double.
+bool is_float_or_double(const TypeFacts& facts) {
+  return (facts.size == sizeof(float) || facts.size == sizeof(double)) && !facts.name.starts_with("complex");
 }
 
 std::optional<Type> kernel_type(const Btf& types, const std::string& spelling) {
@@ -51,6 +57,8 @@ std::optional<Type> kernel_type(const Btf& types, const std::string& spelling) {
 }
 
 std::optional<Type> plain_type(std::string_view spelling) {
+  if (spelling == "float") return floating_type(sizeof(float));
+  if (spelling == "double") return floating_type(sizeof(double));
   const bool is_unsigned = spelling.starts_with("unsigned ");
   if (is_unsigned) spelling.remove_prefix(spelling.find(' ') + 1);
   uint64_t size = 0;
@@ -207,10 +215,8 @@ Result<Elaborator::Typed> Elaborator::locate(const Syntax& syntax) {
     if (!handler_.at_return) return error_at(at, "only a .return probe has $return");
     const TypeFacts facts = signature().result.underlying().facts();
     if (facts.kind == TypeKind::none) return error_at(at, "{} returns nothing", handler_.site().function);
-    if (facts.kind == TypeKind::floating)
-      return error_at(at, "the result is in a vector register, which the kernel's probes cannot read");
     handler_.uses_result |= defined_depth_ == 0;
-    return locate_variable({"return", signature().result, Place{Place::Base::result}}, at);
+    return locate_variable({"return", signature().result, signature().result_place}, at);
   }
   const auto variable = std::ranges::find(variables, syntax.word.substr(1), &Variable::name);
   if (variable != variables.end()) return locate_variable(*variable, at);
@@ -233,6 +239,10 @@ Result<Node> Elaborator::load(Typed value, Location at) {
   if (facts.kind == TypeKind::none)
     return error_at(
         at, "its type is not known; take its address with &, and read that with kernel_long() or @cast()");
+  const bool is_floating = facts.kind == TypeKind::floating;
+  if (is_floating && !is_float_or_double(facts))
+    return error_at(at, "this is {}, and a script's floating-point numbers are float and double",
+                    declaration(value.type, ""));
   const auto bits = static_cast<uint32_t>(value.bit_size != 0 ? value.bit_size : facts.size * 8);
   if (facts.is_aggregate() || facts.kind == TypeKind::array || bits == 0 || value.bit_offset + bits > 64)
     return error_at(
@@ -244,6 +254,7 @@ Result<Node> Elaborator::load(Typed value, Location at) {
   if (value.bit_offset != 0)
     made = arithmetic_node(at, Op::shift_right, std::move(made),
                            number_node(at, static_cast<int64_t>(value.bit_offset)));
+  if (is_floating && facts.size == sizeof(float)) return call_library("fp32_to_fp64", at, {std::move(made)});
   if (facts.is_signed || !value.in_memory || bits % 8 != 0 || value.bit_offset != 0)
     made = extended_node(std::move(made), bits, facts.is_signed);
   made.pointee.reset();

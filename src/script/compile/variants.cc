@@ -78,8 +78,9 @@ std::string layout_of(const Site& site, const Names& needed) {
                          variable.type.underlying().facts().size,
                          variable.place ? text_of(*variable.place) : "");
   }
-  return needed.contains("$return") || needed.contains("$$return") ? key + declaration(signature.result, "")
-                                                                   : key;
+  if (needed.contains("$return") || needed.contains("$$return"))
+    key += declaration(signature.result, "") + text_of(signature.result_place);
+  return key;
 }
 
 std::string prologue_of(const Site& site, const Names& needed) {

@@ -10,6 +10,7 @@
 
 #include "base/regex_size.h"
 #include "script/lower/log.h"
+#include "script/run/floating_natives.h"
 #include "script/run/services.h"
 #include "syscall/decoder.h"
 
@@ -219,7 +220,14 @@ constexpr Native kNatives[] = {
 
 }  // namespace
 
-std::span<const Native> natives() { return kNatives; }
+std::span<const Native> natives() {
+  static const std::vector<Native> all = [] {
+    std::vector<Native> joined{std::begin(kNatives), std::end(kNatives)};
+    joined.insert(joined.end(), floating_natives().begin(), floating_natives().end());
+    return joined;
+  }();
+  return all;
+}
 
 Result<void> check_pattern(const std::string& pattern) {
   TRY(compile_pattern(pattern));

@@ -275,8 +275,8 @@ class CodeSites {
           on_return && (is_running_ || std::ranges::any_of(found.points, &ProbePoint::loops_to_entry));
       std::erase_if(site.points.points, [&](const ProbePoint& point) { return point.unit != entry; });
       site.signature = [&object = object_, entry] {
-        return signature_at_entry(object.code(), object.debug_info(), *entry,
-                                  *entry_address(object.code(), *entry));
+        return signature_with_locals(object.code(), object.debug_info(), *entry,
+                                     *entry_address(object.code(), *entry));
       };
     }
   }

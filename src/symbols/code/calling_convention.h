@@ -29,13 +29,16 @@ uint64_t syscall_argument_register(size_t position);
 // Places a prototype's parameters by the calling convention alone. It cannot be used for Go.
 std::vector<Variable> parameters_at_entry(const Type& prototype, Language language = Language::c);
 
+// Returns where a result of this type is as a function returns.
+Place place_of_result(const Type& result, Language language);
+
 // Returns the register's name in the kernel's probe events, or nothing if they cannot read it.
 std::string_view register_name(uint64_t number);
 
 // Returns the register's offset in the kernel's struct pt_regs.
 int saved_register_offset(uint64_t number);
 
-// Makes a variable from an operand of a static marker, such as "-4@%edi" or "8@-16(%rbp)".
+// Makes a variable from an operand of a static marker, such as "-4@%edi", "8@-16(%rbp)" or "8f@%rax".
 Variable marker_argument(std::string name, std::string_view operand);
 
 }  // namespace sonde

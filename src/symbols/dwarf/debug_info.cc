@@ -350,6 +350,8 @@ std::vector<Variable> DebugInfo::variables_at(const CodePoint& point) const {
       variables.push_back(
           {name, handles_->types.type_of(die), place_of(die, frame), tag == DW_TAG_formal_parameter});
       variables.back().is_global = i == local_scopes;
+      variables.back().has_fixed_place = has_fixed_place(die);
+      variables.back().has_no_place = dwarf_hasattr(&die, DW_AT_location) == 0;
       Dwarf_Attribute attribute;
       dwarf_formflag(dwarf_attr_integrate(&die, DW_AT_variable_parameter, &attribute),
                      &variables.back().is_result);

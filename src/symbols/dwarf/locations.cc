@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <span>
 
@@ -55,6 +56,24 @@ Operations operations_at(Dwarf_Attribute* attribute, uint64_t address, bool earl
   return found;
 }
 
+// Returns the variable's location expression if it has a single one, and otherwise none.
+Operations fixed_operations(Dwarf_Die& variable) {
+  Dwarf_Attribute attribute;
+  Dwarf_Op* operations = nullptr;
+  size_t count = 0;
+  if (dwarf_getlocation(dwarf_attr(&variable, DW_AT_location, &attribute), &operations, &count) != 0)
+    return {};
+  return {operations, count};
+}
+
+// GCC gives a floating-point constant as a block of bytes.
+std::optional<Place> constant_in(const Dwarf_Block& block) {
+  if (block.length != sizeof(float) && block.length != sizeof(double)) return std::nullopt;
+  Place constant{Place::Base::constant};
+  std::memcpy(&constant.number, block.data, block.length);
+  return constant;
+}
+
 // Returns the canonical frame address (CFA) at the point, if it is a register plus an offset.
 std::optional<RegisterPlus> cfa_at(const FrameContext& point) {
   for (Dwarf_CFI* table : point.tables) {
@@ -97,6 +116,9 @@ std::optional<Place> evaluate(Operations operations, Dwarf_Attribute& attribute,
     return Place{Place::Base::in_register, *number};
   if (const std::optional<uint64_t> constant = constant_of(first); constant && is_value)
     return Place{Place::Base::constant, *constant};
+  if (Dwarf_Block block; first.atom == DW_OP_implicit_value)
+    return dwarf_getlocation_implicit_value(&attribute, &first, &block) == 0 ? constant_in(block)
+                                                                             : std::nullopt;
   std::optional<RegisterPlus> address = register_plus(first);
   if (first.atom == DW_OP_fbreg) {
     address = frame_base(point);
@@ -140,6 +162,10 @@ Result<Place> place_of(Dwarf_Die& variable, const FrameContext& point) {
         dwarf_whatform(&attribute) == DW_FORM_sdata && dwarf_formsdata(&attribute, &constant) == 0;
     const std::optional<uint64_t> number = is_signed ? constant : number_of(variable, DW_AT_const_value);
     if (number) return Place{Place::Base::constant, *number};
+    Dwarf_Block block;
+    const std::optional<Place> bytes =
+        dwarf_formblock(&attribute, &block) == 0 ? constant_in(block) : std::nullopt;
+    if (bytes) return *bytes;
   }
   const Operations operations = operations_at(dwarf_attr_integrate(&variable, DW_AT_location, &attribute),
                                               point.address, dwarf_tag(&variable) == DW_TAG_formal_parameter);
@@ -152,12 +178,11 @@ Result<Place> place_of(Dwarf_Die& variable, const FrameContext& point) {
   return *place;
 }
 
+bool has_fixed_place(Dwarf_Die& variable) { return !fixed_operations(variable).empty(); }
+
 bool lives_in_frame(Dwarf_Die& variable) {
-  Dwarf_Attribute attribute;
-  Dwarf_Op* operations = nullptr;
-  size_t count = 0;
-  return dwarf_getlocation(dwarf_attr(&variable, DW_AT_location, &attribute), &operations, &count) == 0 &&
-         count > 0 && (operations->atom == DW_OP_fbreg || register_plus(*operations));
+  const Operations operations = fixed_operations(variable);
+  return !operations.empty() && (operations[0].atom == DW_OP_fbreg || register_plus(operations[0]));
 }
 
 }  // namespace sonde::dwarf

@@ -22,6 +22,9 @@ struct FrameContext {
 // An error's message is meant to follow the variable's name, as "is optimised out here" does.
 Result<Place> place_of(Dwarf_Die& variable, const FrameContext& point);
 
+// Whether the variable has a single location for the whole function, and not one for each range of addresses.
+bool has_fixed_place(Dwarf_Die& variable);
+
 // Whether the variable has a single location for the whole function, in memory relative to a register.
 bool lives_in_frame(Dwarf_Die& variable);
 

@@ -83,7 +83,20 @@ class Integers : public TypeSource {
   std::vector<Member> members_of(uint64_t /*id*/) const override { return {}; }
 };
 
+// A floating-point type's id is its size.
+class Floatings : public TypeSource {
+  TypeFacts facts_of(uint64_t id) const override {
+    return {TypeKind::floating, id == sizeof(float) ? "float" : "double", id, true};
+  }
+  std::vector<Member> members_of(uint64_t /*id*/) const override { return {}; }
+};
+
 }  // namespace
+
+Type floating_type(uint64_t size) {
+  static const Floatings floatings;
+  return {floatings, size};
+}
 
 Type integer_type(uint64_t size, bool is_signed) {
   static const Integers integers;

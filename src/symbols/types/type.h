@@ -86,6 +86,8 @@ class TypeSource {
 
 // `size` is 1, 2, 4 or 8 bytes.
 Type integer_type(uint64_t size = 8, bool is_signed = true);
+// `size` is 4 or 8 bytes.
+Type floating_type(uint64_t size);
 
 // Returns C's declaration of `name`, which may be empty: "const char *path", "int close(int fd)".
 std::string declaration(const Type& type, std::string_view name);

@@ -44,6 +44,9 @@ struct Variable {
   bool is_unfilled = false;  // The variable points at a buffer that the call has yet to fill.
   bool is_global = false;
   bool is_result = false;  // Go describes a function's results among its parameters.
+  // DWARF gives one place for the whole function, even for the instructions that have yet to fill it.
+  bool has_fixed_place = false;
+  bool has_no_place = false;  // The compiler has kept the variable nowhere in the function.
 };
 
 // What can be named at a site.
@@ -52,6 +55,7 @@ struct Signature {
   Type result = integer_type();
   std::string why_no_names;  // Set if only arg1 to arg6 are known.
   bool shows_result = true;  // False if there may be no result, so that it is shown only on request.
+  Place result_place{Place::Base::result};
 };
 
 struct Value {

@@ -43,6 +43,11 @@ constexpr uint32_t kProgramCounter = 16;
 constexpr uint32_t kFirstVectorRegister = 17;
 constexpr uint32_t kFlagsRegister = 49;
 
+// These are xmm0 to xmm15. A floating-point result is in the first.
+constexpr bool is_vector_register(uint64_t number) {
+  return number >= kFirstVectorRegister && number < kFirstVectorRegister + 16;
+}
+
 // The kernel's function for a system call has this before the call's name.
 constexpr std::string_view kSyscallFunctionPrefix = "__x64_sys_";
 

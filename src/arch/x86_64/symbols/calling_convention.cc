@@ -34,6 +34,11 @@ bool has_floating_part(const Type& type, int depth, int& steps) {
 
 // Returns the DWARF number for the name of a register or of its low part, such as "eax", "r9d" or "sil".
 std::optional<uint64_t> register_called(std::string_view name) {
+  if (name.starts_with("xmm")) {
+    const std::optional<uint64_t> index = parse_number(name.substr(3));
+    if (!index || !port::is_vector_register(port::kFirstVectorRegister + *index)) return std::nullopt;
+    return port::kFirstVectorRegister + *index;
+  }
   for (uint64_t number = 0; number + 1 < kRegisterNames.size(); ++number) {
     const std::string base{kRegisterNames[number]};
     const std::array<std::string, 4> parts =
@@ -134,6 +139,12 @@ std::vector<Variable> parameters_at_entry(const Type& prototype, Language langua
   return parameters;
 }
 
+Place place_of_result(const Type& result, Language /*language*/) {
+  if (result.underlying().facts().kind == TypeKind::floating)
+    return {Place::Base::in_register, port::kFirstVectorRegister};
+  return {Place::Base::result};
+}
+
 std::string_view register_name(uint64_t number) {
   return number < kRegisterNames.size() ? kRegisterNames[number] : "";
 }
@@ -149,10 +160,14 @@ int saved_register_offset(uint64_t number) {
 
 Variable marker_argument(std::string name, std::string_view operand) {
   const size_t at = operand.find('@');
-  const int64_t size = at == std::string_view::npos ? 8 : signed_number(operand.substr(0, at)).value_or(0);
+  std::string_view shape = at == std::string_view::npos ? "8" : operand.substr(0, at);
+  const bool is_floating = shape == "4f" || shape == "8f";
+  if (is_floating) shape.remove_suffix(1);
+  const int64_t size = signed_number(shape).value_or(0);
   const std::optional<Place> place = size != 0 ? place_of_operand(operand.substr(at + 1)) : std::nullopt;
   if (!place) return {std::move(name), integer_type(), error("is at {}, which sonde cannot read", operand)};
-  return {std::move(name), integer_type(static_cast<uint64_t>(std::abs(size)), size < 0), *place};
+  const auto bytes = static_cast<uint64_t>(std::abs(size));
+  return {std::move(name), is_floating ? floating_type(bytes) : integer_type(bytes, size < 0), *place};
 }
 
 }  // namespace sonde
