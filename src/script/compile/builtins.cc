@@ -41,6 +41,7 @@ bool is_site(const Handler& handler, std::string_view what) {
   if (what == "hook") return site.is_hooked;
   if (what == "sample") return site.kind == Site::Kind::sample;
   if (what == "existing") return site.kind == Site::Kind::existing_process;
+  if (what == "before call") return site.is_before_call;
   if (what == "goroutine") return site.points.on_goroutine;
   return what == "new task" && site.is_of_new_task;
 }

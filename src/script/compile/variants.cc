@@ -61,9 +61,10 @@ std::string text_of(const Place& place) {
 
 // Returns a key that is equal for two sites at which the needed $variables have the same types and places.
 std::string layout_of(const Site& site, const Names& needed) {
-  std::string key = fmt::format("{} {} {} {} {}\n", static_cast<int>(site.kind), site.on_return,
-                                site.points.on_goroutine, static_cast<const void*>(site.object),
-                                site.kind == Site::Kind::program ? "" : site.provider);
+  std::string key =
+      fmt::format("{} {} {} {} {} {}\n", static_cast<int>(site.kind), site.on_return, site.is_before_call,
+                  site.points.on_goroutine, static_cast<const void*>(site.object),
+                  site.kind == Site::Kind::program ? "" : site.provider);
   const auto is_variable = [&](const std::string& name) {
     return name == "@var" || (name.starts_with('$') && name != "$$name" && name != "$$provider" &&
                               (name != "$return" || site.kind != Site::Kind::syscall));
@@ -87,7 +88,8 @@ std::string prologue_of(const Site& site, const Names& needed) {
   if (site.kind == Site::Kind::syscall) return syscall_prologue(site, needed);
   if (site.kind == Site::Kind::input_line) return "line = __input()";
   if (site.kind == Site::Kind::input_character) return "char = __input()";
-  return site.needs_entry ? "@entry(1)" : "";
+  const std::string entry = site.needs_entry ? "@entry(1)" : "";
+  return site.test.empty() ? entry : fmt::format("if (!({})) next; {}", site.test, entry);
 }
 
 }  // namespace

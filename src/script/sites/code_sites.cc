@@ -1,9 +1,12 @@
-// The functions, statements and markers of one program or library.
+// The functions, callees, statements, markers and PLT entries of one program or library.
 #include <algorithm>
 
 #include "base/text.h"
 #include "probe/function_selector.h"
+#include "script/sites/callees.h"
 #include "script/sites/site.h"
+#include "symbols/code/linkage.h"
+#include "symbols/code/linked_functions.h"
 #include "symbols/elf/debug_file.h"
 #include "target/code/code_census.h"
 
@@ -40,6 +43,20 @@ struct Specification {
   }
 };
 
+// What callee("NAME"), callees or callees(DEPTH) asks for.
+struct CalleeChoice {
+  std::string name = "*";
+  int64_t depth = 1;
+};
+
+std::optional<CalleeChoice> take_callees(PointReader& rest) {
+  if (const std::string* name = rest.text("callee")) return CalleeChoice{.name = *name};
+  if (const int64_t* depth = rest.number("callees")) return CalleeChoice{.depth = *depth};
+  // A wildcard, as in function("f").*, does not stand for the callees.
+  if (PointReader{rest}.skip("call") || !rest.skip("callees")) return std::nullopt;
+  return CalleeChoice{};
+}
+
 class CodeSites {
  public:
   CodeSites(const std::string& prefix, const Object& object, Environment& env)
@@ -53,7 +70,13 @@ class CodeSites {
     } else if (provider != nullptr) {
       return rest.mismatch("mark(\"NAME\")");
     } else if (const std::string* function = rest.text("function")) {
-      TRY(add_functions(Specification{*function}, rest));
+      if (const std::optional<CalleeChoice> callees = take_callees(rest)) {
+        TRY(add_callees(*function, *callees, rest));
+      } else {
+        TRY(add_functions(Specification{*function}, rest));
+      }
+    } else if (const std::string* linked = rest.text("plt"); linked != nullptr || rest.skip("plt")) {
+      TRY(add_linkage_entries(linked != nullptr ? *linked : "*", rest));
     } else if (const std::string* statement = rest.text("statement")) {
       const bool is_nearest = rest.skip("nearest");
       TRY(rest.finish("nearest"));
@@ -63,7 +86,7 @@ class CodeSites {
       TRY(add_address(static_cast<uint64_t>(*address)));
     } else {
       return rest.mismatch(
-          R"(function("NAME"), statement("NAME@FILE:LINE"), mark("NAME"), library("NAME"), begin, end, thread or syscall)");
+          R"(function("NAME"), statement("NAME@FILE:LINE"), mark("NAME"), plt, library("NAME"), begin, end, thread or syscall)");
     }
     // A generic function has many copies of one name.
     for (const std::string& refusal : refusals_) {
@@ -108,6 +131,34 @@ class CodeSites {
       };
     }
     return sites_.empty() ? no_marker(probe, {&object_.program, 1}) : Result<void>{};
+  }
+
+  Result<void> add_linkage_entries(const std::string& pattern, PointReader rest) {
+    if (rest.skip("return"))
+      return error(
+          "a PLT entry only jumps to its function, and has no return of its own; probe that function's, as "
+          "in "
+          R"(process.library("libc").function("NAME").return)");
+    TRY(rest.finish(""));
+    const std::map<uint64_t, LinkedFunction> functions = linked_functions(code_);
+    std::vector<std::string> others;
+    for (const LinkageEntry& entry : linkage_entries(code_.elf())) {
+      const auto linked = functions.find(entry.slot);
+      if (linked == functions.end()) continue;
+      const std::string symbol{linked->second.symbol};
+      others.push_back(function_name(symbol));
+      if (!names_symbol(pattern, symbol)) continue;
+      Site& site = add("plt", symbol);
+      site.name = symbol;
+      site.function = function_name(symbol);
+      site.points.points = {{entry.address, 1, nullptr, true}};
+      site.signature = [] { return untyped_signature("a PLT entry has no types"); };
+    }
+    if (!sites_.empty()) return {};
+    if (others.empty())
+      return error("{} has no PLT entries; it may be static, or built with -fno-plt", code_.elf().path());
+    return error("the PLT of {} has no such entry{}", code_.elf().path(),
+                 did_you_mean(near_matches(pattern, others)));
   }
 
   void add_point(std::string_view kind, const CodePoint& point, const SourceLine& line,
@@ -177,10 +228,9 @@ class CodeSites {
     const bool only_inlined = !only_calls && rest.skip("inline");
     const bool only_exported = rest.skip("exported");
     if (on_return) rest.number("maxactive");
-    TRY(rest.finish("call, return, inline or exported"));
+    TRY(rest.finish(R"(call, return, inline, exported, callee("NAME") or callees)"));
     if (!wanted.file.empty() || only_inlined) TRY(needed_debug_info());
-    const bool is_launched = env_.target.pid == 0 && !env_.target.program.empty();
-    is_running_ = on_return && !is_launched && !CodeCensus::take().users_of(code_.elf()).empty();
+    is_running_ = on_return && is_already_running();
     // If no function has this whole name, it may be a method's, or in a namespace.
     for (Specification tried = wanted; const char* scope : {"", "*::"}) {
       if (!sites_.empty() || !refusals_.empty()) break;
@@ -198,6 +248,132 @@ class CodeSites {
       return error("DWARF has no such function in such a file{}", wanted.lines.empty() ? "" : " and line");
     if (sites_.empty()) return no_program_function(wanted.function, {&object_.program, 1});
     return {};
+  }
+
+  bool is_already_running() const {
+    const bool is_launched = env_.target.pid == 0 && !env_.target.program.empty();
+    return !is_launched && !CodeCensus::take().users_of(code_.elf()).empty();
+  }
+
+  Result<void> add_callees(const std::string& function, const CalleeChoice& choice, PointReader rest) {
+    const bool on_return = rest.skip("return");
+    const bool only_calls = on_return || rest.skip("call");
+    const bool only_inlined = !only_calls && rest.skip("inline");
+    TRY(rest.finish("call, return or inline"));
+    const DebugInfo& debug_info = *TRY(needed_debug_info());
+    const std::vector<CodePoint> callers = copies_named(Specification{function});
+    if (callers.empty()) return error("DWARF has no function {}", literal_of(function));
+    Callees callees = TRY(find_callees(code_, debug_info, callers, choice.depth));
+    refusals_ = std::move(callees.refusals);
+    std::erase_if(callees.found,
+                  [&](const Callee& callee) { return callee.inlined ? only_calls : only_inlined; });
+    const std::vector<Callee> chosen = callees_named(Specification{choice.name}, callees.found);
+    if (on_return) {
+      add_callee_returns(chosen);
+    } else {
+      for (const Callee& callee : chosen) add_callee(callee, only_calls ? ".call" : "");
+    }
+    if (!sites_.empty()) return {};
+    if (!refusals_.empty()) return Error{refusals_.front()};
+    std::set<std::string> others;
+    for (const Callee& callee : callees.found) others.insert(function_name(callee.symbol));
+    return error("it calls no such function by name in its own program or library{}",
+                 others.empty() ? "" : "; it calls " + listed(std::vector(others.begin(), others.end()), 30));
+  }
+
+  // If no function has this whole name, it may be a method's, or in a namespace.
+  std::vector<CodePoint> copies_named(const Specification& wanted) {
+    std::vector<CodePoint> copies;
+    for (const std::string& pattern : {wanted.function, "*::" + wanted.function}) {
+      copies =
+          object_.debug_info()->copies([&](std::string_view name) { return names_symbol(pattern, name); });
+      std::erase_if(copies, [&](const CodePoint& copy) { return !is_at(wanted, copy); });
+      if (!copies.empty()) break;
+    }
+    return copies;
+  }
+
+  std::vector<Callee> callees_named(const Specification& wanted, std::span<const Callee> all) {
+    std::vector<Callee> chosen;
+    for (const std::string& pattern : {wanted.function, "*::" + wanted.function}) {
+      for (Callee callee : all) {
+        const std::optional<std::string_view> name =
+            callee.inlined
+                ? callee.symbol
+                : matching_name(pattern, object_.program.names, {callee.entry, callee.entry->symbols});
+        if (!name || !names_symbol(pattern, *name)) continue;
+        callee.symbol = *name;
+        if (callee.inlined ? is_at(wanted, *callee.inlined) : is_in_file(wanted, *callee.entry))
+          chosen.push_back(std::move(callee));
+      }
+      if (!chosen.empty()) break;
+    }
+    return chosen;
+  }
+
+  std::string point_of(const Callee& callee, std::string_view suffix) const {
+    return fmt::format("{}.function({}).callee({}){}", prefix_, literal_of(function_name(callee.caller)),
+                       literal_of(function_name(callee.symbol)), suffix);
+  }
+
+  void refuse(const Callee& callee, std::string_view what, std::string_view why) {
+    refusals_.push_back(fmt::format("{} of {} by {} is not probed: {}", what, function_name(callee.symbol),
+                                    function_name(callee.caller), why));
+  }
+
+  void add_callee(const Callee& callee, std::string_view suffix) {
+    const uint64_t address = callee.address();
+    Result<std::string> test = test_of_paths(code_, address, callee.paths);
+    if (!test) return refuse(callee, "a call", test.error().message);
+    if (callee.instruction.flow == Flow::conditional_jump)
+      return refuse(callee, "a call", "it is a conditional jump");
+    if (!can_probe_at(code_, address))
+      return refuse(callee, "a call", "the kernel cannot step its instruction");
+    Site& site = add("function", {});
+    site.point = point_of(callee, suffix);
+    site.function = function_name(callee.symbol);
+    site.points.points = {{address, 1, nullptr, true}};
+    site.is_before_call = callee.instruction.is_call();
+    site.test = test.take();
+    site.signature = [&object = object_, inlined = callee.inlined, entry = callee.entry,
+                      is_before_call = site.is_before_call] {
+      if (inlined) return Signature{object.debug_info()->variables_at(*inlined)};
+      const Result<uint64_t> start = entry_address(object.code(), *entry);
+      Signature at_entry =
+          signature_with_locals(object.code(), object.debug_info(), *entry, start ? *start : entry->start);
+      return is_before_call ? before_call(std::move(at_entry)) : at_entry;
+    };
+  }
+
+  // Other code may jump to the instruction after a call. So these probes are on the exits of each callee, and
+  // test where it is returning to.
+  void add_callee_returns(std::span<const Callee> callees) {
+    is_running_ = is_already_running();
+    std::map<std::pair<const CodeUnit*, std::string_view>, Callee> by_entry_and_caller;
+    for (const Callee& callee : callees) {
+      if (!callee.instruction.is_call()) {
+        refuse(callee, "the return of a call", "a tail call leaves no return address to tell it by");
+        continue;
+      }
+      const auto [joined, is_new] = by_entry_and_caller.try_emplace({callee.entry, callee.caller}, callee);
+      if (is_new) joined->second.paths.clear();
+      for (const CallPath& path : callee.paths)
+        joined->second.paths.emplace_back(path).push_back(callee.instruction);
+    }
+    for (const auto& [key, callee] : by_entry_and_caller) {
+      const Result<std::string> test = test_of_paths_at_exit(code_, callee.paths);
+      if (!test) {
+        refuse(callee, "the return of a call", test.error().message);
+        continue;
+      }
+      const size_t first = sites_.size();
+      const SelectedUnit unit{code_.index_of(*callee.entry), callee.symbol};
+      add_call({&unit}, ".return");
+      for (Site& site : std::span{sites_}.subspan(first)) {
+        site.point = point_of(callee, ".return");
+        site.test = *test;
+      }
+    }
   }
 
   std::vector<CodePoint> inlined_copies(const Specification& wanted) {

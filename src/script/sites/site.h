@@ -78,6 +78,9 @@ struct Site {
   FunctionPoints points;  // A marker or a statement has a single point, which counts as an entry.
   uint64_t semaphore = 0;
   pid_t only_in = 0;
+  bool is_before_call =
+      false;         // The point is a call of `function`, which has yet to push its return address.
+  std::string test;  // If not empty, an expression that must hold for this site to fire.
 
   std::function<Signature()> signature;  // Null where there are no $variables.
 

@@ -237,6 +237,35 @@ std::vector<CodePoint> DebugInfo::copies(const std::function<bool(std::string_vi
   return found;
 }
 
+std::vector<CodePoint> DebugInfo::inlined_in(const CodePoint& copy) const {
+  std::vector<CodePoint> found;
+  for (std::vector<Dwarf_Die> pending{handles_->entry(copy.copy)}; !pending.empty();) {
+    const Dwarf_Die parent = pending.back();
+    pending.pop_back();
+    for_each_child(parent, [&](Dwarf_Die& die) {
+      const int tag = dwarf_tag(&die);
+      if (tag == DW_TAG_lexical_block || is_own_inlined_part(die)) {
+        pending.push_back(die);
+      } else if (tag == DW_TAG_inlined_subroutine && entry_of(die) != 0) {
+        found.push_back(point_in(die, entry_of(die)));
+      }
+    });
+  }
+  return found;
+}
+
+std::vector<ObjectCode::Extent> DebugInfo::extents_of(const CodePoint& copy) const {
+  Dwarf_Die function = handles_->entry(copy.copy);
+  std::vector<ObjectCode::Extent> extents;
+  Dwarf_Addr base = 0;
+  Dwarf_Addr start = 0;
+  Dwarf_Addr end = 0;
+  for (ptrdiff_t next = 0; (next = dwarf_ranges(&function, next, &base, &start, &end)) > 0;) {
+    if (start < end) extents.push_back({start, end});
+  }
+  return extents;
+}
+
 std::optional<CodePoint> DebugInfo::point_at(uint64_t address) const {
   std::vector<Dwarf_Die> scopes = handles_->scopes_at(address);
   return scopes.empty() ? std::nullopt : std::optional{point_in(scopes.front(), address)};

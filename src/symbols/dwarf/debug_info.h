@@ -49,6 +49,11 @@ class DebugInfo {
   // Returns the start of each copy, out of line or inlined, of the functions whose names are wanted.
   std::vector<CodePoint> copies(const std::function<bool(std::string_view)>& wanted) const;
 
+  // Returns the start of each copy that is inlined directly into this one.
+  std::vector<CodePoint> inlined_in(const CodePoint& copy) const;
+  // Returns the addresses of a copy's code, with that of the copies inlined into it.
+  std::vector<ObjectCode::Extent> extents_of(const CodePoint& copy) const;
+
   // Returns the address as a point of the out-of-line function that holds it.
   std::optional<CodePoint> point_at(uint64_t address) const;
 

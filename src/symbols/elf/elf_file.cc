@@ -214,16 +214,35 @@ std::vector<Import> ElfFile::imports() const {
     if (index == 0 || gelf_getsym(symbols, index, &symbol) == nullptr) return;
     if (symbol.st_shndx != SHN_UNDEF || GELF_ST_TYPE(symbol.st_info) != STT_FUNC) return;
     // A word outside the GOT is a variable that merely starts out pointing at the function.
-    const auto holds_slot = [&](const Section& part) {
-      return part.name.starts_with(".got") && relocation.r_offset - part.address < part.bytes.size();
-    };
-    if (std::ranges::none_of(sections_, holds_slot)) return;
+    if (!is_in_got(relocation.r_offset)) return;
     GElf_Versym version = 0;
     gelf_getversym(versions, index, &version);
     imports.push_back({relocation.r_offset, string_at(handle(), linked_section(table), symbol.st_name),
                        version < libraries.size() ? libraries[version] : ""});
   });
   return imports;
+}
+
+std::vector<SymbolSlot> ElfFile::symbol_slots() const {
+  std::vector<SymbolSlot> slots;
+  Elf_Scn* table = section_of_type(SHT_DYNSYM);
+  if (table == nullptr) return slots;
+  Elf_Data* symbols = elf_getdata(table, nullptr);
+  for_each_relocation(handle(), [&](const GElf_Rela& relocation) {
+    const auto index = static_cast<int>(GELF_R_SYM(relocation.r_info));
+    GElf_Sym symbol;
+    if (index == 0 || gelf_getsym(symbols, index, &symbol) == nullptr || !is_in_got(relocation.r_offset))
+      return;
+    slots.push_back({relocation.r_offset, string_at(handle(), linked_section(table), symbol.st_name),
+                     symbol.st_shndx != SHN_UNDEF ? symbol.st_value : 0});
+  });
+  return slots;
+}
+
+bool ElfFile::is_in_got(uint64_t address) const {
+  return std::ranges::any_of(sections_, [&](const Section& part) {
+    return part.name.starts_with(".got") && address - part.address < part.bytes.size();
+  });
 }
 
 std::vector<Pointer> ElfFile::relocated_pointers() const {

@@ -59,6 +59,13 @@ struct Import {
   std::string_view library;  // Known only for versioned symbols.
 };
 
+// A slot of the GOT that the loader fills with a symbol's address, whichever object defines it.
+struct SymbolSlot {
+  uint64_t slot;
+  std::string_view name;
+  uint64_t own_address;  // Where this object defines the symbol, or zero.
+};
+
 // A word that the loader sets to an address within this object.
 struct Pointer {
   uint64_t address;
@@ -116,6 +123,9 @@ class ElfFile {
   // The defined symbols of SHT_SYMTAB or SHT_DYNSYM.
   std::vector<Symbol> symbols(uint32_t table) const;
   std::vector<Import> imports() const;
+  std::vector<SymbolSlot> symbol_slots() const;
+  // Whether the address is in the global offset table (GOT).
+  bool is_in_got(uint64_t address) const;
   // Returns the pointers that RELA relocations set, by address. Packed (RELR) relocations are left out, since
   // they keep their value in the word itself.
   std::vector<Pointer> relocated_pointers() const;
