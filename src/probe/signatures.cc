@@ -9,6 +9,7 @@
 #include "symbols/code/instruction.h"
 #include "symbols/elf/debug_file.h"
 #include "symbols/elf/runtimes.h"
+#include "symbols/types/strings.h"
 #include "syscall/decoder.h"
 
 namespace sonde {
@@ -88,7 +89,7 @@ void mark_buffers(std::vector<Variable>& parameters) {
 }
 
 // Go returns a structure with a register for each field, or on the stack. Either way it is not in the one
-// word that a probe takes, so it stands as a structure without fields.
+// word that a probe takes, so it stands as a structure without fields. Only a string is followed further.
 class OpaqueResults final : public TypeSource {
  public:
   TypeFacts facts_of(uint64_t /*id*/) const override { return {TypeKind::structure, "result"}; }
@@ -100,6 +101,7 @@ Type first_go_result(const std::vector<Variable>& variables) {
   auto first = std::ranges::find(variables, "~r0", &Variable::name);
   if (first == variables.end()) first = std::ranges::find_if(variables, &Variable::is_result);
   if (first == variables.end()) return {};
+  if (string_kind(first->type) == StringKind::go) return first->type;
   static const OpaqueResults opaque;
   const TypeFacts facts = first->type.underlying().facts();
   return facts.is_aggregate() || facts.kind == TypeKind::array ? Type{opaque, 0} : first->type;
@@ -109,7 +111,9 @@ Type first_go_result(const std::vector<Variable>& variables) {
 
 Language language_of(const ObjectCode& code, const CodeUnit& unit) {
   if (is_go(code.elf()) && unit.frame == nullptr) return Language::go;
-  return !unit.symbols.empty() && is_mangled(unit.symbols.front()) ? Language::other : Language::c;
+  if (unit.symbols.empty() || !is_mangled(unit.symbols.front())) return Language::c;
+  return is_mangled_as_rust(split_clone_suffix(unit.symbols.front()).origin) ? Language::rust
+                                                                             : Language::other;
 }
 
 Signature untyped_signature(std::string why, Language language) {
@@ -129,9 +133,10 @@ Signature signature_at_entry(const ObjectCode& code, const DebugInfo* debug_info
   const std::optional<CodePoint> point = debug_info->point_at(address);
   if (!point) return untyped_signature("DWARF does not describe the function", language);
   const Type prototype = debug_info->prototype_of(*point);
-  const bool changed = language == Language::go || unit.symbols.empty() ||
+  const bool may_lack_result = debug_info->has_changed_convention(*point);
+  const bool changed = language == Language::go || may_lack_result || unit.symbols.empty() ||
                        split_clone_suffix(unit.symbols.front()).origin != unit.symbols.front();
-  const std::vector<Variable> by_convention =
+  std::vector<Variable> by_convention =
       changed ? std::vector<Variable>{} : parameters_at_entry(prototype, language);
   Signature signature{{}, prototype.facts().target};
   if (signature.result.facts().kind == TypeKind::alias && signature.result.facts().name.empty())
@@ -141,9 +146,12 @@ Signature signature_at_entry(const ObjectCode& code, const DebugInfo* debug_info
     signature.result = first_go_result(variables);
     std::erase_if(variables, [](const Variable& variable) { return variable.is_result; });
   }
-  signature.result_place = place_of_result(signature.result, language);
+  const bool is_string = string_kind(signature.result) != StringKind::none;
+  if (!is_string || !may_lack_result) signature.result_place = place_of_result(signature.result);
   for (Variable& variable : variables) {
     if (!variable.is_parameter || variable.name.starts_with('~')) continue;
+    // Rust's optimiser may pass what a reference points at in its stead, which moves the parameters after it.
+    if (language == Language::rust && variable.has_no_place) by_convention.clear();
     if (!variable.place || !holds_at_entry(*variable.place)) {
       const auto usual = std::ranges::find(by_convention, variable.name, &Variable::name);
       variable.place = usual != by_convention.end() ? usual->place
@@ -180,7 +188,7 @@ Signature signature_with_locals(const ObjectCode& code, const DebugInfo* debug_i
   const std::optional<CodePoint> point = debug_info != nullptr ? debug_info->point_at(address) : std::nullopt;
   if (!point || !signature.why_no_names.empty()) return signature;
   for (Variable& local : debug_info->variables_at(*point)) {
-    if (local.is_parameter || local.is_global) continue;
+    if (local.is_parameter || local.is_global || local.is_function_name()) continue;
     if (!has_value_at_entry(local) && !local.has_no_place)
       local.place = error("has no value yet at the function's entry; probe a later line with .statement");
     // The locals go before arg1 to arg6, so that one of the same name is found first.

@@ -78,6 +78,10 @@ std::string_view without_rust_hash(std::string_view symbol) {
 
 bool is_mangled(std::string_view symbol) { return symbol.starts_with("_Z") || symbol.starts_with("_R"); }
 
+bool is_mangled_as_rust(std::string_view symbol) {
+  return symbol.starts_with("_R") || without_rust_hash(symbol) != symbol;
+}
+
 std::string demangle(std::string_view symbol, Parameters parameters) {
   if (!is_mangled(symbol))
     return std::string{parameters == Parameters::omit ? without_nesting_number(symbol) : symbol};

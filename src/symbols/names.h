@@ -29,6 +29,9 @@ enum class Parameters { omit, show };
 // Whether the symbol is mangled as C++ or Rust.
 bool is_mangled(std::string_view symbol);
 
+// Whether the symbol is mangled as Rust, in either of its schemes.
+bool is_mangled_as_rust(std::string_view symbol);
+
 // Demangles C++ and Rust. GCC numbers a nested C function, as in "visit.0", and that number is shown or
 // omitted as parameters are. Any other name is returned as it is.
 std::string demangle(std::string_view symbol, Parameters parameters);

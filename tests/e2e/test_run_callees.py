@@ -23,10 +23,10 @@ def ways_within(stated: Counter[str], depth: int) -> Counter[str]:
     """What the workload states of the calls that are at most so deep beneath serve()."""
     ways = Counter({way: calls for way, calls in stated.items() if way.startswith("serve>")})
     if depth >= 2:
-        ways += {"cook>chop": stated["cook>chop"], "garnish>sharpen": stated["garnish>sharpen"],
-                 "chop>sharpen": stated["served>sharpen"]}
+        ways.update({"cook>chop": stated["cook>chop"], "garnish>sharpen": stated["garnish>sharpen"],
+                     "chop>sharpen": stated["served>sharpen"]})
     if depth >= 3:
-        ways += {"chop>sharpen": stated["chop>sharpen"]}
+        ways["chop>sharpen"] += stated["chop>sharpen"]
     return ways
 
 
@@ -46,6 +46,11 @@ def test_a_callee_has_its_own_variables(flags: list[str]) -> None:
                  probe process.function("serve").callee("ch*@callees.c") { n["serve>chop"] += $pieces == table }
                  global n, table""" + SHOW, callees(*flags))
     assert ran.counts == {way: ran.stated[way] for way in ("serve>bill", "serve>wipe", "serve>chop")}
+
+
+def test_a_function_has_callees_by_any_of_its_names() -> None:
+    ran = Ran(f'probe process.function("attend").callees {COUNT_WAYS}', callees())
+    assert ran.counts == ways_within(ran.stated, 1)
 
 
 def test_inlined_functions_call_and_are_called() -> None:

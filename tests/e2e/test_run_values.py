@@ -133,7 +133,8 @@ def test_floating_point_comparisons() -> None:
 
 
 def test_floating_point_numbers_as_text_and_integers() -> None:
-    texts = {(3.14, 5): "3.14000", (-0.999, 2): "-1.00", (3.7, 0): "3", (-math.inf, 1): "-Infinity", (math.nan, 1): "NaN"}
+    texts = {(3.14, 5): "3.14000", (-0.999, 2): "-1.00", (3.7, 0): "3",
+             (-math.inf, 1): "-Infinity", (math.nan, 1): "NaN"}
     assert printed(*(f"fp_to_string({bits(number)}, {digits})" for number, digits in texts)) == list(texts.values())
     by_mode = {2.5: "2 2 2 3 3 3", -3.5: "-4 -3 -4 -3 -4 -3", 4.0: "4 4 4 4 4 4", math.nan: "0 0 0 0 0 0",
                1e30: " ".join([str(2**63 - 1)] * 6)}

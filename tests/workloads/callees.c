@@ -1,5 +1,6 @@
 // Calls the same functions from several places, and counts each call by the way that it came. A name such as
-// "cook>chop" stands for the calls of chop() by cook() while serve() is calling that.
+// "cook>chop" stands for the calls of chop() by cook() while serve() is calling that. "served>sharpen" stands
+// for the calls of sharpen() by a chop() that serve() has called itself.
 #include <unistd.h>
 
 #include "workload.h"
@@ -70,6 +71,8 @@ OUT_OF_LINE void serve(long table) {
   NOTE("serve>wipe");
   wipe(table);  // With optimisation, this is a tail call.
 }
+
+void attend(long table) __attribute__((alias("serve")));
 
 int main(void) {
   for (long table = 0; table < 12; ++table) {

@@ -36,6 +36,7 @@ class FieldPrinter {
 
   void put(const Field& field) {
     if (field.style == Style::structure) return put_members(field);
+    if (field.style == Style::counted_text) return put_counted_text(field);
     if (field.style == Style::text || field.style == Style::list) {
       const std::optional<std::string_view> bytes = source_.chunks.find(field.content_key);
       if (!bytes) return values_.unknown();
@@ -101,6 +102,13 @@ class FieldPrinter {
       return put_text(field, *text);
     unread_ += is_text ? 1 : 0;
     values_.address(static_cast<uint64_t>(value));
+  }
+
+  void put_counted_text(const Field& field) {
+    if (const std::optional<std::string_view> text = source_.chunks.find(field.content_key))
+      return put_text(field, *text);
+    ++unread_;
+    values_.unknown();
   }
 
   void put_text(const Field& field, std::string_view text) {

@@ -20,6 +20,13 @@ constexpr std::pair<std::string_view, int64_t> kUnits[] = {
     {"", 1},        {"ns", 1},      {"us", 1'000}, {"ms", 1'000'000}, {"s", 1'000'000'000},
     {"K", 1 << 10}, {"M", 1 << 20}, {"G", 1 << 30}};
 
+// Whether the type is `char*` or `const char*`, with any blanks around the star.
+bool is_pointer_to_char(std::string_view type) {
+  if (!type.ends_with('*')) return false;
+  const std::string_view target = trimmed(type.substr(0, type.size() - 1));
+  return target == "char" || target == "const char";
+}
+
 class Parser {
  public:
   explicit Parser(std::string_view text) : text_(text) {}
@@ -194,6 +201,8 @@ bool Expression::mentions(std::string_view name) const {
          std::ranges::any_of(operands, [&](const Expression& operand) { return operand.mentions(name); });
 }
 
+bool Expression::is_cast_to_text() const { return kind == Form::cast && is_pointer_to_char(spelling); }
+
 bool Filter::needs_signature() const { return names_variable(root); }
 
 Filter Filter::for_event(std::string_view event,
@@ -224,6 +233,7 @@ std::optional<IntegerLayout> cast_shape(std::string_view type) {
                                                                    {"u16", {16, false}},
                                                                    {"u32", {32, false}},
                                                                    {"u64", {64, false}}};
+  if (is_pointer_to_char(type)) return IntegerLayout{64, false};
   for (const auto& [name, layout] : kTypes) {
     if (name == type) return layout;
   }

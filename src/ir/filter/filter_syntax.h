@@ -26,6 +26,8 @@ struct Expression {
   std::string_view variable() const;
   // Whether the expression uses this name, other than as an event's field.
   bool mentions(std::string_view name) const;
+  // Whether this is a cast to char*, which --show prints as a string.
+  bool is_cast_to_text() const;
   // A number from 2^63 up is unsigned, as in C.
   bool is_unsigned_number() const { return kind == Kind::number && number < 0 && !spelling.starts_with('-'); }
 };

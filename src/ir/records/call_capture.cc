@@ -17,6 +17,7 @@ constexpr uint32_t kLongestList = 32;
 constexpr size_t kMostMembers = 8;
 constexpr int64_t kMostKeys = 256;
 constexpr size_t kLongestEvent = 24 << 10;
+constexpr const char* kOnlyRetval = "of a call's end, --show takes only retval and its fields";
 
 bool is_char(const Type& type, bool of_any_sign) {
   const TypeFacts facts = type.underlying().facts();
@@ -29,6 +30,15 @@ bool is_vector_register(const Place& place) {
 }
 
 bool is_in_memory(Style style) { return style == Style::text || style == Style::list; }
+
+bool is_path_of_result(std::string_view path) {
+  return path.substr(0, path.find_first_of("-.[")) == "retval";
+}
+
+Int write_word_at(Builder& builder, const Inputs& inputs, const Place& place, Int result, Label fault) {
+  const Int last = write_last_address(builder, inputs, place, result, fault);
+  return place.loads.empty() ? last : builder.read(last, sizeof(int64_t), fault);
+}
 
 Inputs own_inputs(Builder& builder) {
   return {[&](uint64_t number, Label) {
@@ -77,6 +87,7 @@ Result<void> CallCapture::show(const Filter& expression) {
     weight_ = expression;
     return {};
   }
+  if (root.is_cast_to_text()) return show_as_text(expression);
   const bool is_path = root.kind == Expression::Kind::path &&
                        std::ranges::count(variables_, root.variable(), &Variable::name) > 0;
   const std::string name{trimmed(expression.text)};
@@ -87,15 +98,47 @@ Result<void> CallCapture::show(const Filter& expression) {
     fields.push_back(std::move(field));
     return {};
   }
-  if (expression.needs_return())
-    return located_error(expression.text, root.offset,
-                         "of a call's end, --show takes only retval and its fields");
+  if (expression.needs_return()) return located_error(expression.text, root.offset, kOnlyRetval);
   Builder trial;
   TRY(write_number(trial, no_inputs(), expression, signature_, trial.end()));
   schema_.arguments.push_back({.name = name, .style = Style::integer, .is_signed = true, .key = ++keys_});
   at_entry_.push_back({schema_.arguments.back(), {}, 0, expression});
   event_bytes_ += 24;
   return {};
+}
+
+// Shows the string at the address that a cast to char* is given.
+Result<void> CallCapture::show_as_text(const Filter& expression) {
+  const Expression& address = expression.root.operands[0];
+  Step step{{.name = std::string{trimmed(expression.text)},
+             .style = Style::pointer_to_text,
+             .limit = text_limit()}};
+  const bool is_of_result =
+      schema_.is_call && address.kind == Expression::Kind::path && address.variable() == "retval";
+  if (is_of_result) {
+    const Value value = TRY(find_value(address.spelling, variables_, expression.text, address.offset));
+    const TypeFacts facts = value.type.underlying().facts();
+    if (facts.size != sizeof(int64_t) || (facts.kind != TypeKind::pointer && facts.kind != TypeKind::integer))
+      return located_error(expression.text, address.offset,
+                           fmt::format("this is {}, which is no address", declaration(value.type, "")));
+    step.place = value.place;
+  } else if (expression.needs_return()) {
+    return located_error(expression.text, address.offset, kOnlyRetval);
+  } else {
+    Builder trial;
+    TRY(write_number(trial, no_inputs(), expression, signature_, trial.end()));
+    step.expression = expression;
+  }
+  step.field.key = ++keys_;
+  step.field.content_key = ++keys_;
+  (is_of_result ? schema_.after : schema_.arguments).push_back(step.field);
+  add_step(std::move(step), is_of_result);
+  return {};
+}
+
+// A tracepoint's strings are often paths, so the usual limit on strings does not apply to them.
+uint32_t CallCapture::text_limit() const {
+  return kind_ == SiteKind::tracepoint ? kLongestCaptured : std::min(options_.text_limit, kLongestCaptured);
 }
 
 void CallCapture::describe(Field& field, const Value& value, bool is_shown) const {
@@ -105,9 +148,7 @@ void CallCapture::describe(Field& field, const Value& value, bool is_shown) cons
   field.bit_offset = value.place.bit_offset;
   field.bits = value.place.bit_size != 0 ? value.place.bit_size : static_cast<uint32_t>(facts.size * 8);
   field.is_signed = facts.is_signed;
-  // A tracepoint's strings are often paths, so the usual limit on strings does not apply to them.
-  field.limit =
-      kind_ == SiteKind::tracepoint ? kLongestCaptured : std::min(options_.text_limit, kLongestCaptured);
+  field.limit = text_limit();
   if (facts.kind == TypeKind::integer && is_word) {
     field.style = Style::integer;
     if (facts.name == "char" && !schema_.in_kernel) field.style = Style::character;
@@ -137,6 +178,8 @@ Field CallCapture::add_field(std::string_view path, std::string name, bool is_sh
   Field field{std::move(name)};
   const Result<Value> value = find_value(path, variables_);
   if (!value || value->place.base == Base::in_object || keys_ >= kMostKeys) return field;
+  if (const std::optional<StringPlaces> string = string_places(*value))
+    return add_counted_text(path, std::move(field.name), *string);
   describe(field, *value, is_shown);
   const auto whole = std::ranges::find(variables_, path, &Variable::name);
   std::optional<Filter> length;
@@ -167,15 +210,50 @@ Field CallCapture::add_field(std::string_view path, std::string name, bool is_sh
   if (!field.word && !is_in_memory(field.style)) field.key = ++keys_;
   if (field.style == Style::pointer_to_text || is_in_memory(field.style)) field.content_key = ++keys_;
   if (field.key == 0 && field.content_key == 0) return field;
-  std::vector<Step>& steps = path.substr(0, path.find_first_of("-.[")) == "retval" ? at_end_ : at_entry_;
-  steps.push_back({field, place, value->type.underlying().facts().size, {}, std::move(length)});
-  event_bytes_ = std::min(event_bytes_ + 56 + (field.content_key != 0 ? field.limit : 0), kLongestEvent);
+  add_step({field, place, value->type.underlying().facts().size, {}, std::move(length)},
+           is_path_of_result(path));
   return field;
+}
+
+Field CallCapture::add_counted_text(std::string_view path, std::string name, const StringPlaces& places) {
+  // The optimiser may have made the pointer a constant, which is an address in the file and not in the
+  // process.
+  if (places.pointer.base == Base::in_object || places.pointer.base == Base::constant)
+    return {std::move(name)};
+  if (is_vector_register(places.pointer) || is_vector_register(places.length)) return {std::move(name)};
+  Field field{
+      .name = std::move(name), .style = Style::counted_text, .content_key = ++keys_, .limit = text_limit()};
+  add_step({.field = field, .place = places.pointer, .length_place = places.length}, is_path_of_result(path));
+  return field;
+}
+
+void CallCapture::add_step(Step step, bool is_of_result) {
+  const uint32_t content_bytes = step.field.content_key != 0 ? step.field.limit : 0;
+  event_bytes_ = std::min(event_bytes_ + 56 + content_bytes, kLongestEvent);
+  (is_of_result ? at_end_ : at_entry_).push_back(std::move(step));
+}
+
+// An empty string may have any pointer, even a null one, so nothing is read through it.
+void CallCapture::write_counted_text(Builder& builder, const Inputs& inputs, const Step& step, Int result) {
+  const Label past = builder.label();
+  const size_t start = builder.size();
+  const Int length = write_word_at(builder, inputs, step.length_place, result, past);
+  builder.when(length, Condition::equal, 0, [&] {
+    add_chunk(builder, step.field.content_key, {});
+    builder.jump(past);
+  });
+  const Int address = write_word_at(builder, inputs, step.place, result, past);
+  // A program's pointer must not lead sonde into the kernel.
+  builder.branch(address, Condition::not_below, chunk::kAddressLimit, past);
+  add_memory(builder, step.field.content_key, address, length, step.field.limit + 1);
+  builder.prefault_reads_since(start);
+  builder.place(past);
 }
 
 void CallCapture::write_step(Builder& builder, const Inputs& inputs, const Step& step, Int result) const {
   const Field& field = step.field;
   const Place& place = step.place;
+  if (field.style == Style::counted_text) return write_counted_text(builder, inputs, step, result);
   if (is_vector_register(place) && !inputs.has_vector_registers) return;
   const Label past = builder.label();
   const size_t start = builder.size();

@@ -5,6 +5,7 @@
 #include "ir/filter/filter.h"
 #include "ir/records/records.h"
 #include "model/events/record_schema.h"
+#include "symbols/types/strings.h"
 
 namespace sonde::ir {
 
@@ -52,10 +53,16 @@ class CallCapture {
     uint64_t size = 0;  // Of an array that lies at `place`. Zero if the event's record gives the size.
     std::optional<Filter> expression;
     std::optional<Filter> length;  // The length of a buffer that has no terminator.
+    Place length_place;            // Where the length of a Style::counted_text is.
   };
 
   Field add_field(std::string_view path, std::string name, bool is_shown, int depth = 0);
+  Field add_counted_text(std::string_view path, std::string name, const StringPlaces& places);
+  Result<void> show_as_text(const Filter& expression);
+  void add_step(Step step, bool is_of_result);
+  uint32_t text_limit() const;
   void describe(Field& field, const Value& value, bool is_shown) const;
+  static void write_counted_text(Builder& builder, const Inputs& inputs, const Step& step, Int result);
   void write_step(Builder& builder, const Inputs& inputs, const Step& step, Int result) const;
 
   Int write_weight(Builder& builder, const Inputs& inputs) const;

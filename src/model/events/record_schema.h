@@ -21,6 +21,7 @@ struct Field {
     floating,
     pointer,
     pointer_to_text,
+    counted_text,  // A pointer to bytes that have a length and no terminator, as a string of Go or Rust.
     text,
     list,  // An array of integers.
     structure,

@@ -52,7 +52,8 @@ Result<Node> Elaborator::describe_all(const Syntax& list, std::string_view depth
   if (name == "$$return" && !handler_.at_return) return error_at(at, "only a .return probe has $$return");
   std::vector<Variable> chosen;
   for (const Variable& variable : signature().variables) {
-    const bool is_local = !variable.is_parameter && !variable.is_global && !is_argument_word(variable.name);
+    const bool is_local = !variable.is_parameter && !variable.is_global && !variable.is_function_name() &&
+                          !is_argument_word(variable.name);
     if (variable.is_parameter ? name == "$$vars" || name == "$$parms"
                               : is_local && (name == "$$vars" || name == "$$locals"))
       chosen.push_back(variable);

@@ -287,6 +287,12 @@ class CodeSites {
     for (const std::string& pattern : {wanted.function, "*::" + wanted.function}) {
       copies =
           object_.debug_info()->copies([&](std::string_view name) { return names_symbol(pattern, name); });
+      // DWARF has only one of a function's names, and the symbol table has them all.
+      for (const NamedUnit& unit : named_units(code_)) {
+        if (!matching_name(pattern, object_.program.names, unit)) continue;
+        const std::optional<CodePoint> copy = object_.debug_info()->point_at(unit.unit->start);
+        if (copy && !names_symbol(pattern, copy->function)) copies.push_back(*copy);
+      }
       std::erase_if(copies, [&](const CodePoint& copy) { return !is_at(wanted, copy); });
       if (!copies.empty()) break;
     }

@@ -9,6 +9,7 @@ namespace sonde {
 enum class Language {
   c,
   go,
+  rust,   // As `other`, except that the way in which its strings are passed is known.
   other,  // C's convention, with rules of its own for structures by value, which DWARF does not give.
 };
 
@@ -30,7 +31,7 @@ uint64_t syscall_argument_register(size_t position);
 std::vector<Variable> parameters_at_entry(const Type& prototype, Language language = Language::c);
 
 // Returns where a result of this type is as a function returns.
-Place place_of_result(const Type& result, Language language);
+Place place_of_result(const Type& result);
 
 // Returns the register's name in the kernel's probe events, or nothing if they cannot read it.
 std::string_view register_name(uint64_t number);

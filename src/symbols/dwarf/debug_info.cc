@@ -354,6 +354,11 @@ Type DebugInfo::prototype_of(const CodePoint& point) const {
   return handles_->types.type_at(referenced(function, DW_AT_abstract_origin).value_or(function));
 }
 
+bool DebugInfo::has_changed_convention(const CodePoint& point) const {
+  Dwarf_Die function = handles_->entry(point.copy);
+  return number_of(function, DW_AT_calling_convention) == DW_CC_nocall;
+}
+
 std::vector<Variable> DebugInfo::variables_at(const CodePoint& point) const {
   const std::vector<Dwarf_Die> outer = handles_->scopes_at(point.address);
   if (outer.empty()) return {};

@@ -71,6 +71,8 @@ class DebugInfo {
   std::vector<SourceFrame> frames_at(uint64_t address) const;
   std::optional<SourceLine> declared_at(const CodePoint& point) const;
   Type prototype_of(const CodePoint& point) const;
+  // Whether LLVM says that it has dropped some of the function's parameters, or its result.
+  bool has_changed_convention(const CodePoint& point) const;
 
   // Returns the variables in scope, from the innermost block out to the source file's globals.
   std::vector<Variable> variables_at(const CodePoint& point) const;

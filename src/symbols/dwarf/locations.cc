@@ -38,6 +38,17 @@ std::optional<uint64_t> constant_of(const Dwarf_Op& operation) {
   return std::nullopt;
 }
 
+// Go writes a single location as a block, which libdw refuses from DWARF 4 on. A short block has the same
+// bytes as the form that libdw expects.
+Dwarf_Attribute* as_expression(Dwarf_Attribute* attribute) {
+  constexpr uint64_t kLongestShortBlock = 127;
+  Dwarf_Block block;
+  if (dwarf_whatform(attribute) == DW_FORM_block1 && dwarf_formblock(attribute, &block) == 0 &&
+      block.length <= kLongestShortBlock)
+    attribute->form = DW_FORM_exprloc;
+  return attribute;
+}
+
 // Returns the location expression that applies at an address. GCC gives an empty range to a value that lives
 // only between two statements at one address, as the parameters of inlined functions often do. So several may
 // apply, and `earliest` chooses the first or the last.
@@ -48,8 +59,8 @@ Operations operations_at(Dwarf_Attribute* attribute, uint64_t address, bool earl
   Dwarf_Addr end = 0;
   Dwarf_Op* operations = nullptr;
   size_t count = 0;
-  for (ptrdiff_t next = 0;
-       (next = dwarf_getlocations(attribute, next, &base, &start, &end, &operations, &count)) > 0;) {
+  for (ptrdiff_t next = 0; (next = dwarf_getlocations(as_expression(attribute), next, &base, &start, &end,
+                                                      &operations, &count)) > 0;) {
     if (address == start || (address > start && address < end)) found = {operations, count};
     if (earliest && !found.empty()) break;
   }
@@ -61,7 +72,8 @@ Operations fixed_operations(Dwarf_Die& variable) {
   Dwarf_Attribute attribute;
   Dwarf_Op* operations = nullptr;
   size_t count = 0;
-  if (dwarf_getlocation(dwarf_attr(&variable, DW_AT_location, &attribute), &operations, &count) != 0)
+  if (dwarf_getlocation(as_expression(dwarf_attr(&variable, DW_AT_location, &attribute)), &operations,
+                        &count) != 0)
     return {};
   return {operations, count};
 }
@@ -120,6 +132,7 @@ std::optional<Place> evaluate(Operations operations, Dwarf_Attribute& attribute,
     return dwarf_getlocation_implicit_value(&attribute, &first, &block) == 0 ? constant_in(block)
                                                                              : std::nullopt;
   std::optional<RegisterPlus> address = register_plus(first);
+  if (first.atom == DW_OP_call_frame_cfa) address = cfa_at(point);
   if (first.atom == DW_OP_fbreg) {
     address = frame_base(point);
     if (address) address->offset += static_cast<int64_t>(first.number);

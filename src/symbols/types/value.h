@@ -47,6 +47,11 @@ struct Variable {
   // DWARF gives one place for the whole function, even for the instructions that have yet to fill it.
   bool has_fixed_place = false;
   bool has_no_place = false;  // The compiler has kept the variable nowhere in the function.
+
+  // Whether this is one of the static locals in which the compiler puts the function's name.
+  bool is_function_name() const {
+    return name == "__func__" || name == "__FUNCTION__" || name == "__PRETTY_FUNCTION__";
+  }
 };
 
 // What can be named at a site.

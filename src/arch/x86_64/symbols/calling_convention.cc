@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "port/machine.h"
 #include "symbols/code/instruction.h"
+#include "symbols/types/strings.h"
 
 namespace sonde {
 namespace {
@@ -103,19 +104,26 @@ std::vector<Variable> parameters_at_entry(const Type& prototype, Language langua
   const TypeFacts result = prototype.facts().target.underlying().facts();
   // A result of more than two words is written where a hidden first argument points.
   size_t next_register = result.is_aggregate() && result.size > 2 * kWord ? 1 : 0;
-  bool known = language == Language::c || !result.is_aggregate() || next_register == 1;
+  bool known = language == Language::c || !result.is_aggregate() || next_register == 1 ||
+               string_kind(prototype.facts().target) == StringKind::rust_slice;
   size_t next_vector = 0;
   uint64_t next_slot = kWord;  // The first stack argument is above the return address.
   std::vector<Variable> parameters;
   for (const Member& parameter : prototype.members()) {
     const TypeFacts facts = parameter.type.underlying().facts();
-    const uint64_t words = (facts.size + kWord - 1) / kWord;
+    // Rust passes a String by its address, and a &str as two words. It may put just the second on the stack.
+    const StringKind string = language == Language::rust ? string_kind(parameter.type) : StringKind::none;
+    const bool is_by_address = string == StringKind::rust_owned;
+    const uint64_t words = is_by_address ? 1 : (facts.size + kWord - 1) / kWord;
     const bool floating = facts.kind == TypeKind::floating;
     int steps = 0;
-    known &= floating
-                 ? words == 1
-                 : !facts.is_aggregate() || (language == Language::c &&
-                                             (words > 2 || !has_floating_part(parameter.type, 0, steps)));
+    if (string != StringKind::none) {
+      known &= is_by_address || next_register + 1 != kArgumentRegisters.size();
+    } else if (floating) {
+      known &= words == 1;
+    } else if (facts.is_aggregate()) {
+      known &= language == Language::c && (words > 2 || !has_floating_part(parameter.type, 0, steps));
+    }
     Result<Place> place = error("is empty");
     if (!known) {
       place = error(
@@ -134,15 +142,24 @@ std::vector<Variable> parameters_at_entry(const Type& prototype, Language langua
       place = first;
       next_register += words;
     }
+    if (place && is_by_address) place->loads.push_back(0);
     parameters.push_back({std::string{parameter.name}, parameter.type, place, true});
   }
   return parameters;
 }
 
-Place place_of_result(const Type& result, Language /*language*/) {
+Place place_of_result(const Type& result) {
+  constexpr uint64_t kSecondResultRegister = 1;
   if (result.underlying().facts().kind == TypeKind::floating)
     return {Place::Base::in_register, port::kFirstVectorRegister};
-  return {Place::Base::result};
+  const StringKind string = string_kind(result);
+  Place place{Place::Base::result};
+  // Rust's String is left out. It is written where the caller asked, and optimised code returns no address.
+  if (string == StringKind::go || string == StringKind::rust_slice) {
+    const uint64_t second = string == StringKind::go ? kGoArgumentRegisters[1] : kSecondResultRegister;
+    place.pieces = {{kWord, Place{Place::Base::result}}, {kWord, Place{Place::Base::in_register, second}}};
+  }
+  return place;
 }
 
 std::string_view register_name(uint64_t number) {
