@@ -8,6 +8,7 @@ import pytest
 import harness
 from harness import FAILURE, SONDE, check, needs_bpf, sonde
 from test_run_probes import SHOW, Ran, build
+from test_trace_functions import ENGINES
 
 pytestmark = needs_bpf
 BUILDS = [["-O0", "-no-pie"], ["-O2"]]
@@ -32,19 +33,23 @@ def ways_within(stated: Counter[str], depth: int) -> Counter[str]:
 
 @pytest.mark.parametrize("flags", BUILDS, ids=" ".join)
 @pytest.mark.parametrize("point, depth", [("callees", 1), ("callees(2)", 2), ("callees(3)", 3), ("callees(9)", 3)])
-def test_only_the_calls_beneath_the_function_fire(flags: list[str], point: str, depth: int) -> None:
-    ran = Ran(f'probe process.function("serve").{point} {COUNT_WAYS}', callees(*flags))
+@pytest.mark.parametrize("engine", ENGINES)
+def test_only_the_calls_beneath_the_function_fire(flags: list[str], point: str, depth: int, engine: str) -> None:
+    ran = Ran(f'probe process.function("serve").{point} {COUNT_WAYS}', callees(*flags),
+              words=("--engine", engine))
     assert ran.counts == ways_within(ran.stated, depth) and ran.said == ""
 
 
 @pytest.mark.parametrize("flags", BUILDS, ids=" ".join)
-def test_a_callee_has_its_own_variables(flags: list[str]) -> None:
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_callee_has_its_own_variables(flags: list[str], engine: str) -> None:
     ran = Ran("""probe process.function("serve") { table = $table }
                  probe process.function("serve").callee("bill") {
                    n["serve>bill"] += $f == 6 && $seventh == table && long_arg(7) == table && probefunc() == "bill" }
                  probe process.function("serve").callee("wipe").call { n["serve>wipe"] += $table == table }
                  probe process.function("serve").callee("ch*@callees.c") { n["serve>chop"] += $pieces == table }
-                 global n, table""" + SHOW, callees(*flags))
+                 global n, table""" + SHOW, callees(*flags),
+              words=("--engine", engine))
     assert ran.counts == {way: ran.stated[way] for way in ("serve>bill", "serve>wipe", "serve>chop")}
 
 
@@ -62,9 +67,11 @@ def test_inlined_functions_call_and_are_called() -> None:
 
 
 @pytest.mark.parametrize("flags", BUILDS, ids=" ".join)
-def test_a_callees_return(flags: list[str]) -> None:
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_callees_return(flags: list[str], engine: str) -> None:
     ran = Ran("""global n probe process.function("serve").callee("chop").return {
-                   n["right"] += $return == 2 * $pieces; n["all"]++ }""" + SHOW, callees(*flags))
+                   n["right"] += $return == 2 * $pieces; n["all"]++ }""" + SHOW, callees(*flags),
+              words=("--engine", engine))
     assert ran.counts == dict.fromkeys(["right", "all"], ran.stated["serve>chop"])
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from harness import FAILURE, SONDE, check, needs_bpf, sonde
 from test_run_probes import Ran, build, probed
+from test_trace_functions import ENGINES
 
 SHOWN = 'printf("%s %x %x\\n", {})'
 
@@ -49,9 +50,10 @@ def test_null_is_compared_with_a_pointer() -> None:
 
 
 @needs_bpf
-def test_locals_that_have_a_value_at_the_entry() -> None:
+@pytest.mark.parametrize("engine", ENGINES)
+def test_locals_that_have_a_value_at_the_entry(engine: str) -> None:
     ran = Ran('probe process.function("visit") { printf("visit %d %d %x %d\\n", $visits, $limit, $share, $waiting) }',
-              measures())
+              measures(), words=("--engine", engine))
     assert ran.lines == stated_lines(ran, "visit")
 
 
@@ -76,15 +78,19 @@ def test_locals_are_listed() -> None:
 
 @needs_bpf
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
-def test_floating_point_values_in_memory(level: str) -> None:
+@pytest.mark.parametrize("engine", ENGINES)
+def test_floating_point_values_in_memory(level: str, engine: str) -> None:
     ran = Ran(f"""probe process.function("record") {{ {SHOWN.format("ppfunc(), $reading->low, $reading->high")} }}
-                  probe process.function("spill") {{ {SHOWN.format("ppfunc(), $ninth, $tenth")} }}""", measures(level))
+                  probe process.function("spill") {{ {SHOWN.format("ppfunc(), $ninth, $tenth")} }}""", measures(level),
+              words=("--engine", engine))
     assert ran.lines == stated_lines(ran, "record") + stated_lines(ran, "spill")
 
 
 @needs_bpf
-def test_floating_point_values_at_a_marker() -> None:
-    ran = Ran('probe process.mark("recorded") { printf("record %x %x\\n", $arg1, $arg2) }', measures())
+@pytest.mark.parametrize("engine", ENGINES)
+def test_floating_point_values_at_a_marker(engine: str) -> None:
+    ran = Ran('probe process.mark("recorded") { printf("record %x %x\\n", $arg1, $arg2) }', measures(),
+              words=("--engine", engine))
     assert ran.lines == stated_lines(ran, "record")
 
 
@@ -105,9 +111,11 @@ def test_the_kernel_refuses_a_vector_register(point: str, value: str) -> None:
 
 
 @needs_bpf
-def test_a_list_of_values_needs_no_vector_register() -> None:
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_list_of_values_needs_no_vector_register(engine: str) -> None:
     ran = Ran("""probe process.function("scale") { println($$parms) }
-                 probe process.function("scale").return { println($$return) }""", measures())
+                 probe process.function("scale").return { println($$return) }""", measures(),
+              words=("--engine", engine))
     assert ran.lines == ["times=0x3 factor=? part=?", "return=?"]
 
 
@@ -142,3 +150,12 @@ def test_floating_point_numbers_as_text_and_integers() -> None:
                      for number in by_mode)) == list(by_mode.values())
     assert '"1.5x" is no floating-point number' in refusal('probe begin { println(string_to_fp("1.5x")) }')
     assert "no rounding mode 5" in refusal("probe begin { println(fp_to_long(0, 5, 0)) }")
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_hooks_read_floating_point_values_in_registers(level: str) -> None:
+    ran = Ran("""probe process.function("scale") { printf("scale %x %x", $factor, $part) }
+                 probe process.function("scale").return { printf(" %x\\n", $return) }
+                 probe process.function("halve").return { printf("halve %x %x\\n", $whole, $return) }""",
+              measures(level), words=("--engine", "hooks"))
+    assert ran.lines == stated_lines(ran, "scale") + stated_lines(ran, "halve")

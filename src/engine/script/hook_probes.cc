@@ -62,7 +62,11 @@ std::optional<std::string> describe_loss_of_script(Loss loss, uint64_t count) {
 }  // namespace
 
 std::string why_kernel_is_needed(const Program& program) {
+  const bool has_thunks = std::ranges::any_of(program.handlers, &Handler::at_return);
   for (const Handler& handler : program.handlers) {
+    if (has_thunks && std::ranges::any_of(*handler.sites, &Site::test_walks_stack))
+      return fmt::format("the .callees at {} test return addresses, which a hook's .return replaces",
+                         handler.at.text());
     for (const Node* node : handler.nodes) {
       if (asks_kernel(*node))
         return fmt::format("the script reads the kernel's memory at {}", node->at.text());

@@ -341,6 +341,7 @@ class CodeSites {
     site.points.points = {{address, 1, nullptr, true}};
     site.is_before_call = callee.instruction.is_call();
     site.test = test.take();
+    site.test_walks_stack = !site.test.empty();
     site.signature = [&object = object_, inlined = callee.inlined, entry = callee.entry,
                       is_before_call = site.is_before_call] {
       if (inlined) return Signature{object.debug_info()->variables_at(*inlined)};
@@ -378,6 +379,8 @@ class CodeSites {
       for (Site& site : std::span{sites_}.subspan(first)) {
         site.point = point_of(callee, ".return");
         site.test = *test;
+        site.test_walks_stack =
+            std::ranges::any_of(callee.paths, [](const CallPath& path) { return path.size() > 1; });
       }
     }
   }

@@ -81,6 +81,7 @@ struct Site {
   bool is_before_call =
       false;         // The point is a call of `function`, which has yet to push its return address.
   std::string test;  // If not empty, an expression that must hold for this site to fire.
+  bool test_walks_stack = false;  // The test reads the return addresses of calls that are still in progress.
 
   std::function<Signature()> signature;  // Null where there are no $variables.
 
