@@ -18,8 +18,9 @@ uint64_t flags_of(long number, const long* arguments) {
 
 std::optional<long> before_fork_call(long number, const long* arguments) {
   const uint64_t flags = flags_of(number, arguments);
-  if ((flags & CLONE_VFORK) != 0) {
-    if (Thread* thread = recording_thread()) thread->may_be_vfork_child = true;
+  if (Thread* thread = (flags & CLONE_VFORK) != 0 ? recording_thread() : nullptr) {
+    thread->may_be_vfork_child = true;
+    thread->shortcuts.ids = 0;
   }
   // The child must come back to the agent on a copy of this stack. Any other tells of itself at its first
   // hook.
@@ -35,11 +36,13 @@ std::optional<long> before_fork_call(long number, const long* arguments) {
 
 // The parent sleeps until its child has ended or run another program, so once it is seen again the child is
 // gone.
-Ids ids_after_vfork(Thread& thread) {
-  const Ids own = own_ids(thread.own_ids);
-  if (own != thread.own_ids) return outer_ids(own);
+int64_t find_present_ids(Thread& thread) {
+  const auto packed = [](Ids ids) { return int64_t{ids.pid} << 32 | ids.tid; };
+  if (const Ids own = thread.may_be_vfork_child ? own_ids(thread.own_ids) : thread.own_ids;
+      own != thread.own_ids)
+    return packed(outer_ids(own));
   thread.may_be_vfork_child = false;
-  return thread.ids;
+  return thread.shortcuts.ids = packed(thread.ids);
 }
 
 void report_exit() {

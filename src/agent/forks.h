@@ -15,11 +15,11 @@ namespace sonde::agent {
 // the call itself, which it does to tell sonde of the child at once.
 std::optional<long> before_fork_call(long number, const long* arguments);
 
-Ids ids_after_vfork(Thread& thread);
+int64_t find_present_ids(Thread& thread);
 
-// The ids of whoever is running on this state, as sonde sees them. The thread must have a record.
-inline Ids present_ids(Thread& thread) {
-  return thread.may_be_vfork_child ? ids_after_vfork(thread) : thread.ids;
+// The ids of whoever is running on this state, as ir::Input::ids has them. The thread must have a record.
+inline int64_t present_ids(Thread& thread) {
+  return thread.shortcuts.ids != 0 ? thread.shortcuts.ids : find_present_ids(thread);
 }
 
 // Tells sonde that the process is about to exit, if it wants to hear of that.

@@ -89,7 +89,7 @@ void count_untimed(Thread& thread, uint32_t node) {
 uint32_t count_call(Thread& thread, const Registers& registers, Verdict& verdict) {
   close_skipped_frames(thread, registers);
   const Handler* handler = handler_of(registers.operand);
-  if (handler != nullptr) verdict = filter_entry(*handler, registers);
+  if (handler != nullptr && handler->filter.entry != 0) verdict = filter_entry(*handler, registers);
   if (verdict.passed != 0 && handler != nullptr && !handler->counts_apart) verdict.pending = 0;
   if (verdict.passed == 0 && verdict.pending == 0) return 0;
   // A loop of tail calls reuses its last frame.
@@ -274,7 +274,7 @@ void sonde_on_note(Registers& registers) {
   restore_return_address(registers);
 }
 
-// A function with a filter never gets a counter of its own in the thread, and so comes here every time.
+// A function with a filter gets a counter in the thread only if its stub runs the filter first.
 void sonde_on_first_count(Registers& registers) {
   const Handler* handler = handler_of(registers.operand);
   const uint32_t passed = handler != nullptr ? filter_entry(*handler, registers).passed : 1;
@@ -284,11 +284,9 @@ void sonde_on_first_count(Registers& registers) {
   const uint32_t totals = totals_for(*thread->record, registers.operand);
   if (totals == 0) return count_loss(AgentLoss::arena_full);
   uint64_t& calls = process.at<Node>(totals).calls;
-  if (handler != nullptr) {
-    count_matches(*thread, *handler, totals, passed);
-  } else {
+  if (handler != nullptr) count_matches(*thread, *handler, totals, passed);
+  if (handler == nullptr || (handler->has_shortcut && !handler->counts_apart))
     thread->counters()[registers.operand] = &calls;
-  }
   increment(calls);
 }
 

@@ -207,6 +207,7 @@ bool join_record(Thread& thread) {
   if (record == nullptr) return false;
   thread.own_ids = own;
   thread.ids = ids;
+  thread.shortcuts.ids = 0;
   thread.record_index = index;
   record->state = RecordState::in_use;
   record->pid = ids.pid;
@@ -386,7 +387,8 @@ Thread* own_thread() {
   thread->event_buffers_in_use = 0;
   thread->forked_at = 0;
   thread->may_be_vfork_child = false;
-  thread->page_being_read = 0;
+  thread->shortcuts.page_being_read = 0;
+  thread->shortcuts.ids = 0;
   bind_to_calling_thread(*thread);
   return existing_thread();
 }

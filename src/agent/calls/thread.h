@@ -7,6 +7,7 @@
 #include "agent/process.h"
 #include "agent/shared/plan.h"
 #include "agent/system/ids.h"
+#include "ir/core/native.h"
 #include "port/agent_offsets.h"
 
 namespace sonde::agent {
@@ -92,8 +93,9 @@ struct Thread {
 
   // The kernel wipes this page, and the counter pointers after it, in a forked child. So the child
   // notices that it needs a record of its own however it was forked, at no cost to the fast path.
-  alignas(kPageSize) uint32_t top;         // The offset of the innermost frame; zero without a record.
-  std::atomic<uintptr_t> page_being_read;  // See agent/handlers/program_memory.h.
+  alignas(kPageSize) uint32_t top;  // The offset of the innermost frame; zero without a record.
+  ir::ShortcutState shortcuts;
+  EventClock event_clock;
 
   Frame* frame_at(uint32_t offset) { return pointer_to<Frame>(address_of(this) + offset); }
   Frame* top_frame() { return frame_at(top); }
@@ -204,6 +206,7 @@ static_assert(offsetof(Thread, has_counted) == THREAD_HAS_COUNTED && offsetof(Th
               offsetof(Thread, control_block) == THREAD_CONTROL_BLOCK &&
               offsetof(Thread, own_has_counted) == THREAD_OWN_HAS_COUNTED &&
               offsetof(Thread, left_stack) == THREAD_LEFT_STACK);
+static_assert(offsetof(Thread, shortcuts) == THREAD_SHORTCUT_STATE);
 static_assert(offsetof(Interval, end) == INTERVAL_END && offsetof(Interval, node) == INTERVAL_NODE &&
               sizeof(Interval) == 16);
 static_assert(kThunkSize == THUNK_SIZE && kMaxThunks * kThunkSize == THUNK_AREA_SIZE);

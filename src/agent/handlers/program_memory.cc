@@ -20,7 +20,7 @@ constexpr AddressRange kEverything{0, ~uintptr_t{0}};
 constinit GrowingMap page_map;
 std::atomic<uintptr_t>* pages;
 size_t page_mask;
-constexpr uintptr_t kReadable = 1;
+constexpr uintptr_t kReadable = ir::ShortcutState::kReadable;
 
 std::atomic<bool> is_trusted;
 // No page is remembered during a change, since it may be read just before it goes.
@@ -40,14 +40,14 @@ bool overlaps(uintptr_t entry, AddressRange range) {
 void await_reader(Thread& thread, AddressRange range) {
   constexpr int kPauses = 1000;
   for (int waits = 0; waits < kPauses + kNapsPerSecond; ++waits) {
-    if (!overlaps(thread.page_being_read.load(), range)) return;
+    if (!overlaps(thread.shortcuts.page_being_read.load(), range)) return;
     if (waits < kPauses) {
       port::pause();
     } else {
       nap();
     }
   }
-  thread.page_being_read = 0;
+  thread.shortcuts.page_being_read = 0;
 }
 
 void forget_pages(AddressRange range) {
@@ -101,10 +101,13 @@ size_t copy_bytes(char* to, const char* from, size_t size, ReadEnd end) {
 // Returns zero unless the page is remembered. A signal handler may do this in the middle of it.
 size_t read_directly(Thread& thread, uintptr_t address, char* to, size_t size, ReadEnd end) {
   const uintptr_t entry = (address & -kPageSize) + kReadable;
-  const uintptr_t outer = thread.page_being_read.exchange(entry);
+  thread.shortcuts.page_mask = page_mask;
+  signal_fence();
+  thread.shortcuts.readable_pages = pages;
+  const uintptr_t outer = thread.shortcuts.page_being_read.exchange(entry);
   const size_t copied =
       place_of(address).load() == entry ? copy_bytes(to, pointer_to<char>(address), size, end) : 0;
-  thread.page_being_read.store(outer, std::memory_order_release);
+  thread.shortcuts.page_being_read.store(outer, std::memory_order_release);
   return copied;
 }
 

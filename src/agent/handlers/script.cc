@@ -30,11 +30,11 @@ Steps leaving_steps(const Handler& handler) {
 class Runner {
  public:
   // `room` is for the frame, the event and the transaction's log.
-  Runner(const Handler& handler, int64_t* room, int32_t thread)
+  Runner(const Handler& handler, int64_t* room, Thread& thread)
       : frame_(room),
-        world_(handler, nullptr, words_, frame_ + process.script.frame_words),
+        world_(handler, nullptr, words_, &thread, frame_ + process.script.frame_words),
         transaction_(cells, world_.event + process.script.event_words, process.script.log_room,
-                     {monotonic_ns, nap}, static_cast<uint32_t>(thread)) {
+                     {monotonic_ns, nap}, static_cast<uint32_t>(thread.ids.tid)) {
     world_.transaction = &transaction_;
     words_[kProgramNumber] = process.script.program_number;
   }
@@ -69,6 +69,8 @@ class Runner {
     if (draft.length != 0 && !has_committed) event_ring.withdraw(draft);
     if (draft.length == 0 && has_committed) ++event_ring.tally(ir::Ring::Tally::lost_events);
   }
+
+  uint32_t stripe() const { return transaction_.stripe(); }
 
   void abandon() {
     const bool has_committed = transaction_.abandon();
@@ -108,8 +110,7 @@ Seat* take_seat(Thread& thread, const Handler& handler, uintptr_t slot) {
     if (seat->slot != 0) continue;
     seat->slot = slot;
     signal_fence();
-    if (!seat->has_runner)
-      new (&seat->runner) Runner{handler, reinterpret_cast<int64_t*>(seat + 1), thread.ids.tid};
+    if (!seat->has_runner) new (&seat->runner) Runner{handler, reinterpret_cast<int64_t*>(seat + 1), thread};
     seat->has_runner = true;
     return seat;
   }
@@ -131,8 +132,11 @@ void run_steps(Thread& thread, const Handler& handler, Steps steps, const Regist
       seat->runner.run(handler, step, registers);
     }
   }
+  if (seat == nullptr) return;
+  thread.shortcuts.stripe = seat->runner.stripe();
+  thread.shortcuts.cells = table_map.start();
   signal_fence();
-  if (seat != nullptr) seat->slot = 0;
+  seat->slot = 0;
 }
 
 uint32_t function_of(const Frame& frame) { return process.at<Node>(frame.node).function; }

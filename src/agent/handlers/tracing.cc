@@ -28,7 +28,7 @@ bool send(Thread& thread, const Handler& handler, const Registers* registers, bo
   // A signal handler that runs before this line has released the same event buffer by the time it is used.
   const uint32_t in_use = thread.event_buffers_in_use++;
   signal_fence();
-  World world{handler, registers, words, event_buffer};
+  World world{handler, registers, words, &thread, event_buffer};
   world.take_name_from(*thread.record);
   world.run(handler.recorder,
             static_cast<int64_t*>(__builtin_alloca(handler.recorder.frame_words * sizeof(int64_t))));

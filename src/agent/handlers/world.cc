@@ -28,34 +28,30 @@ long World::ask(long number, void* argument) {
 
 int64_t World::input(ir::Input input, int64_t which) {
   using enum ir::Input;
-  if (input == time) return monotonic_ns();
+  if (input == time) return thread() != nullptr ? thread_->event_clock.now_ns() : monotonic_ns();
   if (input == machine_register || input == program_register) return special_register(which);
-  if (input == ids) {
-    Thread* thread = recording_thread();
-    const Ids present = thread != nullptr ? present_ids(*thread) : own_ids();
-    return int64_t{present.pid} << 32 | present.tid;
-  }
+  if (input == ids) return thread() != nullptr ? present_ids(*thread_) : 0;
   uint32_t number = 0;
   return input == user ? ask(SYS_getuid) : ask(SYS_getcpu, &number) + number;
 }
 
 bool World::read(uint64_t address, void* to, size_t bytes) {
-  const BytesRead read = read_program(own_thread(), address, static_cast<char*>(to), bytes, ReadEnd::at_size);
+  const BytesRead read = read_program(thread(), address, static_cast<char*>(to), bytes, ReadEnd::at_size);
   was_denied_ |= read.is_denied;
   return read.size == bytes;
 }
 
 int64_t World::read_string(uint64_t address, char* to, size_t most) {
-  const BytesRead read = read_program(own_thread(), address, to, most, ReadEnd::at_terminator);
+  const BytesRead read = read_program(thread(), address, to, most, ReadEnd::at_terminator);
   was_denied_ |= read.is_denied;
   const auto length = static_cast<size_t>(std::find(to, to + read.size, '\0') - to);
   return length < read.size || read.size == most ? static_cast<int64_t>(length) : -1;
 }
 
-void World::read_name(char* to) const {
+void World::read_name(char* to) {
   const char* name = name_;
   if (name == nullptr && sys(SYS_prctl, PR_GET_NAME, to) != kForbidden) return;
-  if (const Thread* thread = name == nullptr ? recording_thread() : nullptr) name = thread->record->name;
+  if (name == nullptr && thread() != nullptr) name = thread_->record->name;
   if (name != nullptr) __builtin_memcpy(to, name, ir::kNameCapacity);
 }
 

@@ -12,9 +12,12 @@ extern const ir::Routines kHookRoutines;
 class World : public ir::NativeContext {
  public:
   // `saved` is null at the end of a call that did not return. `inputs` are what ir::Input::word yields.
-  World(const Handler& handler, const Registers* saved, const int64_t* inputs,
+  // Without a `thread`, which must have a record, the world finds it if the handler needs it.
+  World(const Handler& handler, const Registers* saved, const int64_t* inputs, Thread* thread = nullptr,
         int64_t* event_buffer = nullptr)
-      : NativeContext{&kHookRoutines, saved, inputs, handler.schema, event_buffer}, handler_(&handler) {}
+      : NativeContext{&kHookRoutines, saved, inputs, handler.schema, event_buffer},
+        handler_(&handler),
+        thread_(thread) {}
 
   void move_to(const Handler& handler, const Registers& saved) {
     handler_ = &handler;
@@ -37,7 +40,7 @@ class World : public ir::NativeContext {
   int64_t input(ir::Input input, int64_t which);
   bool read(uint64_t address, void* to, size_t bytes);
   int64_t read_string(uint64_t address, char* to, size_t most);
-  void read_name(char* to) const;
+  void read_name(char* to);
   bool emit(const int64_t* /*event*/, size_t count) {
     event_size_ = count;
     return true;
@@ -45,9 +48,11 @@ class World : public ir::NativeContext {
 
  private:
   int64_t special_register(int64_t number) const;
+  Thread* thread() { return thread_ != nullptr ? thread_ : thread_ = recording_thread(); }
   long ask(long number, void* argument = nullptr);
 
   const Handler* handler_;
+  Thread* thread_;
   const char* name_ = nullptr;
   size_t event_size_ = 0;
   bool was_denied_ = false;

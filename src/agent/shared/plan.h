@@ -134,6 +134,7 @@ struct alignas(8) Handler {
   uint32_t entering_steps;
   uint32_t leaving_steps;
   bool is_recorded;
+  bool has_shortcut;        // The stub runs the filter's shortcut before it looks for a counter.
   bool is_within_function;  // The hook is not at an entry, so its stub has stepped over the red zone.
   bool needs_return;
   bool counts_apart;  // Each predicate's matches get a counter of their own.

@@ -23,6 +23,20 @@ void give_up_counter();
 // CLOCK_MONOTONIC as sonde reads it, whichever time namespace the process is in.
 int64_t monotonic_ns();
 
+// One thread's clock for handlers. It agrees with monotonic_ns() to some nanoseconds, at half the cost: it
+// goes by the time-stamp counter, from a reading of the kernel's clock that is at most some microseconds old.
+class EventClock {
+ public:
+  int64_t now_ns();
+
+ private:
+  int64_t read_kernels_clock();
+
+  int64_t offset_ns_;
+  uint64_t valid_until_;  // In ticks.
+  int64_t latest_ns_;
+};
+
 // Whether the only clock that is left advances in steps of milliseconds.
 bool is_clock_coarse();
 

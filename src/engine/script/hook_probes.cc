@@ -121,8 +121,11 @@ Result<void> HookProbes::compile_handlers() {
       continue;
     }
     patch::ScriptHandler& compiled = hooks_->handlers[index];
-    compiled = {ir::compile_to_machine_code(lowered, backend_.tables.layouts()), handler.is_one_step,
-                handler.uses_result};
+    compiled = {ir::compile_to_machine_code(lowered, backend_.tables.layouts()), std::nullopt,
+                handler.is_one_step, handler.uses_result};
+    if (!handler.at_return)
+      compiled.shortcut = ir::compile_shortcut(
+          lowered, {false, state_.control_table.number, handler.is_one_step}, backend_.tables.layouts());
     settings.frame_words = std::max(settings.frame_words, compiled.code.frame_words);
     settings.event_words = std::max(settings.event_words, lowered.event_room());
     if (has_loop_over_globals(handler.body)) settings.log_room = kLogRoomWithLoops;

@@ -27,6 +27,22 @@ struct NativeContext {
 // The frame need not be cleared.
 using NativeHandler = void (*)(NativeContext* context, int64_t* frame);
 
+// What a shortcut (ir/native/compiler.h) knows of its thread. It gives up where it needs a member that is
+// zero.
+struct ShortcutState {
+  // These three are as agent/handlers/program_memory.cc keeps them.
+  static constexpr uintptr_t kReadable = 1;
+  std::atomic<uintptr_t> page_being_read;
+  const std::atomic<uintptr_t>* readable_pages;
+  size_t page_mask;
+
+  int64_t ids;
+  char* cells;
+  uint64_t stripe;
+};
+
+enum class ShortcutOutcome : uint8_t { done, passes_filter, gave_up };
+
 struct ReadWord {
   int64_t value;
   uint64_t is_read;

@@ -51,6 +51,9 @@ inline int64_t hash_of_text(const int64_t* text) {
 
 class SharedTable {
  public:
+  enum Field : uint32_t { kHash, kNext, kKey };
+  static constexpr int64_t kInUse = INT64_MIN;  // Every stored hash has this bit.
+
   SharedTable(const TableLayout& layout, Transaction& transaction) : layout_(layout), cells_(transaction) {}
 
   // These three return a row's number, or zero. An array's key is its index.
@@ -119,9 +122,6 @@ class SharedTable {
   }
 
  private:
-  enum Field : uint32_t { kHash, kNext, kKey };
-  static constexpr int64_t kInUse = INT64_MIN;  // Every stored hash has this bit.
-
   struct Found {
     uint32_t row;
     uint32_t link;  // The cell that leads to it.

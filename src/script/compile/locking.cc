@@ -116,9 +116,9 @@ class FootprintAnalysis {
       if (operands[i] == Identity::task) access.task_keys |= 1U << i;
     }
     footprint_.accesses.insert(access);
-    // A row that can be erased may be given to another key between finding it and using it.
-    const bool is_atomic =
-        global.type == ValueType::number && (!global.is_array() || global.home == Global::Home::gathered);
+    // In the kernel, a row that can be erased may be given to another key between finding it and using it.
+    const bool is_atomic = global.type == ValueType::number &&
+                           (!global.is_array() || global.home == Global::Home::gathered || program_.in_hooks);
     steps_ += is_atomic && loops_ == 0 ? 1 : 2;
   }
 

@@ -5,20 +5,12 @@
 #include <array>
 #include <map>
 
-#include "arch/x86_64/ir/encoder.h"
-#include "base/result.h"
-#include "ir/liveness.h"
+#include "arch/x86_64/ir/instruction_writer.h"
 #include "port/agent.h"
 
 namespace sonde::ir {
 namespace {
 
-constexpr ZydisRegister kRax = ZYDIS_REGISTER_RAX;
-constexpr ZydisRegister kRcx = ZYDIS_REGISTER_RCX;
-constexpr ZydisRegister kRdx = ZYDIS_REGISTER_RDX;
-constexpr ZydisRegister kRsi = ZYDIS_REGISTER_RSI;
-constexpr ZydisRegister kRdi = ZYDIS_REGISTER_RDI;
-constexpr ZydisRegister kRsp = ZYDIS_REGISTER_RSP;
 constexpr std::array kArgumentRegisters = {kRdi, kRsi, kRdx, kRcx, ZYDIS_REGISTER_R8};
 
 // The handler's two arguments stay in these registers. A routine overwrites them, so the stack has copies.
@@ -31,17 +23,7 @@ constexpr uint8_t kStackSize = 24;
 constexpr Memory kEvent{kContext, offsetof(NativeContext, event)};
 constexpr Memory kEventWords{kContext, offsetof(NativeContext, event_words)};
 
-constexpr int64_t kWord = sizeof(int64_t);
 constexpr int64_t kMostWordsInLine = 4;
-
-// In the order of ir::Condition.
-constexpr std::array kJumps = {ZYDIS_MNEMONIC_JZ,   ZYDIS_MNEMONIC_JNZ, ZYDIS_MNEMONIC_JL, ZYDIS_MNEMONIC_JNL,
-                               ZYDIS_MNEMONIC_JNLE, ZYDIS_MNEMONIC_JLE, ZYDIS_MNEMONIC_JB, ZYDIS_MNEMONIC_JNB,
-                               ZYDIS_MNEMONIC_JNBE, ZYDIS_MNEMONIC_JBE};
-
-bool fits_32_bits(int64_t value) { return value == static_cast<int32_t>(value); }
-
-Memory variable(int64_t index) { return {kFrame, index * kWord}; }
 
 // An argument of a routine: a value, the address of some memory, or the contents of a register.
 struct Passed {
@@ -55,31 +37,23 @@ struct Passed {
   ZydisRegister from = ZYDIS_REGISTER_NONE;
 };
 
-class MachineCodeWriter {
+class HandlerWriter final : InstructionWriter {
  public:
-  MachineCodeWriter(const Program& program, std::span<const TableLayout> tables)
-      : program_(program), code_(program.instructions), tables_(tables) {}
+  HandlerWriter(const Program& program, std::span<const TableLayout> tables)
+      : InstructionWriter(program), tables_(tables) {}
 
   NativeCode write() {
     NativeCode made;
     put_constants();
     made.entry = out_.size();
     out_.put(ZYDIS_MNEMONIC_SUB, {kRsp, int64_t{kStackSize}});
-    made.stack_taken_from = out_.size();
+    made.stack.push_back({out_.size(), kStackSize});
     put_prologue();
-    for (const Instruction& one : code_) {
-      if (may_go_to_target(one.op)) labels_.try_emplace(one.target, out_.label());
-      if (one.op == Op::end_loop) labels_.try_emplace(one.target + 1, out_.label());
-    }
-    for (uint32_t at = 0; at <= code_.size(); ++at) {
-      if (const auto label = labels_.find(at); label != labels_.end()) place(label->second);
-      if (at < code_.size() && !(code_[at].op == Op::jump && code_[at].target == at + 1)) put(code_[at]);
-    }
+    put_instructions();
     out_.put(ZYDIS_MNEMONIC_ADD, {kRsp, int64_t{kStackSize}});
-    made.stack_taken_to = out_.size();
+    made.stack.push_back({out_.size(), 0});
     out_.put(ZYDIS_MNEMONIC_RET);
     made.bytes = out_.finish();
-    made.stack_size = kStackSize;
     made.frame_words = frame_words_;
     return made;
   }
@@ -100,83 +74,21 @@ class MachineCodeWriter {
     out_.align(16);
   }
 
-  // Only the variables that may be read before they are set need clearing. Those that are set just once, to a
-  // constant, are noted as that.
   void put_prologue() {
     out_.put(ZYDIS_MNEMONIC_MOV, {kContext, kRdi});
     out_.put(ZYDIS_MNEMONIC_MOV, {kFrame, kRsi});
     out_.put(ZYDIS_MNEMONIC_MOV, {kSavedContext, kRdi});
     out_.put(ZYDIS_MNEMONIC_MOV, {kSavedFrame, kRsi});
     if (program_.event_limit != 0) out_.put(ZYDIS_MNEMONIC_MOV, {kEventWords, 0});
-    const Liveness liveness{program_};
-    for (const uint32_t index : liveness.live_at(0)) {
-      ++assignments_[index];
+    for (const uint32_t index : read_unset_)
       put_empty(index, std::max(program_.frame[index].capacity / kWord, int64_t{1}));
-    }
-    for (const Instruction& one : code_) {
-      if (sets_variable(one.op)) assignments_[one.to] += one.op == Op::loop ? 2 : 1;
-    }
   }
 
+  Memory variable(int64_t index) override { return {kFrame, index * kWord}; }
   const TableLayout& table_of(const Operand& number) const {
     return tables_[static_cast<size_t>(number.value)];
   }
   Memory layout_of(const Operand& number) const { return own_bytes(layouts_.at(number.value)); }
-
-  void place(Encoder::Label label) {
-    out_.place(label);
-    in_rax_.reset();
-  }
-
-  std::optional<int64_t> constant_of(const Operand& operand) const {
-    if (!operand.is_variable) return operand.value;
-    const auto known = constants_.find(operand.value);
-    return known != constants_.end() ? std::optional{known->second} : std::nullopt;
-  }
-
-  void load(ZydisRegister to, const Operand& operand) {
-    if (const std::optional<int64_t> constant = constant_of(operand)) {
-      out_.put(ZYDIS_MNEMONIC_MOV, {to, *constant});
-    } else if (in_rax_ != operand.value) {
-      out_.put(ZYDIS_MNEMONIC_MOV, {to, variable(operand.value)});
-    } else if (to != kRax) {
-      out_.put(ZYDIS_MNEMONIC_MOV, {to, kRax});
-    }
-    if (to == kRax) in_rax_.reset();
-  }
-
-  // Loads the left operand into rax, and returns where the right one is.
-  Argument load_both(const Operand& left, const Operand& right) {
-    const std::optional<int64_t> constant = constant_of(right);
-    const bool is_immediate = constant && fits_32_bits(*constant);
-    if (!is_immediate) load(kRcx, right);
-    load(kRax, left);
-    return is_immediate ? Argument{*constant} : Argument{kRcx};
-  }
-
-  // Loads the unsigned lesser of the index and `last` into rax.
-  void load_index(const Operand& index, int64_t last) {
-    load(kRax, index);
-    out_.put(ZYDIS_MNEMONIC_MOV, {kRcx, last});
-    out_.put(ZYDIS_MNEMONIC_CMP, {kRax, kRcx});
-    out_.put(ZYDIS_MNEMONIC_CMOVNBE, {kRax, kRcx});
-  }
-
-  void set_from_rax(uint32_t index) {
-    out_.put(ZYDIS_MNEMONIC_MOV, {variable(index), kRax});
-    in_rax_ = index;
-  }
-
-  void set_to_constant(uint32_t index, int64_t value) {
-    if (assignments_[index] == 1) constants_[index] = value;
-    put_word_at(index, value);
-  }
-
-  void put_word_at(int64_t index, int64_t value) {
-    if (in_rax_ == index) in_rax_.reset();
-    if (!fits_32_bits(value)) out_.put(ZYDIS_MNEMONIC_MOV, {kRcx, value});
-    out_.put(ZYDIS_MNEMONIC_MOV, {variable(index), fits_32_bits(value) ? Argument{value} : Argument{kRcx}});
-  }
 
   // `routine` is its offset in ir::Routines. rax is the only register that an argument may be computed in.
   void call(size_t routine, std::initializer_list<Passed> arguments) {
@@ -194,15 +106,15 @@ class MachineCodeWriter {
     out_.put(ZYDIS_MNEMONIC_CALL, {Memory{kRax, static_cast<int64_t>(routine)}});
     out_.put(ZYDIS_MNEMONIC_MOV, {kContext, kSavedContext});
     out_.put(ZYDIS_MNEMONIC_MOV, {kFrame, kSavedFrame});
-    in_rax_.reset();
+    forget_rax();
   }
 
   void go_to_target_if_zero(ZydisRegister outcome, const Instruction& one) {
     out_.put(ZYDIS_MNEMONIC_TEST, {outcome, outcome});
-    out_.jump(ZYDIS_MNEMONIC_JZ, labels_.at(one.target));
+    out_.jump(ZYDIS_MNEMONIC_JZ, label_at(one.target));
   }
 
-  void put(const Instruction& one) {
+  void put(const Instruction& one) override {
     if (one.op <= Op::shift_right_signed) return put_arithmetic(one);
     if (one.op <= Op::end_loop) return put_control(one);
     if (one.op <= Op::page_in) return put_fetch(one);
@@ -212,98 +124,11 @@ class MachineCodeWriter {
     put_on_event(one);
   }
 
-  void put_arithmetic(const Instruction& one) {
-    const std::optional<int64_t> a = constant_of(one.a);
-    const std::optional<int64_t> b = constant_of(one.b);
-    if (a && b) return set_to_constant(one.to, compute(one.op, *a, *b));
-    switch (one.op) {
-      case Op::move: load(kRax, one.a); break;
-      case Op::add: put_binary(ZYDIS_MNEMONIC_ADD, one); break;
-      case Op::subtract: put_binary(ZYDIS_MNEMONIC_SUB, one); break;
-      case Op::bit_and: put_binary(ZYDIS_MNEMONIC_AND, one); break;
-      case Op::bit_or: put_binary(ZYDIS_MNEMONIC_OR, one); break;
-      case Op::bit_xor: put_binary(ZYDIS_MNEMONIC_XOR, one); break;
-      case Op::multiply:
-        load(kRcx, one.b);
-        load(kRax, one.a);
-        out_.put(ZYDIS_MNEMONIC_IMUL, {kRax, kRcx});
-        break;
-      case Op::shift_left: put_shift(ZYDIS_MNEMONIC_SHL, one); break;
-      case Op::shift_right: put_shift(ZYDIS_MNEMONIC_SHR, one); break;
-      case Op::shift_right_signed: put_shift(ZYDIS_MNEMONIC_SAR, one); break;
-      default: put_division(one);
-    }
-    set_from_rax(one.to);
-  }
-
-  void put_binary(ZydisMnemonic mnemonic, const Instruction& one) {
-    const Argument right = load_both(one.a, one.b);
-    out_.put(mnemonic, {kRax, right});
-  }
-
-  void put_shift(ZydisMnemonic mnemonic, const Instruction& one) {
-    const std::optional<int64_t> count = constant_of(one.b);
-    if (!count) load(kRcx, one.b);
-    load(kRax, one.a);
-    out_.put(mnemonic, {kRax, count ? Argument{*count & 63} : Argument{ZYDIS_REGISTER_CL}});
-  }
-
-  // The processor traps at a divisor of zero, and at the least number divided by -1.
-  void put_division(const Instruction& one) {
-    const bool is_signed = one.op == Op::divide || one.op == Op::remainder;
-    const bool wants_quotient = one.op == Op::divide || one.op == Op::divide_unsigned;
-    const Encoder::Label done = out_.label();
-    load(kRcx, one.b);
-    load(kRax, one.a);
-    for (int64_t divisor = 0; divisor >= (is_signed ? -1 : 0); --divisor) {
-      const Encoder::Label other = out_.label();
-      out_.put(ZYDIS_MNEMONIC_CMP, {kRcx, divisor});
-      out_.jump(ZYDIS_MNEMONIC_JNZ, other);
-      if (wants_quotient) out_.put(ZYDIS_MNEMONIC_IMUL, {kRax, kRcx});
-      if (!wants_quotient && divisor != 0) out_.put(ZYDIS_MNEMONIC_MOV, {kRax, 0});
-      out_.jump(ZYDIS_MNEMONIC_JMP, done);
-      place(other);
-    }
-    if (is_signed) {
-      out_.put(ZYDIS_MNEMONIC_CQO);
-    } else {
-      out_.put(ZYDIS_MNEMONIC_MOV, {kRdx, 0});
-    }
-    out_.put(is_signed ? ZYDIS_MNEMONIC_IDIV : ZYDIS_MNEMONIC_DIV, {kRcx});
-    if (!wants_quotient) out_.put(ZYDIS_MNEMONIC_MOV, {kRax, kRdx});
-    place(done);
-  }
-
-  void put_branch(const Operand& a, Condition condition, const Operand& b, Encoder::Label label) {
-    const Argument right = load_both(a, b);
-    out_.put(ZYDIS_MNEMONIC_CMP, {kRax, right});
-    out_.jump(kJumps.at(static_cast<size_t>(condition)), label);
-  }
-
-  void put_control(const Instruction& one) {
-    if (one.op == Op::jump) return out_.jump(ZYDIS_MNEMONIC_JMP, labels_.at(one.target));
-    if (one.op == Op::branch)
-      return put_branch(one.a, static_cast<Condition>(one.detail), one.b, labels_.at(one.target));
-    if (one.op == Op::loop) {
-      put_word_at(one.to, 0);
-      return put_branch(one.a, Condition::at_most, {0}, labels_.at(one.target));
-    }
-    const Operand round{one.to, 0, true};
-    load(kRax, round);
-    out_.put(ZYDIS_MNEMONIC_ADD, {kRax, 1});
-    set_from_rax(one.to);
-    put_branch(round, Condition::less, code_[one.target].a, labels_.at(one.target + 1));
-  }
-
   void put_fetch(const Instruction& one) {
     if (one.op == Op::page_in) return;
+    if (one.op == Op::table_word) return put_table_word(one, static_cast<size_t>(one.a.value * kWord));
     if (one.op == Op::input) put_input(static_cast<Input>(one.detail), one.a);
     if (one.op == Op::read) call(offsetof(Routines, read), {kContext, one.a, int64_t{one.detail}});
-    if (one.op == Op::table_word) {
-      load_index(one.b, one.c.value - 1);
-      out_.put(ZYDIS_MNEMONIC_LEA, {kRcx, own_bytes(static_cast<size_t>(one.a.value * kWord))});
-      out_.put(ZYDIS_MNEMONIC_MOV, {kRax, Memory{kRcx, 0, kRax, kWord}});
-    }
     set_from_rax(one.to);
     if (one.op == Op::read) go_to_target_if_zero(kRdx, one);
   }
@@ -489,23 +314,16 @@ class MachineCodeWriter {
     }
   }
 
-  const Program& program_;
-  const std::vector<Instruction>& code_;
   std::span<const TableLayout> tables_;
-  Encoder out_;
   uint32_t frame_words_ = static_cast<uint32_t>(program_.frame.size());
   uint32_t empty_text_ = 0;
-  std::map<int64_t, uint32_t> layouts_;        // By table.
-  std::map<uint32_t, Encoder::Label> labels_;  // By instruction.
-  std::map<uint32_t, int> assignments_;        // By variable.
-  std::map<int64_t, int64_t> constants_;       // By variable.
-  std::optional<int64_t> in_rax_;              // The variable whose value rax still has.
+  std::map<int64_t, uint32_t> layouts_;  // By table.
 };
 
 }  // namespace
 
 NativeCode compile_to_machine_code(const Program& program, std::span<const TableLayout> tables) {
-  return MachineCodeWriter{program, tables}.write();
+  return HandlerWriter{program, tables}.write();
 }
 
 }  // namespace sonde::ir

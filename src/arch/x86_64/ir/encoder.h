@@ -40,6 +40,9 @@ class Encoder {
   uint32_t put_data(const void* data, size_t size);
   void align(size_t unit);
   void put(ZydisMnemonic mnemonic, std::initializer_list<Argument> arguments = {});
+  void put_locked(ZydisMnemonic mnemonic, std::initializer_list<Argument> arguments) {
+    encode({.mnemonic = mnemonic, .prefixes = ZYDIS_ATTRIB_HAS_LOCK}, arguments);
+  }
 
   Label label();
   void place(Label label) { places_[label] = size(); }

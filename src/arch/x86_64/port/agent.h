@@ -17,6 +17,11 @@ namespace sonde::agent {
 constexpr int kSavedRaxDepth = 24;
 constexpr int kOperandDepth = 8;
 
+// A stub calls a shortcut with rax saved likewise, the 32-bit ir::Input::site at [rsp - kSiteDepth], and rax
+// at the thread's ir::ShortcutState. The shortcut returns its outcome in eax, and changes nothing else but
+// the flags.
+constexpr int kSiteDepth = 16;
+
 struct Transferred {
   long result;
   bool was_cut_short;

@@ -23,7 +23,8 @@ struct StubPosition {
   uint32_t offset;
   uint8_t pushed;
   StubPart part;
-  uint16_t unused = 0;
+  bool has_saved_base = false;  // As in ir::StackUse.
+  uint8_t unused = 0;
 };
 
 // Code that runs as part of a function's calls. For an import, it is the linkage entry or the slot that calls

@@ -18,7 +18,15 @@ Result<size_t> Handlers::add(const ir::CallPredicates& predicates, bool counts_a
                .is_within_function = marker.has_value(),
                .needs_return = predicates.needs_return(),
                .counts_apart = counts_apart}};
-  if (!predicates.is_trivial()) entry.filter = compile(TRY(predicates.as_handler()));
+  if (!predicates.is_trivial()) {
+    const ir::Program filter = TRY(predicates.as_handler());
+    entry.filter = compile(filter);
+    const auto [known, is_new] = shortcuts_.try_emplace(entry.filter);
+    if (is_new && !predicates.needs_return())
+      known->second = ir::compile_shortcut(filter, {.is_filter = true});
+    if (known->second && !marker) entry.shortcut = &*known->second;
+    entry.record.has_shortcut = entry.shortcut != nullptr;
+  }
   if (entry.filter != nullptr && entry.filter->frame_words > agent::kLargestFrame)
     return error("its filter would take too much of the program's stack; shorten it");
   std::optional<uint32_t> schema;
@@ -47,7 +55,18 @@ size_t Handlers::add(const ScriptHooks& script, const ScriptPlace& place, bool f
   entry.record.is_within_function = !place.is_entry;
   entry.record.entering_steps = add_steps(place.entering);
   if (follows_return) entry.record.leaving_steps = add_steps(place.leaving);
+  if (place.is_entry && entry.steps.size() == 1 && place.leaving.empty()) {
+    const std::optional<ir::NativeCode>& shortcut = entry.steps.front().handler->shortcut;
+    if (shortcut) entry.shortcut = &*shortcut;
+  }
   return handlers_.size() - 1;
+}
+
+std::optional<Handlers::Shortcut> Handlers::shortcut_of(size_t handler) const {
+  const Entry& entry = handlers_[handler];
+  if (entry.shortcut == nullptr) return std::nullopt;
+  return Shortcut{entries_.at(entry.shortcut),
+                  entry.steps.empty() ? std::nullopt : std::optional{entry.steps.front().site}};
 }
 
 // To an unwinder, a handler is a stub that has been called.
@@ -59,12 +78,13 @@ void Handlers::put_code(PlanImage& image, std::vector<StubPosition>& positions) 
     image.put_bytes(as_bytes(code->bytes));
     entries_[code] = start + code->entry;
     positions.push_back({0, start + code->entry, 0, StubPart::hook});
-    positions.push_back({0, start + code->stack_taken_from, code->stack_size, StubPart::hook});
-    positions.push_back({0, start + code->stack_taken_to, 0, StubPart::hook});
+    for (const ir::StackUse& use : code->stack)
+      positions.push_back({0, start + use.offset, use.size, StubPart::hook, use.has_saved_base});
   };
   for (const Entry& entry : handlers_) {
     put(entry.filter);
     put(entry.recorder);
+    put(entry.shortcut);
     for (const Step& step : entry.steps) put(&step.handler->code);
   }
 }

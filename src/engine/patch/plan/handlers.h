@@ -21,6 +21,12 @@ class Handlers {
 
   // Writes the code, and adds what unwinders need to know of it.
   void put_code(PlanImage& image, std::vector<StubPosition>& positions);
+  // The offset of the handler's shortcut once the code is written, and the site that it is to be told.
+  struct Shortcut {
+    uint32_t entry;
+    std::optional<uint32_t> site;  // A filter's has none.
+  };
+  std::optional<Shortcut> shortcut_of(size_t handler) const;
   // Writes the records, after the code. Returns each handler's offset.
   std::vector<uint32_t> put_records(PlanImage& image) const;
 
@@ -33,6 +39,7 @@ class Handlers {
     agent::Handler record{};
     const ir::NativeCode* filter = nullptr;
     const ir::NativeCode* recorder = nullptr;
+    const ir::NativeCode* shortcut = nullptr;
     std::vector<Step> steps;
   };
 
@@ -41,7 +48,8 @@ class Handlers {
   std::vector<Entry> handlers_;
   std::map<std::tuple<const ir::NativeCode*, std::optional<uint32_t>, std::optional<uint64_t>>, size_t>
       numbers_;
-  std::map<std::string, ir::NativeCode> compiled_;     // By fingerprint.
+  std::map<std::string, ir::NativeCode> compiled_;                            // By fingerprint.
+  std::map<const ir::NativeCode*, std::optional<ir::NativeCode>> shortcuts_;  // By filter.
   std::map<const ir::NativeCode*, uint32_t> entries_;  // Where each function begins in the plan.
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "agent/shared/plan.h"
@@ -22,6 +23,7 @@ struct Hook {
   bool is_within = false;          // It is a marker, a statement or an inlined copy, and has no unit.
   Treatment treatment = Treatment::none;
   uint32_t function = 0;
+  std::optional<size_t> handler;  // Its number among the Handlers.
   agent::Service service = agent::Service::none;
   std::string_view ifunc;   // The IFUNC that the unit implements, if it is hooked under that name.
   bool keep_flags = false;  // The function reads the flags on entry, so its stub must not count in line.

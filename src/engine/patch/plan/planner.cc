@@ -215,6 +215,7 @@ class Planner {
                         !selector_.names_without_wildcard(function.probes);
     hook.may_throttle |= hook.go_counted_at != 0;
     hook.function = static_cast<uint32_t>(candidates_.size());
+    hook.handler = function.handler;
     hooks_.push_back(hook);
     candidates_.push_back(std::move(function));
   }
@@ -290,6 +291,7 @@ class Planner {
     std::string_view untimed;
     if (const CodeUnit* unit = code_.unit_at(place.address); place.is_entry && hook.refusal.empty()) {
       hook = {.address = unit->start, .unit = unit, .refusal = entry_refusal(*unit, scan)};
+      hook.keep_flags = scan.facts(*unit).reads_flags_at_entry;
       if (!is_own_name(code_, *unit, place.function) && names_ifunc(place.function))
         hook.ifunc = place.function;
       untimed = has_unknown_unwinder_ ? kHasUnknownUnwinder : untimed_reason(*unit, scan.facts(*unit));
@@ -301,6 +303,7 @@ class Planner {
     hook.function = static_cast<uint32_t>(candidates_.size());
     candidates_.push_back(
         {.address = place.address, .handler = handlers_.add(*request_.script, place, untimed.empty())});
+    hook.handler = candidates_.back().handler;
     points_.push_back({hooks_.size(), place.semaphore, index});
     hooks_.push_back(hook);
   }

@@ -11,6 +11,7 @@ namespace sonde::patch {
 
 struct ScriptHandler {
   ir::NativeCode code;
+  std::optional<ir::NativeCode> shortcut;
   bool is_one_step = false;  // As for ir::Transaction::run().
   bool uses_result = false;
 };

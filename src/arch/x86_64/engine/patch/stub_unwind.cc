@@ -30,6 +30,11 @@ void put_common_entry(PlanImage& image) {
   });
 }
 
+// Takes three bytes, since the offset is a signed LEB128 of two.
+void put_stack_address(PlanImage& image, int offset) {
+  image.put_bytes({DW_OP_breg7, static_cast<uint8_t>(offset | 0x80), static_cast<uint8_t>(offset >> 7)});
+}
+
 void put_advance(PlanImage& image, uint32_t distance) {
   if (distance <= UINT16_MAX) {
     image.put(uint8_t{DW_CFA_advance_loc2});
@@ -41,18 +46,21 @@ void put_advance(PlanImage& image, uint32_t distance) {
 }
 
 void put_rules(PlanImage& image, const StubPosition& position, const StubPosition* previous) {
-  const auto stack = [](const StubPosition& at) {
-    return static_cast<uint8_t>(at.pushed + (at.original == 0 ? 8 : 0));
-  };
+  const auto stack = [](const StubPosition& at) { return at.pushed + (at.original == 0 ? 8 : 0); };
   if (previous == nullptr || stack(*previous) != stack(position)) {
-    // The offset is a signed LEB128 of two bytes.
-    image.put_bytes({DW_CFA_val_expression, port::kStackPointer, 3, DW_OP_breg7,
-                     static_cast<uint8_t>(stack(position) | 0x80),
-                     static_cast<uint8_t>(stack(position) >> 7)});
+    image.put_bytes({DW_CFA_val_expression, port::kStackPointer, 3});
+    put_stack_address(image, stack(position));
+  }
+  if (position.has_saved_base) {
+    image.put_bytes({DW_CFA_expression, port::kBaseRegister, 3});
+    put_stack_address(image, 0);
+  } else if (previous != nullptr && previous->has_saved_base) {
+    image.put_bytes({DW_CFA_restore | port::kBaseRegister});
   }
   if (position.original == 0) {
-    image.put_bytes({DW_CFA_val_expression, port::kProgramCounter, 5, DW_OP_breg7, position.pushed,
-                     DW_OP_deref, DW_OP_lit1, DW_OP_minus});
+    image.put_bytes({DW_CFA_val_expression, port::kProgramCounter, 6});
+    put_stack_address(image, position.pushed);
+    image.put_bytes({DW_OP_deref, DW_OP_lit1, DW_OP_minus});
   } else if (previous == nullptr || previous->original != position.original) {
     image.put_bytes({DW_CFA_val_expression, port::kProgramCounter, 9, DW_OP_const8u});
     image.put_fixed_up(position.original, agent::FixupKind::object_address);
@@ -78,7 +86,9 @@ uint32_t put_stub_unwind_table(PlanImage& image, const std::vector<StubPosition>
       put_rules(image, positions[first], nullptr);
       for (size_t i = first + 1, described = first; i < last; ++i) {
         const StubPosition& previous = positions[described];
-        if (positions[i].original == previous.original && positions[i].pushed == previous.pushed) continue;
+        if (positions[i].original == previous.original && positions[i].pushed == previous.pushed &&
+            positions[i].has_saved_base == previous.has_saved_base)
+          continue;
         put_advance(image, positions[i].offset - previous.offset);
         put_rules(image, positions[i], &previous);
         described = i;

@@ -26,8 +26,11 @@ constexpr uint8_t kCall = 0xe8;
 constexpr uint8_t kTrap = 0xcc;
 constexpr uint8_t kFsPrefix = 0x64;
 constexpr uint8_t kGsPrefix = 0x65;
-constexpr uint8_t kZero = 4;  // The conditions of jumps.
+constexpr uint8_t kBelow = 2;  // The conditions of jumps.
+constexpr uint8_t kNotBelow = 3;
+constexpr uint8_t kZero = 4;
 constexpr uint8_t kNotZero = 5;
+constexpr uint8_t kAbove = 7;
 constexpr std::array<long, 2> kConfiningCalls = {SYS_prctl, SYS_seccomp};
 constexpr size_t kStubAlignment = 16;
 constexpr size_t kCacheLineSize = 64;
@@ -49,6 +52,7 @@ class StubWriter {
     positions_.reserve(hooks.size() * 8);
     patches_.reserve(hooks.size() * 2);
     put_far_jumps();
+    handlers_.put_code(image_, positions_);
     for (const auto& [from, branch] : windows_.redirected) copies_[branch.to] = 0;
     for (const Hook& hook : hooks) {
       if (hook.slot != 0) put_slot_stub(hook);
@@ -72,7 +76,6 @@ class StubWriter {
       // The prefix means nothing to a direct branch, and keeps its return address where it was.
       add_patch(branch.from, {0x67, branch.flow == Flow::indirect_call ? kCall : kJump}, stub->second);
     }
-    handlers_.put_code(image_, positions_);
     const uint32_t end = image_.size();
     const uint32_t unwind_index = put_stub_unwind_table(image_, positions_, end);
     positions_.push_back({0, end, 0, StubPart::hook});
@@ -84,7 +87,7 @@ class StubWriter {
   struct SlowPath {
     const Hook* hook;
     uint64_t original;
-    std::array<uint32_t, 2> branch_ends;  // The ends of the jumps that lead here. The first may be zero.
+    std::array<uint32_t, 4> branch_ends;  // The ends of the jumps that lead here. Any may be zero.
     uint32_t resume;
   };
 
@@ -143,21 +146,62 @@ class StubWriter {
     image_.put_fixed_up(uint32_t{0}, variable);
   }
 
+  // Leaves rax zero if gs points at the thread's own state. Returns the end of a jump that is taken
+  // otherwise.
+  uint32_t put_check_of_owner() {
+    image_.put_bytes({0x31, 0xc0, kFsPrefix, 0x48, 0x8b, 0x00});  // xor eax, eax; mov rax, fs:[rax]
+    image_.put_bytes({kGsPrefix, 0x48, 0x2b, 0x04, 0x25});        // sub rax, gs:[control block]
+    image_.put(uint32_t{THREAD_CONTROL_BLOCK});
+    return put_jump_if(kNotZero);
+  }
+
+  // mov rax, thread
+  void put_load_of_thread() {
+    put_with_thread_variable({0x48, 0x8b, 0x04, 0x25}, FixupKind::thread_pointer, THREAD_SELF);
+  }
+
   // Counts in line, if the thread has a counter for the function. The slow path is kept out of line, so that
   // most stubs fit one cache line.
   void put_counter(const Hook& hook, uint64_t original) {
     SlowPath slow{&hook, original};
     stand_in_for(original, StubPart::counter);
     put_save_rax();
+    put_count(slow);
+    put_end_of_fast_path(slow);
+  }
+
+  // Runs the handler's shortcut. A call that passes a filter is then counted in line, if the run only counts.
+  void put_shortcut(const Hook& hook, Handlers::Shortcut shortcut, uint64_t original) {
+    SlowPath slow{&hook, original};
+    stand_in_for(original, StubPart::hook);
+    put_save_rax();
+    if (is_injected_) slow.branch_ends[2] = put_check_of_owner();
+    put_load_of_thread();
+    image_.put_bytes({0x48, 0x05});  // add rax, shortcut state
+    image_.put(uint32_t{THREAD_SHORTCUT_STATE});
+    if (shortcut.site) {
+      image_.put_bytes({0xc7, 0x44, 0x24, -agent::kSiteDepth & 0xff});  // mov dword [rsp - 16], site
+      image_.put(*shortcut.site);
+    }
+    image_.put(kCall);
+    image_.put_distance(shortcut.entry);
+    image_.put_bytes({0x83, 0xf8, static_cast<uint8_t>(ir::ShortcutOutcome::passes_filter)});  // cmp eax
+    slow.branch_ends[3] = put_jump_if(has_counter(&hook) ? kAbove : kNotBelow);
+    if (has_counter(&hook)) {
+      const uint32_t rejected = put_jump_if(kBelow);
+      put_count(slow);
+      image_.overwrite(rejected - sizeof(int32_t), image_.size() - rejected);
+    }
+    put_end_of_fast_path(slow);
+  }
+
+  void put_count(SlowPath& slow) {
+    const Hook& hook = *slow.hook;
     if (is_injected_) {
-      image_.put_bytes({0x31, 0xc0, kFsPrefix, 0x48, 0x8b, 0x00});  // xor eax, eax; mov rax, fs:[rax]
-      image_.put_bytes({kGsPrefix, 0x48, 0x2b, 0x04, 0x25});        // sub rax, gs:[control block]
-      image_.put(uint32_t{THREAD_CONTROL_BLOCK});
-      slow.branch_ends[0] = put_jump_if(kNotZero);
+      slow.branch_ends[0] = put_check_of_owner();
       image_.put_bytes({kGsPrefix, 0x48, 0x0b, 0x80});  // or rax, gs:[rax + counter]
     } else {
-      image_.put_bytes({kFsPrefix, 0x48, 0x8b, 0x04, 0x25});  // mov rax, fs:[thread]
-      image_.put_fixed_up(uint32_t{0}, FixupKind::thread_pointer);
+      put_load_of_thread();
       image_.put_bytes({0x48, 0x8b, 0x80});  // mov rax, [rax + counter]
     }
     image_.put_fixed_up(agent::kCountersOffset + hook.function * uint32_t{sizeof(uint64_t*)},
@@ -168,6 +212,9 @@ class StubWriter {
     // mov [has_counted], eax. A counter's alignment keeps the low half of its address from being zero.
     if (mode_ == agent::Mode::throttled)
       put_with_thread_variable({0x89, 0x04, 0x25}, FixupKind::has_counted, THREAD_OWN_HAS_COUNTED);
+  }
+
+  void put_end_of_fast_path(SlowPath& slow) {
     image_.put_bytes({0x48, 0x8b, 0x44, 0x24, kSavedRax});  // mov rax, [rsp - 24]
     slow.resume = image_.size();
     slow_paths_.push_back(slow);
@@ -234,6 +281,13 @@ class StubWriter {
     return mode_ == agent::Mode::count || (mode_ == agent::Mode::throttled && hook->may_throttle);
   }
 
+  // Routine::note must see every call, since it may have to put back a return address.
+  std::optional<Handlers::Shortcut> shortcut_of(const Hook* hook) const {
+    if (hook == nullptr || !hook->handler || hook->keep_flags || routine_for(*hook) == Routine::note)
+      return std::nullopt;
+    return handlers_.shortcut_of(*hook->handler);
+  }
+
   Routine routine_for(const Hook& hook) const {
     if (mode_ == agent::Mode::count) return Routine::first_count;
     if (hook.treatment == Treatment::script) return Routine::script;
@@ -245,7 +299,9 @@ class StubWriter {
     image_.align(has_counter(hook) ? kCacheLineSize : kStubAlignment, kTrap);
     const uint32_t entry = image_.size();
     if (hook != nullptr && hook->go_counted_at != 0) return entry;
-    if (has_counter(hook)) {
+    if (const std::optional<Handlers::Shortcut> shortcut = shortcut_of(hook)) {
+      put_shortcut(*hook, *shortcut, original);
+    } else if (has_counter(hook)) {
       put_counter(*hook, original);
     } else if (hook != nullptr && hook->treatment != Treatment::none) {
       stand_in_for(original, StubPart::hook);
