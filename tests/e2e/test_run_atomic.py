@@ -15,7 +15,7 @@ CALLS = 2 * ROUNDS
 
 
 def contended(name: str = "") -> Path:
-    return build("contended.c", "-O1", "-g", f"-DFOR_{name}")
+    return build("contended.c", "-O2", "-g", f"-DFOR_{name}")
 
 
 def skipped_in(said: str) -> int:
@@ -55,15 +55,17 @@ SCRIPTS = {
 }
 
 
-@pytest.mark.parametrize("name, point", [(name, "syscall.lseek") for name in SCRIPTS]
-                         + [("test_then_set", 'process.function("step")'), ("two_numbers", 'process.function("step")')])
-def test_no_update_is_lost_or_seen_halfway(name: str, point: str) -> None:
+@pytest.mark.parametrize("name, engine", [(name, engine) for name in SCRIPTS for engine in ("tracepoint", "hooks")]
+                         + [("test_then_set", "uprobes"), ("two_numbers", "uprobes")])
+def test_no_update_is_lost_or_seen_halfway(name: str, engine: str) -> None:
+    point = "syscall.lseek" if engine == "tracepoint" else 'process.function("step")'
+    choice = [] if engine == "tracepoint" else ["--engine", engine]
     names, on_event, on_timer, at_end = SCRIPTS[name]
     script = f"""global calls, torn, {names}
         probe {point} {{ {on_event} }} probe timer.us(200) {{ {on_timer} }}
         probe end {{ {at_end}; printf("%d calls, %d torn\\n", calls, torn) }}"""
-    program = contended("" if point.startswith("syscall") else name)
-    done = sonde("run", "-w", "--target-only", "-c", f"{program} {ROUNDS}", "-e", script)
+    program = contended(name if engine == "uprobes" else "")
+    done = sonde("run", "-w", *choice, "--target-only", "-c", f"{program} {ROUNDS}", "-e", script)
     calls, torn = map(int, re.findall(r"(\d+) calls, (-?\d+) torn", done.stdout + "\n0 calls, 0 torn")[0])
     # Only a CPU that the machine takes away for a long time causes skips, and they may be the timer's.
     assert CALLS - skipped_in(done.stderr) <= calls <= CALLS and torn == 0, done.stdout + done.stderr

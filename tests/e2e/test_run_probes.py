@@ -15,11 +15,13 @@ from harness import ROOT, SONDE, WORKLOADS, Word, check, needs_bpf, run, sonde, 
 
 pytestmark = needs_bpf
 EXAMPLES = ROOT / "examples"
+on_both_engines = pytest.mark.parametrize("engine", ["hooks", "uprobes"])
 
 
-def build(source: str, *flags: Word) -> Path:
+def build(source: str, *flags: Word, compiler: str = "gcc") -> Path:
     """A script's probes are in the file, so no test that runs meanwhile may share it."""
-    return harness.build(source, *flags, f"-DSCRIPTS_OF_{os.environ.get('PYTEST_XDIST_WORKER', 'main')}")
+    worker = os.environ.get("PYTEST_XDIST_WORKER", "main")
+    return harness.build(source, *flags, f"-DSCRIPTS_OF_{worker}", compiler=compiler)
 
 
 def events() -> Path:
@@ -33,10 +35,12 @@ def probed(level: str = "-O2") -> Path:
 class Ran:
     """A script's lines, and the numbers that its command stated."""
 
-    def __init__(self, script: Word, *command: Word, words: tuple[Word, ...] = (), status: int = 0, cwd: Path = ROOT):
+    def __init__(self, script: Word, *command: Word, words: tuple[Word, ...] = (), status: int = 0, cwd: Path = ROOT,
+                 engine: str = "auto"):
         given: list[Word] = [script] if isinstance(script, Path) else ["-e", script]
         reader, writer = os.pipe()
-        given += [*words, "--target-only", "-c", shlex.join(map(str, command)), "-o", f"/dev/fd/{writer}"]
+        given += [*words, "--engine", engine, "--target-only"]
+        given += ["-c", shlex.join(map(str, command)), "-o", f"/dev/fd/{writer}"]
         with subprocess.Popen([SONDE, "run", *given], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, cwd=cwd,
                               stderr=subprocess.PIPE, pass_fds=[writer], text=True) as process, open(reader) as printed:
             os.close(writer)
@@ -56,16 +60,19 @@ SHOW = ' probe end { foreach (k in n) printf("%s %d\\n", k, n[k]) }'
 
 @pytest.mark.parametrize("source, flags", [
     ("recursion.c", ["-O2"]), ("exceptions.cc", ["-O2"]), ("clones.c", ["-O2"]), ("probed.c", ["-O0", "-no-pie"])])
-def test_calls_are_counted_exactly(source: str, flags: list[str]) -> None:
-    ran = Ran('global n probe process.function("*").call { n[ppfunc()]++ }' + SHOW, build(source, *flags), "300")
+@on_both_engines
+def test_calls_are_counted_exactly(source: str, flags: list[str], engine: str) -> None:
+    ran = Ran('global n probe process.function("*").call { n[ppfunc()]++ }' + SHOW, build(source, *flags), "300",
+              engine=engine)
     own = {name: calls for name, calls in ran.stated.items() if name in ran.counts or source != "probed.c"}
     assert own and {name: ran.counts[name] for name in own} == own
 
 
-def test_the_profile_of_a_program(tmp_path: Path) -> None:
+@on_both_engines
+def test_the_profile_of_a_program(tmp_path: Path, engine: str) -> None:
     program = build("recursion.c", "-O0")
     (tmp_path / "link").symlink_to(program)
-    ran = Ran(EXAMPLES / "profile.stp", program, "20", words=(tmp_path / "link", "--vp", "01"))
+    ran = Ran(EXAMPLES / "profile.stp", program, "20", words=(tmp_path / "link", "--vp", "01"), engine=engine)
     rows = [line.split() for line in ran.lines[1:]]
     calls = {name: int(count) for count, name, _ in rows}
     assert {name: calls[name] for name in ran.stated} == ran.stated and calls["main"] == 1
@@ -73,16 +80,19 @@ def test_the_profile_of_a_program(tmp_path: Path) -> None:
     assert re.fullmatch(r"Pass 2: analyzed script: \d+ probes, 0 functions, 3 globals in \d+ ms.\n", ran.said)
 
 
-def test_a_stripped_program_has_the_same_calls(tmp_path: Path) -> None:
+@on_both_engines
+def test_a_stripped_program_has_the_same_calls(tmp_path: Path, engine: str) -> None:
     program = build("recursion.c", "-O0")
     check("strip", "-o", tmp_path / "stripped", program)
-    ran = Ran('global n probe process.function("*").return { n[probefunc()]++ }' + SHOW, tmp_path / "stripped", "20")
+    ran = Ran('global n probe process.function("*").return { n[probefunc()]++ }' + SHOW, tmp_path / "stripped", "20",
+              engine=engine)
     addresses = dict(harness.function_symbols(program))
     assert {name: ran.counts[f"stripped+{addresses[name]:#x}"] for name in ran.stated} == ran.stated
 
 
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
-def test_variables_fields_and_results(level: str) -> None:
+@on_both_engines
+def test_variables_fields_and_results(level: str, engine: str) -> None:
     ran = Ran("""global n probe process.function("handle") {
                    n["handle"]++; n["negative_rebates"] += $rebate < 0; n["of_grade_two"] += $order->grade == 2
                    n["once"] += $order->parts[2] == -13
@@ -92,31 +102,35 @@ def test_variables_fields_and_results(level: str) -> None:
                  probe process.function("handle").return {
                    n["summed"] += $return == @entry($order->total) + $rebate
                    n["early"] += user_string($order->note) == "early" }
-                 probe process.function("weigh") { n["weigh"]++ }""" + SHOW, probed(level))
+                 probe process.function("weigh") { n["weigh"]++ }""" + SHOW, probed(level), engine=engine)
     del ran.stated["fourths"]
     assert ran.counts == ran.stated + Counter(owned=20, summed=20)
 
 
-def test_statements_and_markers() -> None:
+@on_both_engines
+def test_statements_and_markers(engine: str) -> None:
     line = (WORKLOADS / "probed.c").read_text().partition("some calls")[0].count("\n") + 1
     ran = Ran(f"""probe process.statement("handle@probed.c:{line}") {{ n["fourths"] += $order->total % 4 == 0 }}
                   probe process.provider("shop").mark("s*") {{ n[$$provider . $$name] += $arg1 < 0 }}
-                  global n""" + SHOW, probed("-O0"))
+                  global n""" + SHOW, probed("-O0"), engine=engine)
     assert ran.counts == {"fourths": ran.stated["fourths"], "shopsold": ran.stated["negative_rebates"]}
 
 
-def test_a_function_by_its_line() -> None:
+@on_both_engines
+def test_a_function_by_its_line(engine: str) -> None:
     line = (WORKLOADS / "probed.c").read_text().partition("some calls")[0].count("\n") + 1
     listed = check(SONDE, "run", "-l", f'process("{probed()}").function("weigh").inline').splitlines()[0]
-    ran = Ran(f'global n probe process.function("*@probed.c:{line}"), {listed} {{ n[ppfunc()]++ }}' + SHOW, probed())
+    ran = Ran(f'global n probe process.function("*@probed.c:{line}"), {listed} {{ n[ppfunc()]++ }}' + SHOW, probed(),
+              engine=engine)
     assert ran.counts == {name: ran.stated[name] for name in ("handle", "weigh")}
 
 
-def test_names_within_namespaces() -> None:
+@on_both_engines
+def test_names_within_namespaces(engine: str) -> None:
     ran = Ran("""probe process.function("ring") {
                    println(@var("shop::opened"), " ", @var("shop::Till::tills"), " ", $this->label$, " ",
                            @cast(&@cast($this, "shop::Till")->drawer, "shop::Till::Drawer")->coins) }""",
-              build("scoped.cc", "-O0", "-g"))
+              build("scoped.cc", "-O0", "-g"), engine=engine)
     assert ran.lines == ['7 3 "front" 41']
 
 
@@ -126,39 +140,43 @@ def test_a_global_wins_over_an_aliass_variable() -> None:
     assert ran.lines == ["12"]
 
 
-def test_text_from_the_entry_leaves_memory_readable() -> None:
+@on_both_engines
+def test_text_from_the_entry_leaves_memory_readable(engine: str) -> None:
     ran = Ran("""probe process.function("handle").return { n[user_string($order->owner->name)] += $$parms != "" }
-                 global n""" + SHOW, probed())
+                 global n""" + SHOW, probed(), engine=engine)
     assert ran.counts == {"ada": ran.stated["handle"]}
 
 
-def test_values_as_text() -> None:
+@on_both_engines
+def test_values_as_text(engine: str) -> None:
     ran = Ran("""probe process.function("shown_numbers") { println($$parms$); println(int_arg(3), " ", int_arg(7)) }
                  probe process.function("shown_point") { println($point$, " ", $point->y) }
                  probe process.function("shown_order") {
                    println($order$); println($order$$); printf("%.3M\\n", $order->owner) }
                  probe process.function("shown_numbers").return { println($return, " ", $$return$) }""",
-              build("typed_calls.c", "-O2", "-g"))
+              build("typed_calls.c", "-O2", "-g"), engine=engine)
     assert ran.lines == [
         "a=-1 b=-300 c=-70000 d=4000000000 e=-5000000000 f=7 seventh=9", "-70000 9", "-70292 return=-70292",
         "{.x=-3, .y=4} 4", '{.at={...}, .owner="ann", .urgent=1, .marks=[7, ...]}',
         '{.at={.x=1, .y=2}, .owner="ann", .urgent=1, .marks=[7, ...]}', b"ann".hex()]
 
 
-def test_entry_values_follow_recursion() -> None:
+@on_both_engines
+def test_entry_values_follow_recursion(engine: str) -> None:
     ran = Ran(EXAMPLES / "call-tree.stp", build("typed_calls.c", "-O2", "-g"),
-              words=('process.function("shown_nest")',))
+              words=('process.function("shown_nest")',), engine=engine)
     assert [line.split(":", 1)[1] for line in ran.lines] == [
         "-> shown_nest depth=0x2", " -> shown_nest depth=0x1", "  -> shown_nest depth=0x0",
         "  <- shown_nest return=0x0", " <- shown_nest return=0xa", "<- shown_nest return=0x14"]
     ran = Ran('probe process.function("shown_nest").return { printdln(" ", $depth, $return, @entry(sprint($depth))) }',
-              build("typed_calls.c", "-O2", "-g"))
+              build("typed_calls.c", "-O2", "-g"), engine=engine)
     assert ran.lines == ["0 0 0", "1 10 1", "2 20 2"]
 
 
-def test_a_library_of_a_program() -> None:
+@on_both_engines
+def test_a_library_of_a_program(engine: str) -> None:
     ran = Ran(f'probe process("{events()}").library("libc").function("strdup") {{ n[user_string(pointer_arg(1))]++ }}'
-              'global n probe end { foreach (k in n) println(k, n[k]) }', "env", events(), "paced", "4")
+              'global n probe end { foreach (k in n) println(k, n[k]) }', "env", events(), "paced", "4", engine=engine)
     assert ran.lines == [f"a call of malloc{ran.stated['getppid']}"]
 
 
@@ -302,7 +320,7 @@ def test_a_running_process(tmp_path: Path) -> None:
 
 def test_a_tail_jump_is_told_of() -> None:
     ran = Ran('global n probe process.function("*").return { n["results"] += returnval() }' + SHOW,
-              build("tail_calls.c", "-O2", "-g"), "10")
+              build("tail_calls.c", "-O2", "-g"), "10", engine="uprobes")
     assert re.search(r"WARNING: [\d,]+ calls? ended by jumping to another function", ran.said)
 
 

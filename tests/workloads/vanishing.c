@@ -1,0 +1,112 @@
+// usage: vanishing HOW. Passes look() a page that it can read, takes the page away, and passes it again.
+// look() never follows the pointer, so only a tracer can fault on it. The program has its own handlers for
+// faults, and checks that they stay installed and are never called.
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "workload.h"
+
+enum { kPage = 4096, kLooks = 100, kValue = 7, kRaces = 20000 };
+
+struct Page {
+  long value;
+};
+
+OUT_OF_LINE void look(const struct Page* where) { TALLY(); }
+
+static void on_fault(int signal) { _exit(signal); }
+
+static struct Page* map_page(struct Page* at, int file) {
+  const int flags = (file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED) | (at != NULL ? MAP_FIXED : 0);
+  struct Page* page = mmap(at, kPage, PROT_READ | PROT_WRITE, flags, file, 0);
+  CHECK(page != MAP_FAILED);
+  return page;
+}
+
+static void look_often(const struct Page* where, const char* outcome) {
+  for (int i = 0; i < kLooks; ++i) look(where);
+  state(outcome, kLooks);
+}
+
+static struct Page* fill_and_look(struct Page* page) {
+  page->value = kValue;
+  look_often(page, "read");
+  return page;
+}
+
+// The place is in the middle of a large range, so that a tracer's own mappings do not come to lie there.
+static struct Page* lonely_page(void) {
+  char* range = mmap(NULL, 3L * kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return map_page((struct Page*)(range + kPage), -1);
+}
+
+static struct Page* lose_page(const char* how) {
+  if (strcmp(how, "truncate") == 0) {
+    const int file = memfd_create("page", 0);
+    CHECK(ftruncate(file, kPage) == 0);
+    struct Page* page = fill_and_look(map_page(NULL, file));
+    CHECK(ftruncate(file, 0) == 0);
+    return page;
+  }
+  if (strcmp(how, "brk") == 0) {
+    char* start = sbrk(4L * kPage);
+    struct Page* page = fill_and_look((struct Page*)(start + 3L * kPage));
+    CHECK(brk(start) == 0);
+    return page;
+  }
+  struct Page* page = fill_and_look(lonely_page());
+  if (strcmp(how, "munmap") == 0) {
+    CHECK(munmap(page, kPage) == 0);
+  } else if (strcmp(how, "syscall") == 0) {
+    CHECK(syscall(SYS_munmap, page, kPage) == 0);
+  } else if (strcmp(how, "mprotect") == 0) {
+    CHECK(mprotect(page, kPage, PROT_NONE) == 0);
+  } else if (strcmp(how, "mremap") == 0) {
+    CHECK(mremap(page, kPage, kPage, MREMAP_MAYMOVE | MREMAP_FIXED, lonely_page()) != MAP_FAILED);
+  } else {
+    CHECK(strcmp(how, "mmap") == 0);
+    CHECK(mmap(page, kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == page);
+  }
+  return page;
+}
+
+static atomic_int is_racing = 1;
+
+static void* look_while_racing(void* page) {
+  while (is_racing) look(page);
+  return NULL;
+}
+
+static void race(void) {
+  struct Page* page = fill_and_look(lonely_page());
+  pthread_t other;
+  CHECK(pthread_create(&other, NULL, look_while_racing, page) == 0);
+  for (int i = 0; i < kRaces; ++i) CHECK(mprotect(page, kPage, i % 2 != 0 ? PROT_READ : PROT_NONE) == 0);
+  is_racing = 0;
+  CHECK(pthread_join(other, NULL) == 0);
+}
+
+int main(int count, char** words) {
+  CHECK(count == 2);
+  (void)printf("%s\n", words[1]);  // The C library takes its buffer now, and not from beyond the moved break.
+  CHECK(signal(SIGSEGV, on_fault) != SIG_ERR && signal(SIGBUS, on_fault) != SIG_ERR);
+  if (strcmp(words[1], "race") == 0) {
+    race();
+  } else {
+    const struct Page* page = lose_page(words[1]);
+    look_often(page, "failed");
+    sigset_t all;
+    sigfillset(&all);
+    CHECK(sigprocmask(SIG_BLOCK, &all, NULL) == 0);
+    look_often(page, "failed");
+    look_often(NULL, "failed");
+  }
+  CHECK(signal(SIGSEGV, SIG_DFL) == on_fault && signal(SIGBUS, SIG_DFL) == on_fault);
+  state_tallies();
+}
