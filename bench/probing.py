@@ -87,12 +87,6 @@ def per_hit() -> Iterator[Figure]:
     yield Figure("A function counted by a uprobe, where its entry block has an emulated instruction",
                  f"{own:.0f} ns, 1/{theirs / own:.1f} of bpftrace's {theirs:.0f} ns on the stepped entry",
                  "a fifth or less", own <= theirs / 5)
-    test = ["-e", "user:leaf", "--filter", "arg1 > 4096"]
-    hooked, probed = medians(5, lambda: per_call(*stat(*test), calls[0], "20000000"),
-                             lambda: per_call(*stat("--engine", "uprobes", *test), *calls))
-    yield Figure("A filtered count in process",
-                 f"{hooked:.0f} ns, 1/{probed / hooked:.0f} of a uprobe's {probed:.0f} ns",
-                 "a twentieth or less", hooked <= probed / 20)
 
 
 def bulk() -> Iterator[Figure]:

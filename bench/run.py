@@ -40,6 +40,8 @@ BENCHMARKS = {
     "ftrace": recording.ftrace,
     "parquet": converting.parquet,
     "scripts": scripting.scripts,
+    "hooked-scripts": scripting.hooked_scripts,
+    "hooked-filters": scripting.hooked_filters,
 }
 
 

@@ -63,4 +63,4 @@ def functions() -> Iterator[Figure]:
                           partial(per_call, *bpftrace, "-o", TRACE, "-e", script, "-c", f"{calls} 200000"))
     yield Figure("A function with its arguments, none lost",
                  f"{own:.0f} ns, 1/{theirs / own:.1f} of bpftrace's {theirs:.0f} ns",
-                 "a tenth or less", own <= theirs / 10)
+                 "150 ns", own <= 150)

@@ -25,8 +25,8 @@ def test_a_lesson_prints_what_the_page_shows(lesson: Lesson) -> None:
 
 def test_the_page_says_which_lessons_need_root() -> None:
     assert [int(lesson.title.partition(".")[0]) for lesson in lessons()] == list(range(1, 14))
-    assert [number for number, lesson in enumerate(lessons(), 1) if lesson.has("sudo ")] == [9, 11, 12, 13]
-    assert "Lessons 9 and 11 to 13 need root" in PAGE.read_text()
+    assert [number for number, lesson in enumerate(lessons(), 1) if lesson.has("sudo ")] == [9, 11, 12]
+    assert "Lessons 9, 11 and 12 need root" in PAGE.read_text()
 
 
 def test_links_lead_to_files_and_headings() -> None:

@@ -55,7 +55,7 @@ LOOK = """global n probe process.function("look") {
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("how", ["munmap", "syscall", "mprotect", "mremap", "mmap", "brk", "truncate"])
+@pytest.mark.parametrize("how", ["munmap", "syscall", "generated", "mprotect", "mremap", "mmap", "brk", "truncate"])
 def test_a_page_that_has_gone_is_the_scripts_error(how: str, engine: str) -> None:
     ran = Ran(LOOK, build("vanishing.c", "-O2", "-g"), how, engine=engine)
     assert ran.counts == ran.stated

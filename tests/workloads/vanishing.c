@@ -46,6 +46,14 @@ static struct Page* lonely_page(void) {
   return map_page((struct Page*)(range + kPage), -1);
 }
 
+// Returns a function that calls munmap by an instruction which is in no file.
+static int (*generate_munmap(void))(void*, size_t) {
+  static const unsigned char code[] = {0xb8, SYS_munmap, 0, 0, 0, 0x0f, 0x05, 0xc3};  // mov eax; syscall; ret
+  void* page = memcpy(map_page(NULL, -1), code, sizeof code);
+  CHECK(mprotect(page, kPage, PROT_READ | PROT_EXEC) == 0);
+  return (int (*)(void*, size_t))page;
+}
+
 static struct Page* lose_page(const char* how) {
   if (strcmp(how, "truncate") == 0) {
     const int file = memfd_create("page", 0);
@@ -65,6 +73,8 @@ static struct Page* lose_page(const char* how) {
     CHECK(munmap(page, kPage) == 0);
   } else if (strcmp(how, "syscall") == 0) {
     CHECK(syscall(SYS_munmap, page, kPage) == 0);
+  } else if (strcmp(how, "generated") == 0) {
+    CHECK(generate_munmap()(page, kPage) == 0);
   } else if (strcmp(how, "mprotect") == 0) {
     CHECK(mprotect(page, kPage, PROT_NONE) == 0);
   } else if (strcmp(how, "mremap") == 0) {
@@ -92,12 +102,26 @@ static void race(void) {
   CHECK(pthread_join(other, NULL) == 0);
 }
 
+// A protection key is switched off without a system call. The kernel can still read the page for a tracer.
+static void switch_key_off(void) {
+#ifdef __GLIBC__
+  struct Page* page = lonely_page();
+  const int key = pkey_alloc(0, 0);
+  CHECK(key > 0 && pkey_mprotect(page, kPage, PROT_READ | PROT_WRITE, key) == 0);
+  fill_and_look(page);
+  CHECK(pkey_set(key, PKEY_DISABLE_ACCESS) == 0);
+  look_often(page, "read");
+#endif
+}
+
 int main(int count, char** words) {
   CHECK(count == 2);
   (void)printf("%s\n", words[1]);  // The C library takes its buffer now, and not from beyond the moved break.
   CHECK(signal(SIGSEGV, on_fault) != SIG_ERR && signal(SIGBUS, on_fault) != SIG_ERR);
   if (strcmp(words[1], "race") == 0) {
     race();
+  } else if (strcmp(words[1], "key") == 0) {
+    switch_key_off();
   } else {
     const struct Page* page = lose_page(words[1]);
     look_often(page, "failed");

@@ -78,6 +78,8 @@ bool knows_mapped_files() {
 void remember_page(const Thread& thread, uintptr_t page) {
   const auto is_steady = [&] { return !is_unsteady(page) || is_in_loaded_object(page); };
   if (!is_trusted.load() || !knows_mapped_files() || !is_steady()) return;
+  // Otherwise a page that passes the test below has no key.
+  if (process.header().has_protection_keys != 0 && port::may_read_keyed_pages()) return;
   uintptr_t mark = page + 2 * (1 + static_cast<uintptr_t>(thread.own_ids.tid) % (kPageSize / 2 - 1));
   place_of(page).store(mark);
   if (changes_in_progress.load() == 0 && is_trusted.load() && is_steady() &&
@@ -149,10 +151,15 @@ bool maps_file(long number, const long* arguments) {
   return number == SYS_mmap && (arguments[3] & MAP_ANONYMOUS) == 0;
 }
 
+bool maps_generated_code(long number, const long* arguments) {
+  if ((arguments[2] & PROT_EXEC) == 0) return false;
+  if (number == SYS_mmap) return (arguments[3] & (MAP_ANONYMOUS | MAP_SHARED)) != 0;
+  return number == SYS_mprotect || number == SYS_pkey_mprotect;
+}
+
 // Returns the range that a call with this result has made unsteady, which may be empty.
 AddressRange unsteady_after(long number, const long* arguments, long result) {
   if (maps_file(number, arguments)) return range_of(result, arguments[1]);
-  if (number == SYS_pkey_mprotect) return range_of(arguments[0], arguments[1]);
   if (number == SYS_mremap && is_unsteady(static_cast<uintptr_t>(arguments[0])))
     return range_of(result, arguments[2]);
   return {};
@@ -201,6 +208,7 @@ BytesRead read_program(Thread* thread, uintptr_t address, char* to, size_t size,
 }
 
 std::optional<long> before_memory_call(long number, const long* arguments) {
+  if (maps_generated_code(number, arguments)) distrust_readable_pages();
   if (!is_trusted.load()) return std::nullopt;
   const AddressRange at_risk = pages_at_risk(number, arguments);
   if (at_risk.start >= at_risk.end && !maps_file(number, arguments)) return std::nullopt;

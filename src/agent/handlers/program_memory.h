@@ -5,12 +5,12 @@
 // takes half a microsecond. So the agent remembers the pages that it has read through the kernel, and loads
 // from those directly. That is safe for as long as it hears of everything that makes a page unreadable:
 //
-// - Every instruction that may unmap or protect memory is watched (Service::for_handlers). The agent forgets
-// the
-//   pages, and then makes the system call itself, so that it knows when that is over.
+// - Every instruction that may unmap or protect memory is watched (Service::for_handlers). The agent
+//   forgets the pages, and then makes the system call itself, so that it knows when that is over.
 // - A thread shows in its state which page it is about to load from. The system call waits for it.
-// - Pages that can go without a system call are never remembered (unsteady_ranges.h).
-// - If the process has code that cannot be watched, all reads go through the kernel.
+// - Pages that can go without a system call are never remembered: those of files (unsteady_ranges.h), and
+//   those with a protection key, which one instruction switches off.
+// - If the process has code that cannot be watched, such as a JIT's, all reads go through the kernel.
 #pragma once
 
 #include <optional>

@@ -3,7 +3,9 @@
 #include <fcntl.h>
 
 #include <span>
+#include <string_view>
 
+#include "agent/objects.h"
 #include "agent/system/connection.h"
 
 namespace sonde::agent {
@@ -30,19 +32,25 @@ bool lies_within(AddressRange inner, AddressRange outer) {
 // Takes /proc/self/maps a byte at a time. A line is "START-END PERMISSIONS OFFSET DEVICE INODE PATH".
 class MapsReader {
  public:
+  // Returns false if the line's range cannot be remembered, or holds generated code.
   bool take(char byte) {
     if (byte == '\n') {
-      const bool is_added = !has_inode_ || add_unsteady_range(range_);
+      const bool is_accepted = !is_generated_code() && (!has_inode_ || add_unsteady_range(range_));
       *this = {};
-      return is_added;
+      return is_accepted;
     }
     const uint64_t digit = byte <= '9' ? byte - '0' : byte - 'a' + 10;
-    if (byte == ' ' || (byte == '-' && field_ == kStart)) {
+    if (field_ == kPath) {
+      if (byte != ' ' && path_size_ < sizeof path_) path_[path_size_++] = byte;
+    } else if (byte == ' ' || (byte == '-' && field_ == kStart)) {
       ++field_;
     } else if (field_ == kStart) {
       range_.start = range_.start * 16 + digit;
     } else if (field_ == kEnd) {
       range_.end = range_.end * 16 + digit;
+    } else if (field_ == kPermissions) {
+      is_executable_ |= byte == 'x';
+      is_shared_ |= byte == 's';
     } else if (field_ == kInode) {
       has_inode_ |= byte != '0';
     }
@@ -50,11 +58,23 @@ class MapsReader {
   }
 
  private:
-  enum Field { kStart, kEnd, kInode = 5 };
+  enum Field { kStart, kEnd, kPermissions, kInode = 5, kPath };
+
+  bool is_generated_code() const {
+    const std::string_view path{path_, path_size_};
+    const bool is_kernels = path.starts_with("[v") || path.starts_with("[uprobes");
+    FoundObject stubs{};
+    const bool is_sondes = path.starts_with("/memfd:sonde-") || find_stubs(range_.start, stubs);
+    return is_executable_ && (is_shared_ || !has_inode_) && !is_kernels && !is_sondes;
+  }
 
   int field_ = kStart;
   AddressRange range_{};
+  bool is_executable_ = false;
+  bool is_shared_ = false;
   bool has_inode_ = false;
+  char path_[16] = {};
+  size_t path_size_ = 0;
 };
 
 }  // namespace

@@ -1,7 +1,7 @@
 // The ranges of memory that may become unreadable with no system call of this process.
 //
-// A mapped file may be truncated by anyone, and a protection key is switched off by one instruction. So
-// program_memory.h never takes such a page to be readable just because it was.
+// A mapped file may be truncated by anyone. So program_memory.h never takes such a page to be readable just
+// because it was.
 #pragma once
 
 #include "agent/shared/plan.h"
@@ -16,7 +16,8 @@ bool remove_unsteady_ranges(AddressRange unmapped);
 
 bool is_unsteady(uintptr_t address);
 
-// Adds the files that the process had mapped before the agent came. Returns false if it cannot.
+// Adds the files that the process had mapped before the agent came. Returns false if it cannot, or if the
+// process has generated code.
 bool add_mapped_files();
 
 }  // namespace sonde::agent

@@ -139,8 +139,9 @@ struct ArenaHeader {
   uint32_t counts_stacks;
   uint32_t reads_memory;  // Handlers may read the program's memory or ask for ids; see Service::for_handlers.
   uint32_t samples_by_ptrace;
-  uint32_t needs_ids;             // Whether sonde makes any use of the threads' ids.
-  uint32_t trusts_counter;        // If zero, ticks are computed from CLOCK_MONOTONIC.
+  uint32_t needs_ids;       // Whether sonde makes any use of the threads' ids.
+  uint32_t trusts_counter;  // If zero, ticks are computed from CLOCK_MONOTONIC.
+  uint32_t has_protection_keys;
   uint32_t clock_in_vdso;         // The offset of clock_gettime in the vDSO, or zero.
   uint64_t nanoseconds_per_tick;  // Both rates are multiplied by 2^32.
   uint64_t ticks_per_nanosecond;

@@ -13,7 +13,7 @@ namespace sonde {
 namespace {
 
 constexpr const char* kRunExamples =
-    R"(  sonde run /usr/share/doc/sonde/examples/profile.stp /bin/ls
+    R"(  sonde run /usr/share/doc/sonde/examples/profile.stp /bin/ls -c /bin/ls
   sonde run -e 'probe syscall.openat { println(execname(), " ", filename) }'
   sonde run -e 'global n; probe syscall.* { n[name]++ }' --target-only -c 'ls -l'
   sonde run -L 'kernel.function("vfs_*")'
@@ -59,7 +59,7 @@ Result<void> check(const ScriptOptions& given, bool has_words) {
   if (given.only_target && !given.command && !given.pid) return error("--target-only needs -c or -x");
   if (given.descendants && !given.command && !given.pid) return error("--descendants needs -c or -x");
   if (given.last_pass == 3)
-    return error("there is no C to show; -p2 shows what runs where, and -p4 has the kernel verify it");
+    return error("there is no C to show; -p2 shows what runs where, and -p4 compiles it");
   return {};
 }
 

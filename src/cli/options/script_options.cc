@@ -75,7 +75,7 @@ void ScriptOptions::add_to(Options& options) {
   options.count("-s", megabytes, 1, 2048, "Megabytes for events that await sonde; 16 by default");
   options.text("-l", "POINT", listed, "List the probe points that match");
   options.text("-L", "POINT", listed_with_variables, "The same, with their variables");
-  options.count("-p", last_pass, 1, 5, "Stop after pass N: 1 parses, 2 resolves, 4 has the kernel verify");
+  options.count("-p", last_pass, 1, 5, "Stop after pass N: 1 parses, 2 says what runs where, 4 compiles");
   options.times("-v", verbosity, "Tell of each pass");
   options.text("--vp", "DIGITS", verbosities, "The same for some passes: 01 is pass 2");
   options.flag("-w", hides_warnings, "No warnings about the script itself");

@@ -44,6 +44,7 @@ Result<Arena> Arena::create(const RecordingOptions& options) {
   header.histograms = options.histograms;
   header.needs_ids = options.mode != agent::Mode::count || options.per_thread || header.watches_entries != 0;
   header.trusts_counter = ticks_are_counters();
+  header.has_protection_keys = port::has_protection_keys();
   header.clock_in_vdso = clock_place_in_vdso();
   header.nanoseconds_per_tick = std::llround(std::ldexp(options.nanoseconds_per_tick, 32));
   header.ticks_per_nanosecond = std::llround(std::ldexp(1 / options.nanoseconds_per_tick, 32));

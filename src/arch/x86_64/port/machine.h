@@ -1,6 +1,8 @@
 // The facts about x86-64 that the rest of sonde relies on. This header is freestanding, for the agent.
 #pragma once
 
+#include <cpuid.h>
+
 #include <elf.h>
 #include <linux/audit.h>
 #include <sys/syscall.h>
@@ -72,6 +74,21 @@ constexpr std::string_view kCycleCounterSource = "tsc";
 
 // Tells the processor that this thread is spinning.
 inline void pause() { asm volatile("pause"); }
+
+// Whether the kernel has switched on protection keys. The answer takes a virtual machine microseconds.
+inline bool has_protection_keys() {
+  unsigned unused = 0;
+  unsigned features = 0;
+  return __get_cpuid_count(7, 0, &unused, &unused, &features, &unused) != 0 && (features & bit_OSPKE) != 0;
+}
+
+// Whether this thread may read pages that have any key but the default one. It needs has_protection_keys().
+inline bool may_read_keyed_pages() {
+  constexpr uint32_t kAccessDisabled = 0x55555554;
+  uint32_t rights = 0;
+  asm volatile("rdpkru" : "=a"(rights) : "c"(0) : "rdx");
+  return (rights & kAccessDisabled) != kAccessDisabled;
+}
 
 // Two words that can be replaced in one atomic step.
 struct alignas(16) WordPair {
