@@ -125,10 +125,12 @@ def test_filters_on_system_calls_and_tracepoints(tmp_path: Path) -> None:
     assert [row["value"] for row in json.loads(done.stderr)["counts"]] == [stated[name] for _, name, _ in filters]
 
 
-def test_a_marker_and_its_semaphore() -> None:
+@pytest.mark.parametrize("engine", ["hooks", "uprobes"])
+def test_a_marker_and_its_semaphore(engine: str) -> None:
     program = build("probed.c", "-O2", "-g")
     marker = f"usdt:{program}:shop:*"
-    done = sonde("stat", "--format", "json", "-e", marker, "-e", marker, "--filter", "arg1 < 0", program)
+    done = sonde("stat", "--format", "json", "--engine", engine, "-e", marker, "-e", marker, "--filter", "arg1 < 0",
+                 program)
     stated = stated_calls(done.stdout)
     assert [(row["event"], row["value"]) for row in json.loads(done.stderr)["counts"]] == [
         ("usdt:probed:shop:sold", stated[name]) for name in ("handle", "negative_rebates")]

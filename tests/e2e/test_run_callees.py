@@ -36,7 +36,7 @@ def ways_within(stated: Counter[str], depth: int) -> Counter[str]:
 @pytest.mark.parametrize("engine", ENGINES)
 def test_only_the_calls_beneath_the_function_fire(flags: list[str], point: str, depth: int, engine: str) -> None:
     ran = Ran(f'probe process.function("serve").{point} {COUNT_WAYS}', callees(*flags),
-              words=("--engine", engine))
+              engine=engine)
     assert ran.counts == ways_within(ran.stated, depth) and ran.said == ""
 
 
@@ -49,7 +49,7 @@ def test_a_callee_has_its_own_variables(flags: list[str], engine: str) -> None:
                  probe process.function("serve").callee("wipe").call { n["serve>wipe"] += $table == table }
                  probe process.function("serve").callee("ch*@callees.c") { n["serve>chop"] += $pieces == table }
                  global n, table""" + SHOW, callees(*flags),
-              words=("--engine", engine))
+              engine=engine)
     assert ran.counts == {way: ran.stated[way] for way in ("serve>bill", "serve>wipe", "serve>chop")}
 
 
@@ -71,7 +71,7 @@ def test_inlined_functions_call_and_are_called() -> None:
 def test_a_callees_return(flags: list[str], engine: str) -> None:
     ran = Ran("""global n probe process.function("serve").callee("chop").return {
                    n["right"] += $return == 2 * $pieces; n["all"]++ }""" + SHOW, callees(*flags),
-              words=("--engine", engine))
+              engine=engine)
     assert ran.counts == dict.fromkeys(["right", "all"], ran.stated["serve>chop"])
 
 

@@ -53,7 +53,7 @@ def test_null_is_compared_with_a_pointer() -> None:
 @pytest.mark.parametrize("engine", ENGINES)
 def test_locals_that_have_a_value_at_the_entry(engine: str) -> None:
     ran = Ran('probe process.function("visit") { printf("visit %d %d %x %d\\n", $visits, $limit, $share, $waiting) }',
-              measures(), words=("--engine", engine))
+              measures(), engine=engine)
     assert ran.lines == stated_lines(ran, "visit")
 
 
@@ -82,7 +82,7 @@ def test_locals_are_listed() -> None:
 def test_floating_point_values_in_memory(level: str, engine: str) -> None:
     ran = Ran(f"""probe process.function("record") {{ {SHOWN.format("ppfunc(), $reading->low, $reading->high")} }}
                   probe process.function("spill") {{ {SHOWN.format("ppfunc(), $ninth, $tenth")} }}""", measures(level),
-              words=("--engine", engine))
+              engine=engine)
     assert ran.lines == stated_lines(ran, "record") + stated_lines(ran, "spill")
 
 
@@ -90,7 +90,7 @@ def test_floating_point_values_in_memory(level: str, engine: str) -> None:
 @pytest.mark.parametrize("engine", ENGINES)
 def test_floating_point_values_at_a_marker(engine: str) -> None:
     ran = Ran('probe process.mark("recorded") { printf("record %x %x\\n", $arg1, $arg2) }', measures(),
-              words=("--engine", engine))
+              engine=engine)
     assert ran.lines == stated_lines(ran, "record")
 
 
@@ -115,7 +115,7 @@ def test_the_kernel_refuses_a_vector_register(point: str, value: str) -> None:
 def test_a_list_of_values_needs_no_vector_register(engine: str) -> None:
     ran = Ran("""probe process.function("scale") { println($$parms) }
                  probe process.function("scale").return { println($$return) }""", measures(),
-              words=("--engine", engine))
+              engine=engine)
     assert ran.lines == ["times=0x3 factor=? part=?", "return=?"]
 
 
@@ -157,5 +157,5 @@ def test_hooks_read_floating_point_values_in_registers(level: str) -> None:
     ran = Ran("""probe process.function("scale") { printf("scale %x %x", $factor, $part) }
                  probe process.function("scale").return { printf(" %x\\n", $return) }
                  probe process.function("halve").return { printf("halve %x %x\\n", $whole, $return) }""",
-              measures(level), words=("--engine", "hooks"))
+              measures(level), engine="hooks")
     assert ran.lines == stated_lines(ran, "scale") + stated_lines(ran, "halve")

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sdt.h>
 #include <unistd.h>
 
 enum { kSize = 8192 };
@@ -26,6 +27,7 @@ int main(int count, char** words) {
   fflush(stdout);
   do {
     char* text = parse_config("HOME");
+    DTRACE_PROBE1(db, query, "select 1");
     if (!save(text)) abort();
     free(text);
     if (access("absent", F_OK) == 0) abort();

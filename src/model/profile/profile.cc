@@ -81,6 +81,8 @@ void FunctionTotals::add(const FunctionTotals& other) {
   sampled_calls += other.sampled_calls;
   total_error_ns = combined_error(total_error_ns, other.total_error_ns);
   self_error_ns = combined_error(self_error_ns, other.self_error_ns);
+  matches.resize(std::max(matches.size(), other.matches.size()));
+  for (size_t i = 0; i < other.matches.size(); ++i) matches[i] += other.matches[i];
   durations.add(other.durations);
 }
 

@@ -184,7 +184,7 @@ class HandlerWriter final : InstructionWriter {
 
   void put_on_texts(const Instruction& one) {
     const Memory to = variable(one.to);
-    const Memory text = variable(one.a.value);
+    const auto text = [&] { return variable(one.a.value); };
     const int64_t words = one.capacity / kWord;
     switch (one.op) {
       case Op::text_constant: return put_text_constant(one, words);
@@ -195,14 +195,14 @@ class HandlerWriter final : InstructionWriter {
         out_.put(ZYDIS_MNEMONIC_ADD, {kRax, kRcx});
         return call(offsetof(Routines, copy_text), {to, words, kRax});
       case Op::text_move: return put_text_move(one, words);
-      case Op::text_append: return call(offsetof(Routines, append_text), {to, words, text});
-      case Op::text_slice: return call(offsetof(Routines, slice_text), {to, words, text, one.b, one.c});
-      case Op::text_length: call(offsetof(Routines, text_length), {text, one.a.capacity / kWord}); break;
+      case Op::text_append: return call(offsetof(Routines, append_text), {to, words, text()});
+      case Op::text_slice: return call(offsetof(Routines, slice_text), {to, words, text(), one.b, one.c});
+      case Op::text_length: call(offsetof(Routines, text_length), {text(), one.a.capacity / kWord}); break;
       case Op::text_byte:
         load_index(one.b, one.a.capacity - 1);
-        out_.put(ZYDIS_MNEMONIC_MOVZX, {kRax, Memory{kFrame, text.offset, kRax, 1, 1}});
+        out_.put(ZYDIS_MNEMONIC_MOVZX, {kRax, Memory{kFrame, text().offset, kRax, 1, 1}});
         break;
-      case Op::text_compare: call(offsetof(Routines, compare_texts), {text, variable(one.b.value)}); break;
+      case Op::text_compare: call(offsetof(Routines, compare_texts), {text(), variable(one.b.value)}); break;
       case Op::text_read:
         call(offsetof(Routines, read_text), {kContext, to, words, one.a});
         return go_to_target_if_zero(kRax, one);
@@ -217,22 +217,21 @@ class HandlerWriter final : InstructionWriter {
   void put_on_table(const Instruction& one) {
     const TableLayout& table = table_of(one.a);
     const Memory layout = layout_of(one.a);
-    const Memory key = variable(one.b.value);
     switch (one.op) {
-      case Op::erase: return call(offsetof(Routines, erase), {kContext, layout, key});
+      case Op::erase: return call(offsetof(Routines, erase), {kContext, layout, variable(one.b.value)});
       case Op::erase_rows: return call(offsetof(Routines, erase_rows), {kContext, layout});
       case Op::copy_rows:
         frame_words_ = std::max(frame_words_, static_cast<uint32_t>(program_.frame.size()) + table.key_words);
         return call(offsetof(Routines, copy_rows),
                     {kContext, layout, layout_of(one.b), variable(std::ssize(program_.frame))});
       case Op::find_hashed: call(offsetof(Routines, find_hashed), {kContext, layout, one.b}); break;
-      case Op::insert: call(offsetof(Routines, insert), {kContext, layout, key}); break;
+      case Op::insert: call(offsetof(Routines, insert), {kContext, layout, variable(one.b.value)}); break;
       default:
         if (const std::optional<int64_t> index = constant_of({one.b.value, 0, true});
             index && table.is_hash == 0 && table.stripe_mask == 0 &&
             holds(Condition::below, *index, table.capacity))
           return set_to_constant(one.to, table.rows + *index * table.row_size);
-        call(offsetof(Routines, find), {kContext, layout, key});
+        call(offsetof(Routines, find), {kContext, layout, variable(one.b.value)});
     }
     set_from_rax(one.to);
     go_to_target_if_zero(kRax, one);
@@ -294,11 +293,12 @@ class HandlerWriter final : InstructionWriter {
 
   // rcx has the event's size so far.
   void put_piece(const Instruction& one) {
-    const Memory text = variable(one.a.value);
+    const auto text = [&] { return variable(one.a.value); };
     switch (one.op) {
-      case Op::put_text: return call(offsetof(Routines, put_words), {kContext, text, one.a.capacity / kWord});
+      case Op::put_text:
+        return call(offsetof(Routines, put_words), {kContext, text(), one.a.capacity / kWord});
       case Op::put_short_text:
-        return call(offsetof(Routines, put_short_text), {kContext, text, one.a.capacity / kWord});
+        return call(offsetof(Routines, put_short_text), {kContext, text(), one.a.capacity / kWord});
       case Op::put_bytes:
         call(offsetof(Routines, put_bytes), {kContext, one.a, one.b, one.c});
         return go_to_target_if_zero(kRax, one);
