@@ -79,9 +79,10 @@ class DelicateStep {
 inline bool is_leaving() { return process.is_injected && sonde_control.residence != Residence::in_use; }
 
 // Nothing is lost once the run is over, although a question to sonde then fails.
-inline void count_loss(AgentLoss loss) {
+inline void count_loss(AgentLoss loss, int64_t count = 1) {
   if (process.header().stopped) return;
-  std::atomic_ref{process.header().losses[static_cast<size_t>(loss)]}.fetch_add(1, std::memory_order_relaxed);
+  std::atomic_ref{process.header().losses[static_cast<size_t>(loss)]}.fetch_add(count,
+                                                                                std::memory_order_relaxed);
 }
 
 // Tests a pointer without the risk of a crash. rt_sigprocmask reads its argument before it checks the

@@ -137,3 +137,27 @@ def test_the_reason_for_uprobes_is_given(script: str, reason: str) -> None:
     if "system" not in script:
         refused = sonde("run", "--engine", "hooks", *words)
         assert refused.returncode == FAILURE and reason in refused.stderr
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_clock_agrees_with_the_order_of_handlers(engine: str) -> None:
+    ran = Ran("""global n, last, started
+                 probe process.function("step") { before = last; last = gettimeofday_ns(); n["early"] += last < before }
+                 probe process.function("step") { started = gettimeofday_ns() }
+                 probe process.function("step").return { n["early"] += gettimeofday_ns() < started; n["steps"]++ }"""
+              + SHOW, build("contended.c", "-O2", "-g"), "20000", engine=engine)
+    assert ran.counts == ran.stated
+
+
+def test_returns_that_a_backtrace_hides_are_counted() -> None:
+    ran = Ran('global n probe process.function("*_of_backtrace").return { n[ppfunc()]++ }' + SHOW,
+              build("own_backtrace.c", "-O2", "-g", "-static"), engine="hooks")
+    missed = re.search(r"(\d+) calls? could not be followed to the return", ran.said)
+    assert ran.counts.total() + (int(missed[1]) if missed else 0) == ran.stated.total()
+
+
+def test_caught_exceptions_hide_no_return() -> None:
+    ran = Ran('global n probe process.function("catcher").return { n[ppfunc()]++ }'
+              'probe process.function("thrower").return { n["unused"] = 0 }' + SHOW,
+              build("throwing.cc", "-O2", "-g", "-static"), engine="hooks")
+    assert ran.counts["catcher"] == ran.stated["catcher"] > 0 and ran.said == ""

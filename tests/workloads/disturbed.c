@@ -73,7 +73,9 @@ static long with_forks(void) {
 static long with_kills(void) {
   for (int i = 0; i < kChildren; ++i) {
     const pid_t child = fork();
-    while (child == 0) take_steps(0);
+    if (child == 0) {
+      for (;;) take_steps(0);
+    }
     usleep(3000);
     CHECK(kill(child, SIGSTOP) == 0 && waitpid(child, NULL, WUNTRACED) == child);
     take_steps(1);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "agent/calls/call_stack.h"
 #include "agent/calls/coroutines.h"
 #include "agent/calls/return_sites.h"
 #include "agent/objects.h"
@@ -36,6 +37,12 @@ uint32_t take_thunk_from(uintptr_t* slot) {
   return static_cast<uint32_t>((thunk - address_of(sonde_thunks)) / kThunkSize);
 }
 
+// Nothing tells whether a call has returned while its thunk was hidden. So a script counts the return as
+// missed at once, and takes that back if the thunk is shown again, or if an exception has ended the call.
+void count_missed_returns(int64_t calls) {
+  if (process.runs_script()) count_loss(AgentLoss::missed_return, calls);
+}
+
 void show_thunk(Frame& frame, SlotReader& slots) {
   const uint32_t number = frame.hidden_thunk;
   frame.hidden_thunk = 0;
@@ -51,6 +58,7 @@ void hide_thunks(Thread& thread, const Registers& registers) {
   SlotReader slots{registers.slot()};
   for (Frame* frame = thread.top_frame(); frame > thread.root_frame() && frame->hidden_thunk == 0; --frame) {
     if (frame->slot != 0) frame->hidden_thunk = take_thunk_from(slots.at(frame->slot));
+    if (frame->hidden_thunk != 0) count_missed_returns(1);
   }
 }
 
@@ -60,11 +68,16 @@ void show_thunk_at(Thread& thread, uintptr_t address) {
   const uintptr_t number = (address - address_of(sonde_thunks)) / kThunkSize;
   SlotReader slots{address_of(&step)};
   for (Frame* frame = thread.top_frame(); frame > thread.root_frame() && !is_leaving(); --frame) {
-    if (frame->hidden_thunk == number) return show_thunk(*frame, slots);
+    if (frame->hidden_thunk != number) continue;
+    count_missed_returns(-1);
+    return show_thunk(*frame, slots);
   }
 }
 
-void show_thunks(Thread& thread) {
+void show_thunks(Thread& thread, const Registers& catching) {
+  count_missed_returns(-std::count_if(thread.root_frame() + 1, thread.top_frame() + 1,
+                                      [](const Frame& frame) { return frame.hidden_thunk != 0; }));
+  close_skipped_frames(thread, catching);
   const DelicateStep step;
   if (is_leaving()) return;
   SlotReader slots{address_of(&step)};

@@ -12,7 +12,8 @@
 namespace sonde::agent {
 
 void hide_thunks(Thread& thread, const Registers& registers);
-void show_thunks(Thread& thread);
+// Ends the calls that a caught exception has skipped, and redirects the returns of the others again.
+void show_thunks(Thread& thread, const Registers& catching);
 // An unwinder that a timed function has jumped to, and that has no name, reads its return address before its
 // first look-up. The table for that thunk reads the slot again, so the thunk must be back there when it is
 // looked up.

@@ -26,9 +26,15 @@ long World::ask(long number, void* argument) {
   return result;
 }
 
+int64_t World::now_ns() {
+  const int64_t now = thread() != nullptr ? thread_->event_clock.now_ns() : monotonic_ns();
+  const int64_t start = process.script.start_ns;
+  return transaction != nullptr ? start + transaction->order_time(now - start) : now;
+}
+
 int64_t World::input(ir::Input input, int64_t which) {
   using enum ir::Input;
-  if (input == time) return thread() != nullptr ? thread_->event_clock.now_ns() : monotonic_ns();
+  if (input == time) return now_ns();
   if (input == machine_register || input == program_register) return special_register(which);
   if (input == ids) return thread() != nullptr ? present_ids(*thread_) : 0;
   uint32_t number = 0;

@@ -47,6 +47,7 @@ class World : public ir::NativeContext {
   }
 
  private:
+  int64_t now_ns();
   int64_t special_register(int64_t number) const;
   Thread* thread() { return thread_ != nullptr ? thread_ : thread_ = recording_thread(); }
   long ask(long number, void* argument = nullptr);

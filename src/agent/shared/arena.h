@@ -122,6 +122,7 @@ struct ScriptSettings {
   uint32_t log_room;           // As for ir::Transaction.
   uint32_t reports_processes;  // sonde must hear of each process as it begins and ends.
   int32_t program_number;      // What the script knows this program by, or zero.
+  int64_t start_ns;            // A time before any handler has run, by monotonic_ns().
 };
 
 struct ArenaHeader {

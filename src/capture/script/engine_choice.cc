@@ -29,6 +29,17 @@ bool runs_commands(const script::Program& program) {
   });
 }
 
+// A function that is left out is plainly missing from the results. A line, a marker or an inlined function
+// may lack only some of its places, and would have counts that are too low.
+Result<void> check_points_within_functions(const script::HookProbes& hooks) {
+  for (const auto& [site, reason] : hooks.left_out()) {
+    if (std::ranges::any_of(site->points.points,
+                            [](const ProbePoint& point) { return point.enters && point.unit == nullptr; }))
+      return error("{} cannot be hooked: {}", printable(site->point), reason);
+  }
+  return {};
+}
+
 // An error says why hooks cannot serve. Without one, `script.program` is empty only if the script has a
 // mistake.
 Result<void> try_hooks(CompiledScript& script, const ScriptInput& input, Launch& launch) {
@@ -43,7 +54,10 @@ Result<void> try_hooks(CompiledScript& script, const ScriptInput& input, Launch&
     if (input.engine == EngineChoice::automatic && may_use_bpf() && runs_commands(**program))
       return error("the script calls system(), whose text a hooked program could change");
     Launch prepared = launch;
-    script.hooks = TRY(script::HookProbes::create(**program, env, prepared, input.ring_bytes));
+    std::unique_ptr<script::HookProbes> hooks =
+        TRY(script::HookProbes::create(**program, env, prepared, input.ring_bytes));
+    if (input.engine == EngineChoice::automatic && may_use_bpf()) TRY(check_points_within_functions(*hooks));
+    script.hooks = std::move(hooks);
     launch = std::move(prepared);
   }
   script.program = program.take();

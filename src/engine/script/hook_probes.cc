@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "script/lower/log.h"
 #include "script/lower/lowering.h"
@@ -45,7 +46,9 @@ std::optional<std::string> describe_loss_of_script(Loss loss, uint64_t count) {
     case Loss::missed_returns:
       return fmt::format(
           "{} not be followed to the return, so no .return handler ran. Such calls come from generated "
-          "code, or are too deep, or lose their stack. --engine uprobes sees them.",
+          "code, or are too deep, or lose their stack, or were in progress as a static or joined program "
+          "took a "
+          "backtrace or panicked. --engine uprobes sees them.",
           counted(count, "call could", "calls could"));
     case Loss::unseen_returns:
       return fmt::format(
@@ -110,6 +113,7 @@ Result<void> HookProbes::compile_handlers() {
   agent::ScriptSettings& settings = hooks_->settings;
   settings.table_bytes = backend_.tables.table_bytes();
   settings.log_room = kLogRoom;
+  settings.start_ns = KernelClock::now_ns();
   hooks_->handlers.resize(program_.handlers.size());
   for (uint32_t index = 0; index < program_.handlers.size(); ++index) {
     const Handler& handler = program_.handlers[index];

@@ -8,6 +8,7 @@
 // Any process of the target can overwrite all of it, so no number that is read there is used unchecked.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -30,10 +31,11 @@ struct alignas(16) Cell {
   int64_t load_value() { return std::atomic_ref{value}.load(std::memory_order_acquire); }
   uint64_t load_stamp() { return std::atomic_ref{stamp}.load(std::memory_order_acquire); }
 
-  // Sets the value and begins the next version, unless the stamp is no longer `seen`.
-  bool replace(uint64_t seen, int64_t new_value) {
+  // Sets the value and begins a version after both stamps, unless the cell's is no longer `seen`.
+  bool replace(uint64_t seen, int64_t new_value, uint64_t least = 0) {
+    const uint64_t next = (std::max(seen, least) | (kNextVersion - 1)) + 1;
     return port::compare_and_swap(this, {static_cast<uint64_t>(load_value()), seen},
-                                  {static_cast<uint64_t>(new_value), (seen | (kNextVersion - 1)) + 1});
+                                  {static_cast<uint64_t>(new_value), next});
   }
 
   int64_t value;

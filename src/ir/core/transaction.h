@@ -17,6 +17,10 @@
 //
 // Until step 2, a handler may see values of different moments. That is harmless, since nothing that it does
 // with them leaves the transaction, and every index and loop is bounded.
+//
+// The clock must agree with this order, or `now - started` could be negative. So a handler that has read the
+// clock raises the versions of the cells that it writes to that time. No handler is told a time before a
+// version that it has seen, and one that meets a later version afterwards runs again.
 #pragma once
 
 #include <utility>
@@ -58,6 +62,7 @@ class Transaction {
     const uint64_t stamp = free_stamp(offset);
     if (read_count_ < room_) reads_[read_count_] = {offset, stamp};
     ++read_count_;
+    newest_stamp_ = std::max(newest_stamp_, stamp);
     return cells_.at(offset).load_value();
   }
 
@@ -77,6 +82,15 @@ class Transaction {
     if (load(offset) != value) store(offset, value);
   }
 
+  // Takes the clock's nanoseconds since the run began, and returns those that the handler is to see.
+  int64_t order_time(int64_t elapsed_ns) {
+    if (static_cast<uint64_t>(elapsed_ns) >= kLatestTimeInVersions) return elapsed_ns;
+    const uint64_t stamp = static_cast<uint64_t>(elapsed_ns) * Cell::kNextVersion;
+    latest_time_ = std::max({stamp, newest_stamp_ & -Cell::kNextVersion, latest_time_});
+    earliest_time_ = std::min(earliest_time_, latest_time_);
+    return static_cast<int64_t>(latest_time_ / Cell::kNextVersion);
+  }
+
   enum class Outcome { committed, too_large, starved };
 
   // Something that must happen in the order in which transactions take effect, such as sending an event.
@@ -90,8 +104,11 @@ class Transaction {
   // whether its other reads still hold at that very moment. That saves an atomic instruction.
   template <typename Body, typename Effect = NoEffect>
   Outcome run(Body body, Effect&& effect = {}, bool is_one_step = false) {
+    newest_stamp_ = 0;
     for (uint32_t failures = 0; failures < kMostFailures; ++failures) {
       read_count_ = write_count_ = 0;
+      latest_time_ = 0;
+      earliest_time_ = UINT64_MAX;
       body();
       const bool fits = read_count_ <= room_;
       const bool has_committed = fits && commit(effect, is_one_step);
@@ -114,9 +131,13 @@ class Transaction {
 
  private:
   static constexpr uint32_t kNoWrite = UINT32_MAX;
+  static constexpr uint64_t kNoStamp = 2;  // It names a lane, yet is not held.
   static constexpr uint32_t kFailuresBeforePrecedence = 10;
   static constexpr uint32_t kMostFailures = 1000;
   static constexpr int64_t kLongestPrecedenceNs = 1'000'000'000;
+
+  // This is 48 days. The versions above it are left for counting.
+  static constexpr uint64_t kLatestTimeInVersions = UINT64_MAX / Cell::kNextVersion / 16 * 15;
 
   struct Read {
     uint32_t cell;
@@ -126,7 +147,8 @@ class Transaction {
     uint32_t cell;
     uint32_t previous;  // The index of the write before it that has the same hash.
     int64_t value;
-    uint64_t held;  // The cell's stamp while this transaction holds it.
+    uint64_t found;  // The cell's stamp just before this transaction held it.
+    uint64_t held;   // The cell's stamp while this transaction holds it.
   };
 
   uint32_t hash_of(uint32_t offset) const {
@@ -163,12 +185,14 @@ class Transaction {
       give_way();
       if (cell.load_stamp() == stamp) cells_.break_hold(offset, stamp);
     }
-    return -Cell::kNextVersion;
+    return kNoStamp;
   }
 
   bool hold(Write& write, uint32_t lane) {
     uint64_t stamp = free_stamp(write.cell);
-    write.held = Cell::held_by(stamp, lane);
+    write.found = stamp;
+    write.held = Cell::held_by(std::max(stamp, latest_time_), lane);
+    newest_stamp_ = std::max(newest_stamp_, stamp);
     return std::atomic_ref{cells_.at(write.cell).stamp}.compare_exchange_strong(stamp, write.held);
   }
 
@@ -177,9 +201,9 @@ class Transaction {
       const uint64_t stamp = cells_.at(reads_[i].cell).load_stamp();
       if (stamp == reads_[i].stamp) continue;
       const Write* own = find_write(reads_[i].cell);
-      if (own == nullptr || stamp != own->held || stamp - reads_[i].stamp >= Cell::kNextVersion) return false;
+      if (own == nullptr || stamp != own->held || own->found != reads_[i].stamp) return false;
     }
-    return true;
+    return newest_stamp_ <= earliest_time_;
   }
 
   template <typename Effect>
@@ -187,7 +211,8 @@ class Transaction {
     if (write_count_ != 0) give_way();
     if (write_count_ == 1 && is_one_step) {
       const uint64_t stamp = free_stamp(writes_[0].cell);
-      return are_reads_current() && cells_.at(writes_[0].cell).replace(stamp, writes_[0].value);
+      newest_stamp_ = std::max(newest_stamp_, stamp);
+      return are_reads_current() && cells_.at(writes_[0].cell).replace(stamp, writes_[0].value, latest_time_);
     }
     if (write_count_ > 1 && !take_lane()) return false;
     uint32_t held = 0;
@@ -284,6 +309,10 @@ class Transaction {
   uint32_t read_count_ = 0;  // It is more than `room_` once either log has overflowed.
   uint32_t write_count_ = 0;
   uint32_t lane_ = 0;
+  uint64_t newest_stamp_ = 0;  // Of the cells met so far.
+  // The first and the last time that the handler has been told, as stamps.
+  uint64_t earliest_time_ = UINT64_MAX;
+  uint64_t latest_time_ = 0;
   int64_t precedence_ = 0;
   Waiting waiting_;
   uint32_t thread_;
