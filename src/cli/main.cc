@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -88,6 +89,9 @@ void tell_user(std::string_view message) {
 }  // namespace sonde
 
 int main(int count, char** words) {
+  // glibc sets up its heap at the first use, without a lock. Where a sanitizer has replaced malloc, that
+  // would be a call of malloc_trim by two threads at once.
+  ::malloc_trim(0);
   std::set_new_handler([] {
     ::_exit(sonde::print(STDERR_FILENO, "sonde: out of memory; `ulimit -v` or `ulimit -d` may be the limit\n",
                          sonde::kFailure));
