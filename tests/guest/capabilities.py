@@ -19,7 +19,7 @@ SCRIPT = "global n; probe syscall.getppid { n += execname() != \"steady\" }"
 
 # For each row's first cell: sonde's words, and what the output has if they worked.
 TRIALS = {
-    "A launched command's functions": [
+    "A launched command's functions and markers": [
         (f"profile -e user:libc:syscall {CALLS}", r"^ +21 .* syscall"),
         (f"callers user:libc:syscall {CALLS}", r"^21 "),
         (f"graph user:libc:syscall {CALLS}", r"syscall\(\)")],
@@ -43,7 +43,7 @@ TRIALS = {
     "Uprobes": [(f"profile --engine uprobes -e user:call_getppid {CALLS}", r"^ +\d .* call_getppid")],
     "Uprobes in another user's process": [
         ("profile --engine uprobes -p {other} -e user:step --duration 0.5", r"^ +\d+ .* step")],
-    "Scripts": [(f"run -c '{CALLS}' -e '{SCRIPT}'", r"^n=21$")],
+    "Scripts that [need the kernel](run.md#hooks-or-the-kernel)": [(f"run -c '{CALLS}' -e '{SCRIPT}'", r"^n=21$")],
     "Its function tracers": [("graph vfs_write --depth 1 events writes 3", r"vfs_write\(\)")],
     "Recording events with ftrace": [(f"ftrace -F -c -e syscalls:sys_enter_getppid {CALLS}", r"wrote 21 events")],
     "Named probes": [("probe --add least=vfs_read", r"probe:least")],

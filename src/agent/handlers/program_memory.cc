@@ -73,6 +73,16 @@ bool knows_mapped_files() {
   return mapped_files.load() == MappedFiles::known;
 }
 
+// The kernel reads a list of ranges with the thread's own rights, and only then finds that there is no
+// process zero. test_pointer() would do too, but its system call would show in a graph of the kernel's
+// functions.
+bool can_load_from(uintptr_t page) {
+  char unused = 0;
+  const iovec local{&unused, 1};
+  const long result = sys(SYS_process_vm_readv, 0, &local, 1, page, 1, 0);
+  return result == 0 || result == -ESRCH || result == -EINVAL;
+}
+
 // The mark goes in first, so that a change which begins during the test takes it out again. A loaded object
 // is a mapped file too, but the program itself would not survive its truncation.
 void remember_page(const Thread& thread, uintptr_t page) {
@@ -82,8 +92,7 @@ void remember_page(const Thread& thread, uintptr_t page) {
   if (process.header().has_protection_keys != 0 && port::may_read_keyed_pages()) return;
   uintptr_t mark = page + 2 * (1 + static_cast<uintptr_t>(thread.own_ids.tid) % (kPageSize / 2 - 1));
   place_of(page).store(mark);
-  if (changes_in_progress.load() == 0 && is_trusted.load() && is_steady() &&
-      test_pointer(pointer_to<void>(page)) == Readable::yes)
+  if (changes_in_progress.load() == 0 && is_trusted.load() && is_steady() && can_load_from(page))
     place_of(page).compare_exchange_strong(mark, page + kReadable);
 }
 
