@@ -157,8 +157,11 @@ void on_unwinding(Registers& registers, uintptr_t looked_up = 0) {
 
 void on_catch(const Registers& registers) {
   with_frames([&](Thread& thread) {
-    if (process.is_injected) show_thunks(thread, registers);
-    close_skipped_frames(thread, registers);
+    if (process.is_injected) {
+      show_thunks(thread, registers);
+    } else {
+      close_skipped_frames(thread, registers);
+    }
     if (process.runs_script()) abandon_handlers(thread, registers.slot());
   });
 }

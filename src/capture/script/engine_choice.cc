@@ -11,11 +11,6 @@ namespace {
 
 using script::Handler;
 
-bool has_events(const script::Program& program) {
-  return std::ranges::any_of(program.handlers,
-                             [](const Handler& one) { return one.site().runs_in_kernel(); });
-}
-
 bool probes_programs(const script::Program& program) {
   return std::ranges::any_of(
       program.handlers, [](const Handler& one) { return one.site().kind == script::Site::Kind::program; });
@@ -65,6 +60,11 @@ Result<void> try_hooks(CompiledScript& script, const ScriptInput& input, Launch&
 }
 
 }  // namespace
+
+bool has_events(const script::Program& program) {
+  return std::ranges::any_of(program.handlers,
+                             [](const Handler& one) { return one.site().runs_in_kernel(); });
+}
 
 std::string CompiledScript::describe() const {
   if (hooks) return script::describe(*program, hooks->left_out());

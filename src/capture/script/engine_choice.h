@@ -31,6 +31,9 @@ struct CompiledScript {
   std::string describe() const;
 };
 
+// Whether any handler runs at an event, in a hook or in the kernel.
+bool has_events(const script::Program& program);
+
 // `parsed` has only its text and environment. `launch` is prepared for hooks, if they are chosen.
 Result<void> compile_for_best_engine(CompiledScript& parsed, const ScriptInput& input, Launch& launch);
 

@@ -21,11 +21,6 @@ using namespace script;
 using namespace std::chrono_literals;
 using Kind = Site::Kind;
 
-bool has_kernel_side(const Program& program) {
-  return std::ranges::any_of(program.handlers,
-                             [](const Handler& handler) { return handler.site().runs_in_kernel(); });
-}
-
 // Follows what processes have mapped, so that a script can turn their addresses into names.
 class FollowedCode final : public ProcessCode {
  public:
@@ -82,7 +77,7 @@ class Runner final : public LiveSource {
         probes_(std::move(script.hooks)) {}
 
   Result<ScriptRun> run() {
-    if (!probes_ && has_kernel_side(program_)) {
+    if (!probes_ && has_events(program_)) {
       std::unique_ptr<Probes> loaded =
           TRY(Probes::create(program_, env_, {request_.only_target, request_.ring_bytes, &code_.binaries()}));
       TRY(loaded->load(true));
@@ -408,7 +403,7 @@ class Runner final : public LiveSource {
 }  // namespace
 
 Result<void> verify_script(const CompiledScript& script) {
-  if (script.hooks || !has_kernel_side(*script.program)) return {};
+  if (script.hooks || !has_events(*script.program)) return {};
   Binaries binaries;
   return TRY(Probes::create(*script.program, *script.env,
                             {false, static_cast<size_t>(::getpagesize()), &binaries}))

@@ -148,7 +148,7 @@ class HandlerWriter final : InstructionWriter {
     } else if (const std::optional<int> word =
                    is_register ? agent::Registers::word_of(number) : std::nullopt) {
       load_through(offsetof(NativeContext, registers), *word);
-    } else if (is_register && vector >= 0 && vector < 16) {
+    } else if (is_register && port::is_vector_register(static_cast<uint64_t>(number))) {
       // Nothing in the agent changes a vector register.
       out_.put(ZYDIS_MNEMONIC_MOVQ, {kRax, static_cast<ZydisRegister>(ZYDIS_REGISTER_XMM0 + vector)});
     } else {
