@@ -1,5 +1,7 @@
 #include "engine/script/shared_backend.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <thread>
 
