@@ -145,7 +145,7 @@ void hook_object(Connection& sonde, const link_map& map) {
   if (file.get() == kForbidden) return count_loss(AgentLoss::sandboxed);
   Reply reply{};
   File plan_file;
-  if (!sonde.ask(Ask::plan, is_executable, name, file, reply, plan_file)) return count_loss(sonde.failure());
+  if (!sonde.ask_for_plan(place, name, file, reply, plan_file)) return count_loss(sonde.failure());
   if (!plan_file) return;
   if (const auto fault = complete(*object, map_plan(place, plan_file, reply), reply, Patching::now))
     sonde.tell_failure(*fault, name);
@@ -164,7 +164,7 @@ std::optional<InstallFault> map_object_at(Connection& sonde, const ObjectPlace& 
   mapped = {add_object(place), {}, {}};
   if (mapped.object == nullptr) return InstallFault::no_memory;
   File plan_file;
-  if (!sonde.ask_for_plan_at(place.inside, mapped.reply, plan_file)) return sonde.fault();
+  if (!sonde.ask_for_plan(place, "", File{}, mapped.reply, plan_file)) return sonde.fault();
   if (!plan_file) return std::nullopt;
   mapped.plan = map_plan(place, plan_file, mapped.reply);
   return mapped.plan.plan == nullptr ? std::optional{mapped.plan.fault} : std::nullopt;
@@ -306,6 +306,13 @@ void hook_changed_objects() {
 bool is_in_loaded_object(uintptr_t address) {
   return std::ranges::any_of(
       known_objects(), [&](HookedObject& object) { return plan_if_inside(object, address) != nullptr; });
+}
+
+bool may_be_in_unwinder(uintptr_t address) {
+  for (HookedObject& object : known_objects()) {
+    if (const PlanHeader* plan = plan_if_inside(object, address)) return plan->may_hold_unwinder != 0;
+  }
+  return true;
 }
 
 bool is_native_code(uintptr_t address) {

@@ -37,6 +37,9 @@ void hook_changed_objects();
 
 bool is_in_loaded_object(uintptr_t address);
 
+// False only if the address is in an object that surely has no unwinder.
+bool may_be_in_unwinder(uintptr_t address);
+
 // Whether the address is in compiled code of a loaded object.
 bool is_native_code(uintptr_t address);
 

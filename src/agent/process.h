@@ -45,6 +45,7 @@ struct Process {
   Table<const Handler*> handlers;  // By function.
   Credentials credentials;
   char agent_path[64];
+  uint32_t latest_load;     // By this number, sonde can tell what the process has loaded, and where.
   int64_t clock_offset_ns;  // How far its time namespace is ahead of sonde's.
 
   ArenaHeader& header() const { return *reinterpret_cast<ArenaHeader*>(arena); }

@@ -65,7 +65,7 @@ void on_clone3(const clone_args* arguments) {
 
 // If setns() is given no type, its descriptor may be of any namespace.
 void on_setns(const uintptr_t* arguments) {
-  note_namespaces(static_cast<int>(arguments[1]) != 0 ? arguments[1] : CLONE_NEWPID);
+  note_namespaces(static_cast<int>(arguments[1]) != 0 ? arguments[1] : CLONE_NEWPID | CLONE_NEWUSER);
 }
 
 void on_signal_stack(const stack_t* stack) {
@@ -145,14 +145,34 @@ void on_call_for_handlers(Registers& registers) {
                                      : before_memory_call(number, arguments));
 }
 
-// This does not ask whether the run has stopped, since thunks stay in place until the keeper comes.
+// The calling thread, if it may have thunks that an unwinder must not see. This does not ask whether the run
+// has stopped, since thunks stay in place until the keeper comes.
+Thread* thread_with_thunks() {
+  return process.is_injected && process.mode != Mode::count ? existing_thread() : nullptr;
+}
+
 // `looked_up` is the address that the unwinder is asking about, if it is.
 void on_unwinding(Registers& registers, uintptr_t looked_up = 0) {
-  Thread* thread = process.is_injected && process.mode != Mode::count ? existing_thread() : nullptr;
+  Thread* thread = thread_with_thunks();
   if (thread == nullptr) return;
   restore_return_address(registers);
   hide_thunks(*thread, registers);
   show_thunk_at(*thread, looked_up);
+}
+
+// The first argument is the function that is to be called for each object.
+void on_visit_objects(Registers& registers) {
+  if (may_be_in_unwinder(registers.arguments[0])) return on_unwinding(registers);
+  restore_return_address(registers);
+}
+
+void on_backtrace(Registers& registers) {
+  restore_return_address(registers);
+  if (Thread* thread = thread_with_thunks()) begin_backtrace(*thread, registers);
+}
+
+void on_end_of_backtrace(const Registers& registers) {
+  with_frames([&](Thread& thread) { end_backtrace(thread, registers.stack_pointer_within()); });
 }
 
 void on_catch(const Registers& registers) {
@@ -212,6 +232,9 @@ void sonde_on_service(Registers& registers) {
     case Service::catch_exception: return on_catch(registers);
     case Service::unwinding: return on_unwinding(registers);
     case Service::find_unwind_entry: return on_find_unwind_entry(registers);
+    case Service::visit_objects: return on_visit_objects(registers);
+    case Service::backtrace: return on_backtrace(registers);
+    case Service::backtrace_ends: return on_end_of_backtrace(registers);
     case Service::new_thread: return on_new_thread();
     case Service::plain_long_jump:
       return on_jump(registers, caller_stack, plain_jump_buffer_stack(pointer_to<uintptr_t>(arguments[0])));

@@ -325,9 +325,9 @@ void Builder::put_string(Int address, size_t most, Label fault) {
   set_last_target(fault);
 }
 
-Int Builder::put_kernel_stack(size_t most_frames) {
+Int Builder::put_stack(size_t most_frames) {
   const Int hash = variable();
-  add_put(Op::put_kernel_stack, most_frames * 8, {});
+  add_put(Op::put_stack, most_frames * 8, {});
   program_.instructions.back().to = hash.index();
   return hash;
 }

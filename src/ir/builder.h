@@ -140,7 +140,7 @@ class Builder {
   void discard_event() { add_put(Op::discard_event, 0, {}); }
   void put_bytes(Int address, Int size, size_t most, Label fault);
   void put_string(Int address, size_t most, Label fault);
-  Int put_kernel_stack(size_t most_frames);
+  Int put_stack(size_t most_frames);
   void send(Label full);
 
   // Marks the reads emitted since `start`, an earlier size(), as needing their pages faulted in (prefault.h).

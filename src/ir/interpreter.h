@@ -174,7 +174,7 @@ void interpret(const Code& code, int64_t* frame, World& world) {
       case Op::put_word:
         if (event_words < code.event_limit) world.event_buffer()[event_words++] = a;
         break;
-      case Op::put_kernel_stack:
+      case Op::put_stack:
         to = 0;
         if (event_words < code.event_limit) world.event_buffer()[event_words++] = 0;
         break;

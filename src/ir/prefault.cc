@@ -41,7 +41,7 @@ void remove_effects(Program& program) {
       one.op = Op::load;
     } else if (one.op == Op::insert) {
       one.detail = kInsertsNothing;
-    } else if (one.op == Op::put_kernel_stack ||
+    } else if (one.op == Op::put_stack ||
                (one.op == Op::input && static_cast<Input>(one.detail) == Input::in_cgroup)) {
       // A sleepable BPF program may use neither helper.
       one = {.op = Op::move, .to = one.to, .a = {1}};

@@ -59,7 +59,7 @@ bool sets_variable(Op op) {
     case Op::raise:
     case Op::store_text:
     case Op::emit: return false;
-    default: return op < Op::put_word || op == Op::put_kernel_stack;
+    default: return op < Op::put_word || op == Op::put_stack;
   }
 }
 

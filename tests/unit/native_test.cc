@@ -14,6 +14,7 @@
 #include "../support/random_program.h"
 #include "ir/builder.h"
 #include "ir/native/local_handler.h"
+#include "ir/native/process_facts.h"
 
 namespace sonde::ir {
 namespace {
@@ -69,7 +70,10 @@ TEST(MachineCode, RandomHandlersDoWhatTheInterpreterDoes) {
       std::array<int64_t, kRandomInputs> words{};
       for (int64_t& word : words) word = static_cast<int64_t>(random()) >> random() % 64;
       machine.run(program, words);
-      ASSERT_TRUE(handler.run({::getpid(), ::getuid(), name.data(), 0, words}, &compiled.ring).take());
+      ASSERT_TRUE(handler
+                      .run({::getpid(), read_process_facts(::getpid()).value(), name.data(), 0, words},
+                           &compiled.ring)
+                      .take());
       const std::vector<std::vector<int64_t>> expected = interpreted.take();
       ASSERT_FALSE(expected.empty());
       ASSERT_EQ(compiled.take(), expected) << "seed " << seed << ", run " << run;

@@ -80,6 +80,9 @@ struct Thread {
   bool may_be_vfork_child;  // A child may be running on this state; see agent/forks.h.
   uintptr_t stack_top;
   AddressRange signal_stack;
+  // The slot of the latest backtrace that has hidden thunks, and the outermost frame that it has done so for.
+  uintptr_t backtrace_slot;
+  Frame* hidden_by_backtrace;
   HookCosts measured_costs;
   uint64_t forked_at;  // When the thread last forked. A child's time starts there.
   bool calibrating;

@@ -51,15 +51,48 @@ void show_thunk(Frame& frame, SlotReader& slots) {
     *slot = address_of(sonde_thunks) + size_t{number} * kThunkSize + THUNK_RETURN;
 }
 
+// Shows the thunks of this frame and of those above it.
+void show_thunks_from(Thread& thread, Frame* first) {
+  const DelicateStep step;
+  if (is_leaving()) return;
+  SlotReader slots{address_of(&step)};
+  for (Frame* frame = first; frame <= thread.top_frame(); ++frame) show_thunk(*frame, slots);
+}
+
+void take_back_missed_returns(Thread& thread, const Frame* first) {
+  for (const Frame* frame = first; frame <= thread.top_frame(); ++frame) {
+    if (frame->hidden_thunk != 0) count_missed_returns(-1);
+  }
+}
+
 }  // namespace
 
 // An unwinder makes a look-up for each frame. Beneath a thunk that is hidden already, so are all the others.
-void hide_thunks(Thread& thread, const Registers& registers) {
+Frame* hide_thunks(Thread& thread, const Registers& registers) {
   SlotReader slots{registers.slot()};
+  Frame* outermost = nullptr;
   for (Frame* frame = thread.top_frame(); frame > thread.root_frame() && frame->hidden_thunk == 0; --frame) {
     if (frame->slot != 0) frame->hidden_thunk = take_thunk_from(slots.at(frame->slot));
-    if (frame->hidden_thunk != 0) count_missed_returns(1);
+    if (frame->hidden_thunk == 0) continue;
+    count_missed_returns(1);
+    outermost = frame;
   }
+  return outermost;
+}
+
+void begin_backtrace(Thread& thread, const Registers& registers) {
+  Frame* outermost = hide_thunks(thread, registers);
+  if (outermost == nullptr) return;
+  thread.backtrace_slot = registers.slot();
+  thread.hidden_by_backtrace = outermost;
+}
+
+void end_backtrace(Thread& thread, uintptr_t slot) {
+  if (thread.backtrace_slot != slot) return;
+  thread.backtrace_slot = 0;
+  close_frames_from(thread, slot);
+  take_back_missed_returns(thread, thread.hidden_by_backtrace);
+  show_thunks_from(thread, thread.hidden_by_backtrace);
 }
 
 void show_thunk_at(Thread& thread, uintptr_t address) {
@@ -75,14 +108,9 @@ void show_thunk_at(Thread& thread, uintptr_t address) {
 }
 
 void show_thunks(Thread& thread, const Registers& catching) {
-  count_missed_returns(-std::count_if(thread.root_frame() + 1, thread.top_frame() + 1,
-                                      [](const Frame& frame) { return frame.hidden_thunk != 0; }));
+  take_back_missed_returns(thread, thread.root_frame() + 1);
   close_skipped_frames(thread, catching);
-  const DelicateStep step;
-  if (is_leaving()) return;
-  SlotReader slots{address_of(&step)};
-  for (Frame* frame = thread.root_frame() + 1; frame <= thread.top_frame(); ++frame)
-    show_thunk(*frame, slots);
+  show_thunks_from(thread, thread.root_frame() + 1);
 }
 
 // The linker and the planner both write an .eh_frame_hdr as three words, the last of them a count, and then a

@@ -3,15 +3,21 @@
 // A preloaded agent is a library, so unwinders find the table for its thunks by themselves. An injected one
 // is not. It could answer their look-ups, but only as long as it is hooked, and an exception that had been
 // planned through a thunk would miss its handler once the keeper had removed that thunk. So each look-up
-// first puts the thread's real return addresses back, and a C++ handler that catches the exception redirects
-// them again. A call whose thunk stays hidden, as after backtrace(), is ended by the thread's next event.
+// first puts the thread's real return addresses back. They are redirected again when C++ or Rust catches the
+// exception, or when _Unwind_Backtrace returns. The agent cannot tell when any other unwinder has finished,
+// so the calls whose thunks it has hidden are ended by the thread's next event.
 #pragma once
 
 #include "agent/calls/thread.h"
 
 namespace sonde::agent {
 
-void hide_thunks(Thread& thread, const Registers& registers);
+// Returns the outermost frame whose thunk it has hidden, or null.
+Frame* hide_thunks(Thread& thread, const Registers& registers);
+// A backtrace shows again only the thunks that it has hidden itself, since it may have interrupted another
+// unwinder.
+void begin_backtrace(Thread& thread, const Registers& registers);
+void end_backtrace(Thread& thread, uintptr_t slot);
 // Ends the calls that a caught exception has skipped, and redirects the returns of the others again.
 void show_thunks(Thread& thread, const Registers& catching);
 // An unwinder that a timed function has jumped to, and that has no name, reads its return address before its

@@ -43,6 +43,7 @@ class Runner {
     world_.move_to(handler, registers);
     world_.site = step.site;
     words_[kLoadBias] = static_cast<int64_t>(handler.load_bias);
+    words_[kLatestLoad] = process.latest_load;
     ring_ = Ring::has_room;
     const auto attempt = [&] {
       if (ring_ == Ring::is_full) ring_ = await_reader_of_ring() ? Ring::has_room : Ring::stays_full;

@@ -81,7 +81,8 @@ class StackMemory {
 
 bool can_test_pointers() { return !is_sandboxed() || test_pointer(&process) != Readable::unknown; }
 
-// Visits the place of a marker, and that of each caller. Returns whether the outermost was reached.
+// Visits the address and the place of a marker, and those of each caller. Returns whether the outermost was
+// reached.
 template <typename Visit>
 bool walk(Thread& thread, const Handler& handler, const Registers& registers, Visit visit) {
   StackMemory memory{thread, registers.slot()};
@@ -92,7 +93,7 @@ bool walk(Thread& thread, const Handler& handler, const Registers& registers, Vi
     if (is_thunk(state.pc)) state.pc = real_return_address(state.pc) - 1;
     const CodeFacts facts = facts_at(state.pc);
     // Generated code has a frame, and no place that other processes would share.
-    visit(facts.place != 0 ? facts.place : ir::record::kUnknownPlace);
+    visit(state.pc, facts.place != 0 ? facts.place : ir::record::kUnknownPlace);
     if (facts.rule.kind == unwind::Kind::unknown && !can_test_pointers()) return false;
     const unwind::Outcome outcome = unwind::step(facts.rule, state, read);
     if (outcome != unwind::Outcome::stepped) return outcome == unwind::Outcome::ended;
@@ -108,9 +109,21 @@ bool open_unwind_rules() {
 
 uint64_t hash_stack(Thread& thread, const Handler& handler, const Registers& registers) {
   uint64_t hash = handler.schema + 1;
-  const bool is_whole =
-      walk(thread, handler, registers, [&](uint64_t place) { hash = ir::record::mixed(hash, place); });
+  const bool is_whole = walk(thread, handler, registers, [&](uintptr_t /*address*/, uint64_t place) {
+    hash = ir::record::mixed(hash, place);
+  });
   return ir::record::mixed(hash, uint64_t{is_whole}) | ir::record::kHashMark;
+}
+
+size_t list_frames(Thread& thread, const Handler& handler, const Registers& registers,
+                   std::span<int64_t> to) {
+  size_t count = 0;
+  const auto add = [&](uintptr_t address, uint64_t /*place*/ = 0) {
+    if (count < to.size()) to[count++] = static_cast<int64_t>(address);
+  };
+  if (!handler.is_within_function) add(handler.address);
+  walk(thread, handler, registers, add);
+  return count;
 }
 
 size_t put_stack(Thread& thread, const Handler& handler, const Registers& registers, int64_t* to,
@@ -121,7 +134,8 @@ size_t put_stack(Thread& thread, const Handler& handler, const Registers& regist
   put(ir::record::kToTheEnd);
   put(0);
   put(0);
-  const bool is_whole = walk(thread, handler, registers, put);
+  const bool is_whole =
+      walk(thread, handler, registers, [&](uintptr_t /*address*/, uint64_t place) { put(place); });
   put(0);
   put(is_whole ? ir::record::kWhole : ir::record::kStuck);
   put(hash);

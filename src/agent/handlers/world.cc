@@ -4,6 +4,7 @@
 
 #include "agent/forks.h"
 #include "agent/handlers/program_memory.h"
+#include "agent/handlers/stacks.h"
 
 namespace sonde::agent {
 
@@ -20,8 +21,7 @@ int64_t World::special_register(int64_t number) const {
   return static_cast<int64_t>(value);
 }
 
-long World::ask(long number, void* argument) {
-  const long result = sys(number, argument, 0, 0);
+long World::unless_denied(long result) {
   was_denied_ |= result == kForbidden;
   return result;
 }
@@ -37,8 +37,11 @@ int64_t World::input(ir::Input input, int64_t which) {
   if (input == time) return now_ns();
   if (input == machine_register || input == program_register) return special_register(which);
   if (input == ids) return thread() != nullptr ? present_ids(*thread_) : 0;
+  if (input == user) return unless_denied(agent::process_fact(ir::ProcessFact::user));
+  if (input == process_fact) return unless_denied(agent::process_fact(static_cast<ir::ProcessFact>(which)));
   uint32_t number = 0;
-  return input == user ? ask(SYS_getuid) : ask(SYS_getcpu, &number) + number;
+  const long failure = unless_denied(sys(SYS_getcpu, &number, 0, 0));
+  return failure != 0 ? failure : number;
 }
 
 bool World::read(uint64_t address, void* to, size_t bytes) {
@@ -52,6 +55,10 @@ int64_t World::read_string(uint64_t address, char* to, size_t most) {
   was_denied_ |= read.is_denied;
   const auto length = static_cast<size_t>(std::find(to, to + read.size, '\0') - to);
   return length < read.size || read.size == most ? static_cast<int64_t>(length) : -1;
+}
+
+size_t World::read_stack(int64_t* to, size_t most) {
+  return list_frames(*thread(), *handler_, *static_cast<const Registers*>(registers), {to, most});
 }
 
 void World::read_name(char* to) {

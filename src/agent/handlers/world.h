@@ -41,6 +41,7 @@ class World : public ir::NativeContext {
   bool read(uint64_t address, void* to, size_t bytes);
   int64_t read_string(uint64_t address, char* to, size_t most);
   void read_name(char* to);
+  size_t read_stack(int64_t* to, size_t most);
   bool emit(const int64_t* /*event*/, size_t count) {
     event_size_ = count;
     return true;
@@ -50,7 +51,7 @@ class World : public ir::NativeContext {
   int64_t now_ns();
   int64_t special_register(int64_t number) const;
   Thread* thread() { return thread_ != nullptr ? thread_ : thread_ = recording_thread(); }
-  long ask(long number, void* argument = nullptr);
+  long unless_denied(long result);
 
   const Handler* handler_;
   Thread* thread_;

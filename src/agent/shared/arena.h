@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "ir/core/code.h"
 #include "port/machine.h"
 
 namespace sonde::agent {
@@ -111,7 +112,7 @@ struct LoadedObject {
 };
 
 // The inputs of a script's handlers, as ir::Input::word numbers them.
-enum ScriptWord : int64_t { kLoadBias, kProgramNumber, kScriptWords };
+enum ScriptWord : int64_t { kLoadBias, kProgramNumber, kLatestLoad, kScriptWords };
 
 // What the agent needs to know of a script. It is all zeros in any other run.
 struct ScriptSettings {
@@ -119,10 +120,11 @@ struct ScriptSettings {
   // The most that any one handler needs.
   uint32_t frame_words;
   uint32_t event_words;
-  uint32_t log_room;           // As for ir::Transaction.
-  uint32_t reports_processes;  // sonde must hear of each process as it begins and ends.
-  int32_t program_number;      // What the script knows this program by, or zero.
-  int64_t start_ns;            // A time before any handler has run, by monotonic_ns().
+  uint32_t log_room;             // As for ir::Transaction.
+  uint32_t reports_processes;    // sonde must hear of each process as it begins and ends.
+  int32_t program_number;        // What the script knows this program by, or zero.
+  ir::ProcessFacts first_facts;  // As the program began, or was joined.
+  int64_t start_ns;              // A time before any handler has run, by monotonic_ns().
 };
 
 struct ArenaHeader {

@@ -46,9 +46,12 @@ enum class Service : uint32_t {
   signal_stack,
   unshare,
   setns,
-  // The next four are only for an injected agent.
+  // The next seven are only for an injected agent.
   unwinding,          // An unwinder calls it before it reads any return address.
   find_unwind_entry,  // The same, and it is libgcc's look-up of the entry that covers an address.
+  visit_objects,      // dl_iterate_phdr, which some unwinders use to the same end.
+  backtrace,          // An unwinder that only reads, and then returns.
+  backtrace_ends,     // One of that function's return instructions.
   new_thread,
   plain_long_jump,  // A longjmp whose buffer is not mangled, as musl's is not.
   // The rest are single instructions. Their stubs step over the red zone before they enter the agent.
@@ -159,6 +162,7 @@ struct PlanHeader {
   uint32_t locks_memory;  // The object imports mlockall().
   // The object may unmap memory without passing Service::for_handlers.
   uint32_t hides_memory_calls;
+  uint32_t may_hold_unwinder;
   uint32_t unwind_index;  // An .eh_frame_hdr for the stubs.
   // Fixups and patches come after this page boundary. A preloaded agent drops them once they are used.
   uint32_t resident_size;

@@ -45,6 +45,7 @@ enum class Ask : uint32_t {
   tables,    // The reply carries the memory of a script's tables.
   identify,  // Asks for the thread's ids and clock outside its PID and time namespaces, and tells of its
              // process.
+  fact,      // Asks for the ir::ProcessFact `value`, outside the process's namespaces.
   end,       // The process is about to exit.
 };
 
@@ -66,20 +67,25 @@ struct Request {
   uint32_t arena;  // From the reply to `join`.
   uint32_t value;  // join, identify, follow: the thread's id as it sees it. plan: 1 for the executable.
   uint32_t is_injected;
-  uint64_t address;  // plan: where the object is mapped, if the request carries no file.
-  char name[256];    // plan, exec: the path as the target spelled it, cut to fit.
+  uint64_t address;      // plan: where the object is mapped, if the request carries no file.
+  uint64_t base;         // plan: the object's load bias.
+  uint32_t latest_load;  // plan: as in the previous reply to this process or to its forebears, or zero.
+  char name[256];        // plan, exec: the path as the target spelled it, cut to fit.
 };
 
 struct Reply {
-  uint32_t value;  // join: the arena's number. plan: the number of the object's first function.
-  uint32_t plan;   // plan: its number in the arena.
-  uint32_t size;   // The size of the file that the reply carries, or zero.
+  uint32_t
+      value;  // join: the arena's number. plan: the number of the object's first function. fact: its value.
+  uint32_t plan;  // plan: its number in the arena.
+  uint32_t load;  // plan: a number for this load of the object, if a script names addresses.
+  uint32_t size;  // The size of the file that the reply carries, or zero.
   // join, identify: sonde's numbers for the thread, and how far its CLOCK_MONOTONIC is ahead of sonde's.
   // plan: only `pid`.
   int32_t pid;
   int32_t tid;
   int64_t clock_offset_ns;
   bool has_clock_offset;
+  bool has_other_users;  // join: the process is in another user namespace.
   // exec: the agent cannot be preloaded, so ask to be followed. `pid` is then sonde's, if it is an ancestor.
   bool must_follow;
   // A secret that only sonde and its injected agents know. Those cannot go by sonde's user id, which may have

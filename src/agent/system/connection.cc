@@ -57,7 +57,7 @@ class HeartbeatWatch {
 };
 
 Request make_request(Ask what, uint32_t value, const char* name) {
-  Request request{{}, what, process.arena_number, value, process.is_injected, 0, {}};
+  Request request{{}, what, process.arena_number, value, process.is_injected};
   __builtin_memcpy(request.token, process.credentials.token, sizeof request.token);
   TextBuffer{request.name, sizeof request.name}.add(name);
   return request;
@@ -112,10 +112,15 @@ bool Connection::ask(Ask what, uint32_t value, const char* name, const File& fil
   return exchange(make_request(what, value, name), file, reply, received);
 }
 
-bool Connection::ask_for_plan_at(uintptr_t address, Reply& reply, File& received) {
-  Request request = make_request(Ask::plan, address == 0, "");
-  request.address = address;
-  return exchange(request, File{}, reply, received);
+bool Connection::ask_for_plan(const ObjectPlace& place, const char* name, const File& file, Reply& reply,
+                              File& received) {
+  Request request = make_request(Ask::plan, place.inside == 0, name);
+  request.address = place.inside;
+  request.base = place.base;
+  request.latest_load = process.latest_load;
+  if (!exchange(request, file, reply, received)) return false;
+  if (reply.load != 0) process.latest_load = reply.load;
+  return true;
 }
 
 bool Connection::exchange(const Request& request, const File& file, Reply& reply, File& received) {

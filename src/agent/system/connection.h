@@ -31,8 +31,9 @@ class Connection {
   // Sends `file` along if it is open, and leaves any file that comes back in `received`.
   bool ask(Ask what, uint32_t value, const char* name, const File& file, Reply& reply, File& received);
 
-  // Asks for the plan of the object that is mapped at this address, or at zero for the executable's.
-  bool ask_for_plan_at(uintptr_t address, Reply& reply, File& received);
+  // Without an open `file`, sonde finds the object by its place.
+  bool ask_for_plan(const ObjectPlace& place, const char* name, const File& file, Reply& reply,
+                    File& received);
 
   // Why the latest question failed.
   AgentLoss failure() const { return failure_; }

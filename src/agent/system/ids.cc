@@ -2,13 +2,22 @@
 
 #include <linux/sched.h>
 
+#include <iterator>
+
 #include "agent/system/connection.h"
 
 namespace sonde::agent {
 namespace {
 
-int32_t known_pid;  // For a sandbox that forbids getpid.
-bool may_be_in_other_namespace;
+int32_t known_pid;               // For a sandbox that forbids getpid.
+bool may_be_in_other_namespace;  // For process ids, or for time.
+bool may_have_other_users;
+
+// The system calls that yield the first of the ir::ProcessFacts.
+constexpr long kFactCalls[] = {SYS_getppid, SYS_getpgid, SYS_getsid, SYS_getuid,
+                               SYS_geteuid, SYS_getgid,  SYS_getegid};
+// For each of those, the complement of its latest value as the process sees it, above sonde's for that.
+std::atomic<uint64_t> translations[std::size(kFactCalls)];
 
 }  // namespace
 
@@ -40,13 +49,33 @@ Ids outer_ids(Ids own) {
   return {reply.pid, reply.tid};
 }
 
+long process_fact(ir::ProcessFact fact) {
+  const auto index = static_cast<uint32_t>(fact);
+  if (index >= std::size(kFactCalls)) return process.script.first_facts[fact];
+  const long own = sys(kFactCalls[index], 0);
+  if (own < 0 || !(fact < ir::ProcessFact::user ? may_be_in_other_namespace : may_have_other_users))
+    return own;
+  const uint64_t key = ~static_cast<uint32_t>(own);
+  if (const uint64_t known = translations[index].load(); known >> 32 == key)
+    return static_cast<uint32_t>(known);
+  Reply reply{};
+  File none;
+  if (!Connection{}.ask(Ask::fact, index, "", File{}, reply, none)) reply.value = static_cast<uint32_t>(own);
+  translations[index].store(key << 32 | reply.value);
+  return reply.value;
+}
+
 void learn_ids(Ids own, const Reply& reply) {
+  may_have_other_users = reply.has_other_users;
   may_be_in_other_namespace = own.pid != reply.pid;
   process.clock_offset_ns = reply.clock_offset_ns;
 }
 
 void note_namespaces(uint64_t flags) {
   if ((flags & (CLONE_NEWPID | CLONE_NEWTIME)) != 0) may_be_in_other_namespace = true;
+  if ((flags & CLONE_NEWUSER) != 0) may_have_other_users = true;
+  if ((flags & (CLONE_NEWPID | CLONE_NEWUSER)) == 0) return;
+  for (std::atomic<uint64_t>& translation : translations) translation.store(0);
 }
 
 }  // namespace sonde::agent

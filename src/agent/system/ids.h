@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/shared/protocol.h"
+#include "ir/core/code.h"
 
 namespace sonde::agent {
 
@@ -22,7 +23,11 @@ Ids own_ids(Ids earlier = {});
 // process's first thread asks too if sonde wants to hear of new processes.
 Ids outer_ids(Ids own);
 
-// Learns from sonde's reply to `join` whether the process is in another PID or time namespace.
+// Returns kForbidden if a sandbox does not let the agent ask. Within a PID or user namespace, sonde
+// translates each new value.
+long process_fact(ir::ProcessFact fact);
+
+// Learns from sonde's reply to `join` whether the process is in other namespaces.
 void learn_ids(Ids own, const Reply& reply);
 
 // The program is passing these CLONE_ flags to the kernel, for itself or for a child.

@@ -62,7 +62,7 @@ bool filters_allow(long number, const long* arguments) {
 }
 
 long system_call(long number, const long* arguments) {
-  return call_if_allowed(number, arguments, ir::record::kAgentMark);
+  return call_if_allowed(number, arguments, port::kAgentMark);
 }
 
 long system_call_of_program(long number, const long* arguments) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "capture/script/hook_obstacles.h"
 #include "kernel/rights.h"
 #include "script/compile/natives.h"
 
@@ -35,36 +36,34 @@ Result<void> check_points_within_functions(const script::HookProbes& hooks) {
   return {};
 }
 
-// An error says why hooks cannot serve. Without one, `script.program` is empty only if the script has a
-// mistake.
+// An error says why hooks cannot serve. `script.program` is left empty if the script must be compiled again,
+// or has a mistake.
 Result<void> try_hooks(CompiledScript& script, const ScriptInput& input, Launch& launch) {
   script::Environment& env = *script.env;
   env.in_hooks = true;
-  Result<std::unique_ptr<script::Program>> program = compile(env, input.settings);
-  if (!env.kernels_point.empty()) return error("{} is seen only in the kernel", printable(env.kernels_point));
-  if (!program) return {};
-  if (has_events(**program)) {
-    if (const std::string why = why_kernel_is_needed(**program); !why.empty()) return Error{why};
-    // The target can write to the memory that holds the globals and the logs.
-    if (input.engine == EngineChoice::automatic && may_use_bpf() && runs_commands(**program))
-      return error("the script calls system(), whose text a hooked program could change");
-    Launch prepared = launch;
-    std::unique_ptr<script::HookProbes> hooks =
-        TRY(script::HookProbes::create(**program, env, prepared, input.ring_bytes));
-    if (input.engine == EngineChoice::automatic && may_use_bpf()) TRY(check_points_within_functions(*hooks));
-    script.hooks = std::move(hooks);
-    launch = std::move(prepared);
+  Result<std::unique_ptr<script::Program>> compiled = compile(env, input.settings);
+  if (!compiled) return {};
+  const script::Program& program = **compiled;
+  if (!program.engines.contains(script::Engine::hooks)) {
+    script.program = compiled.take();
+    return check_fit_for_hooks(program);
   }
-  script.program = program.take();
+  TRY(check_fit_for_hooks(program));
+  const bool may_use_uprobes = input.engine == EngineChoice::automatic && may_use_bpf();
+  // The target can write to the memory that holds the globals and the logs.
+  if (may_use_uprobes && runs_commands(program))
+    return error("the script calls system(), whose text a hooked program could change");
+  Launch prepared = launch;
+  std::unique_ptr<script::HookProbes> hooks =
+      TRY(script::HookProbes::create(program, env, prepared, input.ring_bytes));
+  if (may_use_uprobes) TRY(check_points_within_functions(*hooks));
+  script.program = compiled.take();
+  script.hooks = std::move(hooks);
+  launch = std::move(prepared);
   return {};
 }
 
 }  // namespace
-
-bool has_events(const script::Program& program) {
-  return std::ranges::any_of(program.handlers,
-                             [](const Handler& one) { return one.site().runs_in_kernel(); });
-}
 
 std::string CompiledScript::describe() const {
   if (hooks) return script::describe(*program, hooks->left_out());
@@ -78,13 +77,14 @@ Result<void> compile_for_best_engine(CompiledScript& parsed, const ScriptInput& 
     hooked = error("--engine asks for them");
   } else if (!parsed.env->target.program.empty()) {
     hooked = try_hooks(parsed, input, launch);
-    if (parsed.program) return {};
+  }
+  if (!parsed.program && parsed.env->in_hooks) {
     std::unique_ptr<script::Script> text = TRY(input.read());
     parsed.env = std::make_unique<script::Environment>(*text, std::move(*parsed.env));
     parsed.text = std::move(text);
   }
-  parsed.program = TRY(compile(*parsed.env, input.settings));
-  if (hooked || !has_events(*parsed.program)) return {};
+  if (!parsed.program) parsed.program = TRY(compile(*parsed.env, input.settings));
+  if (hooked || parsed.program->engines.empty()) return {};
   const Error& obstacle = hooked.error();
   if (input.engine == EngineChoice::hooks)
     return error("the script cannot run in hooks, because {}", obstacle.message);

@@ -1,5 +1,5 @@
-// Compiles a script for the engine that is to run its events' handlers: hooks where they can serve, and
-// otherwise the kernel's probes.
+// Compiles a script for the engine that is to run the handlers of its programs' events: hooks where they can
+// serve, and otherwise uprobes. Other events are the kernel's in either case.
 //
 // Points resolve differently for the two, and only the compiled script and its plans show whether hooks will
 // do. So a script with a target is first compiled for hooks, and once more for the kernel if that falls
@@ -24,15 +24,12 @@ struct CompiledScript {
   std::unique_ptr<script::Script> text;
   std::unique_ptr<script::Environment> env;
   std::unique_ptr<script::Program> program;
-  std::unique_ptr<script::HookProbes> hooks;  // Null unless the handlers run in hooks.
+  std::unique_ptr<script::HookProbes> hooks;  // Null unless handlers run in hooks.
   std::string why_no_hooks;                   // Set if the kernel runs the handlers of a program's probes.
 
   // What -p2 prints.
   std::string describe() const;
 };
-
-// Whether any handler runs at an event, in a hook or in the kernel.
-bool has_events(const script::Program& program);
 
 // `parsed` has only its text and environment. `launch` is prepared for hooks, if they are chosen.
 Result<void> compile_for_best_engine(CompiledScript& parsed, const ScriptInput& input, Launch& launch);

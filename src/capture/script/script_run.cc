@@ -6,9 +6,8 @@
 #include <algorithm>
 
 #include "base/files/output_file.h"
-#include "capture/calls/address_book.h"
-#include "capture/calls/stack_follower.h"
-#include "engine/perf/present_code.h"
+#include "capture/script/log_queue.h"
+#include "capture/script/script_code.h"
 #include "engine/script/probes.h"
 #include "kernel/cpus.h"
 #include "script/lower/log.h"
@@ -21,51 +20,6 @@ using namespace script;
 using namespace std::chrono_literals;
 using Kind = Site::Kind;
 
-// Follows what processes have mapped, so that a script can turn their addresses into names.
-class FollowedCode final : public ProcessCode {
- public:
-  explicit FollowedCode(RunningKernel& kernel) : follower(kernel) {
-    follower.observe([this](Bytes record) { keep_mapping(record); });
-  }
-
-  std::vector<uint64_t> stack_in(const Invocation& event) override {
-    const TakenStack* stack = follower.read(*source, event.record, event.chunks, nullptr);
-    if (stack == nullptr) return {};
-    const AddressSpace& space = follower.tasks().space_of(stack->pid);
-    for (const uint64_t address : stack->program) book_.add_frame(address, space.place_of(address));
-    return stack->program;
-  }
-
-  // During an event, an address is looked up in the event's process, and then among the stacks seen so far.
-  // Outside an event, only the address book can place it.
-  CodePlace place_of(const Invocation& invocation, uint64_t address) override {
-    if (invocation.record.empty()) return book_.find(address);
-    follower.catch_up(static_cast<uint64_t>(invocation.record[ir::record::kTime]));
-    const auto process = static_cast<pid_t>(invocation.record[ir::record::kIds] >> 32);
-    const CodePlace place = follower.tasks().space_of(process).place_of(address);
-    return place.binary != 0 ? place : book_.find_frame(address).value_or(place);
-  }
-
-  Binaries& binaries() override { return follower.binaries(); }
-
-  StackFollower follower;
-  ir::RecordSource* source = nullptr;
-  pid_t target = 0;
-
- private:
-  void keep_mapping(Bytes bytes) {
-    Cursor in{bytes, "a record"};
-    PerfRecord record = next_record(in);
-    if (record.type != PERF_RECORD_MMAP2 || record.in_kernel()) return;
-    const auto [pid, mapping] = perf::read_mapping(record.body);
-    const CodePlace place = follower.tasks().space_of(pid).place_of(mapping.start);
-    book_.add_mapping({mapping.start, mapping.end, place.address - mapping.start, place.binary},
-                      pid == target);
-  }
-
-  AddressBook book_;
-};
-
 class Runner final : public LiveSource {
  public:
   Runner(CompiledScript& script, ScriptRequest& request, StopSignals& signals, Output& output)
@@ -74,26 +28,17 @@ class Runner final : public LiveSource {
         request_(request),
         signals_(signals),
         output_(output),
-        probes_(std::move(script.hooks)) {}
+        hooks_(std::move(script.hooks)) {}
 
   Result<ScriptRun> run() {
-    if (!probes_ && has_events(program_)) {
-      std::unique_ptr<Probes> loaded =
-          TRY(Probes::create(program_, env_, {request_.only_target, request_.ring_bytes, &code_.binaries()}));
-      TRY(loaded->load(true));
-      probes_ = std::move(loaded);
-    }
-    if (probes_) {
-      code_.source = probes_->ring();
-      shared_ = &probes_->state();
-    }
-    Globals globals{program_, shared_};
+    TRY(gather_engines());
+    Globals globals{program_, states_};
     BpfBackend kernel;
     Evaluator evaluator{program_, globals, services_, constants_, kernel};
     globals_ = &globals;
     evaluator_ = &evaluator;
     services_.prepare_child = [&] { signals_.restore_for_command(); };
-    if (!probes_ && env_.target.scope().takes_descendants) live_.ask_perf_about_survivors();
+    if (engines_.empty() && env_.target.scope().takes_descendants) live_.ask_perf_about_survivors();
     Result<RunEnding> ending = live_.run({this});
     if (!ending && !has_begun_) return ending.error();
     if (!ending && !is_over_) fail({ending.error().message});
@@ -115,37 +60,73 @@ class Runner final : public LiveSource {
     Clock::time_point due;
   };
 
+  Result<void> gather_engines() {
+    if (hooks_) engines_.push_back(hooks_.get());
+    if (program_.engines.contains(Engine::kernel)) {
+      probes_ = TRY(Probes::create(
+          program_, env_,
+          {request_.only_target, request_.ring_bytes, &code_.binaries(), hooks_ ? hooks_->keeper() : 0}));
+      TRY(probes_->load(true));
+      engines_.push_back(probes_.get());
+    }
+    for (EventEngine* engine : engines_) {
+      states_[engine->state().engine] = &engine->state();
+      if (engine->ring() != nullptr) logs_.add(engine->state().engine, *engine->ring());
+    }
+    return {};
+  }
+
+  Result<void> follow_code(pid_t command) {
+    code_.set_target(static_cast<pid_t>(constants_.target));
+    if (engines_.empty() || std::ranges::none_of(program_.handlers, &Handler::names_addresses)) return {};
+    if (hooks_) {
+      hooks_->watch_loads([this](const patch::ObjectLoad& load) { return code_.add_load(load); });
+      return {};
+    }
+    const Scope scope = request_.only_target ? env_.target.scope() : Scope{{}, {}, TRY(online_cpus())};
+    return code_.follow(scope, command, probes_->ring());
+  }
+
+  // Arming hooks takes a while, so the engines are started together afterwards.
+  Result<void> arm() {
+    globals_->share_constants();
+    is_armed_ = !engines_.empty();
+    for (EventEngine* engine : engines_) {
+      engine->state().set_control(kTarget, constants_.target);
+      engine->state().set_control(kEpoch, constants_.epoch);
+      engine->state().set_control(kPidLevel, constants_.pid_level);
+      TRY(engine->arm(static_cast<pid_t>(constants_.target), [this] { drain(ring_words()); }));
+    }
+    for (EventEngine* engine : engines_) {
+      if (!engine->starts_as_it_is_armed()) engine->state().start();
+    }
+    return {};
+  }
+
   Result<void> start(pid_t command) override {
     constants_ = {command != 0 ? command : env_.target.pid,
                   nanoseconds_of(std::chrono::system_clock::now()) - Clock::now_ns(),
                   probes_ ? probes_->pid_level() : 0};
-    code_.target = static_cast<pid_t>(constants_.target);
-    if (std::ranges::any_of(program_.handlers, log::has_origin) && probes_) {
-      Scope scope = env_.target.scope();
-      if (!request_.only_target) scope = {{}, {}, TRY(online_cpus())};
-      TRY(code_.follower.follow(scope, command));
-      code_.follower.start();
-    }
+    TRY(follow_code(command));
     has_begun_ = true;
     run_all(Kind::begin);
     run_all(Kind::existing_process);
     // The error keeps the command from starting. run() does not report it.
     if (is_over_) return Error{};
-    if (probes_) {
-      shared_->set_control(kTarget, constants_.target);
-      shared_->set_control(kEpoch, constants_.epoch);
-      shared_->set_control(kPidLevel, constants_.pid_level);
-      is_armed_ = true;
-      TRY(probes_->arm(code_.target, [this] { drain(ring_words()); }));
-    }
+    TRY(arm());
     output_.flush();
     request_.when_ready();
     return {};
   }
 
+  void end_script() {
+    is_over_ = true;
+    for (EventEngine* engine : engines_) engine->state().stop();
+  }
+
   void fail(const Failure& failure) {
-    is_over_ = outcome_.has_failed = true;
-    if (shared_ != nullptr) shared_->stop();
+    outcome_.has_failed = true;
+    end_script();
     output_.flush();
     request_.tell("ERROR: " + (failure.at.source != nullptr
                                    ? describe_error_at(failure.at, failure.message).message
@@ -159,7 +140,7 @@ class Runner final : public LiveSource {
     const Result<bool> is_fixed = globals_->take_snapshot(handler);
     if (!is_fixed) return fail({is_fixed.error().message, handler.at});
     if (!*is_fixed) return;
-    const Records later = handler.divides_records ? drain_former_generation() : Records{};
+    const Records later = handler.divides_records ? drain_former_generation(handler.engine) : Records{};
     evaluate(handler, site, Globals::Phase::snapshot);
     for (const std::vector<int64_t>& record : later) finish_event(record);
   }
@@ -174,20 +155,20 @@ class Runner final : public LiveSource {
       evaluate(handler, site, Globals::Phase::armed, record);
   }
 
-  // Finishes the records of the generation that has just ended. They are mixed in the ring with records of
-  // the present generation, which this returns so that they can be finished after the timer.
-  Records drain_former_generation() {
-    ir::RecordSource& ring = *probes_->ring();
-    const int64_t present = shared_->generation();
+  // Finishes the engine's records of the generation that has just ended. They are mixed in its ring with
+  // records of the present generation. This returns those, and the other engine's that follow one of them, so
+  // that they can be finished after the timer.
+  Records drain_former_generation(Engine engine) {
+    const int64_t present = states_.at(engine)->generation();
+    const uint64_t end = logs_.end_of(engine);
     Records later;
-    for (const uint64_t end = ring.reserved();
-         ring.consumed() < end && end - ring.consumed() <= request_.ring_bytes;) {
-      const std::span<const int64_t> record = ring.next();
-      if (record.empty()) continue;  // A handler is in the middle of writing it.
-      if ((record[0] >> log::kGenerationShift & 1) == present) {
-        later.emplace_back(record.begin(), record.end());
+    for (uint64_t left = 0; (left = logs_.left_before(engine, end)) != 0 && left <= request_.ring_bytes;) {
+      const std::optional<LogQueue::Log> log = logs_.next();
+      if (!log) continue;  // A handler is in the middle of writing it.
+      if (log->engine == engine ? (log->words[0] >> log::kGenerationShift & 1) == present : !later.empty()) {
+        later.emplace_back(log->words.begin(), log->words.end());
       } else {
-        finish_event(record);
+        finish_event(log->words);
       }
     }
     return later;
@@ -204,8 +185,7 @@ class Runner final : public LiveSource {
       return;
     if (outcome.failure) fail(*outcome.failure);
     if (outcome.exit == Evaluator::Exit::none && !outcome.failure) return;
-    is_over_ = true;
-    if (shared_ != nullptr) shared_->stop();
+    end_script();
     // The kernel could not know that the script had ended, so the events that it has sent since must not
     // count.
     drops_records_ |= outcome.exit == Evaluator::Exit::by_sonde || outcome.failure;
@@ -235,17 +215,16 @@ class Runner final : public LiveSource {
   // Finishes events from the ring, and returns whether there were any. The limit leaves time for timers and
   // Ctrl-C, however fast events come.
   bool drain(size_t most_words) {
-    ir::RecordSource* ring = probes_ ? probes_->ring() : nullptr;
     const int64_t start = Clock::now_ns();
     size_t taken = 0;
-    while (ring != nullptr && taken < most_words) {
-      const std::span<const int64_t> record = ring->next();
-      if (record.empty()) break;
-      finish_event(record);
-      taken += record.size() + 1;
+    while (taken < most_words) {
+      const std::optional<LogQueue::Log> log = logs_.next();
+      if (!log) break;
+      finish_event(log->words);
+      taken += log->words.size() + 1;
     }
     is_behind_ = taken >= most_words;
-    if (!is_behind_) code_.follower.catch_up(static_cast<uint64_t>(start));
+    if (!is_behind_) code_.catch_up(start);
     return taken != 0;
   }
   size_t ring_words() const { return request_.ring_bytes / 8; }
@@ -275,7 +254,8 @@ class Runner final : public LiveSource {
   }
 
   bool has_kernel_stopped() {
-    if (shared_ != nullptr && shared_->control(kRunning) == 0) is_over_ = true;
+    const auto has_stopped = [](EventEngine* engine) { return engine->state().control(kRunning) == 0; };
+    if (std::ranges::any_of(engines_, has_stopped)) end_script();
     return is_over_;
   }
 
@@ -320,14 +300,15 @@ class Runner final : public LiveSource {
       input_ = Fd{::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)};
       live_.serve(input_.get(), [&] { read_input(); });
     }
-    if (probes_ && probes_->descriptor() >= 0)
-      live_.serve(probes_->descriptor(), [this] { probes_->serve(); });
+    for (EventEngine* engine : engines_) {
+      if (engine->descriptor() >= 0) live_.serve(engine->descriptor(), [engine] { engine->serve(); });
+    }
   }
 
   // The ring is polled, since a wake-up by the kernel would cost the target an interrupt for each event.
   Clock::time_point poll(Clock::time_point /*now*/) override {
     if (!std::exchange(has_polled_, true)) start_timers_and_services();
-    if (probes_) probes_->tend();
+    for (EventEngine* engine : engines_) engine->tend();
     const bool was_busy = drain(ring_words() / 16);
     const Clock::time_point next_timer = run_timers();
     if (!request_.metrics.empty() && !is_over_ && Clock::now() >= metrics_due_) {
@@ -336,33 +317,45 @@ class Runner final : public LiveSource {
     }
     output_.flush();
     if (has_kernel_stopped() || output_.failed()) live_.end(RunEnding::Cause::limit);
-    Clock::duration rest = probes_ ? 10ms : 1000ms;
+    Clock::duration rest = !engines_.empty() ? 10ms : 1000ms;
     if (was_busy) rest = is_behind_ ? 0ms : 2ms;
     return std::min(next_timer, Clock::now() + rest);
   }
 
-  bool has_survivors() const override { return probes_ && probes_->has_running_targets(); }
+  bool has_survivors() const override {
+    return std::ranges::any_of(engines_, &EventEngine::has_running_targets);
+  }
+
+  // Reports the first failure of an engine's handlers, if its log has been lost.
+  void check_for_failure(const SharedState& shared) {
+    if (shared.control(kFailures) == 0 || outcome_.has_failed || drops_records_) return;
+    const size_t index = static_cast<size_t>(shared.control(kFailedHandler)) % program_.handlers.size();
+    fail(failure_in(program_.handlers[index], shared.control(kFailedNode), shared.control(kFailedAddress),
+                    program_));
+  }
+
+  Result<void> disarm() {
+    for (EventEngine* engine : engines_) engine->stop();
+    for (EventEngine* engine : engines_) TRY(engine->disarm());
+    logs_.close();
+    drain(SIZE_MAX);
+    TRY(globals_->gather_last());
+    is_armed_ = false;
+    for (EventEngine* engine : engines_) {
+      check_for_failure(engine->state());
+      std::ranges::move(engine->shortfalls(), std::back_inserter(outcome_.shortfalls));
+    }
+    return {};
+  }
 
   Result<void> finish() {
-    if (is_armed_) {
-      TRY(probes_->disarm());
-      drain(SIZE_MAX);
-      TRY(globals_->gather_last());
-      is_armed_ = false;
-      if (shared_->control(kFailures) != 0 && !outcome_.has_failed && !drops_records_) {
-        const size_t index = static_cast<size_t>(shared_->control(kFailedHandler)) % program_.handlers.size();
-        fail(failure_in(program_.handlers[index], shared_->control(kFailedNode),
-                        shared_->control(kFailedAddress), program_));
-      }
-      outcome_.shortfalls = probes_->shortfalls();
-    }
+    if (is_armed_) TRY(disarm());
     is_over_ = true;
     write_metrics();
     run_all(outcome_.has_failed ? Kind::error : Kind::end);
     TRY(output_.finish());
-    RunFacts facts;
-    code_.follower.add_shortfalls(facts);
-    for (const auto& [loss, count] : facts.losses.counts())
+    const Losses losses = code_.losses();
+    for (const auto& [loss, count] : losses.counts())
       outcome_.shortfalls.push_back(describe_loss(loss, count));
     // Commands that system() has started get a second to end, so that their output does not follow the
     // prompt.
@@ -378,11 +371,15 @@ class Runner final : public LiveSource {
   ScriptRequest& request_;
   StopSignals& signals_;
   Output& output_;
-  FollowedCode code_{env_.kernel};
+  ScriptCode code_{env_.kernel};
   Services services_{program_.limits, output_, code_, request_.tell};
   Constants constants_;
-  std::unique_ptr<EventEngine> probes_;  // This and `shared_` are null if the script has no events.
-  SharedState* shared_ = nullptr;
+  // Each is null unless the script has events for it.
+  std::unique_ptr<HookProbes> hooks_;
+  std::unique_ptr<Probes> probes_;
+  std::vector<EventEngine*> engines_;
+  std::map<Engine, SharedState*> states_;
+  LogQueue logs_;
   Globals* globals_ = nullptr;
   Evaluator* evaluator_ = nullptr;
   std::vector<Timer> timers_;
@@ -403,7 +400,7 @@ class Runner final : public LiveSource {
 }  // namespace
 
 Result<void> verify_script(const CompiledScript& script) {
-  if (script.hooks || !has_events(*script.program)) return {};
+  if (!script.program->engines.contains(Engine::kernel)) return {};
   Binaries binaries;
   return TRY(Probes::create(*script.program, *script.env,
                             {false, static_cast<size_t>(::getpagesize()), &binaries}))

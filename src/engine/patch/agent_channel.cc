@@ -120,6 +120,8 @@ bool AgentChannel::exchange(Connection& connection, AgentServer& server) const {
                     request.value,
                     request.is_injected != 0,
                     request.address,
+                    request.base,
+                    request.latest_load,
                     {request.name, ::strnlen(request.name, sizeof request.name)},
                     {},
                     {},

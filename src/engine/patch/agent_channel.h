@@ -18,6 +18,8 @@ struct Question {
   uint32_t value;
   bool is_injected;
   uint64_t address;
+  uint64_t base;
+  uint32_t latest_load;
   std::string name;
   Fd file;
   ucred sender;

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "engine/patch/inherited_sandbox.h"
 #include "engine/patch/install_fault.h"
+#include "ir/native/process_facts.h"
 #include "port/machine.h"
 #include "symbols/elf/debug_file.h"
 #include "symbols/elf/runtimes.h"
@@ -31,6 +32,12 @@ agent::Reply identify(const Question& question) {
   return reply;
 }
 
+Answer tell_fact(const Question& question) {
+  const std::optional<ir::ProcessFacts> facts = ir::read_process_facts(question.sender.pid);
+  if (!facts || question.value >= std::size(facts->values)) return {};
+  return {{.value = static_cast<uint32_t>(facts->values[question.value])}};
+}
+
 }  // namespace
 
 GoHooks go_hooks_for(agent::Mode mode, const ir::PredicateSet& predicates) {
@@ -44,6 +51,7 @@ Result<std::unique_ptr<PatchEngine>> PatchEngine::create(FunctionSelector& selec
                                                          HookedScript* script) {
   if (script != nullptr) options.script = script->hooks()->settings;
   options.reads_memory = script != nullptr || predicates.looks_into_program();
+  options.takes_stacks |= script != nullptr && script->hooks()->takes_stacks;
   options.has_filters = !predicates.is_trivial();
   options.awaits_returns = predicates.needs_return();
   Fd events{::epoll_create1(EPOLL_CLOEXEC)};
@@ -71,13 +79,14 @@ PatchEngine::PatchEngine(FunctionSelector& selector, ir::PredicateSet& predicate
                 fallback != nullptr ? fallback->kernel_probes() : KernelProbes::none,
                 script != nullptr ? script->hooks() : nullptr) {}
 
-Result<void> PatchEngine::prepare(Launch& launch) {
+Result<void> PatchEngine::prepare(Launch& launch, Arrival arrival) {
   const Preloading preloading = TRY(judge_preloading(launch, go_hooks_));
   if (preloading.verdict == Verdict::impossible) return Error{printable(preloading.remark)};
   note(preloading.remark);
   TRY(Arena::create(options_));  // Finds a limit on file size before the command starts.
-  injects_command_ = preloading.needs_injection;
+  injects_command_ = preloading.needs_injection || arrival == Arrival::by_injection;
   launch.lets_sonde_trace |= injects_command_;
+  if (arrival == Arrival::by_injection) TRY(keeper());
   if (injects_command_) return {};
   const char* own_preload = std::getenv("LD_PRELOAD");
   launch.extra_environment = {
@@ -142,22 +151,23 @@ std::optional<Answer> PatchEngine::answer(Question& question) {
     case agent::Ask::plan: request_plan(question); return std::nullopt;
     case agent::Ask::exec: return exec(question);
     case agent::Ask::follow: follow_exec(question); return std::nullopt;
-    case agent::Ask::agent: return Answer{{0, 0, AgentFile::size(), {}}, agent_.file().get()};
+    case agent::Ask::agent: return Answer{{.size = AgentFile::size()}, agent_.file().get()};
     case agent::Ask::thunks: {
       const Result<int> file = agent_.thunk_file();
-      return Answer{{0, 0, 1, {}}, file ? *file : -1};
+      return Answer{{.size = 1}, file ? *file : -1};
     }
     case agent::Ask::ring:
       if (options_.ring == nullptr) return Answer{};
-      return Answer{{0, 0, static_cast<uint32_t>(options_.ring->bytes()), {}}, options_.ring->file().get()};
+      return Answer{{.size = static_cast<uint32_t>(options_.ring->bytes())}, options_.ring->file().get()};
     case agent::Ask::tables:
-      return script_ != nullptr ? Answer{{0, 0, 1, {}}, script_->tables().get()} : Answer{};
+      return script_ != nullptr ? Answer{{.size = 1}, script_->tables().get()} : Answer{};
     case agent::Ask::end:
       if (script_ != nullptr) script_->end_process(question.sender.pid);
       return Answer{};
     case agent::Ask::identify:
       if (script_ != nullptr) script_->meet_process(question.sender.pid);
       return Answer{identify(question)};
+    case agent::Ask::fact: return tell_fact(question);
     case agent::Ask::failed:
       leave_unhooked(question.name, describe_install_fault(static_cast<agent::InstallFault>(question.value)));
       return std::nullopt;
@@ -184,7 +194,10 @@ Answer PatchEngine::join(const Question& question) {
   }
   collect_abandoned();
   RecordingOptions options = options_for(question);
-  if (script_ != nullptr) options.script.program_number = script_->begin_program(question.sender.pid);
+  if (script_ != nullptr) {
+    options.script.program_number = script_->begin_program(question.sender.pid);
+    options.script.first_facts = ir::read_process_facts(question.sender.pid).value_or(ir::ProcessFacts{});
+  }
   Result<Arena> arena = Arena::create(options);
   const auto refuse = [&](const Error& failure) {
     miss_program(failure);
@@ -202,6 +215,7 @@ Answer PatchEngine::join(const Question& question) {
   watch_for_input(events_.get(), image.watch);
   Answer given{identify(question), image.arena.file().get()};
   given.reply.value = number;
+  given.reply.has_other_users = !shares_namespace(image.pid, "user");
   given.reply.size = image.arena.size();
   fmt::format("{}/fd/{}", proc_folder(::getpid()), agent_.file().get())
       .copy(given.reply.text, sizeof given.reply.text - 1);
@@ -219,16 +233,19 @@ void PatchEngine::request_plan(Question& question) {
     question.name = object->path;
   }
   const auto reply = [this, name = question.name, arena = question.arena, pid = question.sender.pid,
+                      previous = question.latest_load, base = question.base,
                       connection = question.connection](const Result<const CachedPlan*>& made) {
     if (!made) leave_unhooked(name, made.error().message);
-    channel_.reply(connection, made ? give_plan(arena, pid, **made) : Answer{});
+    channel_.reply(connection, made ? give_plan(arena, {pid, previous, base, *made}) : Answer{});
   };
   planning_.request({std::move(question.file), question.name, question.value != 0, question.is_injected,
                      root_of(question.sender.pid)},
                     reply);
 }
 
-Answer PatchEngine::give_plan(uint32_t arena, pid_t pid, const CachedPlan& cached) {
+Answer PatchEngine::give_plan(uint32_t arena, const ObjectLoad& load) {
+  const CachedPlan& cached = *load.plan;
+  const pid_t pid = load.pid;
   const auto image = images_.find(arena);
   if (image == images_.end()) return {};
   if (!roots_.empty()) plans_by_image_[arena].insert(&cached.plan);
@@ -241,8 +258,10 @@ Answer PatchEngine::give_plan(uint32_t arena, pid_t pid, const CachedPlan& cache
                      cached.plan.label));
   }
   const std::optional<Arena::Admitted> admitted = image->second.arena.admit(cached);
-  if (admitted)
-    return {{admitted->first_function, admitted->number, cached.image_size, pid}, cached.image.get()};
+  if (admitted) {
+    const uint32_t number = script_ != nullptr ? script_->note_load(load) : 0;
+    return {{admitted->first_function, admitted->number, number, cached.image_size, pid}, cached.image.get()};
+  }
   leave_unhooked(cached.plan.label,
                  "the process already has a million hooked functions; select fewer with -e");
   return {};
@@ -268,7 +287,7 @@ Answer PatchEngine::exec(const Question& question) {
     if (joined_.empty() && shares_namespace(question.sender.pid, "pid")) to_follow.reply.pid = ::getpid();
     return to_follow;
   }
-  Answer given{{0, 0, AgentFile::size(), {}}, agent_.file().get()};
+  Answer given{{.size = AgentFile::size()}, agent_.file().get()};
   preloading.must_be_first.copy(given.reply.text, sizeof given.reply.text - 1);
   return given;
 }

@@ -33,6 +33,14 @@ class Fallback {
   ~Fallback() = default;
 };
 
+// A process has loaded an object, or had it when it was joined.
+struct ObjectLoad {
+  pid_t pid;
+  uint32_t previous;  // The number of the process's load before this, or zero. Its agent has said so.
+  uint64_t base;
+  const CachedPlan* plan;
+};
+
 // The script whose handlers the hooks run. A process waits during each call about it.
 class HookedScript {
  public:
@@ -44,6 +52,8 @@ class HookedScript {
   // The agent of a process has asked something. The process may be a forked child that is new to the script.
   virtual void meet_process(pid_t pid) = 0;
   virtual void end_process(pid_t pid) = 0;
+  // Returns a number for the load, which handlers then get as agent::kLatestLoad, or zero.
+  virtual uint32_t note_load(const ObjectLoad& load) = 0;
 
  protected:
   ~HookedScript() = default;
@@ -61,13 +71,18 @@ class PatchEngine final : AgentServer {
   // Processes that were joined are unhooked.
   ~PatchEngine();
 
+  // A preloaded agent shows in the loader's system calls. An injected one does not.
+  enum class Arrival { any, by_injection };
+
   // For a command. The first sets up the launch; if that cannot work, the error gives an alternative. Call
   // the second once the command has been forked, and before it runs.
-  Result<void> prepare(Launch& launch);
+  Result<void> prepare(Launch& launch, Arrival arrival = Arrival::any);
   Result<void> attach(pid_t command);
 
   // Whether prepare() has found that the command needs an injected agent.
   bool injects_command() const { return injects_command_; }
+  // The keeper's process, or zero if there is none yet.
+  pid_t keeper_process() const { return keeper_ ? keeper_->pid() : 0; }
   // Makes a plan before any process asks for it.
   Result<const CachedPlan*> plan_now(PlanService::Object object);
 
@@ -117,7 +132,7 @@ class PatchEngine final : AgentServer {
   void start_sampler(std::vector<pid_t> threads);
   Answer join(const Question& question);
   void request_plan(Question& question);
-  Answer give_plan(uint32_t arena, pid_t pid, const CachedPlan& cached);
+  Answer give_plan(uint32_t arena, const ObjectLoad& load);
   Answer exec(const Question& question);
   void fall_back(pid_t pid, const CachedPlan& cached);
   bool fall_back(const Question& exec);

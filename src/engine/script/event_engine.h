@@ -17,11 +17,12 @@ class EventEngine {
   virtual SharedState& state() = 0;
   // The handlers' logs. It is null if no event's handler has a part in sonde.
   virtual ir::RecordSource* ring() const = 0;
-  virtual int64_t pid_level() const { return 0; }
 
-  // Starts the handlers. `target` is zero if there is none. A command is seen from its exec, since its
-  // earlier calls are sonde's. The engine calls `drain` if it needs room in the ring.
+  // Readies the handlers for state().start(). `target` is zero if there is none. A command is seen from its
+  // exec, since its earlier calls are sonde's. The engine calls `drain` if it needs room in the ring.
   virtual Result<void> arm(pid_t target, std::function<void()> drain) = 0;
+  // Whether arm() starts the handlers by itself, since some run as it does its work.
+  virtual bool starts_as_it_is_armed() const { return false; }
 
   // The run calls serve() whenever the descriptor is readable, unless that is negative, and tend() at each
   // poll.
@@ -30,7 +31,8 @@ class EventEngine {
   virtual void tend() {}
   virtual bool has_running_targets() const = 0;
 
-  // Stops the handlers, and returns once their logs are in the ring.
+  // The first takes but a moment. The second returns once the last handlers' logs are in the ring.
+  virtual void stop() { state().stop(); }
   virtual Result<void> disarm() = 0;
   virtual std::vector<std::string> shortfalls() const = 0;
 };

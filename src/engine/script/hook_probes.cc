@@ -18,23 +18,18 @@ namespace {
 constexpr uint32_t kLogRoom = 1 << 12;
 constexpr uint32_t kLogRoomWithLoops = 1 << 18;
 
-bool is_kernels_address(const Node& address) {
-  return (address.kind == Node::Kind::number && address.number < -(int64_t{1} << 24)) ||
-         (address.kind == Node::Kind::arithmetic && address.as<ir::Op>() == ir::Op::add &&
-          is_kernels_address(address.operands[0]));
-}
-
-bool asks_kernel(const Node& node) {
-  if (node.kind == Node::Kind::context) return node.as<Context>() == Context::task;
-  return (node.kind == Node::Kind::read || node.kind == Node::Kind::read_text) &&
-         is_kernels_address(node.operands[0]);
-}
-
 bool has_loop_over_globals(const Node& node, bool is_in_loop = false) {
   return (is_in_loop && node.is_on_global() && node.in_kernel) ||
          std::ranges::any_of(node.operands, [&](const Node& operand) {
            return has_loop_over_globals(operand, is_in_loop || node.kind == Node::Kind::loop);
          });
+}
+
+void add_stack(ir::Builder& builder) {
+  builder.widen_event((unwind::kMostFrames + 3) * sizeof(int64_t));
+  builder.put(log::kEnd);
+  builder.put(log::kHookedStackChunk);
+  builder.put_stack(unwind::kMostFrames);
 }
 
 // The losses that mean something for a script, in its own terms.
@@ -64,26 +59,10 @@ std::optional<std::string> describe_loss_of_script(Loss loss, uint64_t count) {
 
 }  // namespace
 
-std::string why_kernel_is_needed(const Program& program) {
-  const bool has_thunks = std::ranges::any_of(program.handlers, &Handler::at_return);
-  for (const Handler& handler : program.handlers) {
-    if (has_thunks && std::ranges::any_of(*handler.sites, &Site::test_walks_stack))
-      return fmt::format("the .callees at {} test return addresses, which a hook's .return replaces",
-                         handler.at.text());
-    for (const Node* node : handler.nodes) {
-      if (asks_kernel(*node))
-        return fmt::format("the script reads the kernel's memory at {}", node->at.text());
-    }
-    if (handler.site().runs_in_kernel() && handler.captures != 0)
-      return fmt::format("the handler at {} takes a stack or names an address", handler.at.text());
-  }
-  return {};
-}
-
 Result<std::unique_ptr<HookProbes>> HookProbes::create(const Program& program, Environment& env,
                                                        Launch& launch, size_t ring_bytes) {
   std::unique_ptr<HookProbes> made{new HookProbes{program, env}};
-  made->state_ = TRY(SharedState::create(program, made->backend_));
+  made->state_ = TRY(SharedState::create(program, Engine::hooks, made->backend_));
   TRY(made->backend_.tables.open());
   TRY(made->state_.load_timer_parts(program));
   made->ring_ = TRY(ir::SharedRing::create(ring_bytes));
@@ -100,11 +79,17 @@ ir::Program HookProbes::lower_handler(uint32_t index) const {
   ir::Builder builder;
   builder.branch(builder.load(builder.row(state_.control_table), kRunning), ir::Condition::equal, 0,
                  builder.end());
+  const auto send = [&](ir::Int captures) {
+    if ((program_.handlers[index].captures & kProgramStack) != 0)
+      builder.when(captures & int64_t{kProgramStack}, [&] { add_stack(builder); });
+    builder.send(builder.end());
+  };
   lower(builder, program_, state_, index,
         {.site = program_.handlers[index].sites->size() == 1 ? 0 : builder.input(Input::site),
          .ids = [&] { return builder.input(Input::ids); },
+         .origin = [&] { return builder.input(Input::word, agent::kLatestLoad); },
          .load_bias = [&] { return builder.input(Input::word, agent::kLoadBias); },
-         .send = [&](ir::Int /*captures*/) { builder.send(builder.end()); },
+         .send = send,
          .program = [&] { return builder.input(Input::word, agent::kProgramNumber); }});
   return builder.finish();
 }
@@ -117,7 +102,8 @@ Result<void> HookProbes::compile_handlers() {
   hooks_->handlers.resize(program_.handlers.size());
   for (uint32_t index = 0; index < program_.handlers.size(); ++index) {
     const Handler& handler = program_.handlers[index];
-    if (!handler.site().runs_in_kernel()) continue;
+    if (!handler.site().runs_in(Engine::hooks)) continue;
+    hooks_->takes_stacks |= (handler.captures & kProgramStack) != 0;
     const ir::Program lowered = lower_handler(index);
     if (handler.site().kind != Site::Kind::program) {
       settings.reports_processes = 1;
@@ -171,7 +157,9 @@ Result<void> HookProbes::plan(Launch& launch) {
   if (env_.target.pid != 0) {
     TRY(engine_->plan_running(env_.target.scope()));
   } else {
-    TRY(engine_->prepare(launch));
+    using Arrival = patch::PatchEngine::Arrival;
+    TRY(engine_->prepare(launch,
+                         program_.engines.contains(Engine::kernel) ? Arrival::by_injection : Arrival::any));
   }
   for (const auto& [object, places] : places_) TRY(plan_object(*object));
   return {};
@@ -212,13 +200,18 @@ Result<void> HookProbes::plan_object(const Object& object) {
 
 Result<void> HookProbes::arm(pid_t target, std::function<void()> drain) {
   processes_->set_drain(std::move(drain));
-  state_.start();
+  if (starts_as_it_is_armed()) state_.start();
   return env_.target.pid != 0 ? engine_->hook_running() : engine_->attach(target);
 }
 
 void HookProbes::serve() {
   engine_->serve();
   processes_->end_those_gone();
+}
+
+void HookProbes::stop() {
+  processes_->end_those_gone();
+  state_.stop();
 }
 
 void HookProbes::tend() {
@@ -229,8 +222,6 @@ void HookProbes::tend() {
 }
 
 Result<void> HookProbes::disarm() {
-  processes_->end_those_gone();
-  state_.stop();
   facts_ = engine_->finish().run;
   ring_->close();
   return {};

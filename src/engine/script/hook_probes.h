@@ -12,9 +12,6 @@
 
 namespace sonde::script {
 
-// Returns why the handlers cannot run in hooks, whatever their sites are like, or nothing if they can.
-std::string why_kernel_is_needed(const Program& program);
-
 class HookProbes final : public EventEngine, patch::HookedScript {
  public:
   // Plans the hooks, and prepares `launch` if the target is a command. An error says why hooks cannot serve.
@@ -24,13 +21,22 @@ class HookProbes final : public EventEngine, patch::HookedScript {
   // The sites that a wildcard has matched and that cannot be hooked, each with the reason.
   const std::map<const Site*, std::string>& left_out() const { return left_out_; }
 
+  // Zero if there is no such process.
+  pid_t keeper() const { return engine_->keeper_process(); }
+  // `watcher` is told of each object that a process loads, and returns a number for that.
+  using LoadWatcher = std::function<uint32_t(const patch::ObjectLoad&)>;
+  void watch_loads(LoadWatcher watcher) { load_watcher_ = std::move(watcher); }
+
   SharedState& state() override { return state_; }
   ir::RecordSource* ring() const override { return ring_.get(); }
   Result<void> arm(pid_t target, std::function<void()> drain) override;
+  // A running process has its process.begin as it is joined.
+  bool starts_as_it_is_armed() const override { return hooks_->settings.reports_processes != 0; }
   int descriptor() const override { return events_.get(); }
   void serve() override;
   void tend() override;
   bool has_running_targets() const override { return engine_->has_running_programs(); }
+  void stop() override;
   Result<void> disarm() override;
   std::vector<std::string> shortfalls() const override;
 
@@ -48,6 +54,9 @@ class HookProbes final : public EventEngine, patch::HookedScript {
   int32_t begin_program(pid_t pid) override { return processes_->begin_program(pid); }
   void meet_process(pid_t pid) override { processes_->meet(pid); }
   void end_process(pid_t pid) override { processes_->end(pid); }
+  uint32_t note_load(const patch::ObjectLoad& load) override {
+    return load_watcher_ ? load_watcher_(load) : 0;
+  }
 
   const Program& program_;
   Environment& env_;
@@ -59,6 +68,7 @@ class HookProbes final : public EventEngine, patch::HookedScript {
   std::map<const Site*, std::string> left_out_;
   Fd events_;
   std::optional<ProcessEvents> processes_;
+  LoadWatcher load_watcher_;
   FunctionSelector no_functions_;
   ir::PredicateSet no_predicates_{{}, false};
   std::unique_ptr<patch::PatchEngine> engine_;

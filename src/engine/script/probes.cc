@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "ir/records/syscall_capture.h"
 #include "kernel/cpus.h"
 #include "port/machine.h"
 
@@ -33,7 +34,7 @@ Result<std::unique_ptr<Probes>> Probes::create(const Program& program, Environme
   Scope scope = env.target.scope();
   if (env.target.program.empty()) scope.cpus = TRY(online_cpus());
   made->gate_ = TRY(bpf::Gate::create(scope, env.kernel, made->backend_.maps, made->attachments_));
-  made->state_ = TRY(SharedState::create(program, made->backend_));
+  made->state_ = TRY(SharedState::create(program, Engine::kernel, made->backend_));
   // Since Linux 6.10 a handler can switch preemption off.
   if (const Result<const Btf*> types = !program.locks.empty() ? env.kernel.types() : Error{}) {
     const std::optional<uint32_t> disable = (*types)->function_id("bpf_preempt_disable");
@@ -43,7 +44,7 @@ Result<std::unique_ptr<Probes>> Probes::create(const Program& program, Environme
   ir::RecordOptions records;
   bool has_logs = false;
   for (const Handler& handler : program.handlers) {
-    has_logs |= handler.site().runs_in_kernel() && handler.body.in_sonde;
+    has_logs |= handler.site().runs_in(Engine::kernel) && handler.body.in_sonde;
     if ((handler.captures & kProgramStack) != 0) records.binaries = options.binaries;
   }
   if (has_logs)
@@ -58,7 +59,7 @@ Result<void> Probes::load(bool attaches) {
   std::map<std::pair<Kind, bool>, std::vector<HandlerSite>> uses;
   for (uint32_t index = 0; index < program_.handlers.size(); ++index) {
     const Handler& handler = program_.handlers[index];
-    for (uint32_t site = 0; site < handler.sites->size(); ++site)
+    for (uint32_t site = 0; handler.engine == Engine::kernel && site < handler.sites->size(); ++site)
       uses[{handler.site().kind, handler.at_return && handler.site().kind != Kind::program}].push_back(
           {index, site});
   }
@@ -72,13 +73,10 @@ Result<void> Probes::load(bool attaches) {
 }
 
 Result<void> Probes::arm(pid_t target, std::function<void()> /*drain*/) {
-  if (target != 0) TRY(set_target(target));
-  state_.start();
-  return {};
+  return target != 0 ? set_target(target) : Result<void>{};
 }
 
 Result<void> Probes::disarm() {
-  state_.stop();
   TRY(backend_.wait_for_handlers());
   if (!placement_) return {};
   placement_->stop_attaching();
@@ -191,6 +189,8 @@ Result<void> Probes::load_syscalls(std::span<const HandlerSite> uses, bool at_re
       writer.is_exec = builder.test(number, Condition::equal, SYS_execve);
     writer.check_task();
     builder.branch(gate_->write_is_foreign_call(builder), Condition::not_equal, 0, builder.end());
+    if (program_.engines.contains(Engine::hooks))
+      builder.branch(ir::write_is_sondes_call(builder), Condition::not_equal, 0, builder.end());
     for (const SiteMap& site_map : site_maps) {
       const Handler& handler = program_.handlers[site_map.handler];
       const ir::Label past = builder.label();

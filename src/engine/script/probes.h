@@ -18,6 +18,7 @@ struct ProbeOptions {
   bool only_target = false;  // Whether every probe is limited to the target, and not only those on a process.
   size_t ring_bytes = 0;
   Binaries* binaries = nullptr;  // Needed to unwind a program's stacks.
+  pid_t keeper = 0;              // A process of sonde's that serves the script's hooks, if it has any.
 };
 
 class Probes final : public EventEngine {
@@ -30,7 +31,7 @@ class Probes final : public EventEngine {
 
   SharedState& state() override { return state_; }
   ir::RecordSource* ring() const override { return ring_.get(); }
-  int64_t pid_level() const override { return gate_->level(); }
+  int64_t pid_level() const { return gate_->level(); }
   Result<void> arm(pid_t target, std::function<void()> drain) override;
   int descriptor() const override { return placement_ ? placement_->descriptor() : -1; }
   void serve() override { placement_->serve(); }

@@ -5,14 +5,15 @@
 
 #include "agent/shared/arena.h"
 #include "engine/patch/agent_channel.h"
+#include "ir/native/process_facts.h"
 #include "target/process.h"
 
 namespace sonde::script {
 
 int32_t ProcessEvents::program_of(pid_t pid) const {
   struct stat status {};
-  if (env_.followed.empty() || ::stat((live_folder(pid) + "/exe").c_str(), &status) != 0) return 0;
-  for (const auto& [object, present] : env_.followed) {
+  if (env_.followed_in_hooks.empty() || ::stat((live_folder(pid) + "/exe").c_str(), &status) != 0) return 0;
+  for (const Object* object : env_.followed_in_hooks) {
     if (object->elf().id() == FileId{status.st_dev, status.st_ino}) return object->elf().descriptor().get();
   }
   return 0;
@@ -62,13 +63,12 @@ void ProcessEvents::end_those_gone() {
   }
 }
 
-// A process that has been reaped has no status, and keeps the name that it was last seen with.
+// A process that has been reaped keeps the name and the facts that it was last seen with.
 void ProcessEvents::run_handlers(Site::Kind kind, Process& process) {
   ir::LocalEvent& event = process.identity;
   const std::string folder = proc_folder(event.process);
   if (const std::optional<Thread> first = thread_in(folder)) event.name = first->name;
-  event.user =
-      static_cast<uid_t>(number_in(read_setting(folder + "/status").value_or(""), "Uid:", 10, event.user));
+  event.facts = ir::read_process_facts(event.process).value_or(event.facts);
   std::array<int64_t, agent::kScriptWords> words{};
   words[agent::kProgramNumber] = process.program;
   event.words = words;

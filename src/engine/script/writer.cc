@@ -34,6 +34,7 @@ void Probes::Writer::check_task(bool includes_sonde) {
   if (includes_sonde) return;
   const Int process = ids_ >> 32;
   builder.branch(process, Condition::equal, ::getpid(), end);
+  if (probes.options_.keeper != 0) builder.branch(process, Condition::equal, probes.options_.keeper, end);
   if (target.program.empty() || target.pid != 0) return;
   builder.when(process, Condition::equal, probes.gate_->write_awaited_process(builder),
                [&] { builder.when(process, [&] { builder.branch(is_exec, Condition::equal, 0, end); }); });
@@ -47,8 +48,9 @@ void Probes::Writer::add(uint32_t index, Int site) {
                  builder.end());
   if (handler.site().only_target && !probes.env_.target.program.empty() && !probes.options_.only_target)
     builder.branch(is_of_target(), Condition::equal, 0, past);
+  const auto ids = [&] { return ids_; };
   lower(builder, probes.program_, probes.state_, index,
-        {site, [&] { return ids_; }, load_bias, [&](Int captures) { send(handler, captures); }});
+        {site, ids, ids, load_bias, [&](Int captures) { send(handler, captures); }});
   builder.place(past);
 }
 
@@ -91,7 +93,7 @@ void Probes::Writer::send(const Handler& handler, Int captures) {
   when_wanted(kKernelStack, [&] {
     builder.widen_event((ir::record::kMostKernelFrames + 2) * 8);
     builder.put(log::kKernelStackChunk);
-    builder.put_kernel_stack(ir::record::kMostKernelFrames);
+    builder.put_stack(ir::record::kMostKernelFrames);
   });
   when_wanted(kProgramStack, [&] {
     probes.ring_->stack_tables()->write_and_send(builder, ir::SiteKind::marker, 0, 0, full);

@@ -78,11 +78,13 @@ enum class Op : uint8_t {
 
   // A handler has one event buffer, in which it builds an event whose length is not known in advance. Each
   // put_* appends to the buffer, or does nothing once the buffer has reached Program::event_limit.
-  put_word,          // Appends a.
-  put_text,          // Appends the whole capacity of text a.
-  put_short_text,    // Appends the length of text a, and then its bytes, padded to a word.
-  discard_event,     // Empties the buffer.
-  put_kernel_stack,  // Appends a size and at most c bytes of return addresses. to = their hash.
+  put_word,        // Appends a.
+  put_text,        // Appends the whole capacity of text a.
+  put_short_text,  // Appends the length of text a, and then its bytes, padded to a word.
+  discard_event,   // Empties the buffer.
+  // Appends a size and at most c bytes of addresses in the stack that the handler runs on, which is the
+  // kernel's or a hooked program's. Under BPF, to = their hash.
+  put_stack,
   // If these two cannot read their memory, they append only a size of -1, and go to `target`.
   put_bytes,   // Appends the size min(b, c), and that many bytes from address a, padded. c is a constant.
   put_string,  // Appends the length of the string at address a, cut to c, and its bytes, padded.
@@ -124,6 +126,30 @@ enum class Input : uint8_t {
   // The address of the kernel's vm_area_struct that holds the program's address a, which may be a variable.
   // It is zero if there is none, and -1 while the mappings are being changed.
   mapping,
+  process_fact,  // The ProcessFact a. BPF lacks it, and reads the task instead.
+};
+
+// Numbers are those of sonde's namespaces. The last four bound the strings that the program was started with.
+enum class ProcessFact : uint8_t {
+  parent,
+  process_group,
+  session,
+  user,
+  effective_user,
+  group,
+  effective_group,
+  arguments_start,
+  arguments_end,
+  environment_start,
+  environment_end,
+  kinds
+};
+
+struct ProcessFacts {
+  int64_t& operator[](ProcessFact fact) { return values[static_cast<int>(fact)]; }
+  int64_t operator[](ProcessFact fact) const { return values[static_cast<int>(fact)]; }
+
+  int64_t values[static_cast<int>(ProcessFact::kinds)];
 };
 
 struct Operand {

@@ -80,6 +80,7 @@ struct Routines {
   void (*put_short_text)(NativeContext*, const int64_t* text, uint64_t size);
   uint64_t (*put_bytes)(NativeContext*, uint64_t address, uint64_t bytes, uint64_t most);
   uint64_t (*put_string)(NativeContext*, uint64_t address, uint64_t most);
+  void (*put_stack)(NativeContext*, uint64_t most_bytes);
   uint64_t (*emit)(NativeContext*, const int64_t* words, uint64_t count);
 };
 
@@ -177,6 +178,7 @@ inline uint64_t end_piece(NativeContext* context, int64_t length) {
 //   bool read(uint64_t address, void* to, size_t bytes);
 //   int64_t read_string(uint64_t address, char* to, size_t most);   Returns its length, up to `most`, or -1.
 //   void read_name(char* to);                                       Need not pad or terminate.
+//   size_t read_stack(int64_t* to, size_t most);                    Returns the number of frames.
 //   bool emit(const int64_t* words, size_t count);
 template <typename World>
 struct OfWorld {
@@ -226,6 +228,12 @@ struct OfWorld {
                      std::min(world(context).read_string(address, to, most + 1), static_cast<int64_t>(most)));
   }
 
+  static void put_stack(NativeContext* context, uint64_t most_bytes) {
+    const size_t frames =
+        world(context).read_stack(context->event + context->event_words + 1, most_bytes / 8);
+    end_piece(context, static_cast<int64_t>(8 * frames));
+  }
+
   static uint64_t emit(NativeContext* context, const int64_t* words, uint64_t count) {
     return world(context).emit(words, count);
   }
@@ -261,6 +269,7 @@ constexpr Routines kRoutinesOf = {
     .put_short_text = routines::put_short_text,
     .put_bytes = routines::OfWorld<World>::put_bytes,
     .put_string = routines::OfWorld<World>::put_string,
+    .put_stack = routines::OfWorld<World>::put_stack,
     .emit = routines::OfWorld<World>::emit,
 };
 

@@ -71,7 +71,4 @@ struct alignas(32) StackCount {
 };
 constexpr uint64_t kStackCounts = 1 << 19;
 
-// The agent marks its own system calls by putting kAgentMark ^ the stack pointer in port::kAgentMarkRegister.
-constexpr int32_t kAgentMark = 0x50d4e5a7;
-
 }  // namespace sonde::ir::record

@@ -18,11 +18,12 @@ class LocalWorld : public NativeContext {
         given_(given),
         ring_(ring) {}
 
-  int64_t input(Input input, int64_t /*which*/) const {
+  int64_t input(Input input, int64_t which) const {
     switch (input) {
       case Input::ids: return int64_t{given_.process} << 32 | given_.process;
       case Input::task: return given_.process;
-      case Input::user: return given_.user;
+      case Input::user: return given_.facts[ProcessFact::user];
+      case Input::process_fact: return given_.facts[static_cast<ProcessFact>(which)];
       case Input::cpu: return ::sched_getcpu();
       case Input::time: return KernelClock::now_ns();
       default: return 0;
@@ -40,6 +41,8 @@ class LocalWorld : public NativeContext {
   }
 
   void read_name(char* to) const { given_.name.copy(to, kNameCapacity - 1); }
+
+  static size_t read_stack(int64_t* /*to*/, size_t /*most*/) { return 0; }
 
   bool emit(const int64_t* first, size_t count) {
     events_.emplace_back(first, first + count);

@@ -11,7 +11,7 @@ namespace sonde::ir {
 // What a handler sees of the event that sonde runs it for. It has no registers.
 struct LocalEvent {
   pid_t process = 0;  // Whose ids it has, and whose memory it reads.
-  uid_t user = 0;
+  ProcessFacts facts{};
   std::string name;
   int64_t site = 0;
   std::span<const int64_t> words;

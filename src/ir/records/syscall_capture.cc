@@ -40,8 +40,7 @@ class HandlerWriter {
     const Int plan = begin(number);
     builder_.when(platform_.write_is_foreign_call(builder_), [&] { give_up(Ring::Tally::foreign_calls); });
     builder_.when(selection_.beside_hooks ? (plan >> kIsExec & 1) ^ 1 : 0, [&] {
-      builder_.branch(read_register(port::kAgentMarkRegister) ^ read_register(port::kStackPointer),
-                      Condition::equal, record::kAgentMark, builder_.end());
+      builder_.branch(write_is_sondes_call(builder_), Condition::not_equal, 0, builder_.end());
     });
     const CallPredicates::AtEntry entry = TRY(predicates_.write_entry(builder_, inputs_));
     const Int passed = outcome(entry.passed);
@@ -224,6 +223,12 @@ Result<SyscallSelection> select_syscalls(std::span<const Probe> include, std::sp
     if (std::optional<Error> failure = predicates.failure(i)) return *std::move(failure);
   }
   return selection;
+}
+
+Int write_is_sondes_call(Builder& builder) {
+  const Int mark = builder.input(Input::machine_register, port::kAgentMarkRegister) ^
+                   builder.input(Input::machine_register, port::kStackPointer);
+  return builder.test(mark, Condition::equal, port::kAgentMark);
 }
 
 Result<Program> syscall_handler(const SyscallSelection& selection, size_t group,

@@ -63,6 +63,9 @@ class SyscallPlatform {
   ~SyscallPlatform() = default;
 };
 
+// At a system call's start or end, yields whether sonde has made it in the target, for the sake of hooks.
+Int write_is_sondes_call(Builder& builder);
+
 Result<Program> syscall_handler(const SyscallSelection& selection, size_t group,
                                 const SyscallPlatform& platform, bool at_end);
 

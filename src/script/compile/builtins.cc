@@ -16,7 +16,8 @@ std::optional<size_t> position_in(const std::array<std::string_view, kSize>& nam
   return found != names.end() ? std::optional<size_t>{found - names.begin()} : std::nullopt;
 }
 
-// The library's names for the values of Context, SiteFact and NameTable, in the order of those enumerations.
+// The library's names for the values of Context, ir::ProcessFact, SiteFact and NameTable, in the order of
+// those enumerations.
 constexpr std::array<std::string_view, 15> kContexts{"__register",  "__program_register",
                                                      "__word",      "__result",
                                                      "__load_bias", "__ids",
@@ -25,6 +26,10 @@ constexpr std::array<std::string_view, 15> kContexts{"__register",  "__program_r
                                                      "__name",      "__target",
                                                      "__epoch",     "__pid_level",
                                                      "__program"};
+constexpr std::array<std::string_view, 11> kProcessFacts{
+    "parent",         "process group",   "session",         "user",          "effective user",
+    "group",          "effective group", "arguments start", "arguments end", "environment start",
+    "environment end"};
 constexpr std::array<std::string_view, 7> kFacts{"__site_point", "__site_probe",    "__site_function",
                                                  "__site_name",  "__site_provider", "__site_number",
                                                  "__site_index"};
@@ -88,6 +93,9 @@ Result<Node> Elaborator::private_builtin(const std::string& name, Location at, s
     return with_detail(node_of(Kind::site_fact, at), *fact);
   if (const std::optional<size_t> table = position_in(kTables, name))
     return with_detail(Node{Kind::pick, at, std::move(arguments)}, *table);
+  if (name == "__process")
+    return context_node(at, Context::process_fact,
+                        static_cast<int64_t>(position_in(kProcessFacts, arguments[0].text).value()));
   if (name == "__site_is") return number_node(at, is_site(handler_, arguments[0].text));
   if (name == "__refuse") return error_at(at, "{}", arguments[0].text);
   if (name == "__tick_rate") return number_node(at, tick_rate());

@@ -117,11 +117,18 @@ std::string whereabouts(const Handler& handler, const Program& program) {
   if (!handler.site().runs_in_kernel() && handler.kernel_part == kNone) return "sonde";
   const Locking& locking =
       handler.kernel_part != kNone ? program.timer_parts[handler.kernel_part].locking : handler.locking;
-  if (program.in_hooks && handler.site().kind != Site::Kind::program) return "sonde";
-  std::string text = program.in_hooks ? "a hook" : "the kernel";
+  if (handler.engine == Engine::hooks && handler.site().kind != Site::Kind::program) return "sonde";
+  std::string text = handler.engine == Engine::hooks ? "a hook" : "the kernel";
   if (locking.mode == Locking::Mode::exclusive) text += fmt::format(", holding lock {}", locking.lock + 1);
   if (locking.mode == Locking::Mode::shared) text += fmt::format(", sharing lock {}", locking.lock + 1);
   return handler.body.in_sonde ? text + ", and then sonde" : text;
+}
+
+std::string whereabouts(const Global& global) {
+  if (global.why_in_sonde.source != nullptr) return "sonde, because of " + global.why_in_sonde.text();
+  if (global.home == Global::Home::sonde) return "sonde";
+  if (global.engines.size() > 1) return "the kernel and in shared memory";
+  return global.engines.contains(Engine::hooks) ? "shared memory" : "the kernel";
 }
 
 // Lists the variables that this kernel can give at the site, by compiling a handler that reads each.
@@ -170,7 +177,6 @@ std::string variables_of(const Binding& binding, const Site& site, Environment& 
 Result<std::unique_ptr<Program>> compile(Environment& env, const Settings& settings) {
   auto program = std::make_unique<Program>();
   program->limits = settings.limits;
-  program->in_hooks = env.in_hooks;
   Compilation shared{env, *program};
   TRY(add_used_files(shared));
   if (program->probes == 0)
@@ -218,11 +224,8 @@ std::string describe(const Program& program, const std::map<const Site*, std::st
     std::string keys;
     for (const ValueType key : global.keys)
       keys += fmt::format("{}{}", keys.empty() ? " [" : ", ", keyword_of(key));
-    std::string home = program.in_hooks ? "shared memory" : "the kernel";
-    if (global.home == Global::Home::sonde) home = "sonde";
-    if (global.why_in_sonde.source != nullptr) home = "sonde, because of " + global.why_in_sonde.text();
     text += fmt::format("{}:{}{}{} /* in {} */\n", global.name, keyword_of(global.type), keys,
-                        keys.empty() ? "" : "]", home);
+                        keys.empty() ? "" : "]", whereabouts(global));
   }
   text += "# functions\n";
   for (const std::string& name : program.function_names) text += name + '\n';

@@ -117,8 +117,9 @@ class FootprintAnalysis {
     }
     footprint_.accesses.insert(access);
     // In the kernel, a row that can be erased may be given to another key between finding it and using it.
-    const bool is_atomic = global.type == ValueType::number &&
-                           (!global.is_array() || global.home == Global::Home::gathered || program_.in_hooks);
+    const bool is_atomic =
+        global.type == ValueType::number &&
+        (!global.is_array() || global.home == Global::Home::gathered || handler_.engine == Engine::hooks);
     steps_ += is_atomic && loops_ == 0 ? 1 : 2;
   }
 
@@ -226,15 +227,17 @@ void plan_locks(Program& program) {
     if (!handler.site().runs_in_kernel()) continue;
     const Footprint footprint = FootprintAnalysis{program, handler}.run();
     handler.is_one_step = footprint.is_one_step;
-    by_footprint[footprint].push_back(&handler);
+    // A handler in a hook is a transaction, and takes no lock.
+    if (handler.engine == Engine::kernel) by_footprint[footprint].push_back(&handler);
   }
-  if (program.in_hooks) return;
   std::deque<Footprint> of_timers;
   std::vector<Group> groups;
   for (const auto& [footprint, handlers] : by_footprint) groups.push_back({&footprint, handlers});
   // Timers come last, since they are the rarest.
-  for (Handler& part : program.timer_parts)
-    groups.push_back({&of_timers.emplace_back(footprint_of_timer(part, program)), {&part}});
+  for (Handler& part : program.timer_parts) {
+    if (part.engine == Engine::kernel)
+      groups.push_back({&of_timers.emplace_back(footprint_of_timer(part, program)), {&part}});
+  }
   choose_modes(groups);
 
   // A record's header names its generation, which is read under the lock. So if timers divide records, a

@@ -100,7 +100,12 @@ Result<void> stage_timers(Program& program, std::vector<GlobalUses>& uses) {
 
 // A timer that has only one source of state needs no new generation. It gathers when it first uses such a
 // global.
-void plan_snapshot(Handler& timer, const Program& program, std::span<const GlobalUses> uses) {
+void plan_snapshot(Handler& timer, Program& program, std::span<const GlobalUses> uses) {
+  const bool is_of_hooks = uses_any(timer, [&](uint32_t slot) {
+    return !program.globals[slot].is_constant && program.globals[slot].has_table_in(Engine::hooks);
+  });
+  timer.engine = is_of_hooks ? Engine::hooks : Engine::kernel;
+  if (timer.kernel_part != kNone) program.timer_parts[timer.kernel_part].engine = timer.engine;
   const bool has_part = timer.kernel_part != kNone;
   const bool gathers =
       uses_any(timer, [&](uint32_t slot) { return program.globals[slot].home == Global::Home::gathered; });
@@ -109,6 +114,19 @@ void plan_snapshot(Handler& timer, const Program& program, std::span<const Globa
   });
   timer.divides_records = follows_records && (has_part || gathers);
   timer.begins_generation = timer.divides_records || (has_part && gathers);
+}
+
+void note_engines(Program& program) {
+  for (Handler& handler : program.handlers) {
+    if (!handler.site().runs_in_kernel()) continue;
+    handler.engine = handler.site().is_hooked ? Engine::hooks : Engine::kernel;
+    program.engines.insert(handler.engine);
+    handler.for_each([&](const Node& node) {
+      if (node.is_on_global()) program.globals[node.slot].engines.insert(handler.engine);
+    });
+  }
+  for (Handler& handler : program.handlers)
+    handler.logs_origin = handler.names_addresses() || program.engines.size() > 1;
 }
 
 }  // namespace
@@ -130,6 +148,7 @@ bool can_fail(const Node& node, const Program& program) {
 }
 
 Result<void> stage(Program& program) {
+  note_engines(program);
   std::vector<GlobalUses> at_start(program.globals.size());
   for (Handler& handler : program.handlers) {
     if (handler.site().runs_in_kernel()) continue;
@@ -157,6 +176,7 @@ Result<void> stage(Program& program) {
       global.home = home_for(global, its);
       global.kernel_assigns = its.kernel_assigns;
       global.kernel_changes = its.kernel_changes;
+      global.is_constant = !its.kernel_changes && !its.timer_changes && !its.deferred_change;
       global.is_copied =
           global.home == Global::Home::kernel && its.timer_use && (its.kernel_changes || its.timer_changes);
     }

@@ -31,6 +31,7 @@ enum class Context : uint8_t {
   pid_level,  // The depth of sonde's PID namespace.
   program,    // In a hook: sonde's descriptor for the process's executable, if a point names that. Otherwise
               // zero.
+  process_fact,  // In a hook: the ir::ProcessFact in Node::number.
 };
 
 enum class SiteFact : uint8_t { point, probe, function, name, provider, number, index };
@@ -180,6 +181,9 @@ struct Handler {
   uint32_t captures = 0;
   bool uses_result = false;
   Locking locking;
+  // Whose tables it uses. For a timer, those are the tables that events change.
+  Engine engine = Engine::kernel;
+  bool logs_origin = false;  // See script/lower/log.h.
   bool is_one_step = false;  // Its only use of a global is one that the processor does atomically.
 
   // These apply to a timer, or another handler that runs in sonde while probes are armed. See stage.cc.
@@ -188,6 +192,7 @@ struct Handler {
   bool divides_records = false;
 
   const Site& site() const { return sites->front(); }
+  bool names_addresses() const { return (captures & (kProgramStack | kMappings)) != 0; }
   template <typename Visit>
   void for_each(const Visit& visit) {
     for_each_node(body, visit);
@@ -217,6 +222,8 @@ struct Global {
   StatisticsLayout statistics;
 
   Home home = Home::sonde;
+  std::set<Engine> engines;  // Those whose handlers name it. Each has a table for it, unless it is in sonde.
+  bool is_constant = false;  // Nothing changes it while probes are armed.
   bool kernel_assigns = false;
   bool kernel_changes = false;
   bool is_copied = false;    // The kernel has it, and timers work on a copy.
@@ -227,6 +234,7 @@ struct Global {
   std::vector<uint32_t> longest_keys;
 
   bool is_array() const { return !keys.empty(); }
+  bool has_table_in(Engine engine) const { return home != Home::sonde && engines.contains(engine); }
   // The size of one value in a table.
   uint32_t words() const {
     return type == ValueType::statistics ? statistics.words() : type == ValueType::text ? longest / 8 + 1 : 1;
@@ -245,7 +253,7 @@ struct Limits {
 
 struct Program {
   Limits limits;
-  bool in_hooks = false;  // As Environment::in_hooks. Handlers are then transactions, and take no locks.
+  std::set<Engine> engines;  // Those that run its events' handlers.
   std::deque<Global> globals;
   std::deque<Handler> handlers;  // In the order in which those of one event run.
   std::deque<Handler> timer_parts;

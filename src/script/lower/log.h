@@ -8,13 +8,13 @@
 //
 // A record holds, in 64-bit words:
 // 1. A header, with the generation, the handler's index and the site's index at the shifts below.
-// 2. The thread's ids and the time, if has_origin().
+// 2. If Handler::logs_origin, a word that says what code the process has, and the time. The first is the
+//    thread's ids, or in a hook the number of the latest load. The time also orders two engines' records.
 // 3. The entries, in the order in which the kernel came to their nodes.
 // 4. If the handler has captures, a kEnd entry and then chunks (ir/core/record.h).
 #pragma once
 
 #include "ir/core/record.h"
-#include "script/compile/tree.h"
 
 namespace sonde::script::log {
 
@@ -35,11 +35,7 @@ constexpr int kIdShift = 8;
 
 constexpr int64_t kArgumentsChunk = ir::record::kWeightChunk + 1;
 constexpr int64_t kKernelStackChunk = kArgumentsChunk + 1;
+constexpr int64_t kHookedStackChunk = kKernelStackChunk + 1;
 constexpr uint32_t kBufferLimit = 64;  // The most bytes that `argstr` shows of a buffer.
-
-// Whether the handler's records say where and when they were made, which sonde needs to find the mappings.
-constexpr bool has_origin(const Handler& handler) {
-  return (handler.captures & (kProgramStack | kMappings)) != 0;
-}
 
 }  // namespace sonde::script::log

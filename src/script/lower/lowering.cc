@@ -113,8 +113,8 @@ void Lowerer::begin_log() {
   builder_.limit_event(room);
   builder_.put(hooks_.site << log::kSiteShift | int64_t{index_} << log::kHandlerShift |
                generation_ << log::kGenerationShift);
-  if (!log::has_origin(handler_)) return;
-  builder_.put(hooks_.ids());
+  if (!handler_.logs_origin) return;
+  builder_.put(hooks_.origin());
   builder_.put(builder_.input(ir::Input::time));
 }
 

@@ -9,6 +9,7 @@ namespace sonde::script {
 struct EventHooks {
   ir::Int site;  // The index of the site that was hit, among the handler's sites.
   std::function<ir::Int()> ids;
+  std::function<ir::Int()> origin;  // As in log.h.
   std::function<ir::Int()> load_bias;
   // Adds the chunks for these Capture bits to the event buffer, and sends it.
   std::function<void(ir::Int captures)> send;

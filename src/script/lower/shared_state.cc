@@ -10,8 +10,9 @@ using Home = Global::Home;
 constexpr size_t kLargestPerCpuRow = 32 << 10;
 constexpr size_t kLargestPerCpuTable = 16 << 20;
 
-bool is_gathered_while_armed(const Program& program) {
+bool is_gathered_while_armed(const Program& program, Engine engine) {
   for (const Handler& handler : program.handlers) {
+    if (handler.engine != engine) continue;
     if (handler.begins_generation) return true;
     for (const Node* node : handler.nodes) {
       if (runs_while_armed(handler.site().kind) && node->is_on_global() &&
@@ -22,9 +23,9 @@ bool is_gathered_while_armed(const Program& program) {
   return false;
 }
 
-ir::Table table_for(const Global& array, const Program& program, bool has_generations, size_t cpus) {
+ir::Table table_for(const Global& array, Engine engine, bool has_generations, size_t cpus) {
   // In the kernel, each CPU holds back up to 128 free rows of a table that evicts.
-  const auto slack = static_cast<uint32_t>(array.wraps && !program.in_hooks ? 128 * (cpus + 1) : 0);
+  const auto slack = static_cast<uint32_t>(array.wraps && engine == Engine::kernel ? 128 * (cpus + 1) : 0);
   const bool is_halved = has_generations && array.home == Home::gathered;
   ir::Table table{0, "array", ir::Table::Kind::hash, array.size * (is_halved ? 2 : 1) + slack, array.words(),
                   {}};
@@ -39,21 +40,22 @@ ir::Table table_for(const Global& array, const Program& program, bool has_genera
 
 }  // namespace
 
-Result<SharedState> SharedState::create(const Program& program, Backend& backend) {
+Result<SharedState> SharedState::create(const Program& program, Engine engine, Backend& backend) {
   constexpr uint32_t kCacheLineWords = 8;
   SharedState made;
   made.backend_ = &backend;
+  made.engine = engine;
   made.control_table = TRY(backend.declare({.name = "script", .words = kControlWords}));
-  made.locks = TRY(Locks::create(program, backend));
-  made.has_generations = is_gathered_while_armed(program);
+  if (engine == Engine::kernel) made.locks = TRY(Locks::create(program, backend));
+  made.has_generations = is_gathered_while_armed(program, engine);
   ir::Table gathered{.name = "gathered", .capacity = 2, .words = 0};
   ir::Table shared{.name = "scalars", .words = 0};
   for (const Global& global : program.globals) {
     Storage& storage = made.globals.emplace_back();
-    if (global.home == Home::sonde) continue;
+    if (!global.has_table_in(engine)) continue;
     if (global.is_array()) {
       const Result<ir::Table> table =
-          backend.declare(table_for(global, program, made.has_generations, backend.cpus()));
+          backend.declare(table_for(global, engine, made.has_generations, backend.cpus()));
       if (!table) return error_at(global.at, "{}", table.error().message);
       storage.table = storage.copy = *table;
       storage.copy.evicts = false;
@@ -84,17 +86,17 @@ Result<SharedState> SharedState::create(const Program& program, Backend& backend
 Result<void> SharedState::load_timer_parts(const Program& program) {
   for (uint32_t index = 0; index < program.handlers.size(); ++index) {
     const Handler& timer = program.handlers[index];
-    if (timer.kernel_part == kNone) continue;
+    if (timer.kernel_part == kNone || timer.engine != engine) continue;
     Result<Backend::Callable> part = backend_->load(lower_timer_part(program, *this, index));
     if (!part) return error_at(timer.at, "{}", part.error().message);
-    timer_parts_.push_back(part.take());
+    timer_parts_[timer.kernel_part] = part.take();
   }
   return {};
 }
 
 Result<bool> SharedState::run_timer_part(const Handler& timer) const {
   const int64_t runs = control(kTimerPartRuns);
-  TRY(timer_parts_[timer.kernel_part]({}));
+  TRY(timer_parts_.at(timer.kernel_part)({}));
   return control(kTimerPartRuns) != runs;
 }
 

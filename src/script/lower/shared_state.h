@@ -33,8 +33,8 @@ struct Storage {
 
 class SharedState {
  public:
-  // Declares the tables. The back end must outlive the result.
-  static Result<SharedState> create(const Program& program, Backend& backend);
+  // Declares the tables of one engine's handlers. The back end must outlive the result.
+  static Result<SharedState> create(const Program& program, Engine engine, Backend& backend);
 
   Backend& backend() const { return *backend_; }
   int64_t control(Control word) const { return backend_->read_words(control_table, word, 1).front(); }
@@ -50,6 +50,7 @@ class SharedState {
   // Runs the kernel part of a timer. Returns false if it was skipped, in which case no global has changed.
   Result<bool> run_timer_part(const Handler& timer) const;
 
+  Engine engine = Engine::kernel;
   ir::Table control_table;
   std::optional<ir::Table> gathered_scalars;  // It has a row for each generation.
   std::vector<Storage> globals;               // Indexed like Program::globals.
@@ -59,7 +60,7 @@ class SharedState {
 
  private:
   Backend* backend_ = nullptr;
-  std::vector<Backend::Callable> timer_parts_;
+  std::map<uint32_t, Backend::Callable> timer_parts_;  // By Handler::kernel_part.
 };
 
 }  // namespace sonde::script

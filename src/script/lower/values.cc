@@ -45,6 +45,7 @@ ir::Part Lowerer::context(const Node& node) {
     case Context::target: return control(kTarget);
     case Context::epoch: return control(kEpoch);
     case Context::program: return hooks_.program();
+    case Context::process_fact: return builder_.input(Input::process_fact, node.number);
     case Context::pid_level: break;
   }
   return control(kPidLevel);
@@ -128,8 +129,8 @@ ir::Row Lowerer::look_up(const Node& node, std::span<const Part> values, bool in
 }
 
 bool Lowerer::finds_by_hash(const Node& node) const {
-  return program_.in_hooks && node.is_on_global() && node.in_kernel && node.kind != Kind::erase &&
-         !is_timer_part() && has_only_known_texts(node.keys());
+  return handler_.engine == Engine::hooks && node.is_on_global() && node.in_kernel &&
+         node.kind != Kind::erase && !is_timer_part() && has_only_known_texts(node.keys());
 }
 
 ir::Part Lowerer::on_global(const Node& node, const std::vector<Part>& values) {

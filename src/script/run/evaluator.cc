@@ -49,7 +49,7 @@ Failure failure_in(const Handler& handler, int64_t node, int64_t address, const 
 Evaluator::Outcome Evaluator::run(const Handler& handler, uint32_t site, Words record) {
   handler_ = &handler;
   site_ = site;
-  log_ = record.empty() ? record : record.subspan(log::has_origin(handler) ? 3 : 1);
+  log_ = record.empty() ? record : record.subspan(handler.logs_origin ? 3 : 1);
   services_.now = {&(*handler.sites)[site], record};
   for (Words rest = log_; handler.captures != 0 && !rest.empty();) {
     if (next_entry(rest).kind == log::kEnd) services_.now.chunks = Snapshot{std::exchange(rest, {})};

@@ -87,7 +87,7 @@ class SharedScalar final : public Store {
     backend_.write_words(table_, first_word_, std::vector<int64_t>(global_.words()));
   }
   void clear() override { erase({}); }
-  Rows rows() override { return {}; }
+  Rows rows() override { return {{Key{}, *find({})}}; }
 
  private:
   const Global& global_;
@@ -165,6 +165,10 @@ std::unique_ptr<Store> store_in(const ir::Table& table, uint32_t first_word, con
   return std::make_unique<SharedScalar>(global, table, first_word, backend);
 }
 
+bool is_gathered_from(const SharedState& shared, const Global& global) {
+  return global.home == Home::gathered && global.engines.contains(shared.engine);
+}
+
 }  // namespace
 
 std::string overflow_of(const Global& array) {
@@ -173,20 +177,35 @@ std::string overflow_of(const Global& array) {
                                       array.size, array.name);
 }
 
-Globals::Globals(const Program& program, SharedState* shared) : program_(program), shared_(shared) {
+Globals::Globals(const Program& program, std::map<Engine, SharedState*> states)
+    : program_(program), states_(std::move(states)) {
   for (const Global& global : program.globals) {
     std::unique_ptr<Store>& copy = copies_.emplace_back();
     if (global.home == Home::kernel) {
-      const Storage& storage = shared_->globals[stores_.size()];
+      const SharedState& shared = *states_.at(*global.engines.begin());
+      const Storage& storage = shared.globals[stores_.size()];
       stores_.push_back(
-          store_in(storage.table, storage.first_word, global, program.limits, shared_->backend()));
+          store_in(storage.table, storage.first_word, global, program.limits, shared.backend()));
       if (global.is_copied)
-        copy = store_in(storage.copy, storage.first_word, global, program.limits, shared_->backend());
+        copy = store_in(storage.copy, storage.first_word, global, program.limits, shared.backend());
     } else {
       stores_.push_back(std::make_unique<LocalStore>(global));
     }
     if (global.initial)
       stores_.back()->change({}, [&](Cell& cell) { cell = {{global.initial.number, global.initial.word}}; });
+  }
+}
+
+void Globals::share_constants() {
+  for (size_t slot = 0; slot < stores_.size(); ++slot) {
+    const Global& global = program_.globals[slot];
+    if (global.home != Home::kernel || global.engines.size() < 2) continue;
+    const SharedState& second = *states_.at(*global.engines.rbegin());
+    const Storage& storage = second.globals[slot];
+    const std::unique_ptr<Store> twin =
+        store_in(storage.table, storage.first_word, global, program_.limits, second.backend());
+    for (const std::pair<Key, Cell>& row : stores_[slot]->rows())
+      twin->change(row.first, [&](Cell& cell) { cell = row.second; });
   }
 }
 
@@ -196,79 +215,84 @@ void Globals::begin(Phase phase) {
 }
 
 Result<bool> Globals::take_snapshot(const Handler& timer) {
-  const int64_t generation = shared_->generation();
+  const SharedState& shared = *states_.at(timer.engine);
+  const int64_t generation = shared.generation();
   if (timer.kernel_part == kNone) {
-    shared_->set_control(kGeneration, generation ^ 1);
-  } else if (!TRY(shared_->run_timer_part(timer))) {
+    shared.set_control(kGeneration, generation ^ 1);
+  } else if (!TRY(shared.run_timer_part(timer))) {
     return false;
   }
-  if (timer.begins_generation) TRY(finish_generation(generation));
+  if (timer.begins_generation) TRY(finish_generation(shared, generation));
   return true;
 }
 
+// The globals that one handler uses while they change are all of one engine.
 Result<Store*> Globals::store(uint32_t slot) {
+  const Global& global = program_.globals[slot];
   if (phase_ == Phase::snapshot && copies_[slot]) return copies_[slot].get();
-  if (is_stale_ && program_.globals[slot].kernel_changes) TRY(gather());
+  if (is_stale_ && global.kernel_changes) TRY(gather(*states_.at(*global.engines.begin())));
   return stores_[slot].get();
 }
 
-Result<bool> Globals::has_gathered(int64_t generation) const {
+Result<bool> Globals::has_gathered(const SharedState& shared, int64_t generation) const {
   for (size_t slot = 0; slot < stores_.size(); ++slot) {
     const Global& global = program_.globals[slot];
-    if (global.home == Home::gathered && global.is_array() &&
-        shared_->backend().has_rows(shared_->globals[slot].table))
+    if (is_gathered_from(shared, global) && global.is_array() &&
+        shared.backend().has_rows(shared.globals[slot].table))
       return true;
   }
-  return shared_->gathered_scalars &&
+  return shared.gathered_scalars &&
          std::ranges::any_of(
-             TRY(shared_->backend().read_row(*shared_->gathered_scalars, static_cast<uint32_t>(generation))),
+             TRY(shared.backend().read_row(*shared.gathered_scalars, static_cast<uint32_t>(generation))),
              std::identity{});
 }
 
 // After an exit(), the handlers that were in progress are waited for even if they have added nothing yet.
-Result<void> Globals::gather() {
+Result<void> Globals::gather(const SharedState& shared) {
   is_stale_ = false;
-  const int64_t generation = shared_->generation();
-  if (shared_->control(kRunning) != 0 && !TRY(has_gathered(generation))) return {};
-  if (shared_->has_generations) shared_->set_control(kGeneration, generation ^ 1);
-  return finish_generation(generation);
+  const int64_t generation = shared.generation();
+  if (shared.control(kRunning) != 0 && !TRY(has_gathered(shared, generation))) return {};
+  if (shared.has_generations) shared.set_control(kGeneration, generation ^ 1);
+  return finish_generation(shared, generation);
 }
 
 // Handlers have been switched to the other generation. Once those that began earlier have ended, only sonde
 // uses this one.
-Result<void> Globals::finish_generation(int64_t generation) {
-  TRY(shared_->backend().wait_for_handlers());
-  const Global* full = TRY(merge_generation(generation));
+Result<void> Globals::finish_generation(const SharedState& shared, int64_t generation) {
+  TRY(shared.backend().wait_for_handlers());
+  const Global* full = TRY(merge_generation(shared, generation));
   return full != nullptr ? Error{overflow_of(*full)} : Result<void>{};
 }
 
 Result<void> Globals::gather_last() {
   is_stale_ = false;
-  // A one-step handler in a hook may have added to the other generation, if it was held up as that ended.
-  if (shared_->has_generations) TRY(merge_generation(shared_->generation() ^ 1));
-  TRY(merge_generation(shared_->generation()));
+  for (const auto& [engine, shared] : states_) {
+    // A one-step handler in a hook may have added to the other generation, if it was held up as that ended.
+    if (shared->has_generations) TRY(merge_generation(*shared, shared->generation() ^ 1));
+    TRY(merge_generation(*shared, shared->generation()));
+  }
   return {};
 }
 
-Result<const Global*> Globals::merge_generation(int64_t generation) {
-  Backend& backend = shared_->backend();
+Result<const Global*> Globals::merge_generation(const SharedState& shared, int64_t generation) {
+  Backend& backend = shared.backend();
   std::vector<int64_t> scalars;
   const auto is_of_generation = [&](Words key) { return key.back() == generation; };
-  if (shared_->gathered_scalars) {
-    TRY(backend.take_rows(*shared_->gathered_scalars, is_of_generation,
+  if (shared.gathered_scalars) {
+    TRY(backend.take_rows(*shared.gathered_scalars, is_of_generation,
                           [&](Words /*key*/, Words row) { scalars.assign(row.begin(), row.end()); }));
   }
   const Global* full = nullptr;
   for (size_t slot = 0; slot < stores_.size(); ++slot) {
     const Global& global = program_.globals[slot];
-    const ir::Table& table = shared_->globals[slot].table;
-    if (global.home != Home::gathered) continue;
+    const ir::Table& table = shared.globals[slot].table;
+    if (!is_gathered_from(shared, global)) continue;
     Rows rows;
     if (!global.is_array()) {
       rows.emplace_back(
-          Key{}, cell_of(global, Words{scalars}.subspan(shared_->globals[slot].first_word), table.words));
+          Key{}, cell_of(global, Words{scalars}.subspan(shared.globals[slot].first_word), table.words));
     } else {
-      const auto is_wanted = [&](Words key) { return !shared_->has_generations || is_of_generation(key); };
+      const auto is_wanted = [&](Words key) { return !shared.has_generations || is_of_generation(key); };
       TRY(backend.take_rows(table, is_wanted, [&](Words key, Words words) {
         rows.emplace_back(key_of(global, table, key), cell_of(global, words, table.words));
       }));

@@ -10,6 +10,8 @@
 // when it began, or when it took its lock. sonde switches the current generation, waits for the handlers in
 // progress to end, and then has the old half to itself. It merges that half into its own values and clears
 // it.
+//
+// If the script has two engines, each gathers by itself.
 #pragma once
 
 #include "script/lower/shared_state.h"
@@ -19,8 +21,11 @@ namespace sonde::script {
 
 class Globals {
  public:
-  // `shared` is null if no handler runs in the kernel.
-  Globals(const Program& program, SharedState* shared);
+  // There is a state for each of the program's engines.
+  Globals(const Program& program, std::map<Engine, SharedState*> states);
+
+  // Gives the second engine the values of the constants that both read. Call it before they start.
+  void share_constants();
 
   enum class Phase {
     disarmed,  // No handler can run in the kernel.
@@ -39,14 +44,14 @@ class Globals {
   Result<Store*> store(uint32_t slot);
 
  private:
-  Result<void> gather();
-  Result<void> finish_generation(int64_t generation);
-  Result<bool> has_gathered(int64_t generation) const;
+  Result<void> gather(const SharedState& shared);
+  Result<void> finish_generation(const SharedState& shared, int64_t generation);
+  Result<bool> has_gathered(const SharedState& shared, int64_t generation) const;
   // Returns an array that has grown beyond its size, or null if none has.
-  Result<const Global*> merge_generation(int64_t generation);
+  Result<const Global*> merge_generation(const SharedState& shared, int64_t generation);
 
   const Program& program_;
-  SharedState* shared_;
+  std::map<Engine, SharedState*> states_;
   std::vector<std::unique_ptr<Store>> stores_;
   // An entry is null if timers do not work on a copy of that global.
   std::vector<std::unique_ptr<Store>> copies_;

@@ -160,12 +160,8 @@ std::vector<std::string> point_families() {
 
 Result<Found> find_sites(const Point& point, Environment& env) {
   for (const Family& family : kFamilies) {
-    if (std::ranges::count(words_of(family.names), point.components.front().name) == 0) continue;
-    if (!env.kernels_point.empty()) return error("the script needs the kernel");
-    Found found = TRY(family.find(point, env));
-    const auto needs_kernel = [](const Site& site) { return site.runs_in_kernel() && !site.is_hooked; };
-    if (env.in_hooks && std::ranges::any_of(found.sites, needs_kernel)) env.kernels_point = point.text();
-    return found;
+    if (std::ranges::count(words_of(family.names), point.components.front().name) > 0)
+      return family.find(point, env);
   }
   return Error{{}, ENOENT};
 }

@@ -39,10 +39,10 @@ std::vector<pid_t> running(const Object* object, const Target& target) {
 
 // Has the library track which processes run the object, and returns an expression that tests for one. The
 // library knows each such file by sonde's descriptor for it.
-Result<std::string> follow(const Object& object, Environment& env) {
+Result<std::string> follow(const Object& object, bool is_hooked, Environment& env) {
   const int descriptor = object.elf().descriptor().get();
-  if (env.in_hooks) {
-    env.followed.try_emplace(&object);
+  if (is_hooked) {
+    env.followed_in_hooks.insert(&object);
     return fmt::format("__program() == {}", descriptor);
   }
   if (!env.followed.contains(&object)) {
@@ -53,6 +53,11 @@ Result<std::string> follow(const Object& object, Environment& env) {
     TRY(env.script.add_builtin(setup + "}"));
   }
   return fmt::format("__program_of(pid()) == {}", descriptor);
+}
+
+// Hooks go only into the target, so a point that names another process is the kernel's.
+bool may_hook(const int64_t* pid, const Environment& env) {
+  return env.in_hooks && (pid == nullptr || *pid == env.target.pid);
 }
 
 // Returns the library's point for an event in a process's life, or an empty string if `rest` names none.
@@ -74,19 +79,19 @@ std::string event_of(PointReader rest) {
 Result<Found> find_events(const Point& point, const std::string& event, const std::string* path,
                           const int64_t* pid, Environment& env) {
   std::string test = pid != nullptr ? fmt::format("pid() == {}", *pid) : path == nullptr ? "1" : "0";
+  const bool is_hooked = may_hook(pid, env) && event.starts_with("__process.");
   std::vector<pid_t> present;
   if (pid != nullptr) present.push_back(static_cast<pid_t>(*pid));
   if (path == nullptr && pid == nullptr) present = running(nullptr, env.target);
   for (const Object* object : path != nullptr ? TRY(env.objects(*path)) : std::vector<const Object*>{}) {
-    test += " || " + TRY(follow(*object, env));
-    present.insert(present.end(), env.followed[object].begin(), env.followed[object].end());
+    test += " || " + TRY(follow(*object, is_hooked, env));
+    if (!is_hooked) std::ranges::copy(env.followed[object], std::back_inserter(present));
   }
-  if (env.in_hooks && event.starts_with("__process.")) {
+  if (is_hooked) {
     Site site{event == "__process.begin" ? Site::Kind::process_begin : Site::Kind::process_end, point.text()};
     site.only_target = site.is_hooked = true;
     return Found{{std::move(site)}, {}, test};
   }
-  if (env.in_hooks) env.kernels_point = point.text();
   Found found{{}, fmt::format("{} if ({})", event, test)};
   for (const pid_t process : event == "__process.begin" ? present : std::vector<pid_t>{})
     found.sites.emplace_back(Site{Site::Kind::existing_process}).number = process;
@@ -131,7 +136,6 @@ Result<Found> find_process_sites(const Point& point, Environment& env) {
   const int64_t* pid = path == nullptr ? rest.number("process") : nullptr;
   if (path == nullptr && pid == nullptr) rest.skip("process");
   if (pid != nullptr) TRY(join_process(static_cast<pid_t>(*pid)));
-  if (env.in_hooks && pid != nullptr && *pid != env.target.pid) env.kernels_point = point.text();
   if (const std::string event = event_of(rest); !event.empty())
     return find_events(point, event, path, pid, env);
 
@@ -141,10 +145,12 @@ Result<Found> find_process_sites(const Point& point, Environment& env) {
   std::string name = path != nullptr ? *path : env.target.program;
   if (path == nullptr && process != 0) name = TRY(program_of(process));
   const std::string* library = rest.text("library");
+  const bool is_hooked = may_hook(pid, env);
   Found found;
   std::optional<Error> failure;
   for (const Object* program : TRY(env.objects(name, process))) {
-    const std::string test = pid == nullptr && library != nullptr ? TRY(follow(*program, env)) : "";
+    const std::string test =
+        pid == nullptr && library != nullptr ? TRY(follow(*program, is_hooked, env)) : "";
     for (const Object* object :
          library != nullptr ? TRY(libraries_of(*program, *library, process, env)) : std::vector{program}) {
       std::string prefix = fmt::format("process({})", literal_of(program->elf().path()));
@@ -156,7 +162,7 @@ Result<Found> find_process_sites(const Point& point, Environment& env) {
     if (!test.empty()) found.test += (found.test.empty() ? "" : " || ") + test;
   }
   if (found.sites.empty() && failure) return *failure;
-  if (env.in_hooks && pid != nullptr) found.test = fmt::format("pid() == {}", *pid);
+  if (is_hooked && pid != nullptr) found.test = fmt::format("pid() == {}", *pid);
   const auto has_pattern = [](const Component& part) {
     return part.name != "process" && part.name != "library" && part.text() != nullptr &&
            has_wildcard(*part.text());
@@ -164,7 +170,7 @@ Result<Found> find_process_sites(const Point& point, Environment& env) {
   for (Site& site : found.sites) {
     site.only_in = pid != nullptr ? static_cast<pid_t>(*pid) : 0;
     site.is_named_outright = std::ranges::none_of(point.components, has_pattern);
-    site.is_hooked = env.in_hooks;
+    site.is_hooked = is_hooked;
   }
   return found;
 }

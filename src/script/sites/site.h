@@ -32,6 +32,9 @@ class Object {
 // A signature places a tracepoint's arguments in made-up registers, numbered from this one.
 constexpr uint64_t kFirstWordRegister = 2000;
 
+// What runs events' handlers. One script can have both.
+enum class Engine : uint8_t { kernel, hooks };
+
 struct Site {
   enum class Kind : uint8_t {
     // These run in sonde. `number` is the order of the first three, a timer's period, or a process.
@@ -70,7 +73,7 @@ struct Site {
   // The function's exits can be reached without the run having seen the call begin.
   bool needs_entry = false;
   bool is_named_outright = false;
-  bool is_hooked = false;  // It is for a script that runs in hooks.
+  bool is_hooked = false;  // Its handlers run in hooks, or as they would there.
   std::shared_ptr<const perf_event_attr> event;
   const KernelSymbol* symbol = nullptr;
 
@@ -86,6 +89,7 @@ struct Site {
   std::function<Signature()> signature;  // Null where there are no $variables.
 
   bool runs_in_kernel() const { return kind >= Kind::sample; }
+  bool runs_in(Engine engine) const { return runs_in_kernel() && is_hooked == (engine == Engine::hooks); }
 };
 
 // Whether a handler of this kind runs in sonde while the kernel's probes are armed.
@@ -130,13 +134,13 @@ class Environment {
   RunningKernel& kernel;
   const Target target;
   KernelSignatures signatures;
-  // Events' handlers are to run in hooks. What the rest of script/ calls the kernel's side is then the
-  // target's.
+  // The points of the target's programs are to be hooked. For their handlers, what the rest of script/ calls
+  // the kernel's side is the target's.
   bool in_hooks = false;
-  std::string kernels_point;  // The first point that rules that out. No more are resolved after it.
   std::vector<std::string> notes;
   // The programs whose processes the library tracks, each with those that were already running it.
   std::map<const Object*, std::vector<pid_t>> followed;
+  std::set<const Object*> followed_in_hooks;  // Those that hooks' handlers test for, by Context::program.
 
  private:
   std::deque<Object> objects_;

@@ -281,8 +281,7 @@ class HandlerWriter final : InstructionWriter {
       call(offsetof(Routines, emit), {kContext, kRsi, kRax});
       return go_to_target_if_zero(kRax, one);
     }
-    // A hook has no kernel stack, so that is an empty one.
-    if (one.op == Op::put_kernel_stack) put_word_at(one.to, 0);
+    if (one.op == Op::put_stack) put_word_at(one.to, 0);
     const Encoder::Label full = out_.label();
     out_.put(ZYDIS_MNEMONIC_MOV, {kRcx, kEventWords});
     out_.put(ZYDIS_MNEMONIC_CMP, {kRcx, int64_t{program_.event_limit}});
@@ -305,6 +304,7 @@ class HandlerWriter final : InstructionWriter {
       case Op::put_string:
         call(offsetof(Routines, put_string), {kContext, one.a, one.c});
         return go_to_target_if_zero(kRax, one);
+      case Op::put_stack: return call(offsetof(Routines, put_stack), {kContext, one.c});
       default:
         load(kRax, one.a);
         out_.put(ZYDIS_MNEMONIC_MOV, {kRdx, kEvent});

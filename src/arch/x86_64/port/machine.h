@@ -40,10 +40,14 @@ constexpr uint32_t kBaseRegister = 3;  // Some realigned frames are based on rbx
 constexpr uint32_t kFramePointer = 6;
 constexpr uint32_t kStackPointer = 7;
 constexpr uint32_t kGoroutineRegister = 14;
-constexpr uint32_t kAgentMarkRegister = 15;  // The agent marks its own system calls in it.
+constexpr uint32_t kAgentMarkRegister = 15;
 constexpr uint32_t kProgramCounter = 16;
 constexpr uint32_t kFirstVectorRegister = 17;
 constexpr uint32_t kFlagsRegister = 49;
+
+// A system call that sonde makes in a target has kAgentMark ^ the stack pointer in kAgentMarkRegister, so
+// that probes can leave it out.
+constexpr int32_t kAgentMark = 0x50d4e5a7;
 
 // These are xmm0 to xmm15. A floating-point result is in the first.
 constexpr bool is_vector_register(uint64_t number) {

@@ -7,6 +7,8 @@
 #include <cerrno>
 #include <cstdint>
 
+#include "port/machine.h"
+
 namespace sonde::port {
 
 // The bit of AT_HWCAP2 which says that a program may set its spare base register itself.
@@ -48,6 +50,7 @@ struct ThreadRegisters {
   void aim_at_system_call(uint64_t instruction, long number, const std::array<long, 6>& arguments) {
     aim_at_code(instruction, raw.rsp);
     raw.rax = number;
+    raw.r15 = raw.rsp ^ kAgentMark;
     const std::array places = {&raw.rdi, &raw.rsi, &raw.rdx, &raw.r10, &raw.r8, &raw.r9};
     for (size_t i = 0; i < places.size(); ++i) *places[i] = arguments[i];
   }

@@ -75,7 +75,7 @@ void put_memory(Emitter& emitter, const ir::Instruction& insn, Assembler::Label 
 }
 
 // bpf_get_stack fills the rest of its buffer with zeros, so the hash can cover all of it without a branch.
-void put_kernel_stack(Emitter& emitter, const ir::Instruction& insn, Assembler::Label done) {
+void put_stack(Emitter& emitter, const ir::Instruction& insn, Assembler::Label done) {
   Assembler& out = emitter.out;
   const auto most = static_cast<int32_t>(insn.c.value);
   const Assembler::Label taken = out.label();
@@ -139,8 +139,8 @@ void emit_event_operation(Emitter& emitter, const ir::Instruction& insn) {
     lengthen(emitter, 8);
   } else if (insn.op == Op::discard_event) {
     out.store(length_of_event(emitter), 0);
-  } else if (insn.op == Op::put_kernel_stack) {
-    put_kernel_stack(emitter, insn, done);
+  } else if (insn.op == Op::put_stack) {
+    put_stack(emitter, insn, done);
   } else if (insn.op == Op::put_text) {
     emitter.copy_words(end_of_event(emitter, done), emitter.text(insn.a), insn.a.capacity);
     lengthen(emitter, insn.a.capacity);

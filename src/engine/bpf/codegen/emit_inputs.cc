@@ -143,6 +143,7 @@ void emit_input(Emitter& emitter, const ir::Instruction& insn) {
       out.load(r0, {r0, static_cast<int>(insn.a.value)}, BPF_W);
       break;
     case Input::mapping: load_mapping(emitter, insn.a); break;
+    case Input::process_fact: out.move(r0, int64_t{0}); break;
     case Input::in_cgroup:
       out.load_map(r1, emitter.linkage.cgroup);
       out.move(r2, int64_t{0});

@@ -34,6 +34,8 @@ class Keeper {
   Keeper& operator=(const Keeper&) = delete;
   ~Keeper();
 
+  pid_t pid() const { return pid_; }
+
   // Call serve() when this is readable. It is closed once the keeper has gone.
   const Fd& descriptor() const { return socket_; }
   void serve();

@@ -124,9 +124,9 @@ std::optional<PlanStore> PlanStore::open(const ElfFile& object, const std::optio
     return std::nullopt;
   std::optional<CacheFolder> folder = CacheFolder::open("plans", kMostStoredBytes);
   if (!own_identity() || !folder) return std::nullopt;
-  std::string key =
-      fmt::format("{} {} {} {} {}\n", static_cast<int>(request.mode), static_cast<int>(request.kernel_probes),
-                  request.is_executable, request.is_injected, request.reads_memory);
+  std::string key = fmt::format("{} {} {} {} {} {}\n", static_cast<int>(request.mode),
+                                static_cast<int>(request.kernel_probes), request.is_executable,
+                                request.is_injected, request.reads_memory, request.has_script_with_stacks());
   key += *own_identity();
   for (const ElfFile* file : {&object, debug ? &*debug : &object}) {
     const std::optional<std::string> identity = identity_of(*file);

@@ -62,6 +62,8 @@ class Planner {
     std::vector<WatchedInstruction> watched;
     if (refusal.empty() && !offered.is_system_library)
       watched = find_watched_instructions(code_, mode_, offered.is_static_program, go_);
+    if (refusal.empty())
+      std::ranges::copy(find_ends_of_backtraces(code_, offered), std::back_inserter(watched));
     if (request_.reads_memory) add_calls_for_handlers(watched, refusal.empty() || is_loader(soname_));
     std::vector<uint32_t> watched_units;
     watched_units.reserve(watched.size());
@@ -519,6 +521,7 @@ class Planner {
     release_memory();
     header.function_count = static_cast<uint32_t>(plan_.functions.size());
     header.locks_memory = std::ranges::count(elf.imports(), "mlockall", &Import::name) > 0;
+    header.may_hold_unwinder = request_.is_injected && mode_ != agent::Mode::count && may_hold_unwinder(elf);
     header.unwind_index = stubs.unwind_index;
     header.dynamic = elf.program_header(PT_DYNAMIC).value_or(Segment{}).address;
     header.image.start = UINT64_MAX;
@@ -536,10 +539,9 @@ class Planner {
         image.put_table(has_native_code ? native_code(code_, go_) : std::vector<AddressRange>{});
     header.go_resumption = {go_.resumption().start, go_.resumption().end};
     header.segments = image.put_table(patched);
-    if (binary_) {
-      header.binary = *binary_;
+    header.binary = binary_.value_or(0);
+    if (binary_ || request_.has_script_with_stacks())
       header.unwind_rules = image.put_table(UnwindRules{elf}.table());
-    }
     const std::vector<uint32_t> offsets = handlers_.put_records(image);
     header.semaphores = image.put_table(std::vector(semaphores_.begin(), semaphores_.end()));
     image.align(port::kPageSize);

@@ -82,6 +82,8 @@ struct PlanRequest {
   std::vector<uint64_t> changed_code;  // The addresses, in order, at which another tool has changed the code.
   bool reads_memory = false;           // Handlers need Service::for_handlers.
   std::shared_ptr<const ScriptHooks> script;
+
+  bool has_script_with_stacks() const { return script && script->takes_stacks; }
 };
 
 ObjectPlan plan_object(const ObjectCode& code, const ObjectNames& names, const PlanRequest& request);

@@ -38,6 +38,7 @@ struct ScriptHooks {
   }
 
   agent::ScriptSettings settings{};
+  bool takes_stacks = false;
   std::vector<ScriptHandler> handlers;
   std::map<std::pair<uint64_t, uint64_t>, std::vector<ScriptPlace>> places;  // By device and inode.
 };

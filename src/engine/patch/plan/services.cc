@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "symbols/code/instruction.h"
 #include "symbols/elf/runtimes.h"
 
 namespace sonde::patch {
@@ -55,18 +56,22 @@ constexpr std::array kLibraryFunctions = {
     Watched{"setcontext", Service::set_context, Need::with_frames},
 };
 
+// Since Rust 1.88, this is only the end of a mangled name.
+constexpr std::string_view kRustsCatch = "__rust_panic_cleanup";
+
 // An injected agent watches these in any object, and they come before the tables above.
 constexpr std::array kForInjected = {
     Watched{"_Unwind_RaiseException", Service::unwinding, Need::with_frames},
     Watched{"_Unwind_ForcedUnwind", Service::unwinding, Need::with_frames},
     Watched{"_Unwind_Resume", Service::unwinding, Need::with_frames},
     Watched{"_Unwind_Resume_or_Rethrow", Service::unwinding, Need::with_frames},
-    Watched{"_Unwind_Backtrace", Service::unwinding, Need::with_frames},
+    Watched{"_Unwind_Backtrace", Service::backtrace, Need::with_frames},
     Watched{"_Unwind_Find_FDE", Service::find_unwind_entry, Need::with_frames},
     Watched{"__cxa_begin_catch", Service::catch_exception, Need::with_frames},
+    Watched{kRustsCatch, Service::catch_exception, Need::with_frames},
 };
 constexpr std::array kInLibcForInjected = {
-    Watched{"dl_iterate_phdr", Service::unwinding, Need::with_frames},
+    Watched{"dl_iterate_phdr", Service::visit_objects, Need::with_frames},
     Watched{"pthread_create", Service::new_thread},
     Watched{"thrd_create", Service::new_thread},
 };
@@ -86,7 +91,8 @@ bool defines(const ObjectCode& code, std::string_view name) {
 
 bool watches_unwinder(const Services& services) {
   return std::ranges::any_of(services.by_unit, [](const auto& entry) {
-    return entry.second == Service::unwinding || entry.second == Service::find_unwind_entry;
+    return entry.second == Service::unwinding || entry.second == Service::backtrace ||
+           entry.second == Service::visit_objects || entry.second == Service::find_unwind_entry;
   });
 }
 
@@ -125,7 +131,8 @@ Services find_services(const ObjectCode& code, bool is_executable, agent::Mode m
   for (const Symbol& symbol : code.symbols()) {
     // A shared library's local function of the same name is another one.
     if (symbol.type != STT_FUNC || (symbol.binding == STB_LOCAL && services.is_system_library)) continue;
-    const auto found = std::ranges::find(watched, symbol.name, &Watched::symbol);
+    const auto found = std::ranges::find(
+        watched, symbol.name.ends_with(kRustsCatch) ? kRustsCatch : symbol.name, &Watched::symbol);
     if (found == watched.end() || (found->need == Need::with_frames && mode == agent::Mode::count)) continue;
     if (const CodeUnit* unit = code.unit_at(symbol.address))
       services.by_unit[code.index_of(*unit)] = found->service;
@@ -138,6 +145,30 @@ Services find_services(const ObjectCode& code, bool is_executable, agent::Mode m
     services.has_unknown_unwinder = code.elf().section(".gcc_except_table") != nullptr;
   }
   return services;
+}
+
+std::vector<WatchedInstruction> find_ends_of_backtraces(const ObjectCode& code, const Services& services) {
+  std::vector<WatchedInstruction> ends;
+  for (const auto& [index, service] : services.by_unit) {
+    if (service != Service::backtrace) continue;
+    const CodeUnit& unit = code.units()[index];
+    for (const Instruction& instruction : decode_range(code.elf(), unit.start, unit.end)) {
+      if (instruction.flow == Flow::return_)
+        ends.push_back({instruction.address, index, Service::backtrace_ends});
+    }
+  }
+  return ends;
+}
+
+// An unwinder must look for the program header PT_GNU_EH_FRAME. A compiler may compare with a number near
+// that, or subtract one, so the lowest byte is left out.
+bool may_hold_unwinder(const ElfFile& elf) {
+  return std::ranges::any_of(elf.segments(), [](const Segment& segment) {
+    const std::string_view code = segment.executable() ? as_text(segment.bytes) : "";
+    return std::ranges::any_of(std::array{PT_GNU_EH_FRAME, -PT_GNU_EH_FRAME}, [&](const int32_t& number) {
+      return code.find({reinterpret_cast<const char*>(&number) + 1, sizeof number - 1}) != code.npos;
+    });
+  });
 }
 
 }  // namespace sonde::patch

@@ -10,6 +10,7 @@
 
 #include "agent/shared/arena.h"
 #include "agent/shared/plan.h"
+#include "engine/patch/plan/watched_instructions.h"
 #include "symbols/code/object_code.h"
 
 namespace sonde::patch {
@@ -23,6 +24,11 @@ struct Services {
 };
 
 Services find_services(const ObjectCode& code, bool is_executable, agent::Mode mode, bool is_injected);
+
+std::vector<WatchedInstruction> find_ends_of_backtraces(const ObjectCode& code, const Services& services);
+
+// Whether the object's calls of dl_iterate_phdr could be an unwinder's.
+bool may_hold_unwinder(const ElfFile& elf);
 
 // For an object without names: the function in which libgcc's unwinder looks up an address, or null.
 const CodeUnit* find_unnamed_table_lookup(const ObjectCode& code);

@@ -193,7 +193,7 @@ void StackWriter::write_and_send(ir::Builder& builder, ir::SiteKind kind, Int sc
   for (const Int word : {Int{record::kStackChunk}, Int{record::kToTheEnd}, builder.input(Input::cpu)})
     builder.put(word);
   if (in_kernel) {
-    builder.set(walk.hash, record::mixed(walk.hash, builder.put_kernel_stack(record::kMostKernelFrames)));
+    builder.set(walk.hash, record::mixed(walk.hash, builder.put_stack(record::kMostKernelFrames)));
   } else {
     builder.put(0);
   }

@@ -360,7 +360,7 @@ class StubWriter {
     if (service == Service::before_static_system_call)
       put_system_call_watch(address, service, kStaticSystemCalls);
     if (service == Service::go_resumes) put_go_resumption(address);
-    if (service == Service::before_32_bit_system_call)
+    if (service == Service::before_32_bit_system_call || service == Service::backtrace_ends)
       put_routine_call(Routine::service, static_cast<uint32_t>(service), address);
     if (windows_.calls_for_handlers.contains(address)) put_call_for_handlers(address);
   }
