@@ -95,6 +95,16 @@ Result<Fd> sealed_memory_file(const char* name, std::string_view bytes) {
   return fd;
 }
 
+Result<Fd> shared_memory_file(const char* name, size_t size, FurtherSeals further) {
+  Fd fd{::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+  const int seals = F_SEAL_GROW | F_SEAL_SHRINK | (further == FurtherSeals::refused ? F_SEAL_SEAL : 0);
+  if (!fd || ::ftruncate(fd.get(), static_cast<off_t>(size)) != 0 ||
+      ::fcntl(fd.get(), F_ADD_SEALS, seals) != 0)
+    return os_error(errno, "cannot create {} KiB of shared memory{}", size >> 10,
+                    errno == EFBIG ? " under this `ulimit -f`" : "");
+  return fd;
+}
+
 std::optional<std::string> read_setting(const std::string& path) {
   const Result<std::string> text = read_file(path);
   return text ? std::optional{std::string{trimmed(*text)}} : std::nullopt;

@@ -60,6 +60,9 @@ Result<std::string> read_file(const std::string& path, size_t limit = size_t{1} 
 
 // An anonymous file that holds `bytes` and that nobody can change afterwards.
 Result<Fd> sealed_memory_file(const char* name, std::string_view bytes);
+// An anonymous file of zeros to share with a target. It cannot shrink, which would make a reader fault.
+enum class FurtherSeals { refused, allowed };
+Result<Fd> shared_memory_file(const char* name, size_t size, FurtherSeals further = FurtherSeals::refused);
 
 // A small file of /proc or /sys, without the white space around it. Nothing if it cannot be read.
 std::optional<std::string> read_setting(const std::string& path);

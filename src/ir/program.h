@@ -24,6 +24,7 @@ struct Table {
   std::vector<uint16_t> key{0};  // Each part's capacity if it is a text, or else zero.
   bool per_cpu = false;          // Each CPU has its own copy of every row, where that is cheaper.
   bool evicts = false;           // When a hash table is full, its least recently used rows are dropped.
+  bool keeps_rows = false;       // No row of the hash table is erased while handlers can take effect.
 
   uint32_t key_words() const;
 };

@@ -148,6 +148,8 @@ Signature signature_at_entry(const ObjectCode& code, const DebugInfo* debug_info
   }
   const bool is_string = string_kind(signature.result) != StringKind::none;
   if (!is_string || !may_lack_result) signature.result_place = place_of_result(signature.result);
+  if (!is_string && signature.result.underlying().facts().is_aggregate())
+    signature.returned_structure = place_of_returned_structure(signature.result, language);
   for (Variable& variable : variables) {
     if (!variable.is_parameter || variable.name.starts_with('~')) continue;
     // Rust's optimiser may pass what a reference points at in its stead, which moves the parameters after it.
@@ -197,11 +199,18 @@ Signature signature_with_locals(const ObjectCode& code, const DebugInfo* debug_i
   return signature;
 }
 
-Signature signature_of(const Marker& marker) {
+Signature signature_of(const Marker& marker, const ElfFile* object) {
+  // Two files may each have a static variable of one name.
+  const auto address_of = [&](std::string_view name) -> std::optional<uint64_t> {
+    if (object == nullptr) return std::nullopt;
+    std::vector<Symbol> found = object->symbols(object->has_symbol_table() ? SHT_SYMTAB : SHT_DYNSYM);
+    std::erase_if(found, [&](const Symbol& symbol) { return symbol.name != name; });
+    return found.size() == 1 ? std::optional{found.front().address} : std::nullopt;
+  };
   Signature signature;
   for (const std::string_view operand : words_of(marker.arguments))
     signature.variables.push_back(
-        marker_argument(fmt::format("arg{}", signature.variables.size() + 1), operand));
+        marker_argument(fmt::format("arg{}", signature.variables.size() + 1), operand, address_of));
   return signature;
 }
 

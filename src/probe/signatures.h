@@ -25,7 +25,8 @@ Signature signature_with_locals(const ObjectCode& code, const DebugInfo* debug_i
 // Returns a signature with only arg1 to arg6. `why` says why there are no names.
 Signature untyped_signature(std::string why, Language language = Language::c);
 
-Signature signature_of(const Marker& marker);
+// An argument that is a global variable has a place only if the marker's `object` is given.
+Signature signature_of(const Marker& marker, const ElfFile* object = nullptr);
 
 // The signatures that this returns are valid as long as it lives.
 class KernelSignatures : TypeSource {

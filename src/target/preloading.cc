@@ -70,18 +70,18 @@ Preloading judge_elf(const ElfFile& elf, const struct stat& status, const Launch
   const char* marked = setuid ? "setuid" : "setgid";
   if ((setuid && status.st_uid != launcher.user) || (setgid && status.st_gid != launcher.group)) {
     return impossible(path, fmt::format("is {}, so its loader refuses sonde's hooks", marked),
-                      fmt::format("profile a copy without that bit, or {}", kSample));
+                      fmt::format("run a copy without that bit, or {}", kSample));
   }
   if (launcher.user != 0 && ::fgetxattr(elf.descriptor().get(), "security.capability", nullptr, 0) > 0) {
     return impossible(path, "has file capabilities, so its loader refuses sonde's hooks",
-                      "profile it as root");
+                      "run sonde as root");
   }
   if (const std::string_view limit = tight_limit(launcher.pid); !limit.empty()) {
     return impossible(path, fmt::format("is allowed {}, too little to share with sonde's hooks", limit),
                       "raise the limit");
   }
   if (has_foreign_tracer(launcher.pid))
-    return impossible(path, "runs under a debugger or tracer", "profile it by itself");
+    return impossible(path, "runs under a debugger or tracer", "run it by itself");
   if (setuid || setgid)
     preloading.remark = fmt::format("{} is {}; it can be hooked only because you own it", path, marked);
   for (const std::string_view library : elf.dynamic_strings(DT_NEEDED)) {
@@ -101,7 +101,7 @@ Preloading judge(const Fd& program, const Launcher& launcher, GoHooks go, int in
   Result<Fd> file = open_file(proc_path(program));
   if (!file)
     return impossible(path, "cannot be read, so its functions cannot be found",
-                      ran_out_of_descriptors() ? "raise `ulimit -Hn`" : "profile it as root");
+                      ran_out_of_descriptors() ? "raise `ulimit -Hn`" : "run sonde as root");
   if (const std::string interpreter = script_interpreter(*file); !interpreter.empty()) {
     const Result<Fd> next =
         open_file(interpreter.starts_with('/') ? launcher.root + interpreter : interpreter, O_PATH);

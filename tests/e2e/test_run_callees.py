@@ -99,10 +99,11 @@ def test_the_callees_of_clangs_code() -> None:
 
 
 @pytest.mark.parametrize("flags", [*BUILDS, ["-O2", "-fcf-protection", "-Wl,-z,ibtplt,-z,now"]], ids=" ".join)
-def test_plt_entries(flags: list[str]) -> None:
+@pytest.mark.parametrize("engine", ENGINES)
+def test_plt_entries(flags: list[str], engine: str) -> None:
     ran = Ran("""global n probe process.plt { n[$$name]++ }
                  probe process.plt("getpg*") { n[ppfunc() . " of 0"] += int_arg(1) == 0 && $arg1 == 0 }""" + SHOW,
-              build("callees.c", *flags))
+              build("callees.c", *flags), engine=engine)
     names = ("getppid", "getpgid", "getpid")
     assert [ran.counts[name] for name in names] == [ran.stated[name] for name in names]
     assert ran.counts["getpgid of 0"] == ran.stated["getpgid"] - ran.stated["getpid"]

@@ -77,7 +77,7 @@ def test_the_profile_of_a_program(tmp_path: Path, engine: str) -> None:
     calls = {name: int(count) for count, name, _ in rows}
     assert {name: calls[name] for name in ran.stated} == ran.stated and calls["main"] == 1
     assert [int(count) for count, _, _ in rows] == sorted(calls.values(), reverse=True)
-    assert re.fullmatch(r"Pass 2: analyzed script: \d+ probes, 0 functions, 3 globals in \d+ ms.\n", ran.said)
+    assert re.fullmatch(r"Pass 2: analyzed script: \d+ probes, 0 functions, 2 globals in \d+ ms.\n", ran.said)
 
 
 @on_both_engines

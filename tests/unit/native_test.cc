@@ -104,12 +104,17 @@ class Bank {
     shared.set_row(accounts_, std::array{int64_t{0}}, std::array{kTotal});
   }
 
+  // Like a hook, this has one transaction for all its work, which keeps a lane.
   void transfer_for_ever() {
-    std::mt19937 random{static_cast<uint32_t>(::getpid())};
-    for (;;) {
+    constexpr uint32_t kRoom = 1 << 10;
+    const auto own_id = static_cast<uint32_t>(::getpid());
+    std::vector<uint64_t> log(Transaction::log_size(kRoom) / sizeof(uint64_t));
+    Transaction cells{shared.cells(), log.data(), kRoom, own_waiting(), own_id};
+    cells.keep_lane();
+    for (std::mt19937 random{own_id};;) {
       const auto from = static_cast<int64_t>(random() % kAccounts);
       const auto to = static_cast<int64_t>(random() % kAccounts);
-      EXPECT_TRUE(shared.transact([&](Transaction& cells) { transfer(cells, from, to); }));
+      cells.run([&] { transfer(cells, from, to); });
     }
   }
 
@@ -137,8 +142,7 @@ class Bank {
     const int64_t amount = (balance + 1) / 2;
     cells.store(table.values_of(source), balance - amount);
     if (balance == amount) table.erase(&from);
-    if (const uint32_t row = table.insert(&to))
-      cells.store(table.values_of(row), cells.load(table.values_of(row)) + amount);
+    if (const uint32_t row = table.insert(&to)) cells.fetch_add(table.values_of(row), amount);
   }
 
   Table accounts_;

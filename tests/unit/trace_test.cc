@@ -98,6 +98,22 @@ TEST(SharedRing, AWriterThatDiedMidwayCostsOnlyItsOwnEvent) {
   EXPECT_THAT(Record(next.begin(), next.end()), testing::ElementsAre(7, 8));
   EXPECT_TRUE(shared->next().empty());
   EXPECT_EQ(shared->losses().count(Loss::lost_events), 1);
+  EXPECT_EQ(shared->unfinished_records(), 1);
+}
+
+TEST(SharedRing, AWriterThatWasStoppedMidwayIsReadLate) {
+  const std::unique_ptr<ir::SharedRing> shared = ir::SharedRing::create(4096).take();
+  const auto await_next = [&] {
+    std::span<const int64_t> next;
+    while (next.empty()) next = shared->next();
+    return Record(next.begin(), next.end());
+  };
+  const ir::Ring::Draft late = shared->ring().draft(Record{5, 6}.data(), 2);
+  ASSERT_TRUE(shared->ring().write(Record{7, 8}.data(), 2));
+  EXPECT_THAT(await_next(), testing::ElementsAre(7, 8));
+  shared->ring().publish(late);
+  EXPECT_THAT(await_next(), testing::ElementsAre(5, 6));
+  EXPECT_EQ(shared->losses().count(Loss::lost_events), 0);
 }
 
 }  // namespace

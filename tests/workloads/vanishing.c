@@ -114,6 +114,15 @@ static void switch_key_off(void) {
 #endif
 }
 
+// The code is generated before a tracer comes, and used once a line has been read.
+static void lose_page_once_joined(void) {
+  int (*generated_munmap)(void*, size_t) = generate_munmap();
+  CHECK(fflush(stdout) == 0 && getchar() == '\n');
+  struct Page* page = fill_and_look(lonely_page());
+  CHECK(generated_munmap(page, kPage) == 0);
+  look_often(page, "failed");
+}
+
 int main(int count, char** words) {
   CHECK(count == 2);
   (void)printf("%s\n", words[1]);  // The C library takes its buffer now, and not from beyond the moved break.
@@ -122,6 +131,8 @@ int main(int count, char** words) {
     race();
   } else if (strcmp(words[1], "key") == 0) {
     switch_key_off();
+  } else if (strcmp(words[1], "joined") == 0) {
+    lose_page_once_joined();
   } else {
     const struct Page* page = lose_page(words[1]);
     look_often(page, "failed");

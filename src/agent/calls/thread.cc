@@ -38,13 +38,6 @@ uint64_t exiting_threads[kMaxThreadRecords / 64];  // An IndexSet. Spare states 
 // A new thread has its creator's name, so this is a fair guess where a sandbox forbids asking.
 char first_name[sizeof ThreadRecord::name];
 
-template <typename Visit>
-void for_each_thread(Visit visit) {
-  for (uint32_t i = 0; i < threads_made.load(); ++i) {
-    if (Thread* thread = all_threads[i].load()) visit(*thread);
-  }
-}
-
 size_t counter_map_size(uint32_t functions) { return kPageSize + functions * sizeof(uint64_t*); }
 
 uint32_t records_used() { return smaller(process.header().records_used, kMaxThreadRecords); }
@@ -315,8 +308,7 @@ void disown_threads() {
   for_each_thread([](Thread& thread) { thread.control_block = kNobody; });
 }
 
-Thread* thread_at(uint32_t index) { return all_threads[index].load(); }
-uint32_t thread_count() { return threads_made.load(); }
+std::span<std::atomic<Thread*>> thread_places() { return {&all_threads[0], threads_made.load()}; }
 
 void close_threads() { for_each_thread(close_thread); }
 

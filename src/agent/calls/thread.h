@@ -4,6 +4,8 @@
 // to its return address for good (return_sites.h), so a wrong guess here can only cost accuracy.
 #pragma once
 
+#include <span>
+
 #include "agent/process.h"
 #include "agent/shared/plan.h"
 #include "agent/system/ids.h"
@@ -21,7 +23,7 @@ struct Frame {
   uint32_t node;
   uint32_t totals;
   // These are zero unless returns are watched.
-  uint32_t pending;     // A bit for each predicate that can be decided only at the return.
+  uint32_t pending;  // A bit for each predicate that waits for the return, or each value that a script keeps.
   bool uncounted : 1;   // The call has passed no predicate yet, so its node has not counted it.
   bool inherited : 1;   // The frame covers only part of a call: a forked child's part, or a coroutine's turn.
   bool start_sent : 1;  // The call's start was sent to a trace, so its end must be too.
@@ -139,9 +141,15 @@ bool open_threads();
 void disown_threads();
 void close_threads();
 
-// Returns the state of this index, or null if there is none. Indices are below thread_count().
-Thread* thread_at(uint32_t index);
-uint32_t thread_count();
+// A place is null if it has no state yet.
+std::span<std::atomic<Thread*>> thread_places();
+
+template <typename Visit>
+void for_each_thread(Visit visit) {
+  for (std::atomic<Thread*>& place : thread_places()) {
+    if (Thread* thread = place.load()) visit(*thread);
+  }
+}
 
 // Calls `visit` with the slot of each call that a thread has in progress.
 void for_each_open_slot(void (*visit)(uintptr_t slot));

@@ -57,9 +57,7 @@ void forget_pages(AddressRange range) {
     std::atomic<uintptr_t>& place = place_of(range.start + i * kPageSize);
     if (overlaps(place.load(), range)) place.store(0);
   }
-  for (uint32_t index = 0; index < thread_count(); ++index) {
-    if (Thread* thread = thread_at(index)) await_reader(*thread, range);
-  }
+  for_each_thread([&](Thread& thread) { await_reader(thread, range); });
 }
 
 // An injected agent lists the mapped files only now, when it is sure to hear of any that follow.

@@ -26,6 +26,12 @@ Steps leaving_steps(const Handler& handler) {
   return {entering_steps(handler).data() + handler.entering_steps, handler.leaving_steps};
 }
 
+// The values that a call's handlers pass from its entry to its return.
+struct Kept {
+  uint32_t bits = 0;
+  int64_t values[kSavedValues];
+};
+
 // Runs handlers, one at a time. The sending of a handler's event is the effect of its transaction.
 class Runner {
  public:
@@ -36,21 +42,29 @@ class Runner {
         transaction_(cells, world_.event + process.script.event_words, process.script.log_room,
                      {monotonic_ns, nap}, static_cast<uint32_t>(thread.ids.tid)) {
     world_.transaction = &transaction_;
+    if (thread.ids.tid > 0) transaction_.keep_lane();
     words_[kProgramNumber] = process.script.program_number;
   }
 
-  void run(const Handler& handler, const ScriptStep& step, const Registers& registers) {
+  void run(const Handler& handler, const ScriptStep& step, const Registers& registers, Kept& kept) {
     world_.move_to(handler, registers);
     world_.site = step.site;
     words_[kLoadBias] = static_cast<int64_t>(handler.load_bias);
     words_[kLatestLoad] = process.latest_load;
+    words_[kKeptBits] = kept.bits;
+    for (uint32_t i = 0; kept.bits >> i != 0; ++i) words_[kFirstKept + i] = kept.values[i];
     ring_ = Ring::has_room;
     const auto attempt = [&] {
-      if (ring_ == Ring::is_full) ring_ = await_reader_of_ring() ? Ring::has_room : Ring::stays_full;
+      if (ring_ == Ring::is_full) await_room();
       world_.run(step.code, frame_);
     };
     if (transaction_.run(attempt, *this, step.is_one_step) != ir::Transaction::Outcome::committed)
-      count_loss(AgentLoss::skipped_handlers);
+      return count_loss(AgentLoss::skipped_handlers);
+    for (uint32_t i = 0; step.keeps_values && i < kSavedValues; ++i) {
+      if ((frame_[0] >> i & 1) == 0) continue;
+      kept.bits |= 1 << i;
+      kept.values[i] = frame_[1 + i];
+    }
   }
 
   // A handler whose event does not fit runs again once sonde has made room. If sonde does not, the handler
@@ -80,6 +94,11 @@ class Runner {
 
  private:
   enum class Ring { has_room, is_full, stays_full };
+
+  void await_room() {
+    ring_ = await_reader_of_ring() ? Ring::has_room : Ring::stays_full;
+    if (ring_ == Ring::has_room) ++event_ring.tally(ir::Ring::Tally::waits);
+  }
 
   int64_t* frame_;
   int64_t words_[kScriptWords] = {};
@@ -120,7 +139,7 @@ Seat* take_seat(Thread& thread, const Handler& handler, uintptr_t slot) {
 
 enum class Result { is_at_hand, is_unknown };
 
-void run_steps(Thread& thread, const Handler& handler, Steps steps, const Registers& registers,
+void run_steps(Thread& thread, const Handler& handler, Steps steps, const Registers& registers, Kept& kept,
                Result result = Result::is_at_hand) {
   if (steps.empty()) return;
   Seat* seat = take_seat(thread, handler, registers.slot());
@@ -130,7 +149,7 @@ void run_steps(Thread& thread, const Handler& handler, Steps steps, const Regist
     } else if (step.uses_result && result == Result::is_unknown) {
       count_loss(AgentLoss::unseen_return);
     } else {
-      seat->runner.run(handler, step, registers);
+      seat->runner.run(handler, step, registers, kept);
     }
   }
   if (seat == nullptr) return;
@@ -142,14 +161,23 @@ void run_steps(Thread& thread, const Handler& handler, Steps steps, const Regist
 
 uint32_t function_of(const Frame& frame) { return process.at<Node>(frame.node).function; }
 
+// A forked child has not made the calls that it inherits.
+Kept kept_by(Thread& thread, const Frame& frame) {
+  Kept kept;
+  kept.bits = frame.inherited ? 0 : frame.pending;
+  for (uint32_t i = 0; kept.bits >> i != 0; ++i) kept.values[i] = thread.awaited(frame).saved[i];
+  return kept;
+}
+
 // Ends the calls that have the slot of these registers, the innermost first. Returns whether there were any.
 bool end_calls(Thread& thread, const Registers& registers, Result result) {
   Frame* frame = top_complete_frame(thread);
   while (frame > thread.root_frame() && frame->slot != registers.slot()) --frame;
   if (frame == thread.root_frame()) return false;
   for (; frame->slot == registers.slot(); --frame) {
+    Kept kept = kept_by(thread, *frame);
     if (const Handler* handler = handler_of(function_of(*frame)))
-      run_steps(thread, *handler, leaving_steps(*handler), registers, result);
+      run_steps(thread, *handler, leaving_steps(*handler), registers, kept, result);
   }
   close_frames_above(thread, frame);
   return true;
@@ -189,8 +217,9 @@ bool start_script(Connection& sonde) {
 void sonde_on_script(Registers& registers) {
   Thread* thread = recording_thread();
   const Handler* handler = handler_of(registers.operand);
+  Kept unused;
   if (thread != nullptr && handler != nullptr)
-    run_steps(*thread, *handler, entering_steps(*handler), registers);
+    run_steps(*thread, *handler, entering_steps(*handler), registers, unused);
 }
 
 void enter_with_script(Registers& registers) {
@@ -200,11 +229,14 @@ void enter_with_script(Registers& registers) {
   close_skipped_frames(*thread, registers);
   const bool is_tail_call = is_thunk(registers.return_address);
   if (is_tail_call) end_looping_tail_calls(*thread, registers);
-  run_steps(*thread, *handler, entering_steps(*handler), registers);
+  Kept kept;
+  run_steps(*thread, *handler, entering_steps(*handler), registers, kept);
   const uintptr_t thunk = is_tail_call ? 0 : thunk_for(registers.return_address);
   if (!is_tail_call && thunk == 0) return;
-  if (open_frame(*thread, registers.operand, registers.slot()) == nullptr)
-    return count_loss(AgentLoss::stack_full);
+  Frame* frame = open_frame(*thread, registers.operand, registers.slot());
+  if (frame == nullptr) return count_loss(AgentLoss::stack_full);
+  for (uint32_t i = 0; kept.bits >> i != 0; ++i) thread->awaited(*frame).saved[i] = kept.values[i];
+  frame->pending = kept.bits;
   registers.thunk = thunk;
 }
 

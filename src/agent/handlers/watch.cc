@@ -20,11 +20,7 @@ Verdict run(const Handler& handler, const Registers* registers, const int64_t* w
   return verdict;
 }
 
-int64_t nanoseconds(int64_t ticks) {
-  return ticks <= 0 ? 0
-                    : static_cast<int64_t>(
-                          static_cast<__uint128_t>(ticks) * process.header().nanoseconds_per_tick >> 32);
-}
+int64_t nanoseconds(int64_t ticks) { return ticks <= 0 ? 0 : nanoseconds_in(static_cast<uint64_t>(ticks)); }
 
 void add_one(Thread& thread, uint32_t totals, uint32_t kind) {
   const uint32_t counter = side_counter(*thread.record, totals, kind);

@@ -26,7 +26,7 @@ long World::unless_denied(long result) {
   return result;
 }
 
-int64_t World::now_ns() {
+inline int64_t World::now_ns() {
   const int64_t now = thread() != nullptr ? thread_->event_clock.now_ns() : monotonic_ns();
   const int64_t start = process.script.start_ns;
   return transaction != nullptr ? start + transaction->order_time(now - start) : now;
@@ -34,7 +34,6 @@ int64_t World::now_ns() {
 
 int64_t World::input(ir::Input input, int64_t which) {
   using enum ir::Input;
-  if (input == time) return now_ns();
   if (input == machine_register || input == program_register) return special_register(which);
   if (input == ids) return thread() != nullptr ? present_ids(*thread_) : 0;
   if (input == user) return unless_denied(agent::process_fact(ir::ProcessFact::user));

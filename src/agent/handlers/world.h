@@ -38,6 +38,7 @@ class World : public ir::NativeContext {
   void take_name_from(const ThreadRecord& record) { name_ = record.name; }
 
   int64_t input(ir::Input input, int64_t which);
+  int64_t now_ns();
   bool read(uint64_t address, void* to, size_t bytes);
   int64_t read_string(uint64_t address, char* to, size_t most);
   void read_name(char* to);
@@ -48,7 +49,6 @@ class World : public ir::NativeContext {
   }
 
  private:
-  int64_t now_ns();
   int64_t special_register(int64_t number) const;
   Thread* thread() { return thread_ != nullptr ? thread_ : thread_ = recording_thread(); }
   long unless_denied(long result);

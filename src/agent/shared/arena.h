@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "agent/shared/plan.h"
 #include "ir/core/code.h"
 #include "port/machine.h"
 
@@ -112,7 +113,14 @@ struct LoadedObject {
 };
 
 // The inputs of a script's handlers, as ir::Input::word numbers them.
-enum ScriptWord : int64_t { kLoadBias, kProgramNumber, kLatestLoad, kScriptWords };
+enum ScriptWord : int64_t {
+  kLoadBias,
+  kProgramNumber,
+  kLatestLoad,
+  kKeptBits,  // At a return: a bit for each of the following values that the call has kept from its entry.
+  kFirstKept,
+  kScriptWords = kFirstKept + kSavedValues
+};
 
 // What the agent needs to know of a script. It is all zeros in any other run.
 struct ScriptSettings {
@@ -121,6 +129,7 @@ struct ScriptSettings {
   uint32_t frame_words;
   uint32_t event_words;
   uint32_t log_room;             // As for ir::Transaction.
+  uint32_t keeps_values;         // Some ScriptStep does.
   uint32_t reports_processes;    // sonde must hear of each process as it begins and ends.
   int32_t program_number;        // What the script knows this program by, or zero.
   ir::ProcessFacts first_facts;  // As the program began, or was joined.

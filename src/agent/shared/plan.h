@@ -123,6 +123,9 @@ struct ScriptStep {
   uint32_t site;
   bool is_one_step;  // As for ir::Transaction::run().
   bool uses_result;
+  // The handler's first variable has a bit for each value that it keeps for the call's return. Those follow
+  // it.
+  bool keeps_values;
 };
 
 // What a hook runs besides counting. A script's steps follow it: those of the entry, then those of the

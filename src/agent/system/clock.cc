@@ -12,7 +12,6 @@ constexpr int64_t kSecond = 1'000'000'000;
 
 int (*vdso_clock)(clockid_t, timespec*);
 bool counter_faults;
-uint64_t nanoseconds_per_tick;  // Multiplied by 2^32.
 std::atomic<bool> is_coarse;
 // One moment by both clocks, from which ticks are computed.
 uint64_t origin_ticks;
@@ -34,13 +33,10 @@ timespec read_kernel_clock() {
   return now;
 }
 
-int64_t nanoseconds_in(uint64_t ticks) {
-  return static_cast<int64_t>(static_cast<__uint128_t>(ticks) * nanoseconds_per_tick >> 32);
-}
-
 }  // namespace
 
 uint32_t sonde_uses_counter;
+uint64_t nanoseconds_per_tick;
 
 void start_clock(uintptr_t vdso) {
   const ArenaHeader& header = process.header();
@@ -64,12 +60,6 @@ int64_t monotonic_ns() {
   const timespec now = read_kernel_clock();
   const int64_t time = now.tv_sec * kSecond + now.tv_nsec - process.clock_offset_ns;
   return time > earliest_ns ? time : earliest_ns;
-}
-
-int64_t EventClock::now_ns() {
-  const uint64_t ticks = sonde_uses_counter != 0 ? port::read_cycle_counter() : UINT64_MAX;
-  const int64_t now = ticks < valid_until_ ? nanoseconds_in(ticks) + offset_ns_ : read_kernels_clock();
-  return latest_ns_ = now > latest_ns_ ? now : latest_ns_;
 }
 
 // A reading that the thread was interrupted in cannot be paired with the counter.

@@ -14,6 +14,12 @@ namespace sonde::agent {
 // Whether the hooks may read the time-stamp counter.
 extern "C" uint32_t sonde_uses_counter;
 
+extern uint64_t nanoseconds_per_tick;  // Multiplied by 2^32.
+
+inline int64_t nanoseconds_in(uint64_t ticks) {
+  return static_cast<int64_t>(static_cast<__uint128_t>(ticks) * nanoseconds_per_tick >> 32);
+}
+
 // Call it once the arena is mapped. `vdso` is where the kernel's code for the clock lies.
 void start_clock(uintptr_t vdso);
 
@@ -27,7 +33,11 @@ int64_t monotonic_ns();
 // goes by the time-stamp counter, from a reading of the kernel's clock that is at most some microseconds old.
 class EventClock {
  public:
-  int64_t now_ns();
+  int64_t now_ns() {
+    const uint64_t ticks = sonde_uses_counter != 0 ? port::read_cycle_counter() : UINT64_MAX;
+    const int64_t now = ticks < valid_until_ ? nanoseconds_in(ticks) + offset_ns_ : read_kernels_clock();
+    return latest_ns_ = now > latest_ns_ ? now : latest_ns_;
+  }
 
  private:
   int64_t read_kernels_clock();

@@ -29,8 +29,7 @@ bool runs_commands(const script::Program& program) {
 // may lack only some of its places, and would have counts that are too low.
 Result<void> check_points_within_functions(const script::HookProbes& hooks) {
   for (const auto& [site, reason] : hooks.left_out()) {
-    if (std::ranges::any_of(site->points.points,
-                            [](const ProbePoint& point) { return point.enters && point.unit == nullptr; }))
+    if (!site->is_linkage_entry && !site->is_function())
       return error("{} cannot be hooked: {}", printable(site->point), reason);
   }
   return {};

@@ -93,7 +93,6 @@ class Runner final : public LiveSource {
     is_armed_ = !engines_.empty();
     for (EventEngine* engine : engines_) {
       engine->state().set_control(kTarget, constants_.target);
-      engine->state().set_control(kEpoch, constants_.epoch);
       engine->state().set_control(kPidLevel, constants_.pid_level);
       TRY(engine->arm(static_cast<pid_t>(constants_.target), [this] { drain(ring_words()); }));
     }
@@ -104,9 +103,7 @@ class Runner final : public LiveSource {
   }
 
   Result<void> start(pid_t command) override {
-    constants_ = {command != 0 ? command : env_.target.pid,
-                  nanoseconds_of(std::chrono::system_clock::now()) - Clock::now_ns(),
-                  probes_ ? probes_->pid_level() : 0};
+    constants_ = {command != 0 ? command : env_.target.pid, probes_ ? probes_->pid_level() : 0};
     TRY(follow_code(command));
     has_begun_ = true;
     run_all(Kind::begin);

@@ -1,11 +1,10 @@
 #include "engine/patch/arena.h"
 
-#include <sys/mman.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <bit>
-#include <cerrno>
 #include <cmath>
 
 #include "base/own_limits.h"
@@ -20,12 +19,7 @@ Result<Arena> Arena::create(const RecordingOptions& options) {
       options.mode == agent::Mode::count ? RecordingOptions::kDefaultMaxNodes : options.max_nodes;
   const uint32_t size = static_cast<uint32_t>(
       std::min(std::bit_ceil(nodes * sizeof(agent::Node) + kRoomForTotals), largest_buffer()));
-  Fd file{::memfd_create("sonde-arena", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
-  if (!file || ::ftruncate(file.get(), static_cast<off_t>(agent::whole_arena_size(size))) != 0 ||
-      ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK) != 0) {
-    return os_error(errno, "cannot create {} MiB of shared memory{}", size >> 20,
-                    errno == EFBIG ? " under this `ulimit -f`" : "");
-  }
+  Fd file = TRY(shared_memory_file("sonde-arena", agent::whole_arena_size(size), FurtherSeals::allowed));
   agent::ArenaHeader header{};
   header.mode = options.mode;
   header.size = size;
@@ -34,7 +28,7 @@ Result<Arena> Arena::create(const RecordingOptions& options) {
   header.calibrate = options.calibrate;
   const bool records_calls = options.ring != nullptr && options.script.table_bytes == 0;
   header.watches_returns = options.histograms || options.awaits_returns || records_calls;
-  header.watches_entries = options.has_filters || records_calls;
+  header.watches_entries = options.has_filters || records_calls || options.script.keeps_values != 0;
   header.reads_memory = options.reads_memory;
   header.script = options.script;
   header.traces = options.ring != nullptr;
@@ -44,7 +38,8 @@ Result<Arena> Arena::create(const RecordingOptions& options) {
   header.histograms = options.histograms;
   header.needs_ids = options.mode != agent::Mode::count || options.per_thread || header.watches_entries != 0;
   header.trusts_counter = ticks_are_counters();
-  header.has_protection_keys = port::has_protection_keys();
+  static const bool has_protection_keys = port::has_protection_keys();  // A virtual machine is slow to say.
+  header.has_protection_keys = has_protection_keys;
   header.clock_in_vdso = clock_place_in_vdso();
   header.nanoseconds_per_tick = std::llround(std::ldexp(options.nanoseconds_per_tick, 32));
   header.ticks_per_nanosecond = std::llround(std::ldexp(1 / options.nanoseconds_per_tick, 32));

@@ -32,6 +32,22 @@ void add_stack(ir::Builder& builder) {
   builder.put_stack(unwind::kMostFrames);
 }
 
+// A whole point begins with its program's path, and a C++ function's name may fill a screen.
+std::string short_name_of(const Site& site) {
+  constexpr size_t kLongest = 60;
+  const std::string name =
+      site.is_function() ? site.function + (site.on_return ? ".return" : "") : site.within_program;
+  return printable(name.size() <= kLongest
+                       ? name
+                       : name.substr(0, kLongest / 2) + "..." + name.substr(name.size() - kLongest / 2));
+}
+
+bool reads_clock(const Handler& handler) {
+  return handler.site().is_hooked && std::ranges::any_of(handler.nodes, [](const Node* node) {
+           return node->kind == Node::Kind::context && node->as<Context>() == Context::time;
+         });
+}
+
 // The losses that mean something for a script, in its own terms.
 std::optional<std::string> describe_loss_of_script(Loss loss, uint64_t count) {
   switch (loss) {
@@ -40,10 +56,10 @@ std::optional<std::string> describe_loss_of_script(Loss loss, uint64_t count) {
     case Loss::untimed_call_sites:
     case Loss::missed_returns:
       return fmt::format(
-          "{} not be followed to the return, so no .return handler ran. Such calls come from generated "
-          "code, or are too deep, or lose their stack, or were in progress as a static or joined program "
-          "took a "
-          "backtrace or panicked. --engine uprobes sees them.",
+          "{} not be followed to the return, so no .return handler ran. "
+          "Such calls come from generated code, are too deep, or lose their stack. "
+          "In a static or joined program, an unwinder that has no name may have hidden them. "
+          "--engine uprobes sees them.",
           counted(count, "call could", "calls could"));
     case Loss::unseen_returns:
       return fmt::format(
@@ -62,7 +78,8 @@ std::optional<std::string> describe_loss_of_script(Loss loss, uint64_t count) {
 Result<std::unique_ptr<HookProbes>> HookProbes::create(const Program& program, Environment& env,
                                                        Launch& launch, size_t ring_bytes) {
   std::unique_ptr<HookProbes> made{new HookProbes{program, env}};
-  made->state_ = TRY(SharedState::create(program, Engine::hooks, made->backend_));
+  made->state_ = TRY(SharedState::create(program, Engine::hooks, made->backend_,
+                                         choose_kept_values(program, agent::kSavedValues)));
   TRY(made->backend_.tables.open());
   TRY(made->state_.load_timer_parts(program));
   made->ring_ = TRY(ir::SharedRing::create(ring_bytes));
@@ -74,9 +91,23 @@ Result<std::unique_ptr<HookProbes>> HookProbes::create(const Program& program, E
   return made;
 }
 
+bool HookProbes::keeps_values(const Handler& handler) const {
+  return std::ranges::any_of(handler.nodes, [&](const Node* node) {
+    return node->kind == Node::Kind::set_global && state_.globals[node->slot].kept_value;
+  });
+}
+
 ir::Program HookProbes::lower_handler(uint32_t index) const {
   using ir::Input;
   ir::Builder builder;
+  // These are the first variables, as agent::ScriptStep has them.
+  std::vector<ir::Int> results;
+  while (keeps_values(program_.handlers[index]) && results.size() < 1 + agent::kSavedValues)
+    results.push_back(builder.variable(0));
+  const auto keep = [&](uint32_t number, ir::Int value) {
+    builder.set(results[0], results[0] | int64_t{1} << number);
+    builder.set(results[1 + number], value);
+  };
   builder.branch(builder.load(builder.row(state_.control_table), kRunning), ir::Condition::equal, 0,
                  builder.end());
   const auto send = [&](ir::Int captures) {
@@ -90,7 +121,13 @@ ir::Program HookProbes::lower_handler(uint32_t index) const {
          .origin = [&] { return builder.input(Input::word, agent::kLatestLoad); },
          .load_bias = [&] { return builder.input(Input::word, agent::kLoadBias); },
          .send = send,
-         .program = [&] { return builder.input(Input::word, agent::kProgramNumber); }});
+         .program = [&] { return builder.input(Input::word, agent::kProgramNumber); },
+         .keep = keep,
+         .has_kept =
+             [&](uint32_t number) {
+               return builder.input(Input::word, agent::kKeptBits) >> int64_t{number} & 1;
+             },
+         .kept = [&](uint32_t number) { return builder.input(Input::word, agent::kFirstKept + number); }});
   return builder.finish();
 }
 
@@ -112,7 +149,8 @@ Result<void> HookProbes::compile_handlers() {
     }
     patch::ScriptHandler& compiled = hooks_->handlers[index];
     compiled = {ir::compile_to_machine_code(lowered, backend_.tables.layouts()), std::nullopt,
-                handler.is_one_step, handler.uses_result};
+                handler.is_one_step, handler.uses_result, keeps_values(handler)};
+    settings.keeps_values |= compiled.keeps_values;
     if (!handler.at_return)
       compiled.shortcut = ir::compile_shortcut(
           lowered, {false, state_.control_table.number, handler.is_one_step}, backend_.tables.layouts());
@@ -137,12 +175,13 @@ void HookProbes::add_places(uint32_t index) {
     const Site& site = (*handler.sites)[number];
     for (const ProbePoint& point : site.points.points) {
       if (!point.enters) continue;
-      const bool is_entry = point.unit != nullptr;
-      const uint64_t address = is_entry ? point.unit->start : point.address;
+      const bool is_entry = point.unit != nullptr || site.is_linkage_entry;
+      const uint64_t address = point.unit != nullptr ? point.unit->start : point.address;
       patch::ScriptPlace& place = places_[site.object][{address, !is_entry}];
       place.address = address;
       place.is_entry = is_entry;
-      place.function = site.function;
+      place.is_linkage_entry = site.is_linkage_entry;
+      place.function = site.is_linkage_entry ? site.name : site.function;
       place.semaphore |= site.semaphore;
       (handler.at_return ? place.leaving : place.entering).push_back({index, number});
     }
@@ -230,16 +269,27 @@ Result<void> HookProbes::disarm() {
 std::vector<std::string> HookProbes::shortfalls() const {
   std::vector<std::string> all;
   std::set<std::string> names;
-  for (const auto& [site, reason] : left_out_)
-    names.insert(site->function + (site->on_return ? ".return" : ""));
+  for (const auto& [site, reason] : left_out_) names.insert(short_name_of(*site));
   if (!names.empty())
     all.push_back(
         fmt::format("{} cannot be hooked, and {} left out: {}. -p2 says why, and root can probe more with "
                     "--engine uprobes.",
                     counted(left_out_.size(), "site"), left_out_.size() == 1 ? "was" : "were",
                     listed(std::vector(names.begin(), names.end()), 8)));
-  if (const uint64_t lost = ring_->losses().count(Loss::lost_events); lost != 0)
-    all.push_back(describe_lost_logs(lost));
+  const Losses of_ring = ring_->losses();
+  const uint64_t cut_short = ring_->unfinished_records();
+  if (const uint64_t lost = of_ring.count(Loss::lost_events); lost > cut_short)
+    all.push_back(describe_lost_logs(lost - cut_short));
+  if (cut_short != 0)
+    all.push_back(fmt::format(
+        "{} cut short by a kill, a stop or a jump out of a signal handler, and may have output missing",
+        counted(cut_short, "handler was", "handlers were")));
+  if (const uint64_t waits = of_ring.count(Loss::waits_for_output);
+      waits != 0 && std::ranges::any_of(program_.handlers, reads_clock))
+    all.push_back(
+        fmt::format("{} for sonde to catch up, and the script's times include that. "
+                    "Print less, write to a file, or raise -s.",
+                    counted(waits, "handler waited", "handlers waited")));
   for (const auto& [loss, count] : facts_.losses.counts()) {
     if (std::optional<std::string> text = describe_loss_of_script(loss, count))
       all.push_back(*std::move(text));

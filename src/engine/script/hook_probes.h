@@ -43,6 +43,7 @@ class HookProbes final : public EventEngine, patch::HookedScript {
  private:
   HookProbes(const Program& program, Environment& env) : program_(program), env_(env) {}
 
+  bool keeps_values(const Handler& handler) const;
   ir::Program lower_handler(uint32_t index) const;
   Result<void> compile_handlers();
   void add_places(uint32_t index);

@@ -60,8 +60,10 @@ struct Lane {
   std::atomic_ref<uint64_t> shared_status() { return std::atomic_ref{status}; }
   Write* writes() { return reinterpret_cast<Write*>(this + 1); }
 
-  uint64_t status;  // The id of the thread that has taken the lane, above a State. Zero if it is free.
-  uint64_t count;   // This many Writes follow.
+  // The id of the thread that has taken the lane, above a State. Zero if it is free. A lane that its thread
+  // keeps is kAborted between commits.
+  uint64_t status;
+  uint64_t count;  // This many Writes follow.
 };
 
 struct alignas(kCacheLineSize) CellsHeader {

@@ -51,7 +51,8 @@ struct ReadWord {
 // The routines take a text as its address and its size in words, and a row as the offset of its first cell.
 // Those that may make the handler go to an instruction's `target` return zero if so.
 struct Routines {
-  int64_t (*input)(NativeContext*, Input, int64_t which);
+  int64_t (*input)(NativeContext*, Input, int64_t which);  // Any but the time.
+  int64_t (*time)(NativeContext*);
   ReadWord (*read)(NativeContext*, uint64_t address, uint64_t size);
   uint64_t (*read_text)(NativeContext*, int64_t* to, uint64_t size, uint64_t address);
   uint64_t (*read_all)(NativeContext*, int64_t* to, uint64_t size, uint64_t address, uint64_t bytes);
@@ -133,9 +134,7 @@ inline void store(NativeContext* context, uint32_t cell, int64_t value) {
 }
 
 inline int64_t fetch_add(NativeContext* context, uint32_t cell, int64_t amount) {
-  const int64_t old = load(context, cell);
-  store(context, cell, compute(Op::add, old, amount));
-  return old;
+  return context->transaction->fetch_add(cell, amount);
 }
 
 inline void raise(NativeContext* context, uint32_t cell, int64_t value) {
@@ -175,6 +174,7 @@ inline uint64_t end_piece(NativeContext* context, int64_t length) {
 
 // A world has these members:
 //   int64_t input(Input, int64_t which);
+//   int64_t now_ns();
 //   bool read(uint64_t address, void* to, size_t bytes);
 //   int64_t read_string(uint64_t address, char* to, size_t most);   Returns its length, up to `most`, or -1.
 //   void read_name(char* to);                                       Need not pad or terminate.
@@ -187,6 +187,8 @@ struct OfWorld {
   static int64_t input(NativeContext* context, Input kind, int64_t which) {
     return world(context).input(kind, which);
   }
+
+  static int64_t time(NativeContext* context) { return world(context).now_ns(); }
 
   static ReadWord read(NativeContext* context, uint64_t address, uint64_t size) {
     int64_t value = 0;
@@ -244,6 +246,7 @@ struct OfWorld {
 template <typename World>
 constexpr Routines kRoutinesOf = {
     .input = routines::OfWorld<World>::input,
+    .time = routines::OfWorld<World>::time,
     .read = routines::OfWorld<World>::read,
     .read_text = routines::OfWorld<World>::read_text,
     .read_all = routines::OfWorld<World>::read_all,

@@ -34,7 +34,8 @@ struct TableLayout {
   uint32_t key_words;
   uint8_t is_hash;
   uint8_t evicts;
-  uint16_t key_parts;
+  uint8_t keeps_rows;
+  uint8_t key_parts;
   uint16_t text_words[kMostKeyParts];  // For each part of the key, its size if it is a text, or else zero.
 };
 
@@ -64,6 +65,7 @@ class SharedTable {
   }
 
   uint32_t find_hashed(int64_t hash) {
+    if (layout_.keeps_rows != 0) return peek_for(hash | kInUse);
     return search(hash | kInUse, [](uint32_t) { return true; }).row;
   }
 
@@ -122,6 +124,9 @@ class SharedTable {
   }
 
  private:
+  // A chain is endless only if it is read as it changes, or has been overwritten.
+  static constexpr int kLongestChain = 256;
+
   struct Found {
     uint32_t row;
     uint32_t link;  // The cell that leads to it.
@@ -172,10 +177,8 @@ class SharedTable {
     return is_equal;
   }
 
-  // A chain is endless only if it is read as it changes, or has been overwritten.
   template <typename Accepts>
   Found search(int64_t hash, Accepts accepts) {
-    constexpr int kLongestChain = 256;
     uint32_t link = bucket(hash);
     for (int steps = 0; steps < kLongestChain; ++steps) {
       const uint32_t row = row_in(link);
@@ -184,6 +187,18 @@ class SharedTable {
       link = field(row, kNext);
     }
     return {0, 0};
+  }
+
+  // Where rows stay, one that is found stays found, so the commit need not check the way to it.
+  uint32_t peek_for(int64_t hash) const {
+    uint32_t link = bucket(hash);
+    for (int steps = 0; steps < kLongestChain; ++steps) {
+      const auto row = static_cast<uint32_t>(cells_.peek(link));
+      if (row - 1 >= layout_.capacity) break;
+      if (cells_.peek(field(row, kHash)) == hash) return row;
+      link = field(row, kNext);
+    }
+    return 0;
   }
 
   void clear_values(uint32_t row) {

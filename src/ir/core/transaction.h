@@ -53,6 +53,10 @@ class Transaction {
         thread_(thread),
         stripe_(thread) {}
 
+  // Lets the transaction keep a lane between commits, which saves an atomic instruction. sonde frees the lane
+  // once the thread has ended.
+  void keep_lane() { may_keep_lane_ = true; }
+
   // Chooses among the copies of a row, so that threads seldom add to the same one. It changes at a conflict.
   uint32_t stripe() const { return stripe_; }
   uint32_t thread() const { return thread_; }
@@ -66,15 +70,27 @@ class Transaction {
     return cells_.at(offset).load_value();
   }
 
+  // Reads a cell without making the transaction depend on it. It may yield the value from before a commit
+  // that is still being stored, so it suits a cell that changes only once.
+  int64_t peek(uint32_t offset) const { return cells_.at(offset).load_value(); }
+
   void store(uint32_t offset, int64_t value) {
     if (Write* own = find_write(offset)) {
       own->value = value;
-    } else if (write_count_ == room_) {
-      read_count_ += room_ + 1;
     } else {
-      writes_[write_count_] = {offset, latest_write(offset), value};
-      latest_by_hash_[hash_of(offset)] = write_count_++;
+      add_write(offset, value, kAnyStamp);
     }
+  }
+
+  // This needs no entry among the reads, since holding the cell checks its stamp.
+  int64_t fetch_add(uint32_t offset, int64_t amount) {
+    const auto sum = [&](int64_t old) { return static_cast<int64_t>(static_cast<uint64_t>(old) + amount); };
+    if (Write* own = find_write(offset)) return std::exchange(own->value, sum(own->value));
+    const uint64_t stamp = free_stamp(offset);
+    newest_stamp_ = std::max(newest_stamp_, stamp);
+    const int64_t old = cells_.at(offset).load_value();
+    add_write(offset, sum(old), stamp);
+    return old;
   }
 
   // Stores the value unless the cell has it. A read costs less to commit than a write.
@@ -107,6 +123,7 @@ class Transaction {
     newest_stamp_ = 0;
     for (uint32_t failures = 0; failures < kMostFailures; ++failures) {
       read_count_ = write_count_ = 0;
+      written_bits_ = 0;
       latest_time_ = 0;
       earliest_time_ = UINT64_MAX;
       body();
@@ -124,6 +141,7 @@ class Transaction {
   bool abandon() {
     if (lane_ == 0) return false;
     const bool has_committed = Lane::state_of(cells_.lane(lane_).shared_status().load()) == Lane::kCommitted;
+    kept_lane_ = 0;
     cells_.clear_lane(lane_);
     lane_ = 0;
     return has_committed;
@@ -131,7 +149,9 @@ class Transaction {
 
  private:
   static constexpr uint32_t kNoWrite = UINT32_MAX;
-  static constexpr uint64_t kNoStamp = 2;  // It names a lane, yet is not held.
+  // No cell has either of these stamps, which name a lane and yet are not held.
+  static constexpr uint64_t kNoStamp = 2;
+  static constexpr uint64_t kAnyStamp = 4;
   static constexpr uint32_t kFailuresBeforePrecedence = 10;
   static constexpr uint32_t kMostFailures = 1000;
   static constexpr int64_t kLongestPrecedenceNs = 1'000'000'000;
@@ -147,7 +167,7 @@ class Transaction {
     uint32_t cell;
     uint32_t previous;  // The index of the write before it that has the same hash.
     int64_t value;
-    uint64_t found;  // The cell's stamp just before this transaction held it.
+    uint64_t found;  // The stamp that the cell must have until this transaction holds it, or kAnyStamp.
     uint64_t held;   // The cell's stamp while this transaction holds it.
   };
 
@@ -161,7 +181,20 @@ class Transaction {
     return index < write_count_ && hash_of(writes_[index].cell) == hash_of(offset) ? index : kNoWrite;
   }
 
+  static uint64_t bit_of(uint32_t offset) { return uint64_t{1} << offset / sizeof(Cell) % 64; }
+
+  void add_write(uint32_t offset, int64_t value, uint64_t stamp) {
+    if (write_count_ == room_) {
+      read_count_ += room_ + 1;
+      return;
+    }
+    writes_[write_count_] = {offset, latest_write(offset), value, stamp};
+    latest_by_hash_[hash_of(offset)] = write_count_++;
+    written_bits_ |= bit_of(offset);
+  }
+
   Write* find_write(uint32_t offset) const {
+    if ((written_bits_ & bit_of(offset)) == 0) return nullptr;
     uint32_t index = latest_write(offset);
     while (index != kNoWrite && writes_[index].cell != offset) index = writes_[index].previous;
     return index != kNoWrite ? &writes_[index] : nullptr;
@@ -188,11 +221,15 @@ class Transaction {
     return kNoStamp;
   }
 
+  uint64_t stamp_before(Write& write) {
+    if (write.found == kAnyStamp) write.found = free_stamp(write.cell);
+    newest_stamp_ = std::max(newest_stamp_, write.found);
+    return write.found;
+  }
+
   bool hold(Write& write, uint32_t lane) {
-    uint64_t stamp = free_stamp(write.cell);
-    write.found = stamp;
+    uint64_t stamp = stamp_before(write);
     write.held = Cell::held_by(std::max(stamp, latest_time_), lane);
-    newest_stamp_ = std::max(newest_stamp_, stamp);
     return std::atomic_ref{cells_.at(write.cell).stamp}.compare_exchange_strong(stamp, write.held);
   }
 
@@ -210,8 +247,7 @@ class Transaction {
   bool commit(Effect& effect, bool is_one_step) {
     if (write_count_ != 0) give_way();
     if (write_count_ == 1 && is_one_step) {
-      const uint64_t stamp = free_stamp(writes_[0].cell);
-      newest_stamp_ = std::max(newest_stamp_, stamp);
+      const uint64_t stamp = stamp_before(writes_[0]);
       return are_reads_current() && cells_.at(writes_[0].cell).replace(stamp, writes_[0].value, latest_time_);
     }
     if (write_count_ > 1 && !take_lane()) return false;
@@ -238,26 +274,44 @@ class Transaction {
       cell.replace(writes_[i].held, has_committed ? writes_[i].value : cell.load_value());
     }
     const uint32_t lane = std::exchange(lane_, 0);
-    if (lane != 0) cells_.lane(lane).shared_status().store(0, std::memory_order_release);
+    const uint64_t idle = lane == kept_lane_ ? status_for(Lane::kAborted) : 0;
+    if (lane != 0) cells_.lane(lane).shared_status().store(idle, std::memory_order_release);
   }
 
   uint64_t status_for(Lane::State state) const { return uint64_t{thread_} << Lane::kOwnerShift | state; }
 
-  bool take_lane() {
-    constexpr uint32_t kLongLanes = Cells::kLanes - Cells::kShortLanes;
-    const bool is_short = write_count_ <= Cells::kShortLaneWrites;
-    for (uint32_t tries = 0; tries < (is_short ? Cells::kShortLanes : kLongLanes); ++tries) {
-      const uint32_t number =
-          1 + (is_short ? (thread_ + tries) % Cells::kShortLanes : Cells::kShortLanes + tries);
-      Lane& lane = cells_.lane(number);
-      uint64_t free = 0;
-      if (!lane.shared_status().compare_exchange_strong(free, status_for(Lane::kUndecided))) continue;
-      lane_ = number;
-      for (uint32_t i = 0; i < write_count_; ++i) lane.writes()[i] = {writes_[i].cell, writes_[i].value};
-      lane.count = write_count_;
-      return true;
+  bool claim_lane(uint32_t number) const {
+    uint64_t free = 0;
+    return cells_.lane(number).shared_status().compare_exchange_strong(free, status_for(Lane::kUndecided));
+  }
+
+  // The lower half of the short lanes may be kept, so the upper half is free for whoever has none of those.
+  __attribute__((noinline)) uint32_t find_lane(bool is_short) {
+    constexpr uint32_t kHalf = Cells::kShortLanes / 2;
+    if (is_short && may_keep_lane_ && claim_lane(1 + thread_ % kHalf))
+      return kept_lane_ = 1 + thread_ % kHalf;
+    for (uint32_t tries = 0; tries < (is_short ? kHalf : Cells::kLanes - Cells::kShortLanes); ++tries) {
+      const uint32_t number = 1 + (is_short ? kHalf + (thread_ + tries) % kHalf : Cells::kShortLanes + tries);
+      if (claim_lane(number)) return number;
     }
-    return false;
+    return 0;
+  }
+
+  bool take_lane() {
+    const bool is_short = write_count_ <= Cells::kShortLaneWrites;
+    if (kept_lane_ != 0 && cells_.lane(kept_lane_).shared_status().load() != status_for(Lane::kAborted))
+      kept_lane_ = 0;
+    if (is_short && kept_lane_ != 0) {
+      cells_.lane(kept_lane_).shared_status().store(status_for(Lane::kUndecided), std::memory_order_release);
+      lane_ = kept_lane_;
+    } else {
+      lane_ = find_lane(is_short);
+    }
+    if (lane_ == 0) return false;
+    Lane& lane = cells_.lane(lane_);
+    for (uint32_t i = 0; i < write_count_; ++i) lane.writes()[i] = {writes_[i].cell, writes_[i].value};
+    lane.count = write_count_;
+    return true;
   }
 
   std::atomic_ref<int64_t> precedence() const { return std::atomic_ref{cells_.header().precedence_until}; }
@@ -308,7 +362,10 @@ class Transaction {
   uint32_t room_;
   uint32_t read_count_ = 0;  // It is more than `room_` once either log has overflowed.
   uint32_t write_count_ = 0;
-  uint32_t lane_ = 0;
+  uint64_t written_bits_ = 0;  // Has bit_of() each written cell, so that most reads need no search.
+  uint32_t lane_ = 0;          // The lane of the commit in progress.
+  uint32_t kept_lane_ = 0;
+  bool may_keep_lane_ = false;
   uint64_t newest_stamp_ = 0;  // Of the cells met so far.
   // The first and the last time that the handler has been told, as stamps.
   uint64_t earliest_time_ = UINT64_MAX;

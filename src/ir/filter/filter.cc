@@ -148,7 +148,8 @@ class Compiler {
   Result<Value> value_of(const Expression& path) const {
     std::vector<Variable> variables = signature_.variables;
     if (!is_recorded_) {
-      variables.push_back({"retval", signature_.result, Place{Place::Base::result}});
+      variables.push_back(
+          {"retval", signature_.result, signature_.returned_structure.value_or(Place{Place::Base::result})});
       for (const char* name : {"duration", "pid", "tid", "uid", "cpu", "comm"})
         variables.push_back({name, integer_type(), error("has no fields")});
     }

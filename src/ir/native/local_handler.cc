@@ -25,10 +25,11 @@ class LocalWorld : public NativeContext {
       case Input::user: return given_.facts[ProcessFact::user];
       case Input::process_fact: return given_.facts[static_cast<ProcessFact>(which)];
       case Input::cpu: return ::sched_getcpu();
-      case Input::time: return KernelClock::now_ns();
       default: return 0;
     }
   }
+
+  static int64_t now_ns() { return KernelClock::now_ns(); }
 
   bool read(uint64_t address, void* to, size_t bytes) const {
     return read_process(given_.process, address, to, bytes) == bytes;

@@ -60,7 +60,8 @@ Result<Table> SharedTables::add(Table table) {
                      .words = table.words,
                      .key_words = table.key_words(),
                      .is_hash = is_hash,
-                     .evicts = table.evicts};
+                     .evicts = table.evicts,
+                     .keeps_rows = table.keeps_rows};
   for (const uint16_t capacity : table.key) layout.text_words[layout.key_parts++] = capacity / 8;
   table.number = narrow(layouts_.size());
   layouts_.push_back(layout);
@@ -70,11 +71,7 @@ Result<Table> SharedTables::add(Table table) {
 
 Result<void> SharedTables::open() {
   const size_t size = Cells::size_for(table_bytes_);
-  file_ = Fd{::memfd_create("sonde-globals", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
-  if (!file_ || ::ftruncate(file_.get(), static_cast<off_t>(size)) != 0 ||
-      ::fcntl(file_.get(), F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) != 0)
-    return os_error(errno, "cannot create {} KiB of shared memory{}", size >> 10,
-                    errno == EFBIG ? " under this `ulimit -f`" : "");
+  file_ = TRY(shared_memory_file("sonde-globals", size));
   mapping_ = map_shared(file_.get(), size);
   if (!mapping_) return os_error(errno, "cannot map the script's globals");
   lane_statuses_.resize(Cells::kLanes);
@@ -184,7 +181,7 @@ Result<void> SharedTables::visit_rows(const Table& table, const std::function<bo
   return {};
 }
 
-// A lane is taken for nanoseconds, so one that has not changed since the last call is worth a system call.
+// Only a lane that has not changed since the last call is worth a system call.
 void SharedTables::clear_abandoned_lanes() {
   for (uint32_t number = 1; number <= Cells::kLanes; ++number) {
     const uint64_t status = cells().lane(number).shared_status().load();

@@ -18,19 +18,19 @@ Result<std::unique_ptr<SharedRing>> SharedRing::create(size_t bytes, bool counts
   bytes = std::min(bytes, largest_buffer());
   const size_t size = Ring::kHeaderWords * 8 + bytes +
                       (counts_stacks ? record::kStackCounts * sizeof(record::StackCount) : 0);
-  made->file_ = Fd{::memfd_create("sonde-events", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
-  const int file = made->file_.get();
-  if (file < 0 || ::ftruncate(file, static_cast<off_t>(size)) != 0 ||
-      ::fcntl(file, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) != 0)
-    return os_error(errno, "cannot create {} KiB of shared memory{}", size >> 10,
-                    errno == EFBIG ? " under this `ulimit -f`" : "");
-  made->mapping_ = map_shared(file, Ring::kHeaderWords * 8 + bytes);
+  made->file_ = TRY(shared_memory_file("sonde-events", size));
+  made->mapping_ = map_shared(made->file_.get(), Ring::kHeaderWords * 8 + bytes);
   void* start = made->mapping_.get();
   if (start == nullptr) return os_error(errno, "cannot map the ring of events");
   made->bytes_ = bytes;
   made->ring_ = {static_cast<uint64_t*>(start), bytes / 8};
   made->copy_ = std::make_unique_for_overwrite<int64_t[]>(bytes / 8);
   return made;
+}
+
+void SharedRing::count_unfinished_record() {
+  ++ring_.tally(Ring::Tally::lost_events);
+  ++unfinished_records_;
 }
 
 // A writer that was stopped may finish its record when it is continued. The record is lost if the ring has
@@ -40,7 +40,7 @@ std::span<const int64_t> SharedRing::next_late_record() {
     const Ring::Gap before = *gap;
     const ptrdiff_t length = ring_.read_late(*gap, copy_.get(), bytes_ / 8);
     const bool is_lost = !ring_.is_intact(before) || (length < 0 && closed_);
-    if (is_lost) ++ring_.tally(Ring::Tally::lost_events);
+    if (is_lost) count_unfinished_record();
     gap = is_lost || gap->start >= gap->end ? gaps_.erase(gap) : gap + 1;
     if (!is_lost && length > 0) return {copy_.get(), static_cast<size_t>(length)};
   }
@@ -63,7 +63,11 @@ std::span<const int64_t> SharedRing::next() {
     if (!closed_ && now - *stuck_since_ < 100ms) return {};
     stuck_since_.reset();
     const Ring::Gap gap = ring_.skip_unfinished();
-    if (gap.start != gap.end && gaps_.size() < kMostGaps) gaps_.push_back(gap);
+    if (gap.start != gap.end) gaps_.push_back(gap);
+    if (gaps_.size() > kMostGaps) {
+      gaps_.erase(gaps_.begin());
+      count_unfinished_record();
+    }
     // A position that is a lap ahead has been overwritten by the target.
     if (gap.end - gap.start >= bytes_ / 8) return {};
   }

@@ -78,12 +78,15 @@ class SharedRing final : public RecordSource, StackTables {
   uint64_t reserved() const override { return ring_.reserved(); }
   uint64_t consumed() const override { return ring_.position(); }
   StackTables* stack_tables() override { return this; }
+  // How many of the lost records were begun and never finished.
+  uint64_t unfinished_records() const { return unfinished_records_; }
   bool counts_stacks() const { return counts_stacks_; }
 
  private:
   void for_each_count(const CountVisitor& visit) const override;
 
   std::span<const int64_t> next_late_record();
+  void count_unfinished_record();
 
   bool counts_stacks_ = false;
   Fd file_;
@@ -93,6 +96,7 @@ class SharedRing final : public RecordSource, StackTables {
   std::unique_ptr<int64_t[]> copy_;
   std::optional<std::chrono::steady_clock::time_point> stuck_since_;
   std::vector<Ring::Gap> gaps_;  // Those whose writers may yet finish.
+  uint64_t unfinished_records_ = 0;
   bool closed_ = false;
 };
 

@@ -1,7 +1,9 @@
 #include "script/compile/compiler.h"
 
 #include <algorithm>
+#include <chrono>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "script/compile/passes.h"
 #include "script/compile/variants.h"
@@ -177,6 +179,7 @@ std::string variables_of(const Binding& binding, const Site& site, Environment& 
 Result<std::unique_ptr<Program>> compile(Environment& env, const Settings& settings) {
   auto program = std::make_unique<Program>();
   program->limits = settings.limits;
+  program->epoch = nanoseconds_of(std::chrono::system_clock::now()) - KernelClock::now_ns();
   Compilation shared{env, *program};
   TRY(add_used_files(shared));
   if (program->probes == 0)

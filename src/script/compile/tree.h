@@ -253,6 +253,7 @@ struct Limits {
 
 struct Program {
   Limits limits;
+  int64_t epoch = 0;         // The value of Context::epoch.
   std::set<Engine> engines;  // Those that run its events' handlers.
   std::deque<Global> globals;
   std::deque<Handler> handlers;  // In the order in which those of one event run.

@@ -216,7 +216,9 @@ Result<Elaborator::Typed> Elaborator::locate(const Syntax& syntax) {
     const TypeFacts facts = signature().result.underlying().facts();
     if (facts.kind == TypeKind::none) return error_at(at, "{} returns nothing", handler_.site().function);
     handler_.uses_result |= defined_depth_ == 0;
-    return locate_variable({"return", signature().result, signature().result_place}, at);
+    return locate_variable(
+        {"return", signature().result, signature().returned_structure.value_or(signature().result_place)},
+        at);
   }
   const auto variable = std::ranges::find(variables, syntax.word.substr(1), &Variable::name);
   if (variable != variables.end()) return locate_variable(*variable, at);

@@ -103,6 +103,7 @@ class Lowerer {
   // In hooks, a row whose key has only texts that the site fixes is found by a hash that is worked out here.
   bool finds_by_hash(const Node& node) const;
   ir::Row look_up(const Node& node, std::span<const Part> values, bool inserts, Label failure);
+  Part on_kept_value(const Node& node, uint32_t number, const std::vector<Part>& values);
   Part on_global(const Node& node, const std::vector<Part>& values);
   Part change(const Node& node, ir::Row row, uint32_t word, const Part& value);
 

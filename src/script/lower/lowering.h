@@ -13,7 +13,11 @@ struct EventHooks {
   std::function<ir::Int()> load_bias;
   // Adds the chunks for these Capture bits to the event buffer, and sends it.
   std::function<void(ir::Int captures)> send;
-  std::function<ir::Int()> program;  // Only for hooks.
+  // The rest are only for hooks. The last three take the number of a kept value (kept_values.h).
+  std::function<ir::Int()> program;
+  std::function<void(uint32_t, ir::Int value)> keep;
+  std::function<ir::Int(uint32_t)> has_kept;
+  std::function<ir::Int(uint32_t)> kept;
 };
 
 // Appends the handler at this index of Program::handlers to `builder`.

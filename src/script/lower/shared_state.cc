@@ -23,7 +23,15 @@ bool is_gathered_while_armed(const Program& program, Engine engine) {
   return false;
 }
 
-ir::Table table_for(const Global& array, Engine engine, bool has_generations, size_t cpus) {
+bool is_erased_while_armed(const Program& program, uint32_t slot) {
+  const auto erases = [&](const Node* node) { return node->kind == Node::Kind::erase && node->slot == slot; };
+  return std::ranges::any_of(program.handlers, [&](const Handler& handler) {
+    const bool is_armed = handler.site().runs_in_kernel() || runs_while_armed(handler.site().kind);
+    return is_armed && std::ranges::any_of(handler.nodes, erases);
+  });
+}
+
+ir::Table table_for(const Global& array, Engine engine, bool has_generations, bool is_erased, size_t cpus) {
   // In the kernel, each CPU holds back up to 128 free rows of a table that evicts.
   const auto slack = static_cast<uint32_t>(array.wraps && engine == Engine::kernel ? 128 * (cpus + 1) : 0);
   const bool is_halved = has_generations && array.home == Home::gathered;
@@ -33,6 +41,7 @@ ir::Table table_for(const Global& array, Engine engine, bool has_generations, si
     table.key.push_back(array.keys[i] == ValueType::text ? array.longest_keys[i] / 8 * 8 + 8 : 0);
   if (is_halved) table.key.push_back(0);
   table.evicts = array.wraps;
+  table.keeps_rows = !array.wraps && !is_halved && !is_erased;
   table.per_cpu = array.home == Home::gathered && !array.kernel_assigns && !array.wraps &&
                   size_t{table.words} * 8 * table.capacity * cpus <= kLargestPerCpuTable;
   return table;
@@ -40,7 +49,8 @@ ir::Table table_for(const Global& array, Engine engine, bool has_generations, si
 
 }  // namespace
 
-Result<SharedState> SharedState::create(const Program& program, Engine engine, Backend& backend) {
+Result<SharedState> SharedState::create(const Program& program, Engine engine, Backend& backend,
+                                        const KeptValues& kept_values) {
   constexpr uint32_t kCacheLineWords = 8;
   SharedState made;
   made.backend_ = &backend;
@@ -51,14 +61,17 @@ Result<SharedState> SharedState::create(const Program& program, Engine engine, B
   ir::Table gathered{.name = "gathered", .capacity = 2, .words = 0};
   ir::Table shared{.name = "scalars", .words = 0};
   for (const Global& global : program.globals) {
+    const auto slot = static_cast<uint32_t>(made.globals.size());
     Storage& storage = made.globals.emplace_back();
-    if (!global.has_table_in(engine)) continue;
+    if (const auto kept = kept_values.find(slot); kept != kept_values.end())
+      storage.kept_value = kept->second;
+    if (!global.has_table_in(engine) || storage.kept_value) continue;
     if (global.is_array()) {
-      const Result<ir::Table> table =
-          backend.declare(table_for(global, engine, made.has_generations, backend.cpus()));
+      const Result<ir::Table> table = backend.declare(table_for(
+          global, engine, made.has_generations, is_erased_while_armed(program, slot), backend.cpus()));
       if (!table) return error_at(global.at, "{}", table.error().message);
       storage.table = storage.copy = *table;
-      storage.copy.evicts = false;
+      storage.copy.evicts = storage.copy.keeps_rows = false;
       if (global.is_copied) storage.copy = TRY(backend.declare(storage.copy));
     } else if (global.home == Home::gathered) {
       storage.first_word = gathered.words;

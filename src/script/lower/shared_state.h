@@ -2,6 +2,7 @@
 #pragma once
 
 #include "script/lower/backend.h"
+#include "script/lower/kept_values.h"
 #include "script/lower/locks.h"
 
 namespace sonde::script {
@@ -10,9 +11,8 @@ namespace sonde::script {
 enum Control : uint32_t {
   kRunning,     // Handlers do nothing while this is zero.
   kGeneration,  // 0 or 1: the half of each gathered global that handlers add to (script/run/globals.h).
-  // These three hold the values of the same names in Context.
+  // These two hold the values of the same names in Context.
   kTarget,
-  kEpoch,
   kPidLevel,
   kFailures = 8,  // The number of handlers that have failed. The next three words describe the first.
   kFailedHandler,
@@ -27,14 +27,16 @@ enum Control : uint32_t {
 // Where a global lies. An array has a hash table to itself, and scalars share a row.
 struct Storage {
   ir::Table table;
-  uint32_t first_word = 0;  // A scalar's offset in its row.
-  ir::Table copy;           // The snapshot that timers work on, which has the same layout.
+  uint32_t first_word = 0;             // A scalar's offset in its row.
+  ir::Table copy;                      // The snapshot that timers work on, which has the same layout.
+  std::optional<uint32_t> kept_value;  // If this is set, it has no table.
 };
 
 class SharedState {
  public:
   // Declares the tables of one engine's handlers. The back end must outlive the result.
-  static Result<SharedState> create(const Program& program, Engine engine, Backend& backend);
+  static Result<SharedState> create(const Program& program, Engine engine, Backend& backend,
+                                    const KeptValues& kept_values = {});
 
   Backend& backend() const { return *backend_; }
   int64_t control(Control word) const { return backend_->read_words(control_table, word, 1).front(); }

@@ -43,7 +43,7 @@ ir::Part Lowerer::context(const Node& node) {
     case Context::time: return builder_.input(Input::time);
     case Context::name: return builder_.thread_name();
     case Context::target: return control(kTarget);
-    case Context::epoch: return control(kEpoch);
+    case Context::epoch: return Int{program_.epoch};
     case Context::program: return hooks_.program();
     case Context::process_fact: return builder_.input(Input::process_fact, node.number);
     case Context::pid_level: break;
@@ -133,7 +133,16 @@ bool Lowerer::finds_by_hash(const Node& node) const {
          node.kind != Kind::erase && !is_timer_part() && has_only_known_texts(node.keys());
 }
 
+// The keys say which call is meant, and so are not needed. The value goes when its call ends.
+ir::Part Lowerer::on_kept_value(const Node& node, uint32_t number, const std::vector<Part>& values) {
+  if (node.kind == Kind::set_global) hooks_.keep(number, number_of(values.back()));
+  if (node.kind == Kind::contains) return hooks_.has_kept(number);
+  return node.kind == Kind::global ? hooks_.kept(number) : Int{};
+}
+
 ir::Part Lowerer::on_global(const Node& node, const std::vector<Part>& values) {
+  if (const std::optional<uint32_t> kept = state_.globals[node.slot].kept_value)
+    return on_kept_value(node, *kept, values);
   const Global& global = program_.globals[node.slot];
   const ir::Table& table = state_.globals[node.slot].table;
   const uint32_t word = state_.globals[node.slot].first_word;

@@ -337,7 +337,7 @@ Value Evaluator::context(const Node& node) {
       return {0, name.data()};
     }
     case Context::target: return {constants_.target};
-    case Context::epoch: return {constants_.epoch};
+    case Context::epoch: return {program_.epoch};
     case Context::pid_level: return {constants_.pid_level};
     default: return {};
   }

@@ -21,7 +21,7 @@ Failure failure_in(const Handler& handler, int64_t node, int64_t address, const 
 
 // The values of Context that hold for a whole run.
 struct Constants {
-  int64_t target = 0, epoch = 0, pid_level = 0;
+  int64_t target = 0, pid_level = 0;
 };
 
 class Evaluator {

@@ -181,7 +181,7 @@ Globals::Globals(const Program& program, std::map<Engine, SharedState*> states)
     : program_(program), states_(std::move(states)) {
   for (const Global& global : program.globals) {
     std::unique_ptr<Store>& copy = copies_.emplace_back();
-    if (global.home == Home::kernel) {
+    if (global.home == Home::kernel && !global.is_per_call) {
       const SharedState& shared = *states_.at(*global.engines.begin());
       const Storage& storage = shared.globals[stores_.size()];
       stores_.push_back(

@@ -97,8 +97,9 @@ class CodeSites {
 
  private:
   Site& add(std::string_view kind, const std::string& argument, std::string_view suffix = {}) {
-    Site& site = sites_.emplace_back(
-        Site{Site::Kind::program, fmt::format("{}.{}({}){}", prefix_, kind, literal_of(argument), suffix)});
+    const std::string place = fmt::format("{}({}){}", kind, literal_of(argument), suffix);
+    Site& site = sites_.emplace_back(Site{Site::Kind::program, fmt::format("{}.{}", prefix_, place)});
+    site.within_program = place;
     site.object = &object_;
     site.only_target = true;
     return site;
@@ -124,8 +125,8 @@ class CodeSites {
       site.function = function_at(marker.address);
       site.points.points = {{marker.address, 1, nullptr, true}};
       site.semaphore = marker.semaphore;
-      site.signature = [marker] {
-        Signature signature = signature_of(marker);
+      site.signature = [marker, object = &object_] {
+        Signature signature = signature_of(marker, &object->elf());
         for (Variable& variable : signature.variables) variable.is_parameter = true;
         return signature;
       };
@@ -134,12 +135,12 @@ class CodeSites {
   }
 
   Result<void> add_linkage_entries(const std::string& pattern, PointReader rest) {
-    if (rest.skip("return"))
-      return error(
-          "a PLT entry only jumps to its function, and has no return of its own; probe that function's, as "
-          "in "
-          R"(process.library("libc").function("NAME").return)");
+    const bool on_return = rest.skip("return");
     TRY(rest.finish(""));
+    if (on_return && !env_.in_hooks)
+      return error(
+          "a PLT entry has no return of its own, so only a hook can follow it; "
+          R"(probe the function's, as in process.library("libc").function("NAME").return)");
     const std::map<uint64_t, LinkedFunction> functions = linked_functions(code_);
     std::vector<std::string> others;
     for (const LinkageEntry& entry : linkage_entries(code_.elf())) {
@@ -148,7 +149,10 @@ class CodeSites {
       const std::string symbol{linked->second.symbol};
       others.push_back(function_name(symbol));
       if (!names_symbol(pattern, symbol)) continue;
-      Site& site = add("plt", symbol);
+      Site& site = add("plt", symbol, on_return ? ".return" : "");
+      site.on_return = on_return;
+      site.is_linkage_entry = true;
+      site.number = static_cast<int64_t>(entry.address);
       site.name = symbol;
       site.function = function_name(symbol);
       site.points.points = {{entry.address, 1, nullptr, true}};

@@ -3,6 +3,7 @@
 
 #include <linux/perf_event.h>
 
+#include <algorithm>
 #include <functional>
 
 #include "probe/program_objects.h"
@@ -59,8 +60,9 @@ struct Site {
   };
 
   Kind kind = Kind::never;
-  std::string point;  // The text that pp() gives.
-  std::string probe;  // The text that pn() gives.
+  std::string point;           // The text that pp() gives.
+  std::string probe;           // The text that pn() gives.
+  std::string within_program;  // The part of `point` that follows the program or library.
   std::string function;
   std::string name;      // The name of a system call, tracepoint or marker.
   std::string provider;  // A marker's provider, or the module of a function or tracepoint.
@@ -81,13 +83,19 @@ struct Site {
   FunctionPoints points;  // A marker or a statement has a single point, which counts as an entry.
   uint64_t semaphore = 0;
   pid_t only_in = 0;
-  bool is_before_call =
-      false;         // The point is a call of `function`, which has yet to push its return address.
-  std::string test;  // If not empty, an expression that must hold for this site to fire.
+  bool is_linkage_entry = false;
+  // The point is a call of `function`, which has yet to push its return address.
+  bool is_before_call = false;
+  std::string test;               // If not empty, an expression that must hold for this site to fire.
   bool test_walks_stack = false;  // The test reads the return addresses of calls that are still in progress.
 
   std::function<Signature()> signature;  // Null where there are no $variables.
 
+  // Whether it is at the entry or return of a program's function, and not within one.
+  bool is_function() const {
+    return std::ranges::none_of(points.points,
+                                [](const ProbePoint& one) { return one.enters && one.unit == nullptr; });
+  }
   bool runs_in_kernel() const { return kind >= Kind::sample; }
   bool runs_in(Engine engine) const { return runs_in_kernel() && is_hooked == (engine == Engine::hooks); }
 };

@@ -1,6 +1,8 @@
 // Where a function's arguments are at its first instruction. Registers go by DWARF's numbers.
 #pragma once
 
+#include <functional>
+
 #include "port/machine.h"
 #include "symbols/types/value.h"
 
@@ -32,6 +34,7 @@ std::vector<Variable> parameters_at_entry(const Type& prototype, Language langua
 
 // Returns where a result of this type is as a function returns.
 Place place_of_result(const Type& result);
+Result<Place> place_of_returned_structure(const Type& structure, Language language);
 
 // Returns the register's name in the kernel's probe events, or nothing if they cannot read it.
 std::string_view register_name(uint64_t number);
@@ -40,6 +43,8 @@ std::string_view register_name(uint64_t number);
 int saved_register_offset(uint64_t number);
 
 // Makes a variable from an operand of a static marker, such as "-4@%edi", "8@-16(%rbp)" or "8f@%rax".
-Variable marker_argument(std::string name, std::string_view operand);
+// One such as "4@total(%rip)" can be read only if `address_of` knows its symbol.
+using SymbolFinder = std::function<std::optional<uint64_t>(std::string_view name)>;
+Variable marker_argument(std::string name, std::string_view operand, const SymbolFinder& address_of = {});
 
 }  // namespace sonde

@@ -61,6 +61,7 @@ struct Signature {
   std::string why_no_names;  // Set if only arg1 to arg6 are known.
   bool shows_result = true;  // False if there may be no result, so that it is shown only on request.
   Place result_place{Place::Base::result};
+  std::optional<Result<Place>> returned_structure;  // Where the result's fields are, if it is a structure.
 };
 
 struct Value {

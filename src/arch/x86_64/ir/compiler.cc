@@ -143,6 +143,8 @@ class HandlerWriter final : InstructionWriter {
     const int64_t vector = number - port::kFirstVectorRegister;
     if (input == Input::word) {
       load_through(offsetof(NativeContext, words), number);
+    } else if (input == Input::time) {
+      call(offsetof(Routines, time), {kContext});
     } else if (input == Input::site) {
       out_.put(ZYDIS_MNEMONIC_MOV, {kRax, Memory{kContext, offsetof(NativeContext, site)}});
     } else if (const std::optional<int> word =

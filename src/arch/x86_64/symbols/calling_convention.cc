@@ -18,6 +18,8 @@ constexpr Registers kSyscallRegisters = {5, 4, 1, 10, 8, 9};
 constexpr size_t kVectorRegisters = 8;
 constexpr uint64_t kWord = 8;
 
+constexpr uint64_t kSecondResultRegister = 1;
+
 constexpr std::array<std::string_view, 17> kRegisterNames = {"ax",  "dx",  "cx",  "bx",  "si",  "di",
                                                              "bp",  "sp",  "r8",  "r9",  "r10", "r11",
                                                              "r12", "r13", "r14", "r15", "ip"};
@@ -58,7 +60,23 @@ std::optional<int64_t> signed_number(std::string_view text) {
   return static_cast<int64_t>(text.starts_with('-') ? -*magnitude : *magnitude);
 }
 
-std::optional<Place> place_of_operand(std::string_view operand) {
+// The sum has one symbol, and perhaps a number: "total", "totals+8" or "8+totals".
+std::optional<Place> place_of_global(std::string_view sum, const SymbolFinder& address_of) {
+  Place place{Place::Base::in_object, 0, {0}};
+  for (const std::string_view term : split(sum, '+')) {
+    if (const std::optional<int64_t> offset = signed_number(term)) {
+      place.loads.back() += *offset;
+    } else if (const std::optional<uint64_t> address = address_of ? address_of(term) : std::nullopt) {
+      place.number = *address;
+    } else {
+      return std::nullopt;
+    }
+  }
+  return place.number != 0 ? std::optional{place} : std::nullopt;
+}
+
+std::optional<Place> place_of_operand(std::string_view operand, const SymbolFinder& address_of) {
+  if (operand.ends_with("(%rip)")) return place_of_global(operand.substr(0, operand.rfind('(')), address_of);
   if (operand.starts_with('$')) {
     const std::optional<int64_t> constant = signed_number(operand.substr(1));
     return constant ? std::optional{Place{Place::Base::constant, static_cast<uint64_t>(*constant)}}
@@ -149,7 +167,6 @@ std::vector<Variable> parameters_at_entry(const Type& prototype, Language langua
 }
 
 Place place_of_result(const Type& result) {
-  constexpr uint64_t kSecondResultRegister = 1;
   if (result.underlying().facts().kind == TypeKind::floating)
     return {Place::Base::in_register, port::kFirstVectorRegister};
   const StringKind string = string_kind(result);
@@ -158,6 +175,22 @@ Place place_of_result(const Type& result) {
   if (string == StringKind::go || string == StringKind::rust_slice) {
     const uint64_t second = string == StringKind::go ? kGoArgumentRegisters[1] : kSecondResultRegister;
     place.pieces = {{kWord, Place{Place::Base::result}}, {kWord, Place{Place::Base::in_register, second}}};
+  }
+  return place;
+}
+
+// A large structure is written where the caller has asked, and that address is the result.
+Result<Place> place_of_returned_structure(const Type& structure, Language language) {
+  const uint64_t size = structure.underlying().facts().size;
+  int steps = 0;
+  if (language != Language::c || (size <= 2 * kWord && has_floating_part(structure, 0, steps)))
+    return error("is a structure by value, and DWARF does not say which registers hold it");
+  Place place{Place::Base::result};
+  if (size > 2 * kWord) {
+    place.loads = {0};
+  } else if (size > kWord) {
+    place.pieces = {{kWord, Place{Place::Base::result}},
+                    {kWord, Place{Place::Base::in_register, kSecondResultRegister}}};
   }
   return place;
 }
@@ -175,13 +208,14 @@ int saved_register_offset(uint64_t number) {
   return number == port::kFlagsRegister ? kFlagsOffset : kOffsets.at(number);
 }
 
-Variable marker_argument(std::string name, std::string_view operand) {
+Variable marker_argument(std::string name, std::string_view operand, const SymbolFinder& address_of) {
   const size_t at = operand.find('@');
   std::string_view shape = at == std::string_view::npos ? "8" : operand.substr(0, at);
   const bool is_floating = shape == "4f" || shape == "8f";
   if (is_floating) shape.remove_suffix(1);
   const int64_t size = signed_number(shape).value_or(0);
-  const std::optional<Place> place = size != 0 ? place_of_operand(operand.substr(at + 1)) : std::nullopt;
+  const std::optional<Place> place =
+      size != 0 ? place_of_operand(operand.substr(at + 1), address_of) : std::nullopt;
   if (!place) return {std::move(name), integer_type(), error("is at {}, which sonde cannot read", operand)};
   const auto bytes = static_cast<uint64_t>(std::abs(size));
   return {std::move(name), is_floating ? floating_type(bytes) : integer_type(bytes, size < 0), *place};

@@ -105,7 +105,8 @@ std::vector<uint32_t> Handlers::put_records(PlanImage& image) const {
     for (const size_t member : {offsetof(agent::Handler, address), offsetof(agent::Handler, load_bias)})
       image.fix_up(offset + static_cast<uint32_t>(member), agent::FixupKind::object_address);
     for (const auto [handler, site] : entry.steps)
-      image.put(agent::ScriptStep{link(&handler->code), site, handler->is_one_step, handler->uses_result});
+      image.put(agent::ScriptStep{link(&handler->code), site, handler->is_one_step, handler->uses_result,
+                                  handler->keeps_values});
   }
   return offsets;
 }

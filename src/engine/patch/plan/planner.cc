@@ -7,8 +7,10 @@
 
 #include "engine/patch/plan/handlers.h"
 #include "engine/patch/plan/hazards.h"
+#include "engine/patch/plan/object_facts.h"
 #include "engine/patch/plan/services.h"
 #include "engine/patch/plan/stubs.h"
+#include "engine/patch/plan/unpatched_code.h"
 #include "port/machine.h"
 #include "probe/signatures.h"
 #include "symbols/binaries.h"
@@ -19,8 +21,6 @@
 
 namespace sonde::patch {
 namespace {
-
-using agent::AddressRange;
 
 // The stages are: select the functions, scan the code, make a Hook for each, choose the windows, number the
 // functions whose hooks survive, and write the image.
@@ -75,8 +75,9 @@ class Planner {
       for (const uint64_t entry : choice.inlined_entries) add_unit_at(entry, watched_units);
     }
     for (const SelectedMarker& choice : markers) add_unit_at(choice.marker.address, watched_units);
-    for (const ScriptPlace& place : places)
-      add_unit_at(place.address, place.is_entry ? wanted : watched_units);
+    for (const ScriptPlace& place : places) {
+      if (!place.is_linkage_entry) add_unit_at(place.address, place.is_entry ? wanted : watched_units);
+    }
     auto owned_scan = std::make_unique<const CodeScan>(code_, wanted, watched_units);
     const CodeScan& scan = *owned_scan;
     release_memory();
@@ -291,7 +292,10 @@ class Planner {
                         const CodeScan& scan) {
     Hook hook = hook_within(place.address, object_refusal);
     std::string_view untimed;
-    if (const CodeUnit* unit = code_.unit_at(place.address); place.is_entry && hook.refusal.empty()) {
+    if (place.is_linkage_entry) {
+      hook = {.address = place.address, .refusal = object_refusal};
+      untimed = untimed_reason(place.function);
+    } else if (const CodeUnit* unit = code_.unit_at(place.address); place.is_entry && hook.refusal.empty()) {
       hook = {.address = unit->start, .unit = unit, .refusal = entry_refusal(*unit, scan)};
       hook.keep_flags = scan.facts(*unit).reads_flags_at_entry;
       if (!is_own_name(code_, *unit, place.function) && names_ifunc(place.function))
@@ -451,46 +455,6 @@ class Planner {
       plan_.functions[i].is_overloaded = overloads.has_at(i);
   }
 
-  // By unit: whether a kernel probe on the unpatched functions would have to look at it.
-  std::vector<bool> units_left_to_kernel() const {
-    std::vector<bool> families(code_.units().size());
-    for (const UnpatchedFunction& function : plan_.unpatched) {
-      if (const CodeUnit* unit = code_.unit_at(function.address)) families[unit->family] = true;
-    }
-    std::vector<const CodeUnit*> pending;
-    for (const CodeUnit& unit : code_.units()) {
-      if (families[unit.family]) pending.push_back(&unit);
-    }
-    std::vector<bool> chosen(code_.units().size());
-    while (!pending.empty()) {
-      const CodeUnit& unit = *pending.back();
-      pending.pop_back();
-      if (chosen[code_.index_of(unit)]) continue;
-      chosen[code_.index_of(unit)] = true;
-      for (const Instruction& instruction : decode_range(code_.elf(), unit.start, unit.end)) {
-        const CodeUnit* target = instruction.is_direct_branch() && !instruction.is_call()
-                                     ? code_.unit_at(instruction.target)
-                                     : nullptr;
-        if (target != nullptr && target != &unit && target->symbols.empty()) pending.push_back(target);
-      }
-    }
-    return chosen;
-  }
-
-  void describe_unpatched(const Stubs& stubs, const Windows& windows) {
-    if (plan_.unpatched.empty()) return;
-    const std::vector<bool> chosen = units_left_to_kernel();
-    for (const CodeUnit& unit : code_.units()) {
-      if (chosen[code_.index_of(unit)]) plan_.unpatched_code.push_back({unit.start, unit.end});
-    }
-    const auto add = [&](uint64_t start, uint64_t end) {
-      const auto next = std::ranges::upper_bound(plan_.unpatched_code, start, {}, &ObjectCode::Extent::end);
-      if (next != plan_.unpatched_code.end() && next->start < end) plan_.patched.push_back({start, end});
-    };
-    for (const agent::Patch& patch : stubs.patches) add(patch.address, patch.address + patch.size);
-    for (const auto& [start, window] : windows.by_start) add(start, window.end());
-  }
-
   // Functions with filters are left out, because a sample cannot tell whether a call passed.
   std::vector<const Hook*> hooks_to_sample() const {
     std::vector<const Hook*> hooks;
@@ -513,32 +477,16 @@ class Planner {
     Stubs stubs =
         put_stubs(image, elf, *scan, hooks_, windows, {mode_, request_.is_injected, go_, handlers_});
     header.hides_memory_calls = hides_memory_calls_ || windows.hides_memory_calls;
-    describe_unpatched(stubs, std::exchange(windows, {}));
+    describe_unpatched_code(plan_, code_, stubs.patches, std::exchange(windows, {}));
     std::vector<FunctionRange> ranges;
     if (agent::reads_clock(mode_)) ranges = map_functions(code_, *scan, hooks_to_sample());
     scan.reset();
     hooks_ = std::vector<Hook>{};
     release_memory();
     header.function_count = static_cast<uint32_t>(plan_.functions.size());
-    header.locks_memory = std::ranges::count(elf.imports(), "mlockall", &Import::name) > 0;
     header.may_hold_unwinder = request_.is_injected && mode_ != agent::Mode::count && may_hold_unwinder(elf);
     header.unwind_index = stubs.unwind_index;
-    header.dynamic = elf.program_header(PT_DYNAMIC).value_or(Segment{}).address;
-    header.image.start = UINT64_MAX;
-    std::vector<AddressRange> patched;
-    for (const Segment& segment : elf.segments()) {
-      const AddressRange range{segment.address, segment.address + segment.size};
-      header.image = {std::min(header.image.start, range.start), std::max(header.image.end, range.end)};
-      const auto holds = [&](const agent::Patch& patch) {
-        return patch.address >= range.start && patch.address < range.end;
-      };
-      if (std::ranges::any_of(stubs.patches, holds)) patched.push_back(range);
-    }
-    const bool has_native_code = managed_runtime(code_).empty() || go_.resumption().end != 0;
-    header.native_code =
-        image.put_table(has_native_code ? native_code(code_, go_) : std::vector<AddressRange>{});
-    header.go_resumption = {go_.resumption().start, go_.resumption().end};
-    header.segments = image.put_table(patched);
+    put_object_facts(image, header, code_, go_, stubs.patches);
     header.binary = binary_.value_or(0);
     if (binary_ || request_.has_script_with_stacks())
       header.unwind_rules = image.put_table(UnwindRules{elf}.table());
@@ -596,7 +544,7 @@ class Planner {
 
 bool ObjectPlan::is_patched(uint64_t start, uint64_t end) const {
   return std::ranges::any_of(
-      patched, [&](const AddressRange& range) { return range.start < end && start < range.end; });
+      patched, [&](const agent::AddressRange& range) { return range.start < end && start < range.end; });
 }
 
 ObjectPlan plan_object(const ObjectCode& code, const ObjectNames& names, const PlanRequest& request) {

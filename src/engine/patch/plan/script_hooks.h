@@ -14,6 +14,7 @@ struct ScriptHandler {
   std::optional<ir::NativeCode> shortcut;
   bool is_one_step = false;  // As for ir::Transaction::run().
   bool uses_result = false;
+  bool keeps_values = false;  // As in agent::ScriptStep.
 };
 
 struct ScriptPlace {
@@ -24,7 +25,8 @@ struct ScriptPlace {
   };
 
   uint64_t address = 0;
-  bool is_entry = false;  // Otherwise it is a statement, a marker or the start of an inlined copy.
+  bool is_entry = false;          // Otherwise it is a statement, a marker or the start of an inlined copy.
+  bool is_linkage_entry = false;  // It is an entry of the PLT, which leads to `function`.
   std::string function;
   uint64_t semaphore = 0;
   std::vector<Step> entering;  // Each list is in the order in which its handlers run.

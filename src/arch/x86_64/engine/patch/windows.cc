@@ -59,7 +59,9 @@ class WindowChooser {
       if (cover(hook.address) || end_window_at(hook.address)) {
         windows_.within.emplace(hook.address, &hook);
       } else {
-        hook.refusal = "there is no room for a jump";
+        hook.refusal = decode_unit(*code_.unit_at(hook.address)).empty()
+                           ? "its function has a computed jump, which could lead into the middle of a hook"
+                           : "there is no room for a jump";
       }
     }
     for (const WatchedInstruction& each : watched) {
