@@ -13,6 +13,7 @@
 #include "../support/machine.h"
 #include "../support/random_program.h"
 #include "ir/builder.h"
+#include "ir/dead_code.h"
 #include "ir/native/local_handler.h"
 #include "ir/native/process_facts.h"
 
@@ -64,7 +65,9 @@ TEST(MachineCode, RandomHandlersDoWhatTheInterpreterDoes) {
     SharedTables shared{1};
     for (const Table& table : tables) ASSERT_TRUE(shared.add(table));
     ASSERT_TRUE(shared.open());
-    const LocalHandler handler = LocalHandler::create(program, shared).take();
+    Program pruned = program;
+    remove_dead_code(pruned, 0);
+    const LocalHandler handler = LocalHandler::create(pruned, shared).take();
     std::mt19937_64 random{seed};
     for (int run = 0; run < 8; ++run) {
       std::array<int64_t, kRandomInputs> words{};

@@ -34,8 +34,8 @@ inline int64_t World::now_ns() {
 
 int64_t World::input(ir::Input input, int64_t which) {
   using enum ir::Input;
-  if (input == machine_register || input == program_register) return special_register(which);
   if (input == ids) return thread() != nullptr ? present_ids(*thread_) : 0;
+  if (input == machine_register || input == program_register) return special_register(which);
   if (input == user) return unless_denied(agent::process_fact(ir::ProcessFact::user));
   if (input == process_fact) return unless_denied(agent::process_fact(static_cast<ir::ProcessFact>(which)));
   uint32_t number = 0;

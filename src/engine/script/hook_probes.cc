@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "ir/dead_code.h"
 #include "script/lower/log.h"
 #include "script/lower/lowering.h"
 #include "symbols/elf/elf_pages.h"
@@ -128,7 +129,9 @@ ir::Program HookProbes::lower_handler(uint32_t index) const {
                return builder.input(Input::word, agent::kKeptBits) >> int64_t{number} & 1;
              },
          .kept = [&](uint32_t number) { return builder.input(Input::word, agent::kFirstKept + number); }});
-  return builder.finish();
+  ir::Program lowered = builder.finish();
+  ir::remove_dead_code(lowered, static_cast<uint32_t>(results.size()));
+  return lowered;
 }
 
 Result<void> HookProbes::compile_handlers() {

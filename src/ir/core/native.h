@@ -67,6 +67,7 @@ struct Routines {
   uint64_t (*find)(NativeContext*, const TableLayout*, const int64_t* key);
   uint64_t (*insert)(NativeContext*, const TableLayout*, const int64_t* key);
   uint64_t (*find_hashed)(NativeContext*, const TableLayout*, int64_t hash);
+  uint64_t (*find_kept)(NativeContext*, const TableLayout*, int64_t hash);
   void (*erase)(NativeContext*, const TableLayout*, const int64_t* key);
   void (*copy_rows)(NativeContext*, const TableLayout* from, const TableLayout* to, int64_t* room_for_key);
   void (*erase_rows)(NativeContext*, const TableLayout*);
@@ -104,6 +105,11 @@ inline uint64_t insert(NativeContext* context, const TableLayout* layout, const 
 inline uint64_t find_hashed(NativeContext* context, const TableLayout* layout, int64_t hash) {
   SharedTable table{*layout, *context->transaction};
   return row_or_zero(table, table.find_hashed(hash));
+}
+
+inline uint64_t find_kept(NativeContext* context, const TableLayout* layout, int64_t hash) {
+  const SharedTable table{*layout, *context->transaction};
+  return row_or_zero(table, table.find_kept(hash));
 }
 
 inline void erase(NativeContext* context, const TableLayout* layout, const int64_t* key) {
@@ -259,6 +265,7 @@ constexpr Routines kRoutinesOf = {
     .find = routines::find,
     .insert = routines::insert,
     .find_hashed = routines::find_hashed,
+    .find_kept = routines::find_kept,
     .erase = routines::erase,
     .copy_rows = routines::copy_rows,
     .erase_rows = routines::erase_rows,

@@ -57,7 +57,7 @@ class SharedTable {
 
   SharedTable(const TableLayout& layout, Transaction& transaction) : layout_(layout), cells_(transaction) {}
 
-  // These three return a row's number, or zero. An array's key is its index.
+  // These four return a row's number, or zero. An array's key is its index.
   uint32_t find(const int64_t* key) {
     if (layout_.is_hash == 0)
       return static_cast<uint64_t>(*key) < layout_.capacity ? static_cast<uint32_t>(*key) + 1 : 0;
@@ -65,8 +65,20 @@ class SharedTable {
   }
 
   uint32_t find_hashed(int64_t hash) {
-    if (layout_.keeps_rows != 0) return peek_for(hash | kInUse);
     return search(hash | kInUse, [](uint32_t) { return true; }).row;
+  }
+
+  // As find_hashed(), for a table that keeps its rows. There, one that is found stays found, so the commit
+  // need not check the way to it.
+  uint32_t find_kept(int64_t hash) const {
+    uint32_t link = bucket(hash);
+    for (int steps = 0; steps < kLongestChain; ++steps) {
+      const auto row = static_cast<uint32_t>(cells_.peek(link));
+      if (row - 1 >= layout_.capacity) break;
+      if (cells_.peek(field(row, kHash)) == (hash | kInUse)) return row;
+      link = field(row, kNext);
+    }
+    return 0;
   }
 
   uint32_t insert(const int64_t* key) {
@@ -187,18 +199,6 @@ class SharedTable {
       link = field(row, kNext);
     }
     return {0, 0};
-  }
-
-  // Where rows stay, one that is found stays found, so the commit need not check the way to it.
-  uint32_t peek_for(int64_t hash) const {
-    uint32_t link = bucket(hash);
-    for (int steps = 0; steps < kLongestChain; ++steps) {
-      const auto row = static_cast<uint32_t>(cells_.peek(link));
-      if (row - 1 >= layout_.capacity) break;
-      if (cells_.peek(field(row, kHash)) == hash) return row;
-      link = field(row, kNext);
-    }
-    return 0;
   }
 
   void clear_values(uint32_t row) {

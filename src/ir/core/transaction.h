@@ -61,7 +61,7 @@ class Transaction {
   uint32_t stripe() const { return stripe_; }
   uint32_t thread() const { return thread_; }
 
-  int64_t load(uint32_t offset) {
+  __attribute__((always_inline)) int64_t load(uint32_t offset) {
     if (const Write* own = find_write(offset)) return own->value;
     const uint64_t stamp = free_stamp(offset);
     if (read_count_ < room_) reads_[read_count_] = {offset, stamp};
@@ -116,8 +116,9 @@ class Transaction {
     static void conclude(bool /*has_committed*/) {}
   };
 
-  // Runs `body` until it commits. If `is_one_step`, the body writes at most one cell, and it does not matter
-  // whether its other reads still hold at that very moment. That saves an atomic instruction.
+  // Runs `body` until it commits. If `is_one_step`, the body has no effect but to write at most one cell, and
+  // it does not matter whether its other reads still hold at that very moment. That saves an atomic
+  // instruction.
   template <typename Body, typename Effect = NoEffect>
   Outcome run(Body body, Effect&& effect = {}, bool is_one_step = false) {
     newest_stamp_ = 0;
@@ -245,6 +246,7 @@ class Transaction {
 
   template <typename Effect>
   bool commit(Effect& effect, bool is_one_step) {
+    if (write_count_ == 0 && read_count_ <= 1 && is_one_step) return true;
     if (write_count_ != 0) give_way();
     if (write_count_ == 1 && is_one_step) {
       const uint64_t stamp = stamp_before(writes_[0]);

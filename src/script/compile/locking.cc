@@ -34,7 +34,7 @@ struct Access {
 // Everything about a handler that decides its conflicts.
 struct Footprint {
   std::set<Access> accesses;
-  bool is_one_step = false;  // Whether the handler's only access is a single atomic instruction.
+  bool is_one_step = false;  // Whether the handler's accesses are at most one atomic instruction.
   bool is_in_interrupt = false;
   bool may_be_thread_zero = false;
 
@@ -59,7 +59,7 @@ class FootprintAnalysis {
   Footprint run() {
     walk(handler_.body);
     const Site::Kind kind = handler_.site().kind;
-    footprint_.is_one_step = steps_ == 1 && !handler_.body.in_sonde;
+    footprint_.is_one_step = steps_ <= 1 && !handler_.body.in_sonde;
     footprint_.is_in_interrupt = std::ranges::any_of(*handler_.sites, fires_in_interrupts);
     footprint_.may_be_thread_zero = kind != Site::Kind::syscall && kind != Site::Kind::program;
     return footprint_;

@@ -226,7 +226,10 @@ class HandlerWriter final : InstructionWriter {
         frame_words_ = std::max(frame_words_, static_cast<uint32_t>(program_.frame.size()) + table.key_words);
         return call(offsetof(Routines, copy_rows),
                     {kContext, layout, layout_of(one.b), variable(std::ssize(program_.frame))});
-      case Op::find_hashed: call(offsetof(Routines, find_hashed), {kContext, layout, one.b}); break;
+      case Op::find_hashed:
+        call(table.keeps_rows != 0 ? offsetof(Routines, find_kept) : offsetof(Routines, find_hashed),
+             {kContext, layout, one.b});
+        break;
       case Op::insert: call(offsetof(Routines, insert), {kContext, layout, variable(one.b.value)}); break;
       default:
         if (const std::optional<int64_t> index = constant_of({one.b.value, 0, true});
