@@ -23,7 +23,8 @@ def test_results_are_never_invented(program: Path) -> None:
     for line in ["nothing(n=7)", "narrow(n=511) = -1", "named(n=21) = 42", "isOdd(n=257) = true", "half(n=7) = ?",
                  "triple(n=5) = {...}", "divide(n=12, by=4) = 3", "split(n=9) = ?"]:
         assert f"main.{line} <" in log, log
-    assert "has no" in sonde("stat", "-e", "user:main.corner", "--filter", "retval.y == 4", "--", program).stderr
+    refused = sonde("stat", "-e", "user:main.corner", "--filter", "retval.y == 4", "--", program)
+    assert "does not say which registers hold it" in refused.stderr
 
 
 def test_without_dwarf_no_result_is_shown(tmp_path: Path) -> None:

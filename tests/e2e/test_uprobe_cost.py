@@ -70,7 +70,7 @@ def test_a_moved_probe_has_the_entrys_stack(entries: Path, tmp_path: Path) -> No
 
 
 def test_a_script_sees_the_entry_from_a_moved_probe(entries: Path) -> None:
-    done = sonde("run", "-c", entries, "-e", """
+    done = sonde("run", "--engine", "uprobes", "-c", entries, "-e", """
         probe process.function("has_frame") {
           printf("saw %d %d %s %s %s\\n", long_arg(1), long_arg(7), usymdata(register("rip")),
                  usymname(user_long(register("rsp"))), usymname(ustack(2)))

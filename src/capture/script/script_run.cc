@@ -161,7 +161,8 @@ class Runner final : public LiveSource {
     Records later;
     for (uint64_t left = 0; (left = logs_.left_before(engine, end)) != 0 && left <= request_.ring_bytes;) {
       const std::optional<LogQueue::Log> log = logs_.next();
-      if (!log) continue;  // A handler is in the middle of writing it.
+      // Without a log, a handler is in the middle of writing one.
+      if (!log || log->words[0] == ir::Ring::kWithdrawn) continue;
       if (log->engine == engine ? (log->words[0] >> log::kGenerationShift & 1) == present : !later.empty()) {
         later.emplace_back(log->words.begin(), log->words.end());
       } else {
