@@ -37,6 +37,7 @@ struct FunctionPoints {
   std::string refusal;             // Why the function cannot be probed, or empty if it can.
   std::string untimed_reason;      // Why its returns cannot be followed, or empty if they can.
   bool on_goroutine = false;
+  bool borrows_exits = false;  // It jumps into the middle of another function, whose calls end there too.
 };
 
 // `entries` are the units through which one function is called: itself, its clones and its parts.

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness import FAILURE, SONDE, as_nobody, needs_bpf, run, sonde
+from harness import FAILURE, SONDE, WORKLOADS, as_nobody, needs_bpf, run, sonde
 from test_run_probes import SHOW, Ran, build
 from test_trace_functions import ENGINES
 
@@ -129,3 +129,12 @@ def test_a_hook_follows_a_plt_entry_to_its_return() -> None:
                    n[$$name] += returnval() == ppid() && @entry(gettimeofday_ns()) <= gettimeofday_ns() }""" + SHOW,
               build("callees.c", "-O2"), engine="hooks")
     assert ran.counts == {"getppid": ran.stated["getppid"]}
+
+
+@on_each_engine
+@pytest.mark.parametrize("function", ["memcpy", "mempcpy"])
+def test_functions_that_share_their_code_return_once_for_each_call(function: str, engine: str) -> None:
+    point = f'process.library("libc").function("{function}")'
+    ran = Ran(f'global n probe {point} {{ n["calls"]++ }} probe {point}.return {{ n["returns"]++ }}' + SHOW,
+              "ls", "-l", WORKLOADS, engine=engine)
+    assert ran.counts["calls"] == ran.counts["returns"] > 0

@@ -454,14 +454,18 @@ class CodeSites {
       refusals_.push_back(
           fmt::format("{}{} is not probed: {}", on_return ? "the return of " : "", name, why));
     if (!why.empty()) return;
+    // An IFUNC's implementations are written by hand, and others jump into them, as mempcpy does into memcpy.
+    const bool shares_code =
+        found.borrows_exits || (!symbol.empty() && !is_own_name(code_, *entries.front(), symbol));
+    const bool has_exits_without_entry =
+        is_running_ || shares_code || std::ranges::any_of(found.points, &ProbePoint::loops_to_entry);
     for (const CodeUnit* entry : entries) {
       Site& site = add("function", name, suffix);
       site.function = name;
       site.number = static_cast<int64_t>(entries.front()->start);
       site.on_return = on_return;
       site.points = found;
-      site.needs_entry =
-          on_return && (is_running_ || std::ranges::any_of(found.points, &ProbePoint::loops_to_entry));
+      site.needs_entry = on_return && !env_.in_hooks && has_exits_without_entry;
       std::erase_if(site.points.points, [&](const ProbePoint& point) { return point.unit != entry; });
       site.signature = [&object = object_, entry] {
         return signature_with_locals(object.code(), object.debug_info(), *entry,

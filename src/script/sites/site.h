@@ -72,7 +72,7 @@ struct Site {
   bool only_target = false;      // With -c or -x, it fires only for that process and its descendants.
   bool is_of_new_task = false;   // The site is a fork, seen from the child's point of view.
   bool skips_new_tasks = false;  // The return of a fork fires only in its caller, and not in the new task.
-  // The function's exits can be reached without the run having seen the call begin.
+  // A uprobe at one of the function's exits can be reached without the run having seen the call begin.
   bool needs_entry = false;
   bool is_named_outright = false;
   bool is_hooked = false;  // Its handlers run in hooks, or as they would there.

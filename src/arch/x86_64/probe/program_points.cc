@@ -119,6 +119,7 @@ class PointFinder {
                               ? !why_not_called(code_, *to).empty() || jump.target != to->start
                               : to->family == from.family;
     if (is_block) units_.push_back(to);
+    found_.borrows_exits |= is_block && to->family != from.family && why_not_called(code_, *to).empty();
     return is_block;
   }
 
