@@ -17,6 +17,7 @@ void enter_sandbox(const sock_fprog& filter) {
   const Permissions after = permissions_under(filter);
   refuse_interrupts();
   own_ids();  // Caches the process id, in case a vfork child was the last to set it.
+  remember_process_facts();
   foresee_limit(after.likely_limit);
   if (before.may_map && !after.may_map) make_spare_threads();
   if (before.may_grow && !after.may_grow) {

@@ -166,6 +166,17 @@ void on_visit_objects(Registers& registers) {
   restore_return_address(registers);
 }
 
+void on_throw(Registers& registers) {
+  restore_return_address(registers);
+  if (Thread* thread = thread_with_thunks())
+    thread->hidden_by_exception += hide_thunks(*thread, registers).count;
+}
+
+void on_forced_unwinding(Registers& registers) {
+  on_throw(registers);
+  if (Thread* thread = thread_with_thunks()) end_exception(*thread);
+}
+
 void on_backtrace(Registers& registers) {
   restore_return_address(registers);
   if (Thread* thread = thread_with_thunks()) begin_backtrace(*thread, registers);
@@ -230,7 +241,8 @@ void sonde_on_service(Registers& registers) {
     case Service::process_exit: return on_exit();
     case Service::thread_exit: with_frames(leave_skipped); return note_thread_exit();
     case Service::catch_exception: return on_catch(registers);
-    case Service::unwinding: return on_unwinding(registers);
+    case Service::unwinding: return on_throw(registers);
+    case Service::forced_unwinding: return on_forced_unwinding(registers);
     case Service::find_unwind_entry: return on_find_unwind_entry(registers);
     case Service::visit_objects: return on_visit_objects(registers);
     case Service::backtrace: return on_backtrace(registers);

@@ -27,6 +27,11 @@ def test_a_processs_numbers(engine: str) -> None:
     assert ran.lines == ran.output.splitlines()
 
 
+def test_a_sandbox_leaves_the_numbers_as_they_were_before_it() -> None:
+    ran = Ran(NUMBERS % asked_about(), asked_about(), "numbers", "confined", engine="hooks")
+    assert ran.lines == ran.output.splitlines() and "1 handler asked for something" in ran.said
+
+
 @needs_bpf
 def test_numbers_are_those_of_sondes_namespaces() -> None:
     confined = ["unshare", "--map-user", "5", "--map-group", "6", "--pid", "--fork"]
@@ -83,9 +88,10 @@ def test_an_ordinary_user_gets_stacks_and_names(public_folder: Path, flags: tupl
 def test_structures_that_are_returned_and_a_markers_global(engine: str) -> None:
     ran = Ran("""probe process.function("make_pair").return { printdln(" ", $return->first, $return->second) }
                  probe process.function("make_triple").return { printdln(" ", $return->first, $return->third) }
+                 probe process.function("make_packed").return { printdln(" ", $return->first, $return->second) }
                  probe process.mark("counted") { printdln(" ", $arg1, probemod()) }""",
               asked_about(), "values", engine=engine)
-    assert ran.lines == ["5 10", "7 21", f"{ran.stated['stock']} <unknown>"]
+    assert ran.lines == ["5 10", "7 21", "1 9", f"{ran.stated['stock']} <unknown>"]
 
 
 @on_each_engine
@@ -93,6 +99,14 @@ def test_structures_that_are_returned_and_a_markers_global(engine: str) -> None:
 def test_a_filter_reads_a_returned_structure(function: str, test: str, engine: str) -> None:
     done = sonde("stat", "--engine", engine, "-e", f"user:{function}", "--filter", test, asked_about(), "values")
     assert re.search(rf"\b1 +user:\S*{function}", done.stderr), done.stderr
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_classes_that_are_returned(compiler: str) -> None:
+    ran = Ran("""global n probe process.function("make_*").return {
+                   n[ppfunc()] = @defined($return->value) ? $return->value : @choose_defined($return->second, 0) }"""
+              + SHOW, build("returned_classes.cc", "-O2", "-g", compiler=compiler), engine="hooks")
+    assert {name: ran.counts[name] for name in ran.stated} == ran.stated
 
 
 def test_a_structure_of_floats_is_refused() -> None:
@@ -117,11 +131,30 @@ def test_hooks_keep_entry_values_at_any_depth() -> None:
     assert ran.counts["direct"] == ran.stated["direct"] > 16384
 
 
+def test_returns_beyond_the_room_for_entry_values_are_counted() -> None:
+    ran = Ran('global n probe process.function("direct").return { n[@entry(ppfunc())]++ }' + SHOW,
+              build("recursion.c", "-O2", "-g"), "20000", engine="hooks")
+    passed = re.search(r"(\d+) returns were passed over", ran.said)
+    assert passed and ran.counts["direct"] + int(passed[1]) == ran.stated["direct"]
+
+
 @on_each_engine
 def test_a_forked_child_has_no_entry_values(engine: str) -> None:
     ran = Ran('probe process.function("forks").return { println($number, " ", $return != 0) }', asked_about(), "fork",
               engine=engine)
     assert ran.lines == ["7 1"]
+
+
+def test_a_mistake_beside_a_plt_entrys_return_is_named() -> None:
+    done = sonde("run", "-c", asked_about(), "-e", 'probe process.plt("fork").return { printn(1) }')
+    assert done.returncode == FAILURE and "printn" in done.stderr.splitlines()[0] + done.stderr.splitlines()[1]
+
+
+def test_what_only_a_wildcard_matches_is_left_out() -> None:
+    ran = Ran("""global n probe process.plt.return { n[$$name]++ }
+                 probe process.library("*").function("_dl_*") {}"""
+              + SHOW, asked_about(), "fork", engine="hooks")
+    assert ran.counts["wait"] == 1 and "left out" in ran.said
 
 
 def test_a_hook_follows_a_plt_entry_to_its_return() -> None:

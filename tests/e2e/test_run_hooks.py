@@ -190,6 +190,13 @@ def test_returns_that_an_unnamed_unwinder_hides_are_counted() -> None:
     assert "could not be followed to the return" in ran.said
 
 
+@pytest.mark.parametrize("source", ["exceptions.cc", "thread_exits.cc"])
+def test_a_call_that_is_unwound_has_not_missed_its_return(source: str) -> None:
+    ran = Ran('global n probe process.function("*@*/workloads/*").return { n["any"]++ }' + SHOW,
+              build(source, "-O2", "-g", "-static"), "30", engine="hooks")
+    assert ran.counts["any"] > 0 and "could not be followed" not in ran.said
+
+
 def test_caught_exceptions_hide_no_return() -> None:
     ran = Ran('global n probe process.function("catcher").return { n[ppfunc()]++ }'
               'probe process.function("thrower").return { n["unused"] = 0 }' + SHOW,

@@ -85,8 +85,7 @@ def test_a_running_process_has_both_and_is_left_alone() -> None:
             wait_until(lambda: Path(f"/proc/{cat.pid}/syscall").read_text().startswith("0 "))
             process.terminate()
             counts = dict(map(str.split, process.communicate()[0].splitlines()))
-        # The read in progress begins again as the process is let go, which may be before or after the start.
-        assert counts.pop("read") in "12" and counts == {"hooked": "7", "write": "1"}
+        assert counts == {"hooked": "7", "write": "1", "read": "1"}
         assert_left_alone(cat.pid)
 
 

@@ -85,6 +85,7 @@ struct Thread {
   // The slot of the latest backtrace that has hidden thunks, and the outermost frame that it has done so for.
   uintptr_t backtrace_slot;
   Frame* hidden_by_backtrace;
+  int64_t hidden_by_exception;  // The thunks that have been hidden since the latest catch, for a throw.
   HookCosts measured_costs;
   uint64_t forked_at;  // When the thread last forked. A child's time starts there.
   bool calibrating;

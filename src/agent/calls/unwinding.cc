@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "agent/calls/call_stack.h"
 #include "agent/calls/coroutines.h"
@@ -59,29 +60,24 @@ void show_thunks_from(Thread& thread, Frame* first) {
   for (Frame* frame = first; frame <= thread.top_frame(); ++frame) show_thunk(*frame, slots);
 }
 
-void take_back_missed_returns(Thread& thread, const Frame* first) {
-  for (const Frame* frame = first; frame <= thread.top_frame(); ++frame) {
-    if (frame->hidden_thunk != 0) count_missed_returns(-1);
-  }
-}
-
 }  // namespace
 
 // An unwinder makes a look-up for each frame. Beneath a thunk that is hidden already, so are all the others.
-Frame* hide_thunks(Thread& thread, const Registers& registers) {
+HiddenThunks hide_thunks(Thread& thread, const Registers& registers) {
   SlotReader slots{registers.slot()};
-  Frame* outermost = nullptr;
+  HiddenThunks hidden;
   for (Frame* frame = thread.top_frame(); frame > thread.root_frame() && frame->hidden_thunk == 0; --frame) {
     if (frame->slot != 0) frame->hidden_thunk = take_thunk_from(slots.at(frame->slot));
-    if (frame->hidden_thunk == 0) continue;
-    count_missed_returns(1);
-    outermost = frame;
+    if (frame->hidden_thunk != 0) hidden = {hidden.count + 1, frame};
   }
-  return outermost;
+  if (hidden.count != 0) count_missed_returns(hidden.count);
+  return hidden;
 }
 
+void end_exception(Thread& thread) { count_missed_returns(-std::exchange(thread.hidden_by_exception, 0)); }
+
 void begin_backtrace(Thread& thread, const Registers& registers) {
-  Frame* outermost = hide_thunks(thread, registers);
+  Frame* outermost = hide_thunks(thread, registers).outermost;
   if (outermost == nullptr) return;
   thread.backtrace_slot = registers.slot();
   thread.hidden_by_backtrace = outermost;
@@ -91,7 +87,9 @@ void end_backtrace(Thread& thread, uintptr_t slot) {
   if (thread.backtrace_slot != slot) return;
   thread.backtrace_slot = 0;
   close_frames_from(thread, slot);
-  take_back_missed_returns(thread, thread.hidden_by_backtrace);
+  for (const Frame* frame = thread.hidden_by_backtrace; frame <= thread.top_frame(); ++frame) {
+    if (frame->hidden_thunk != 0) count_missed_returns(-1);
+  }
   show_thunks_from(thread, thread.hidden_by_backtrace);
 }
 
@@ -108,7 +106,7 @@ void show_thunk_at(Thread& thread, uintptr_t address) {
 }
 
 void show_thunks(Thread& thread, const Registers& catching) {
-  take_back_missed_returns(thread, thread.root_frame() + 1);
+  end_exception(thread);
   close_skipped_frames(thread, catching);
   show_thunks_from(thread, thread.root_frame() + 1);
 }

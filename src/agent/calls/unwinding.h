@@ -12,8 +12,13 @@
 
 namespace sonde::agent {
 
-// Returns the outermost frame whose thunk it has hidden, or null.
-Frame* hide_thunks(Thread& thread, const Registers& registers);
+struct HiddenThunks {
+  int64_t count = 0;
+  Frame* outermost = nullptr;
+};
+HiddenThunks hide_thunks(Thread& thread, const Registers& registers);
+// The calls that an exception has ended, or the end of their thread, have not missed their returns.
+void end_exception(Thread& thread);
 // A backtrace shows again only the thunks that it has hidden itself, since it may have interrupted another
 // unwinder.
 void begin_backtrace(Thread& thread, const Registers& registers);

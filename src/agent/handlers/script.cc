@@ -60,6 +60,7 @@ class Runner {
     };
     if (transaction_.run(attempt, *this, step.is_one_step) != ir::Transaction::Outcome::committed)
       return count_loss(AgentLoss::skipped_handlers);
+    if (world_.was_denied()) count_loss(AgentLoss::unreadable);
     for (uint32_t i = 0; step.keeps_values && i < kSavedValues; ++i) {
       if ((frame_[0] >> i & 1) == 0) continue;
       kept.bits |= 1 << i;

@@ -21,9 +21,10 @@ int64_t World::special_register(int64_t number) const {
   return static_cast<int64_t>(value);
 }
 
-long World::unless_denied(long result) {
-  was_denied_ |= result == kForbidden;
-  return result;
+int64_t World::fact(ir::ProcessFact which) {
+  const long value = process_fact(which);
+  was_denied_ |= value < 0;
+  return value >= 0 ? value : process.script.known_facts[which];
 }
 
 inline int64_t World::now_ns() {
@@ -36,11 +37,11 @@ int64_t World::input(ir::Input input, int64_t which) {
   using enum ir::Input;
   if (input == ids) return thread() != nullptr ? present_ids(*thread_) : 0;
   if (input == machine_register || input == program_register) return special_register(which);
-  if (input == user) return unless_denied(agent::process_fact(ir::ProcessFact::user));
-  if (input == process_fact) return unless_denied(agent::process_fact(static_cast<ir::ProcessFact>(which)));
+  if (input == user) return fact(ir::ProcessFact::user);
+  if (input == process_fact) return fact(static_cast<ir::ProcessFact>(which));
   uint32_t number = 0;
-  const long failure = unless_denied(sys(SYS_getcpu, &number, 0, 0));
-  return failure != 0 ? failure : number;
+  was_denied_ |= sys(SYS_getcpu, &number, 0, 0) == kForbidden;
+  return number;
 }
 
 bool World::read(uint64_t address, void* to, size_t bytes) {

@@ -27,11 +27,13 @@ class World : public ir::NativeContext {
   // Runs a part of the Handler, with a frame of at least its size.
   void run(HandlerCode code, int64_t* frame) {
     event_size_ = 0;
+    was_denied_ = false;
     reinterpret_cast<ir::NativeHandler>(address_of(handler_) + code.entry)(this, frame);
   }
 
   // The words in the event buffer that the latest run wants sent. It is for the caller to send them.
   size_t event_size() const { return event_size_; }
+  // Whether a sandbox has kept something from the latest run.
   bool was_denied() const { return was_denied_; }
 
   // A trace takes the thread's name from its record, which saves a system call at each event.
@@ -51,7 +53,7 @@ class World : public ir::NativeContext {
  private:
   int64_t special_register(int64_t number) const;
   Thread* thread() { return thread_ != nullptr ? thread_ : thread_ = recording_thread(); }
-  long unless_denied(long result);
+  int64_t fact(ir::ProcessFact which);
 
   const Handler* handler_;
   Thread* thread_;

@@ -39,7 +39,7 @@ enum class AgentLoss : uint32_t {
   unanswered,         // exec and dlopen calls while sonde was stopped.
   unreachable,        // exec and dlopen calls for which sonde could not be asked for another reason.
   coarse_clock,       // Processes that are left with only a coarse clock.
-  unreadable,         // Calls whose filter could not read a value.
+  unreadable,         // Calls whose filter could not read a value, or whose script a sandbox kept from one.
   unseen_return,      // Calls that a filter awaited and that ended without returning.
   skipped_handlers,   // A script's handlers that could not be run.
   kinds
@@ -132,7 +132,7 @@ struct ScriptSettings {
   uint32_t keeps_values;         // Some ScriptStep does.
   uint32_t reports_processes;    // sonde must hear of each process as it begins and ends.
   int32_t program_number;        // What the script knows this program by, or zero.
-  ir::ProcessFacts first_facts;  // As the program began, or was joined.
+  ir::ProcessFacts known_facts;  // As the program began or was joined, or as it last entered a sandbox.
   int64_t start_ns;              // A time before any handler has run, by monotonic_ns().
 };
 

@@ -46,9 +46,11 @@ enum class Service : uint32_t {
   signal_stack,
   unshare,
   setns,
-  // The next seven are only for an injected agent.
-  unwinding,          // An unwinder calls it before it reads any return address.
-  find_unwind_entry,  // The same, and it is libgcc's look-up of the entry that covers an address.
+  // The next eight are only for an injected agent.
+  unwinding,          // It throws an exception, or goes on with one.
+  forced_unwinding,   // It unwinds a thread that is ending.
+  find_unwind_entry,  // libgcc's look-up of the entry that covers an address. It precedes any read of the
+                      // stack.
   visit_objects,      // dl_iterate_phdr, which some unwinders use to the same end.
   backtrace,          // An unwinder that only reads, and then returns.
   backtrace_ends,     // One of that function's return instructions.

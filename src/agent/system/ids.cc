@@ -51,7 +51,7 @@ Ids outer_ids(Ids own) {
 
 long process_fact(ir::ProcessFact fact) {
   const auto index = static_cast<uint32_t>(fact);
-  if (index >= std::size(kFactCalls)) return process.script.first_facts[fact];
+  if (index >= std::size(kFactCalls)) return process.script.known_facts[fact];
   const long own = sys(kFactCalls[index], 0);
   if (own < 0 || !(fact < ir::ProcessFact::user ? may_be_in_other_namespace : may_have_other_users))
     return own;
@@ -63,6 +63,13 @@ long process_fact(ir::ProcessFact fact) {
   if (!Connection{}.ask(Ask::fact, index, "", File{}, reply, none)) reply.value = static_cast<uint32_t>(own);
   translations[index].store(key << 32 | reply.value);
   return reply.value;
+}
+
+void remember_process_facts() {
+  for (size_t index = 0; process.runs_script() && index < std::size(kFactCalls); ++index) {
+    if (const long value = process_fact(static_cast<ir::ProcessFact>(index)); value >= 0)
+      process.script.known_facts.values[index] = value;
+  }
 }
 
 void learn_ids(Ids own, const Reply& reply) {

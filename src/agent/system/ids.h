@@ -27,6 +27,9 @@ Ids outer_ids(Ids own);
 // translates each new value.
 long process_fact(ir::ProcessFact fact);
 
+// Call it before a seccomp filter is installed, so that a script has recent values for those that it forbids.
+void remember_process_facts();
+
 // Learns from sonde's reply to `join` whether the process is in other namespaces.
 void learn_ids(Ids own, const Reply& reply);
 

@@ -73,7 +73,7 @@ std::string CompiledScript::describe() const {
 Result<void> compile_for_best_engine(CompiledScript& parsed, const ScriptInput& input, Launch& launch) {
   Result<void> hooked = error("there is no -c or -x");
   if (input.engine == EngineChoice::uprobes) {
-    hooked = error("--engine asks for them");
+    hooked = error("--engine asks for uprobes");
   } else if (!parsed.env->target.program.empty()) {
     hooked = try_hooks(parsed, input, launch);
   }
@@ -85,6 +85,15 @@ Result<void> compile_for_best_engine(CompiledScript& parsed, const ScriptInput& 
   if (!parsed.program) parsed.program = TRY(compile(*parsed.env, input.settings));
   if (hooked || parsed.program->engines.empty()) return {};
   const Error& obstacle = hooked.error();
+  for (const Handler& handler : parsed.program->handlers) {
+    const script::Site& site = handler.site();
+    if (std::ranges::any_of(*handler.sites,
+                            [](const script::Site& one) { return one.is_linkage_entry && one.on_return; }))
+      return error_at(handler.at,
+                      "a PLT entry has no return of its own, so only a hook can follow it, but {}; "
+                      R"(probe the function's, as in process.library("libc").function("{}").return)",
+                      obstacle.message, printable(site.function));
+  }
   if (input.engine == EngineChoice::hooks)
     return error("the script cannot run in hooks, because {}", obstacle.message);
   if (probes_programs(*parsed.program))

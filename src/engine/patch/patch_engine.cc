@@ -196,7 +196,7 @@ Answer PatchEngine::join(const Question& question) {
   RecordingOptions options = options_for(question);
   if (script_ != nullptr) {
     options.script.program_number = script_->begin_program(question.sender.pid);
-    options.script.first_facts = ir::read_process_facts(question.sender.pid).value_or(ir::ProcessFacts{});
+    options.script.known_facts = ir::read_process_facts(question.sender.pid).value_or(ir::ProcessFacts{});
   }
   Result<Arena> arena = Arena::create(options);
   const auto refuse = [&](const Error& failure) {

@@ -10,6 +10,7 @@
 #include "script/lower/log.h"
 #include "script/lower/lowering.h"
 #include "symbols/elf/elf_pages.h"
+#include "target/control/resumed_threads.h"
 #include "target/process.h"
 
 namespace sonde::script {
@@ -67,6 +68,18 @@ std::optional<std::string> describe_loss_of_script(Loss loss, uint64_t count) {
           "{} in a loop of tail calls, and so had no result for a .return handler that needs it. "
           "Building with -fno-optimize-sibling-calls avoids this.",
           counted(count, "call ended", "calls ended"));
+    case Loss::unreadable_values:
+      return fmt::format(
+          "{} for something that the program's seccomp filter keeps from hooks. "
+          "Memory could not be read, cpu() was 0, and ids were as before the filter. "
+          "--engine uprobes has no such limit.",
+          counted(count, "handler asked", "handlers asked"));
+    case Loss::unhooked_programs:
+    case Loss::unhooked_objects:
+    case Loss::sandboxed_loads:
+    case Loss::unreachable_loads:
+      return describe_loss(loss, count) +
+             " If the script probes what was missed, root can use --engine uprobes.";
     case Loss::folded_deep_calls:
     case Loss::folded_new_paths:
     case Loss::unfinished_threads: return std::nullopt;
@@ -223,16 +236,17 @@ Result<void> HookProbes::plan_object(const Object& object) {
       TRY(engine_->plan_now({std::move(file), elf.path(), is_executable, is_injected, object.program.root}))
           ->plan;
   const std::span<const patch::ScriptPlace> places = hooks_->places_in(elf.id());
-  size_t unhooked = 0;
+  size_t all_places = 0;
+  for (const auto& [each, its_places] : places_) all_places += its_places.size();
   for (const patch::RefusedPlace& refused : plan.refused_places) {
     std::vector<patch::ScriptPlace::Step> steps = places[refused.index].leaving;
     if (!refused.is_only_return) {
       std::ranges::copy(places[refused.index].entering, std::back_inserter(steps));
-      ++unhooked;
+      ++unhooked_places_;
     }
     for (const auto [handler, number] : steps) {
       const Site& site = (*program_.handlers[handler].sites)[number];
-      if (site.is_named_outright || unhooked == places.size())
+      if (site.is_named_outright || unhooked_places_ == all_places)
         return error("{} cannot be hooked: {}", printable(site.point), refused.reason);
       left_out_[&site] = refused.reason;
     }
@@ -243,7 +257,12 @@ Result<void> HookProbes::plan_object(const Object& object) {
 Result<void> HookProbes::arm(pid_t target, std::function<void()> drain) {
   processes_->set_drain(std::move(drain));
   if (starts_as_it_is_armed()) state_.start();
-  return env_.target.pid != 0 ? engine_->hook_running() : engine_->attach(target);
+  if (env_.target.pid == 0) return engine_->attach(target);
+  TRY(engine_->hook_running());
+  // The system calls that joining has interrupted begin again, which the kernel's probes must not see.
+  const Result<std::vector<pid_t>> joined = processes_of(env_.target.scope());
+  if (joined && program_.engines.contains(Engine::kernel)) await_resumed_threads(*joined);
+  return {};
 }
 
 void HookProbes::serve() {
@@ -275,8 +294,8 @@ std::vector<std::string> HookProbes::shortfalls() const {
   for (const auto& [site, reason] : left_out_) names.insert(short_name_of(*site));
   if (!names.empty())
     all.push_back(
-        fmt::format("{} cannot be hooked, and {} left out: {}. -p2 says why, and root can probe more with "
-                    "--engine uprobes.",
+        fmt::format("{} cannot be hooked, and {} left out: {}. -p2 says why. "
+                    "As root, --engine uprobes may reach more.",
                     counted(left_out_.size(), "site"), left_out_.size() == 1 ? "was" : "were",
                     listed(std::vector(names.begin(), names.end()), 8)));
   const Losses of_ring = ring_->losses();

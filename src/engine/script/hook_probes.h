@@ -67,6 +67,7 @@ class HookProbes final : public EventEngine, patch::HookedScript {
   std::shared_ptr<patch::ScriptHooks> hooks_ = std::make_shared<patch::ScriptHooks>();
   std::map<const Object*, std::map<std::pair<uint64_t, bool>, patch::ScriptPlace>> places_;
   std::map<const Site*, std::string> left_out_;
+  size_t unhooked_places_ = 0;
   Fd events_;
   std::optional<ProcessEvents> processes_;
   LoadWatcher load_watcher_;

@@ -149,6 +149,7 @@ class Elaborator {
   bool is_of_entry(const Syntax& syntax) const;
   Result<Node> at_entry(const Syntax& syntax);
   bool is_defined(const Syntax& syntax);
+  bool sees_every_entry() const;
   Result<Handler> finish_entry(std::vector<Node>& before);
 
   Compilation& shared_;

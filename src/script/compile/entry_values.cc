@@ -77,6 +77,12 @@ Result<Node> Elaborator::at_entry(const Syntax& syntax) {
   return local_node(at, saved_[key].local);
 }
 
+bool Elaborator::sees_every_entry() const {
+  const Target& target = shared_.env.target;
+  return !target.program.empty() && target.pid == 0 && handler_.site().kind == Site::Kind::program &&
+         std::ranges::none_of(*handler_.sites, &Site::needs_entry);
+}
+
 // Completes the entry's handler, and adds the code that fetches its values to `before`. A call that began
 // before the run has no values, and its return is ignored.
 Result<Handler> Elaborator::finish_entry(std::vector<Node>& before) {
@@ -93,6 +99,9 @@ Result<Handler> Elaborator::finish_entry(std::vector<Node>& before) {
   };
   const std::vector<Node> entry_keys = TRY(keys_of(*entry_, "__enter_call", saving));
   const std::vector<Node> return_keys = TRY(keys_of(*this, "__leave_call", before));
+  std::vector<Node> passing_over;
+  if (sees_every_entry()) passing_over.push_back(TRY(call_library("__pass_over_return", at)));
+  passing_over.push_back(with_slot(node_of(Kind::leave, at), frame().next_label));
   // The array that tells whether the entry was seen should be one that the kernel holds. Otherwise the kernel
   // could not know whether the handler runs.
   const auto first_slot = static_cast<uint32_t>(shared_.program.globals.size());
@@ -101,7 +110,7 @@ Result<Handler> Elaborator::finish_entry(std::vector<Node>& before) {
       first_slot + static_cast<uint32_t>(plain != saved_.end() ? std::distance(saved_.begin(), plain) : 0),
       return_keys};
   before.push_back(node_of(Kind::choice, at, seen.node(Kind::contains, at), node_of(Kind::empty, at),
-                           with_slot(node_of(Kind::leave, at), frame().next_label)));
+                           Node{Kind::sequence, at, std::move(passing_over)}));
   for (auto& [text, saved] : saved_) {
     const auto slot = static_cast<uint32_t>(shared_.program.globals.size());
     shared_.program.globals.push_back(

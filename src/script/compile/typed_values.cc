@@ -216,9 +216,7 @@ Result<Elaborator::Typed> Elaborator::locate(const Syntax& syntax) {
     const TypeFacts facts = signature().result.underlying().facts();
     if (facts.kind == TypeKind::none) return error_at(at, "{} returns nothing", handler_.site().function);
     handler_.uses_result |= defined_depth_ == 0;
-    return locate_variable(
-        {"return", signature().result, signature().returned_structure.value_or(signature().result_place)},
-        at);
+    return locate_variable({"return", signature().result, signature().place_of_return()}, at);
   }
   const auto variable = std::ranges::find(variables, syntax.word.substr(1), &Variable::name);
   if (variable != variables.end()) return locate_variable(*variable, at);
@@ -238,6 +236,8 @@ Result<Node> Elaborator::load(Typed value, Location at) {
     value.base.pointee = facts.target;
     return std::move(value.base);
   }
+  if (facts.kind == TypeKind::array)
+    return error_at(at, "this array is in registers, and so cannot be indexed");
   if (facts.kind == TypeKind::none)
     return error_at(
         at, "its type is not known; take its address with &, and read that with kernel_long() or @cast()");
@@ -246,7 +246,7 @@ Result<Node> Elaborator::load(Typed value, Location at) {
     return error_at(at, "this is {}, and a script's floating-point numbers are float and double",
                     declaration(value.type, ""));
   const auto bits = static_cast<uint32_t>(value.bit_size != 0 ? value.bit_size : facts.size * 8);
-  if (facts.is_aggregate() || facts.kind == TypeKind::array || bits == 0 || value.bit_offset + bits > 64)
+  if (facts.is_aggregate() || bits == 0 || value.bit_offset + bits > 64)
     return error_at(
         at, "this is {}, and no number; go on with ->, take its address with &, or describe it with $",
         declaration(value.type, ""));

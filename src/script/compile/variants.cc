@@ -79,8 +79,10 @@ std::string layout_of(const Site& site, const Names& needed) {
                          variable.type.underlying().facts().size,
                          variable.place ? text_of(*variable.place) : "");
   }
-  if (needed.contains("$return") || needed.contains("$$return"))
-    key += declaration(signature.result, "") + text_of(signature.result_place);
+  if (needed.contains("$return") || needed.contains("$$return")) {
+    const Result<Place> place = signature.place_of_return();
+    key += declaration(signature.result, "") + (place ? text_of(*place) : "");
+  }
   return key;
 }
 

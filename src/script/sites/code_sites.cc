@@ -137,10 +137,6 @@ class CodeSites {
   Result<void> add_linkage_entries(const std::string& pattern, PointReader rest) {
     const bool on_return = rest.skip("return");
     TRY(rest.finish(""));
-    if (on_return && !env_.in_hooks)
-      return error(
-          "a PLT entry has no return of its own, so only a hook can follow it; "
-          R"(probe the function's, as in process.library("libc").function("NAME").return)");
     const std::map<uint64_t, LinkedFunction> functions = linked_functions(code_);
     std::vector<std::string> others;
     for (const LinkageEntry& entry : linkage_entries(code_.elf())) {

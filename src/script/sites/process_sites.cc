@@ -164,8 +164,8 @@ Result<Found> find_process_sites(const Point& point, Environment& env) {
   if (found.sites.empty() && failure) return *failure;
   if (is_hooked && pid != nullptr) found.test = fmt::format("pid() == {}", *pid);
   const auto has_pattern = [](const Component& part) {
-    return part.name != "process" && part.name != "library" && part.text() != nullptr &&
-           has_wildcard(*part.text());
+    if (part.text() == nullptr) return part.name == "plt";
+    return part.name != "process" && part.name != "library" && has_wildcard(*part.text());
   };
   for (Site& site : found.sites) {
     site.only_in = pid != nullptr ? static_cast<pid_t>(*pid) : 0;

@@ -32,6 +32,33 @@ bool is_variadic(const Dwarf_Die& function) {
   return variadic;
 }
 
+// Whether the member function's only parameter, besides `this`, is a reference to its own class.
+bool takes_only_its_class(const Dwarf_Die& function, Dwarf_Die& whole) {
+  std::vector<std::optional<Dwarf_Die>> parameters;
+  for_each_child(function, [&](Dwarf_Die& child) {
+    if (dwarf_tag(&child) == DW_TAG_formal_parameter && dwarf_hasattr(&child, DW_AT_artificial) == 0)
+      parameters.push_back(referenced(child, DW_AT_type));
+  });
+  std::optional<Dwarf_Die> reference = parameters.size() == 1 ? parameters.front() : std::nullopt;
+  if (!reference || dwarf_peel_type(&*reference, &*reference) != 0 ||
+      dwarf_tag(&*reference) == DW_TAG_pointer_type)
+    return false;
+  std::optional<Dwarf_Die> target = referenced(*reference, DW_AT_type);
+  return target && dwarf_peel_type(&*target, &*target) == 0 &&
+         text_or_empty(dwarf_diename(&*target)) == text_or_empty(dwarf_diename(&whole));
+}
+
+bool is_own_copier_or_destructor(Dwarf_Die& member, Dwarf_Die& whole) {
+  if (dwarf_tag(&member) != DW_TAG_subprogram || dwarf_hasattr(&member, DW_AT_artificial) != 0 ||
+      dwarf_hasattr(&member, DW_AT_deleted) != 0 ||
+      number_of(member, DW_AT_defaulted) == DW_DEFAULTED_in_class)
+    return false;
+  const std::string_view name = text_or_empty(dwarf_diename(&member));
+  const std::string_view class_name = text_or_empty(dwarf_diename(&whole));
+  return name.starts_with('~') ||
+         (name == class_name.substr(0, class_name.find('<')) && takes_only_its_class(member, whole));
+}
+
 }  // namespace
 
 Type Types::type_of(Dwarf_Die& die) const {
@@ -118,6 +145,18 @@ std::vector<Member> Types::members_of(uint64_t id) const {
       members.push_back(field_of(die));
   });
   return members;
+}
+
+// Clang says how a class is passed, and gcc does not.
+bool Types::manages_itself(uint64_t id) const {
+  const std::optional<Dwarf_Die> entry = entry_at(dwarf_, id);
+  if (!entry) return false;
+  Dwarf_Die whole = definition_of(*entry);
+  if (const std::optional<uint64_t> passing = number_of(whole, DW_AT_calling_convention))
+    return *passing == DW_CC_pass_by_reference;
+  bool found = dwarf_hasattr(&whole, DW_AT_containing_type) != 0;
+  for_each_child(whole, [&](Dwarf_Die& member) { found |= is_own_copier_or_destructor(member, whole); });
+  return found;
 }
 
 std::vector<Enumerator> Types::enumerators_of(uint64_t id) const {

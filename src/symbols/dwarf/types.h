@@ -18,6 +18,7 @@ class Types : public TypeSource {
   TypeFacts facts_of(uint64_t id) const override;
   std::vector<Member> members_of(uint64_t id) const override;
   std::vector<Enumerator> enumerators_of(uint64_t id) const override;
+  bool manages_itself(uint64_t id) const override;
 
  private:
   Dwarf_Die definition_of(Dwarf_Die declared) const;

@@ -105,6 +105,8 @@ Type integer_type(uint64_t size, bool is_signed) {
 
 TypeFacts Type::facts() const { return source_ != nullptr ? source_->facts_of(id_) : TypeFacts{}; }
 
+bool Type::manages_itself() const { return source_ != nullptr && source_->manages_itself(id_); }
+
 std::vector<Member> Type::members() const {
   return source_ != nullptr ? source_->members_of(id_) : std::vector<Member>{};
 }

@@ -26,6 +26,9 @@ class Type {
   // A structure's or union's fields and base classes, or a function's parameters.
   std::vector<Member> members() const;
   std::vector<Enumerator> enumerators() const;
+  // Whether a C++ class itself has code to copy, move or destroy it, or virtual functions. Its members may
+  // too.
+  bool manages_itself() const;
 
  private:
   const TypeSource* source_ = nullptr;
@@ -82,6 +85,7 @@ class TypeSource {
   // If the structure is only declared, this finds its definition.
   virtual std::vector<Member> members_of(uint64_t id) const = 0;
   virtual std::vector<Enumerator> enumerators_of(uint64_t /*id*/) const { return {}; }
+  virtual bool manages_itself(uint64_t /*id*/) const { return false; }
 };
 
 // `size` is 1, 2, 4 or 8 bytes.

@@ -62,6 +62,8 @@ struct Signature {
   bool shows_result = true;  // False if there may be no result, so that it is shown only on request.
   Place result_place{Place::Base::result};
   std::optional<Result<Place>> returned_structure;  // Where the result's fields are, if it is a structure.
+
+  Result<Place> place_of_return() const { return returned_structure.value_or(result_place); }
 };
 
 struct Value {

@@ -35,6 +35,20 @@ bool has_floating_part(const Type& type, int depth, int& steps) {
          });
 }
 
+// Whether a small structure is kept out of registers, since a part is misaligned or must stay at its address.
+bool needs_memory(const Type& type, uint64_t bit_offset, int depth) {
+  constexpr int kDeepest = 16;
+  const Type bare = type.underlying();
+  const TypeFacts facts = bare.facts();
+  if (depth > kDeepest || facts.size == 0) return false;
+  if (facts.kind == TypeKind::array) return needs_memory(facts.target, bit_offset, depth + 1);
+  if (!facts.is_aggregate())
+    return bit_offset % (8 * std::min(facts.size, kWord)) != 0 && !facts.name.starts_with("complex");
+  return bare.manages_itself() || std::ranges::any_of(bare.members(), [&](const Member& part) {
+           return part.bit_size == 0 && needs_memory(part.type, bit_offset + part.bit_offset, depth + 1);
+         });
+}
+
 // Returns the DWARF number for the name of a register or of its low part, such as "eax", "r9d" or "sil".
 std::optional<uint64_t> register_called(std::string_view name) {
   if (name.starts_with("xmm")) {
@@ -179,14 +193,16 @@ Place place_of_result(const Type& result) {
   return place;
 }
 
-// A large structure is written where the caller has asked, and that address is the result.
+// A structure that needs memory is written where the caller has asked, and that address is the result.
 Result<Place> place_of_returned_structure(const Type& structure, Language language) {
   const uint64_t size = structure.underlying().facts().size;
+  const bool is_in_memory = size > 2 * kWord || needs_memory(structure, 0, 0);
   int steps = 0;
-  if (language != Language::c || (size <= 2 * kWord && has_floating_part(structure, 0, steps)))
+  if (language == Language::go || language == Language::rust ||
+      (!is_in_memory && has_floating_part(structure, 0, steps)))
     return error("is a structure by value, and DWARF does not say which registers hold it");
   Place place{Place::Base::result};
-  if (size > 2 * kWord) {
+  if (is_in_memory) {
     place.loads = {0};
   } else if (size > kWord) {
     place.pieces = {{kWord, Place{Place::Base::result}},

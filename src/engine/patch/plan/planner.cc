@@ -484,7 +484,8 @@ class Planner {
     hooks_ = std::vector<Hook>{};
     release_memory();
     header.function_count = static_cast<uint32_t>(plan_.functions.size());
-    header.may_hold_unwinder = request_.is_injected && mode_ != agent::Mode::count && may_hold_unwinder(elf);
+    header.may_hold_unwinder =
+        request_.is_injected && mode_ != agent::Mode::count && may_hold_unwinder(code_);
     header.unwind_index = stubs.unwind_index;
     put_object_facts(image, header, code_, go_, stubs.patches);
     header.binary = binary_.value_or(0);

@@ -62,7 +62,7 @@ constexpr std::string_view kRustsCatch = "__rust_panic_cleanup";
 // An injected agent watches these in any object, and they come before the tables above.
 constexpr std::array kForInjected = {
     Watched{"_Unwind_RaiseException", Service::unwinding, Need::with_frames},
-    Watched{"_Unwind_ForcedUnwind", Service::unwinding, Need::with_frames},
+    Watched{"_Unwind_ForcedUnwind", Service::forced_unwinding, Need::with_frames},
     Watched{"_Unwind_Resume", Service::unwinding, Need::with_frames},
     Watched{"_Unwind_Resume_or_Rethrow", Service::unwinding, Need::with_frames},
     Watched{"_Unwind_Backtrace", Service::backtrace, Need::with_frames},
@@ -91,8 +91,9 @@ bool defines(const ObjectCode& code, std::string_view name) {
 
 bool watches_unwinder(const Services& services) {
   return std::ranges::any_of(services.by_unit, [](const auto& entry) {
-    return entry.second == Service::unwinding || entry.second == Service::backtrace ||
-           entry.second == Service::visit_objects || entry.second == Service::find_unwind_entry;
+    return entry.second == Service::unwinding || entry.second == Service::forced_unwinding ||
+           entry.second == Service::backtrace || entry.second == Service::visit_objects ||
+           entry.second == Service::find_unwind_entry;
   });
 }
 
@@ -160,13 +161,20 @@ std::vector<WatchedInstruction> find_ends_of_backtraces(const ObjectCode& code, 
   return ends;
 }
 
-// An unwinder must look for the program header PT_GNU_EH_FRAME. A compiler may compare with a number near
-// that, or subtract one, so the lowest byte is left out.
-bool may_hold_unwinder(const ElfFile& elf) {
-  return std::ranges::any_of(elf.segments(), [](const Segment& segment) {
-    const std::string_view code = segment.executable() ? as_text(segment.bytes) : "";
+// An unwinder must look for the program header PT_GNU_EH_FRAME, by comparing with that number or subtracting
+// it. But libgcc's needs no watching here if its own functions are watched, and it has no others as libunwind
+// does.
+bool may_hold_unwinder(const ObjectCode& code) {
+  const auto steps_by_itself = [](const Symbol& symbol) {
+    return symbol.name.ends_with("_step") &&
+           (symbol.name.starts_with("_U") || symbol.name.find("unw_") != symbol.name.npos);
+  };
+  if (defines(code, "_Unwind_RaiseException") && std::ranges::none_of(code.symbols(), steps_by_itself))
+    return false;
+  return std::ranges::any_of(code.elf().segments(), [](const Segment& segment) {
+    const std::string_view bytes = segment.executable() ? as_text(segment.bytes) : "";
     return std::ranges::any_of(std::array{PT_GNU_EH_FRAME, -PT_GNU_EH_FRAME}, [&](const int32_t& number) {
-      return code.find({reinterpret_cast<const char*>(&number) + 1, sizeof number - 1}) != code.npos;
+      return bytes.find({reinterpret_cast<const char*>(&number), sizeof number}) != bytes.npos;
     });
   });
 }

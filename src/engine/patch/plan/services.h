@@ -27,8 +27,8 @@ Services find_services(const ObjectCode& code, bool is_executable, agent::Mode m
 
 std::vector<WatchedInstruction> find_ends_of_backtraces(const ObjectCode& code, const Services& services);
 
-// Whether the object's calls of dl_iterate_phdr could be an unwinder's.
-bool may_hold_unwinder(const ElfFile& elf);
+// Whether the object's calls of dl_iterate_phdr could be the only sign of an unwinder at work.
+bool may_hold_unwinder(const ObjectCode& code);
 
 // For an object without names: the function in which libgcc's unwinder looks up an address, or null.
 const CodeUnit* find_unnamed_table_lookup(const ObjectCode& code);
