@@ -1,5 +1,6 @@
 #include "agent/handlers/script.h"
 
+#include <bit>
 #include <new>
 #include <span>
 
@@ -26,10 +27,10 @@ Steps leaving_steps(const Handler& handler) {
   return {entering_steps(handler).data() + handler.entering_steps, handler.leaving_steps};
 }
 
-// The values that a call's handlers pass from its entry to its return.
+// The values that a call's handlers pass from its entry to its return. There is a bit for each that is set.
 struct Kept {
   uint32_t bits = 0;
-  int64_t values[kSavedValues];
+  int64_t* values = nullptr;
 };
 
 // Runs handlers, one at a time. The sending of a handler's event is the effect of its transaction.
@@ -52,7 +53,7 @@ class Runner {
     words_[kLoadBias] = static_cast<int64_t>(handler.load_bias);
     words_[kLatestLoad] = process.latest_load;
     words_[kKeptBits] = kept.bits;
-    for (uint32_t i = 0; kept.bits >> i != 0; ++i) words_[kFirstKept + i] = kept.values[i];
+    if (kept.bits != 0) __builtin_memcpy(words_ + kFirstKept, kept.values, kSavedValues * sizeof(int64_t));
     ring_ = Ring::has_room;
     const auto attempt = [&] {
       if (ring_ == Ring::is_full) await_room();
@@ -61,11 +62,10 @@ class Runner {
     if (transaction_.run(attempt, *this, step.is_one_step) != ir::Transaction::Outcome::committed)
       return count_loss(AgentLoss::skipped_handlers);
     if (world_.was_denied()) count_loss(AgentLoss::unreadable);
-    for (uint32_t i = 0; step.keeps_values && i < kSavedValues; ++i) {
-      if ((frame_[0] >> i & 1) == 0) continue;
-      kept.bits |= 1 << i;
-      kept.values[i] = frame_[1 + i];
-    }
+    if (!step.keeps_values) return;
+    for (auto bits = static_cast<uint32_t>(frame_[0]); bits != 0; bits &= bits - 1)
+      kept.values[std::countr_zero(bits)] = frame_[1 + std::countr_zero(bits)];
+    kept.bits |= static_cast<uint32_t>(frame_[0]);
   }
 
   // A handler whose event does not fit runs again once sonde has made room. If sonde does not, the handler
@@ -164,10 +164,7 @@ uint32_t function_of(const Frame& frame) { return process.at<Node>(frame.node).f
 
 // A forked child has not made the calls that it inherits.
 Kept kept_by(Thread& thread, const Frame& frame) {
-  Kept kept;
-  kept.bits = frame.inherited ? 0 : frame.pending;
-  for (uint32_t i = 0; kept.bits >> i != 0; ++i) kept.values[i] = thread.awaited(frame).saved[i];
-  return kept;
+  return frame.pending != 0 && !frame.inherited ? Kept{frame.pending, thread.awaited(frame).saved} : Kept{};
 }
 
 // Ends the calls that have the slot of these registers, the innermost first. Returns whether there were any.
@@ -218,7 +215,8 @@ bool start_script(Connection& sonde) {
 void sonde_on_script(Registers& registers) {
   Thread* thread = recording_thread();
   const Handler* handler = handler_of(registers.operand);
-  Kept unused;
+  int64_t values[kSavedValues];
+  Kept unused{0, values};
   if (thread != nullptr && handler != nullptr)
     run_steps(*thread, *handler, entering_steps(*handler), registers, unused);
 }
@@ -230,13 +228,14 @@ void enter_with_script(Registers& registers) {
   close_skipped_frames(*thread, registers);
   const bool is_tail_call = is_thunk(registers.return_address);
   if (is_tail_call) end_looping_tail_calls(*thread, registers);
-  Kept kept;
+  int64_t values[kSavedValues];
+  Kept kept{0, values};
   run_steps(*thread, *handler, entering_steps(*handler), registers, kept);
   const uintptr_t thunk = is_tail_call ? 0 : thunk_for(registers.return_address);
   if (!is_tail_call && thunk == 0) return;
   Frame* frame = open_frame(*thread, registers.operand, registers.slot());
   if (frame == nullptr) return count_loss(AgentLoss::stack_full);
-  for (uint32_t i = 0; kept.bits >> i != 0; ++i) thread->awaited(*frame).saved[i] = kept.values[i];
+  if (kept.bits != 0) __builtin_memcpy(thread->awaited(*frame).saved, values, sizeof values);
   frame->pending = kept.bits;
   registers.thunk = thunk;
 }

@@ -10,6 +10,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "port/machine.h"
+
 namespace sonde::ir {
 
 class Ring {
@@ -47,6 +49,9 @@ class Ring {
     if (start != reserved) shared(kSkippedFrom).store(reserved);
     for (size_t i = 0; i < count; ++i)
       cell(start + 1 + i).store(static_cast<uint64_t>(words[i]), std::memory_order_relaxed);
+    // The reader may still have the lines that come next, and an atomic instruction would wait for each.
+    for (size_t i = 0; i <= count; i += kLineWords)
+      port::prefetch_for_write(memory_ + kHeaderWords + ((start + kPrefetchWords + i) & (capacity_ - 1)));
     return {start, count + 1};
   }
 
@@ -119,6 +124,8 @@ class Ring {
   static constexpr size_t kSkippedFrom = 1;
   static constexpr size_t kRead = 8;
   static constexpr size_t kTallies = 16;
+  static constexpr size_t kLineWords = 8;
+  static constexpr size_t kPrefetchWords = 16 * kLineWords;
   static constexpr uint64_t kLengthMask = (1 << 24) - 1;
 
   // The tag in an event's header depends on its position, so the reader need not clear what it has read.

@@ -110,6 +110,9 @@ inline bool compare_and_swap(void* pair, WordPair expected, WordPair desired) {
   return has_swapped;
 }
 
+// Begins to take a cache line from the other CPUs. The address need not be mapped.
+inline void prefetch_for_write(const void* address) { asm volatile("prefetchw (%0)" : : "r"(address)); }
+
 // How many bytes from `start` can belong to the kernel's image, and not to a module or to generated code.
 constexpr uint64_t room_of_kernel_image(uint64_t start) {
   constexpr uint64_t kLongestImage = 256 << 20;
