@@ -2,8 +2,7 @@
 
 namespace sonde::ir {
 
-// Outside loops, a value is used only after it has been set. So going backwards finds whole chains in one
-// pass.
+// Outside loops, a value is used only after it has been set. So one backward pass finds whole chains.
 void remove_dead_code(Program& program, uint32_t results) {
   std::vector<int> uses(program.frame.size());
   for (const Instruction& one : program.instructions)

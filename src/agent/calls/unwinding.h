@@ -19,8 +19,7 @@ struct HiddenThunks {
 HiddenThunks hide_thunks(Thread& thread, const Registers& registers);
 // The calls that an exception has ended, or the end of their thread, have not missed their returns.
 void end_exception(Thread& thread);
-// A backtrace shows again only the thunks that it has hidden itself, since it may have interrupted another
-// unwinder.
+// A backtrace shows again only the thunks that it has hidden, since it may have interrupted an exception.
 void begin_backtrace(Thread& thread, const Registers& registers);
 void end_backtrace(Thread& thread, uintptr_t slot);
 // Ends the calls that a caught exception has skipped, and redirects the returns of the others again.

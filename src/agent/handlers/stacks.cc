@@ -81,8 +81,7 @@ class StackMemory {
 
 bool can_test_pointers() { return !is_sandboxed() || test_pointer(&process) != Readable::unknown; }
 
-// Visits the address and the place of a marker, and those of each caller. Returns whether the outermost was
-// reached.
+// Visits the address and place of a marker, and of each caller. Returns whether the outermost was reached.
 template <typename Visit>
 bool walk(Thread& thread, const Handler& handler, const Registers& registers, Visit visit) {
   StackMemory memory{thread, registers.slot()};

@@ -49,8 +49,7 @@ enum class Service : uint32_t {
   // The next eight are only for an injected agent.
   unwinding,          // It throws an exception, or goes on with one.
   forced_unwinding,   // It unwinds a thread that is ending.
-  find_unwind_entry,  // libgcc's look-up of the entry that covers an address. It precedes any read of the
-                      // stack.
+  find_unwind_entry,  // libgcc's look-up of an address, which precedes any read of the stack.
   visit_objects,      // dl_iterate_phdr, which some unwinders use to the same end.
   backtrace,          // An unwinder that only reads, and then returns.
   backtrace_ends,     // One of that function's return instructions.
@@ -125,8 +124,7 @@ struct ScriptStep {
   uint32_t site;
   bool is_one_step;  // As for ir::Transaction::run().
   bool uses_result;
-  // The handler's first variable has a bit for each value that it keeps for the call's return. Those follow
-  // it.
+  // The handler's first variable has a bit for each of the next that is to be kept for the call's return.
   bool keeps_values;
 };
 

@@ -22,9 +22,8 @@ constexpr char kSocketPrefix[] = "sonde-";
 constexpr uint32_t kMostFilterInstructions = 8000;
 constexpr char filter_letter(int half_byte) { return static_cast<char>('a' + half_byte); }
 
-// A word in this section of the agent's file is sonde's heartbeat, a heartbeat. It changes at least every
-// kHeartbeatMs while sonde is able to answer, and is zero if sonde could not start the thread that changes
-// it.
+// A word in this section of the agent's file is sonde's heartbeat. It changes at least every kHeartbeatMs
+// while sonde is able to answer, and is zero if sonde could not start the thread that changes it.
 constexpr char kHeartbeatSection[] = ".sonde_heartbeat";
 constexpr int kHeartbeatMs = 100;
 

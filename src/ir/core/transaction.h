@@ -117,8 +117,7 @@ class Transaction {
   };
 
   // Runs `body` until it commits. If `is_one_step`, the body has no effect but to write at most one cell, and
-  // it does not matter whether its other reads still hold at that very moment. That saves an atomic
-  // instruction.
+  // it does not matter whether its other reads still hold at that very moment. That saves a hold.
   template <typename Body, typename Effect = NoEffect>
   Outcome run(Body body, Effect&& effect = {}, bool is_one_step = false) {
     newest_stamp_ = 0;

@@ -26,8 +26,7 @@ class Type {
   // A structure's or union's fields and base classes, or a function's parameters.
   std::vector<Member> members() const;
   std::vector<Enumerator> enumerators() const;
-  // Whether a C++ class itself has code to copy, move or destroy it, or virtual functions. Its members may
-  // too.
+  // Whether a C++ class has its own copy or move constructor, destructor or virtual functions.
   bool manages_itself() const;
 
  private:

@@ -1,5 +1,4 @@
-// A thread that ptrace has let go may wait some time for a CPU, and only then makes its interrupted call
-// again.
+// A thread that ptrace has let go makes its interrupted system call again, but only once it has a CPU.
 #pragma once
 
 #include <sys/types.h>

@@ -162,8 +162,7 @@ std::vector<WatchedInstruction> find_ends_of_backtraces(const ObjectCode& code, 
 }
 
 // An unwinder must look for the program header PT_GNU_EH_FRAME, by comparing with that number or subtracting
-// it. But libgcc's needs no watching here if its own functions are watched, and it has no others as libunwind
-// does.
+// it. One with names is watched at its entry points instead, unless it also has libunwind's unw_step().
 bool may_hold_unwinder(const ObjectCode& code) {
   const auto steps_by_itself = [](const Symbol& symbol) {
     return symbol.name.ends_with("_step") &&
