@@ -2,7 +2,8 @@
 # the same ones. So a small library is compiled as one file, and a large one as a file for each folder, which halves a
 # build from cold. The price is that private names must differ among the sources that are joined.
 #
-# A source that has been edited since this build folder was made is compiled alone, so that it rebuilds quickly.
+# A source that has been edited since this build folder was made is compiled alone, so that it rebuilds quickly. That
+# would hide a clash of names, so a strict build, such as CI's, joins every source.
 set(first_configured ${PROJECT_BINARY_DIR}/first-configured)
 if(NOT EXISTS ${first_configured})
   file(TOUCH ${first_configured})
@@ -26,7 +27,7 @@ function(join_sources target)
       cmake_path(GET folder PARENT_PATH folder)
       string(MAKE_C_IDENTIFIER ${folder} group)
     endif()
-    if(${first_configured} IS_NEWER_THAN ${source})
+    if(SONDE_WERROR OR ${first_configured} IS_NEWER_THAN ${source})
       set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
     endif()
   endforeach()
