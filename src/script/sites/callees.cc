@@ -34,9 +34,10 @@ class CalleeFinder {
  private:
   // Adds the callees of one copy of a function, which was reached by `path`.
   Result<void> visit(const CodePoint& copy, const CallPath& path, int64_t depth) {
-    constexpr size_t kMostCalls = 1'000'000;
+    constexpr size_t kMostCallsFollowed = 1'000'000;
     for (const Callee& callee : direct_callees(copy)) {
-      if (++steps_ > kMostCalls) return error("there are too many ways down from it; take a smaller depth");
+      if (++steps_ > kMostCallsFollowed)
+        return error("there are too many ways down from it; take a smaller depth");
       if (is_own_tail(callee)) {
         if (tails_.insert(callee.entry).second) {
           TRY(descend(callee, path, depth));
