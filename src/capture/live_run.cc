@@ -33,7 +33,7 @@ Result<RunEnding> LiveRun::run(std::vector<LiveSource*> sources) {
   sources_ = std::move(sources);
   std::erase(sources_, nullptr);
   TRY(launch_or_join());
-  if (!starts_clock_early_) start_clock();
+  start_ = Clock::now();
   while (!cause_) {
     Clock::time_point next = deadline();
     for (LiveSource* source : sources_) next = std::min(next, source->poll(Clock::now()));
@@ -41,7 +41,7 @@ Result<RunEnding> LiveRun::run(std::vector<LiveSource*> sources) {
     if (!cause_ && Clock::now() >= deadline()) cause_ = RunEnding::Cause::limit;
   }
   ending_.cause = *cause_;
-  ending_.elapsed_ns = (Clock::now() - start_).count();
+  ending_.elapsed_ns = (Clock::now() - first_start_).count();
   for (LiveSource* source : sources_) source->stop();
   return std::move(ending_);
 }
@@ -66,14 +66,10 @@ Result<void> LiveRun::attach_and_start(pid_t command) {
     if (watch) family_ = watch.take();
   }
   for (LiveSource* source : sources_) TRY(source->attach(command));
-  if (starts_clock_early_) start_clock();
+  ending_.start_unix_ns = nanoseconds_of(std::chrono::system_clock::now());
+  first_start_ = Clock::now();
   for (LiveSource* source : sources_) TRY(source->start(command));
   return {};
-}
-
-void LiveRun::start_clock() {
-  ending_.start_unix_ns = nanoseconds_of(std::chrono::system_clock::now());
-  start_ = Clock::now();
 }
 
 // Survivors matter only if the processes that end the run are in its scope, and their children are too.

@@ -65,6 +65,7 @@ struct RunEnding {
   };
 
   Cause cause = Cause::limit;
+  // These two begin before the first source starts, so they cover all that the sources have counted.
   int64_t start_unix_ns = 0;
   int64_t elapsed_ns = 0;
   bool left_survivors = false;
@@ -95,19 +96,17 @@ class LiveRun {
   // Null sources are passed over.
   Result<RunEnding> run(std::vector<LiveSource*> sources);
 
-  // These three are for use before run(). `Launch::before_exec` is the run's own.
+  // These two are for use before run(). `Launch::before_exec` is the run's own.
   Launch& launch() { return launch_; }
   // Where no source follows forks, a perf event on the target can tell of survivors, if perf is allowed.
   void ask_perf_about_survivors() { asks_perf_ = true; }
-  // The run's clock usually starts once the command has been let go. This starts it before the sources, so
-  // that the elapsed time covers all that they count.
-  void start_clock_early() { starts_clock_early_ = true; }
 
   // A source may call these two at any time. The functions are called only between polls.
   void serve(int descriptor, std::function<void()> when_readable);
   Result<void> repeat(Clock::duration period, std::function<void()> task);
 
-  // These three are for use in poll().
+  // These three are for use in poll(). The duration runs from when every source is on and the command has
+  // been let go, so that a slow start, such as joining a process, takes nothing from it.
   Clock::time_point start_time() const { return start_; }
   Clock::time_point deadline() const {
     return duration_ ? time_after(start_, *duration_) : LiveSource::kNever;
@@ -117,7 +116,6 @@ class LiveRun {
  private:
   Result<void> launch_or_join();
   Result<void> attach_and_start(pid_t command);
-  void start_clock();
   void wait_until(Clock::time_point time);
   bool has_family() const;
   bool has_survivors() const;
@@ -127,7 +125,6 @@ class LiveRun {
   std::optional<Seconds> duration_;
   StopSignals& signals_;
   bool asks_perf_ = false;
-  bool starts_clock_early_ = false;
   std::vector<LiveSource*> sources_;
   std::vector<Fd> owned_;
   // The target has ended once these two are empty. The processes are pidfds.
@@ -136,6 +133,7 @@ class LiveRun {
   // This is a deque because a service may add another while it runs.
   std::deque<std::pair<int, std::function<void()>>> services_;
   std::optional<perf::FamilyWatch> family_;
+  Clock::time_point first_start_;  // When the first source was told to start.
   Clock::time_point start_;
   std::optional<RunEnding::Cause> cause_;
   RunEnding ending_;

@@ -4,7 +4,6 @@ namespace sonde {
 
 Result<ProfileRun> run_profile(const ProfileRequest& request, RunningKernel& kernel, StopSignals& signals) {
   LiveRun live{request.launch, request.calls.scope, request.duration, signals};
-  live.start_clock_early();
   ProfileRun run;
   run.recorder = TRY(CallRecorder::create(request.calls, kernel, live));
   run.ending = TRY(live.run({run.recorder.get()}));

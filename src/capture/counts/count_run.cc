@@ -48,7 +48,7 @@ class CountReader final : public LiveSource {
 
   Result<void> start(pid_t command) override {
     command_ = command;
-    read_at_ = run_.start_time();
+    counts_from_ = read_at_ = Clock::now();
     return {};
   }
 
@@ -68,7 +68,7 @@ class CountReader final : public LiveSource {
     CountTable period;
     period.seconds = Seconds{now - read_at_}.count();
     read_at_ = now;
-    if (request_.interval) period.interval_end = Seconds{now - run_.start_time()}.count();
+    if (request_.interval) period.interval_end = Seconds{now - counts_from_}.count();
     if (reaped) {
       take_cpu_time({reaped->user_seconds, reaped->system_seconds}, period);
     } else if (command_ != 0 && wants_cpu_time()) {
@@ -85,7 +85,8 @@ class CountReader final : public LiveSource {
   Clock::time_point next_tick() const {
     if (!request_.interval) return kNever;
     const Clock::time_point start = run_.start_time();
-    return time_after(start, *request_.interval * (std::floor((read_at_ - start) / *request_.interval) + 1));
+    const double passed = std::floor((std::max(read_at_, start) - start) / *request_.interval);
+    return time_after(start, *request_.interval * (passed + 1));
   }
 
   bool wants_cpu_time() const {
@@ -109,6 +110,7 @@ class CountReader final : public LiveSource {
   const IntervalTaker& take_;
   pid_t command_ = 0;
   uint64_t intervals_ = 0;
+  Clock::time_point counts_from_;  // The reader starts before the sources do.
   Clock::time_point read_at_;
   CpuTime taken_;
 };
@@ -123,7 +125,6 @@ bool is_pattern(const Probe& probe) {
 Result<CountRun> run_counts(const CountRequest& request, RunningKernel& kernel, StopSignals& signals,
                             const IntervalTaker& take) {
   LiveRun live{request.launch, request.scope, request.duration, signals};
-  live.start_clock_early();
   CountRun run;
   run.sources = TRY(choose_sources(request, kernel, live));
   CountReader reader{request, run.sources, live, take};
