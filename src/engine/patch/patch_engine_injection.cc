@@ -1,5 +1,6 @@
 // The part of the PatchEngine that gives tasks to the keeper: joining running processes, following a thread
 // into a program that cannot preload the agent, and leaving.
+#include <elf.h>
 #include <poll.h>
 
 #include <algorithm>
@@ -29,17 +30,29 @@ bool is_essential(const LinkedObject& object, std::string_view path) {
 // A process that is ending loses its memory some time before it is reported to have ended.
 bool is_running(pid_t pid) { return is_thread_alive(pid, live_thread(pid)); }
 
+// What an exec changes. It begins by ending the other threads, perhaps the one through which /proc is being
+// read. It ends by filling in the new program's auxiliary vector, which is blank for a while before that.
+struct ProgramIdentity {
+  explicit ProgramIdentity(pid_t pid)
+      : folder(live_folder(pid)), auxiliary_vector(read_setting(folder + "/auxv")) {}
+  bool operator==(const ProgramIdentity&) const = default;
+  bool is_blank() const { return auxiliary_vector && auxiliary_vector->size() <= sizeof(Elf64_auxv_t); }
+
+  std::string folder;
+  std::optional<std::string> auxiliary_vector;
+};
+
 // The process may run another program at any moment, and a step that fails for that reason is taken again.
-// Each program gets an auxiliary vector of its own.
 Result<void> despite_exec(pid_t pid, const std::function<Result<void>()>& step) {
   constexpr int kAttempts = 500;
-  const auto program = [&] { return read_setting(live_folder(pid) + "/auxv"); };
   for (int attempt = 1;; ++attempt) {
-    const std::optional<std::string> before = program();
+    const ProgramIdentity before{pid};
     Result<void> outcome = step();
     if (outcome || attempt == kAttempts || !is_running(pid)) return outcome;
-    if (outcome.error().os_code != ESRCH && program() == before) return outcome;
     std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    const int code = outcome.error().os_code;
+    if (code != ESRCH && code != EAGAIN && !before.is_blank() && ProgramIdentity{pid} == before)
+      return outcome;
   }
 }
 

@@ -105,11 +105,17 @@ bool is_kernel_worker(const std::string& folder) {
   return (read_task_stat(folder).value_or(TaskStat{}).flags & kWorkerFlags) != 0;
 }
 
+bool is_own_tracee(pid_t tid) {
+  siginfo_t event{};
+  return ::waitid(P_PID, tid, &event, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}
+
 Error explain_failed_seize(pid_t pid, pid_t tid) {
   const std::string folder = fmt::format("{}/task/{}", proc_folder(pid), task_of(pid, tid).in_proc);
   const std::vector<std::string> tracer = values_of(folder + "/status", "TracerPid:");
   if (!is_thread_alive(pid, tid) || is_kernel_worker(folder)) return thread_has_ended();
   if (tracer.empty() || tracer.front() == "0") return explain_refusal_to_trace(pid);
+  if (is_own_tracee(tid)) return {"one of its threads has yet to stop for an earlier request", EAGAIN};
   const std::string name = read_setting("/proc/" + tracer.front() + "/comm").value_or("?");
   return {fmt::format("it is being traced by {} (process {})", printable(name), tracer.front()), EBUSY};
 }
@@ -163,12 +169,26 @@ void TracedThread::reap_if_killed() {
   state_ = State::gone;
 }
 
-// All that is known of the process's threads is about the old program.
+// All that is known of them is about the old program.
+void TracedThread::forget_other_threads() {
+  for (TracedThread* thread : all_traced()) {
+    if (thread != this && thread->pid_ == pid_) thread->state_ = State::gone;
+  }
+}
+
 void TracedThread::let_new_program_go() {
   ::ptrace(PTRACE_DETACH, pid_, 0, 0);
-  for (TracedThread* thread : all_traced()) {
-    if (thread->pid_ == pid_) thread->state_ = State::gone;
-  }
+  forget_other_threads();
+  state_ = State::gone;
+}
+
+// A thread that runs a new program takes the id of its process. If it was seized as its exec ended, it does
+// not stop to report that, and a request to stop went to an id that no longer exists.
+void TracedThread::take_id_of_process() {
+  tid_ = pid_;
+  if (!is_own_tracee(tid_)) return;
+  forget_other_threads();
+  if (std::exchange(is_interrupted_, false)) interrupt();
 }
 
 // While the first thread stands, another may run a new program, and so take over its id.
@@ -185,8 +205,10 @@ std::optional<int> TracedThread::take_status() {
   if (state_ == State::gone) return std::nullopt;
   int status = 0;
   pid_t found = ::waitpid(tid_, &status, WNOHANG | __WALL);
-  // A thread that has vanished is running a new program.
-  if (found < 0 && std::exchange(tid_, pid_) != pid_) found = ::waitpid(tid_, &status, WNOHANG | __WALL);
+  if (found < 0 && tid_ != pid_) {
+    take_id_of_process();
+    found = ::waitpid(tid_, &status, WNOHANG | __WALL);
+  }
   if (found == 0) return std::nullopt;
   if (found > 0 && WIFSTOPPED(status) && status >> 16 != PTRACE_EVENT_EXEC) return status;
   if (found > 0 && WIFSTOPPED(status)) let_new_program_go();

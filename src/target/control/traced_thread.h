@@ -26,7 +26,8 @@ inline bool has_passed(Deadline deadline) { return std::chrono::steady_clock::no
 void await_traced_threads(Deadline deadline);
 
 // Attaches to the thread, which runs on, and will stop after an exec. The error's code is ESRCH if the thread
-// runs no code of the program's any more, and EBUSY if it has another tracer.
+// runs no code of the program's any more, EBUSY if it has another tracer, and EAGAIN if the caller has yet to
+// let go of it, perhaps under the id that it had before an exec.
 Result<void> seize(pid_t pid, pid_t tid);
 
 class TracedThread {
@@ -64,7 +65,9 @@ class TracedThread {
   void release();
 
  private:
+  void forget_other_threads();
   void let_new_program_go();
+  void take_id_of_process();
   bool is_still_stopped();
   std::optional<int> take_status();
   Result<void> borrow(port::ThreadRegisters registers);
