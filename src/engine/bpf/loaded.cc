@@ -112,9 +112,10 @@ std::optional<Loaded> Loaded::load_prefault_program(const ir::Program& handler, 
   return loaded ? std::optional{loaded.take()} : std::nullopt;
 }
 
-Result<Loaded> Loaded::load_one(const ir::Program& program, Linkage linkage, TypedFunction function) {
+Result<Loaded> Loaded::load_one(const ir::Program& program, Linkage linkage, TypedFunction function,
+                                Integers integers) {
   const Hook hook = linkage.hook;
-  const Layout layout = TRY(lay_out(program));
+  const Layout layout = TRY(lay_out(program, integers));
   Loaded loaded;
   const Fd constants = TRY(map_constants(program, linkage));
   loaded.scratch_size_ = layout.scratch_size;
@@ -153,10 +154,13 @@ Result<Loaded> Loaded::load_one(const ir::Program& program, Linkage linkage, Typ
   const int descriptor = try_load();
   loaded.program_ = Fd{descriptor};
   if (loaded.program_) return loaded;
+  if (descriptor == -E2BIG && integers == Integers::in_registers)
+    return load_one(program, std::move(linkage), function, Integers::in_scratch);
   if (descriptor == -EMFILE || descriptor == -ENFILE || linkage.may_sleep)
     return explain_bpf_failure(-descriptor, "load a BPF program");
   // If the verifier refused the emulated return, try again without it.
-  if (std::exchange(linkage.returns, std::nullopt)) return load_one(program, std::move(linkage), function);
+  if (std::exchange(linkage.returns, std::nullopt))
+    return load_one(program, std::move(linkage), function, integers);
   if (function.id != 0 && hook != Hook::system_call)
     return os_error(-descriptor, "cannot attach through BTF");
 

@@ -40,7 +40,8 @@ class Loaded {
   uint64_t misses() const;
 
  private:
-  static Result<Loaded> load_one(const ir::Program& handler, Linkage linkage, TypedFunction function);
+  static Result<Loaded> load_one(const ir::Program& handler, Linkage linkage, TypedFunction function,
+                                 Integers integers = Integers::in_registers);
 
   std::unique_ptr<Loaded> prefault_;
   Fd program_;

@@ -62,8 +62,8 @@ class Slots {
 
 class HomeAllocator {
  public:
-  explicit HomeAllocator(const ir::Program& program)
-      : program_(program), code_(program.instructions), liveness_(program) {}
+  HomeAllocator(const ir::Program& program, Integers integers)
+      : program_(program), integers_(integers), code_(program.instructions), liveness_(program) {}
 
   Result<Layout> plan() {
     TRY(find_regions());
@@ -138,7 +138,9 @@ class HomeAllocator {
 
   Result<void> find_shared() {
     for (const auto& [variable, span] : whole_) {
-      if (kind_of(variable) == ir::Kind::text) in_scratch_.insert(variable);
+      const ir::Kind kind = kind_of(variable);
+      if (kind == ir::Kind::text || (kind == ir::Kind::integer && integers_ == Integers::in_scratch))
+        in_scratch_.insert(variable);
     }
     for (size_t index = 1; index < layout_.regions.size(); ++index) {
       const Region& region = layout_.regions[index];
@@ -240,6 +242,7 @@ class HomeAllocator {
   }
 
   const ir::Program& program_;
+  const Integers integers_;
   const std::vector<ir::Instruction>& code_;
   const ir::Liveness liveness_;
   Layout layout_;
@@ -259,6 +262,8 @@ std::optional<Home> Layout::home_of(uint32_t variable, const Region& region) con
   return std::nullopt;
 }
 
-Result<Layout> lay_out(const ir::Program& program) { return HomeAllocator{program}.plan(); }
+Result<Layout> lay_out(const ir::Program& program, Integers integers) {
+  return HomeAllocator{program, integers}.plan();
+}
 
 }  // namespace sonde::bpf

@@ -58,6 +58,12 @@ struct Layout {
   std::optional<Home> home_of(uint32_t variable, const Region& region) const;
 };
 
-Result<Layout> lay_out(const ir::Program& program);
+// The verifier tracks the values in registers and on the stack, and follows a path anew for each combination
+// of them that can decide a branch. Twenty flags that are set and later tested take it past its limit. It
+// tracks nothing in scratch space, so a handler whose integers are all there is a little slower, but has few
+// paths.
+enum class Integers { in_registers, in_scratch };
+
+Result<Layout> lay_out(const ir::Program& program, Integers integers);
 
 }  // namespace sonde::bpf
