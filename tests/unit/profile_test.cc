@@ -128,6 +128,23 @@ TEST(Profile, SettlingLeavesAFunctionItsLongestCall) {
   EXPECT_EQ(thread.tree.inclusive_ns()[caller], 350);
 }
 
+TEST(Profile, SettlingKeepsTotalsThoseOfTheTree) {
+  check_property([] {
+    ThreadProfile thread;
+    thread.tree = any_tree();
+    for (NodeId id = 1; id < thread.tree.size(); ++id)
+      thread.tree[id].self_ns -= *rc::gen::resize(100, rc::gen::inRange<int64_t>(0, 100000));
+    for (const auto& [function, total] : thread.tree.totals_ns())
+      thread.totals[function] = {1000, 0, total, 0,
+                                 *rc::gen::resize(100, rc::gen::inRange<int64_t>(0, 100000))};
+    settle_negative_times(thread);
+    for (const auto& [function, total] : thread.tree.totals_ns()) {
+      RC_ASSERT(thread.totals[function].total_ns == total);
+      RC_ASSERT(thread.totals[function].max_ns <= total);
+    }
+  });
+}
+
 TEST(Durations, APercentileIsWithinABucketOfTheTrueOne) {
   static_assert(agent::kLastBucket - agent::kFirstBucket + 1 == Durations::kBuckets);
   check_property([] {

@@ -43,6 +43,13 @@ std::vector<NodeId> CallTree::outermost_nodes() const {
   return outermost;
 }
 
+absl::flat_hash_map<FunctionId, int64_t> CallTree::totals_ns() const {
+  absl::flat_hash_map<FunctionId, int64_t> totals;
+  const std::vector<int64_t> inclusive = inclusive_ns();
+  for (const NodeId id : outermost_nodes()) totals[nodes_[id].function] += inclusive[id];
+  return totals;
+}
+
 void CallTree::walk(const std::function<bool(NodeId, NodeId)>& before,
                     const std::function<bool(std::span<const NodeId>)>& visit) const {
   // The children of node n are children[first[n]] up to children[first[n + 1]].

@@ -55,6 +55,8 @@ class CallTree {
   // The nodes that have no ancestor of the same function. Summing their inclusive times gives a function's
   // total without counting recursion twice.
   std::vector<NodeId> outermost_nodes() const;
+  // That sum, by function.
+  absl::flat_hash_map<FunctionId, int64_t> totals_ns() const;
 
   // Visits each node but the root, parents first, with the path from the root's child down to it.
   // `before` orders siblings. Returning false from `visit` leaves out what lies beneath the node.

@@ -123,15 +123,18 @@ void merge_threads(Profile& profile) {
 
 void settle_negative_times(ThreadProfile& thread) {
   CallTree& tree = thread.tree;
+  absl::flat_hash_map<FunctionId, int64_t> before = tree.totals_ns();
   absl::flat_hash_map<FunctionId, int64_t> self;
   for (NodeId id = tree.size() - 1; id > CallTree::kRoot; --id) {
     if (tree[id].self_ns < 0) tree[tree[id].parent].self_ns += std::exchange(tree[id].self_ns, 0);
     self[tree[id].function] += tree[id].self_ns;
   }
   tree[CallTree::kRoot].self_ns = 0;
+  // A caller with too little time of its own passes the debt on, and its total then grows as its path's does.
+  absl::flat_hash_map<FunctionId, int64_t> after = tree.totals_ns();
   for (auto& [function, totals] : thread.totals) {
     totals.self_ns = self[function];
-    totals.total_ns = std::max(totals.total_ns, totals.self_ns);
+    totals.total_ns = std::max(totals.total_ns + after[function] - before[function], totals.self_ns);
   }
   restore_longest_calls(thread);
   for (auto& [function, totals] : thread.totals) {

@@ -67,19 +67,11 @@ int64_t take_out_sampling(ThreadProfile& thread, const ThreadSamples& samples) {
   return taken_out;
 }
 
-// By function: the time of its outermost nodes, with all beneath them.
-absl::flat_hash_map<FunctionId, int64_t> totals_in(const CallTree& tree) {
-  absl::flat_hash_map<FunctionId, int64_t> totals;
-  const std::vector<int64_t> inclusive = tree.inclusive_ns();
-  for (const NodeId id : tree.outermost_nodes()) totals[tree[id].function] += inclusive[id];
-  return totals;
-}
-
 // The hooks keep each function's total apart from the tree, where it is exact even if the tree is folded. So
 // each total is adjusted by as much as the function's total in the tree has changed since `before`.
 void adjust_totals(ThreadProfile& thread, absl::flat_hash_map<FunctionId, int64_t> before) {
   constexpr double kRareFactor = 100;
-  absl::flat_hash_map<FunctionId, int64_t> after = totals_in(thread.tree);
+  absl::flat_hash_map<FunctionId, int64_t> after = thread.tree.totals_ns();
   absl::flat_hash_map<FunctionId, int64_t> self;
   for (NodeId id = 1; id < thread.tree.size(); ++id)
     self[thread.tree[id].function] += thread.tree[id].self_ns;
@@ -103,7 +95,7 @@ void adjust_totals(ThreadProfile& thread, absl::flat_hash_map<FunctionId, int64_
 
 void apply_samples(Profile& profile, ThreadProfile& thread, ThreadSamples samples, bool every_call) {
   if (samples.of_timed.empty() && samples.of_mixed.empty() && samples.mixed_time.empty()) return;
-  absl::flat_hash_map<FunctionId, int64_t> before = totals_in(thread.tree);
+  absl::flat_hash_map<FunctionId, int64_t> before = thread.tree.totals_ns();
   separate_child_waits(profile, thread.tree, samples);
   profile.run.hook_cost_ns += take_out_sampling(thread, samples);
   const auto period_ns = static_cast<double>(profile.run.sampling->period_ns);
