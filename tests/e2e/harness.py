@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import time
@@ -86,7 +87,16 @@ def build(source: str, *flags: Word, compiler: str = "gcc", name: Optional[str] 
         if not (folder / "done").exists():
             check(compiler, WORKLOADS / source, *flags, *libraries, "-o", output)
             (folder / "done").touch()
-    return output
+    return workers_copy(output)
+
+
+def workers_copy(built: Path) -> Path:
+    """Tests that run at once get separate files, since uprobes reach a forked child late in a file that others use."""
+    copy = built.parent / os.environ.get("PYTEST_XDIST_WORKER", "") / built.name
+    if not copy.exists():
+        copy.parent.mkdir(exist_ok=True)
+        Path(shutil.copy(built, copy.parent / "partial")).rename(copy)
+    return copy
 
 
 def function_symbols(program: Path, kinds: str = "Tt") -> list[tuple[str, int]]:

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,11 +14,6 @@ OWN = {"main", "paths", "left", "right", "folded_in", "growing", "descend", "com
 
 def program(*flags: str, compiler: str = "gcc") -> Path:
     return build("stacks.c", *(flags or ("-O2", "-g", "-fomit-frame-pointer")), compiler=compiler)
-
-
-def own_copy(built: Path, folder: Path) -> Path:
-    """Uprobes reach a forked child late if another test is running the same file."""
-    return Path(shutil.copy(built, folder))
 
 
 def path_of(outermost_first: Iterable[str]) -> str:

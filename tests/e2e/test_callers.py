@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import FAILURE, SONDE, USAGE_ERROR, as_nobody, check, needs_bpf, run, sonde
-from stacks import own_copy, path_of, program, stacks_in_folded, stacks_in_json, stated_stacks
+from stacks import path_of, program, stacks_in_folded, stacks_in_json, stated_stacks
 
 both_engines = pytest.mark.parametrize("engine", ["hooks", pytest.param("uprobes", marks=needs_bpf)])
 
@@ -19,7 +19,7 @@ both_engines = pytest.mark.parametrize("engine", ["hooks", pytest.param("uprobes
 def test_every_stack_is_whole_and_counted(engine: str, compiler: str, flags: str, tmp_path: Path) -> None:
     output = tmp_path / "stacks.json"
     done = sonde("callers", "user:probed", "--engine", engine, "--weight", "bytes", "-o", output,
-                 own_copy(program(*flags.split(), compiler=compiler), tmp_path))
+                 program(*flags.split(), compiler=compiler))
     assert done.returncode == 0, done.stderr
     assert stacks_in_json(output) == stated_stacks(done.stdout)
     assert stacks_in_json(output, "weight") == stated_stacks(done.stdout, 2)
@@ -30,7 +30,7 @@ def test_every_stack_is_whole_and_counted(engine: str, compiler: str, flags: str
 def test_a_filter_and_a_weight_of_the_result(engine: str, tmp_path: Path) -> None:
     output = tmp_path / "stacks.folded"
     done = sonde("callers", "user:probed", "--engine", engine, "--filter", "retval == 200", "--weight", "retval",
-                 "-o", output, own_copy(program(), tmp_path))
+                 "-o", output, program())
     assert stacks_in_folded(output.read_text()) == {
         path: 2 * size for path, size in stated_stacks(done.stdout, 2).items() if path.endswith("left")}
 

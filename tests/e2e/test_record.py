@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from harness import (FAILURE, SONDE, USAGE_ERROR, Word, build, check, needs_bpf, needs_tracepoints, run, sonde,
                      stated_calls, wait_until)
-from stacks import own_copy, path_of, program, stated_stacks
+from stacks import path_of, program, stated_stacks
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 SPIN = ["spin", "200000000"]
@@ -55,7 +55,7 @@ def test_perf_reads_whole_stacks(options: str, flags: str, tmp_path: Path) -> No
 @needs_bpf
 @pytest.mark.parametrize("probe", ["user:probed", "syscall:getsid", "syscalls:sys_enter_getsid"])
 def test_each_call_of_a_probe_is_a_sample(probe: str, tmp_path: Path) -> None:
-    done = sonde("record", "-e", probe, "-g", own_copy(program("-O2"), tmp_path), cwd=tmp_path)
+    done = sonde("record", "-e", probe, "-g", program("-O2"), cwd=tmp_path)
     expected = stated_stacks(done.stdout.replace(";folded_in", ""))
     assert paths_to_probed(perf_samples(tmp_path / "perf.data")) == expected
 

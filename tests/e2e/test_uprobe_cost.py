@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import shutil
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -10,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from harness import SONDE, Profiled, Word, build, check, needs_bpf, profile, sonde, stated_calls, wait_until
-from stacks import own_copy
 
 pytestmark = needs_bpf
 UPROBES = ["--engine", "uprobes"]
@@ -23,12 +23,12 @@ PATIENCE = "60"  # Seconds after which the hot workload stops waiting for its pr
 # The workloads look for their own breakpoints, so each test has its own file.
 @pytest.fixture
 def entries(tmp_path: Path) -> Path:
-    return own_copy(build("cheap_entries_x86_64.c", "-O2", "-g"), tmp_path)
+    return Path(shutil.copy(build("cheap_entries_x86_64.c", "-O2", "-g"), tmp_path))
 
 
 @pytest.fixture
 def hot(tmp_path: Path) -> Path:
-    return own_copy(build("hot_x86_64.c", "-O2", name="hot"), tmp_path)
+    return Path(shutil.copy(build("hot_x86_64.c", "-O2", name="hot"), tmp_path))
 
 
 def moved(output: str) -> set[str]:
