@@ -267,7 +267,14 @@ static void process(void) {
 // The strings lie in pages that a forked child has not touched.
 static const char far_strings[3][1 << 17] = {"/bin/sh", "-c", "exit 3"};
 
-static void* do_nothing(void* unused) { return unused; }
+// The kernel clears the id that clone3 has stored once the thread ends, so that waits until clone3 has
+// returned.
+static volatile int may_end;
+static void* do_nothing(void* unused) {
+  while (!may_end) {
+  }
+  return unused;
+}
 
 static void children(void) {
   sigset_t set;
@@ -286,6 +293,7 @@ static void children(void) {
   waitpid(-1, &status, WNOHANG);
   pthread_t thread;
   pthread_create(&thread, NULL, do_nothing, NULL);
+  may_end = 1;
   while (pthread_tryjoin_np(thread, NULL) != 0) {
   }
 }
