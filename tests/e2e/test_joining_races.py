@@ -13,12 +13,12 @@ pytestmark = needs_ptrace
 EVERY_CALL = ["profile", "--every-call", "--duration", "0.05"]
 
 
-def join_often(program: Path, mode: str, options: list[str], folder: Path) -> str:
+def join_often(program: Path, mode: str, options: list[str], folder: Path, times: int = 40) -> str:
     """Returns the rest of the output of a program that has ended well once the file "enough" existed."""
     with subprocess.Popen([program, mode], cwd=folder, text=True, stdout=subprocess.PIPE) as target:
         try:
             assert target.stdout is not None and target.stdout.readline() == "ready\n"
-            for _ in range(40):
+            for _ in range(times):
                 check(SONDE, *options, "--engine", "hooks", "-p", str(target.pid))
             (folder / "enough").touch()
             output = target.stdout.read()
@@ -32,6 +32,11 @@ def join_often(program: Path, mode: str, options: list[str], folder: Path) -> st
 def test_the_end_of_a_child_interrupts_no_thread(parent: str, tmp_path: Path) -> None:
     options = ["stat", "-e", "user:tiny", "--duration", "0.01"]
     assert join_often(build("busy_parent.c", "-O2"), parent, options, tmp_path).endswith("failures 0\n")
+
+
+def test_nor_does_it_while_its_parent_is_slow_to_stop(tmp_path: Path) -> None:
+    options = ["stat", "-e", "user:tiny", "--duration", "0.01"]
+    assert join_often(build("slow_parent.c", "-O2"), "", options, tmp_path, times=2) == "failures 0\n"
 
 
 @pytest.mark.parametrize("where", ["coroutines", "handler", "cancel"])

@@ -41,6 +41,7 @@ void StoppedProcess::set_finisher(const TransferFinisher& finisher) {
 // and then those that have children.
 Result<void> StoppedProcess::take(std::vector<pid_t> ids) {
   const std::vector<pid_t> parents = ids.size() > 1 ? threads_with_children(pid_) : std::vector<pid_t>{};
+  has_children_ |= !parents.empty();
   std::ranges::stable_partition(ids, [&](pid_t tid) { return tid != pid_; });
   std::ranges::stable_partition(ids, [&](pid_t tid) { return std::ranges::count(parents, tid) == 0; });
   if (is_dumping_core(live_folder(pid_))) return process_has_ended();
@@ -64,11 +65,11 @@ Result<bool> StoppedProcess::try_to_stop_all(std::chrono::nanoseconds patience) 
   };
   TRY(take(only_unseen(thread_ids_of(pid_))));
   for (const Deadline deadline = deadline_in(patience + seen.size() * 50us);;) {
-    // While traced threads run, a child's signal may end one's call and be taken by another, which nothing
-    // would show. So a process with children is held for longer before it comes to that.
-    if (!await_all(deadline) &&
-        (threads_with_children(pid_).empty() || !await_all(deadline + kLongestPatience)))
-      return false;
+    if (!await_all(deadline)) {
+      // A process with children is held for longer, since it would run on slowly (see resume()).
+      has_children_ |= !threads_with_children(pid_).empty();
+      if (!has_children_ || !await_all(deadline + kLongestPatience)) return false;
+    }
     // The list skips threads if one ends as it is read. The count, taken before it, shows that.
     const uint64_t count = number_in(read_setting(proc_folder(pid_) + "/status").value_or(""), "Threads:");
     const std::vector<pid_t> listed = thread_ids_of(pid_);
@@ -93,6 +94,10 @@ Result<void> StoppedProcess::stop_all(Deadline deadline) {
   }
 }
 
+// A child's signal may end one thread's call and then be taken by another. The first thread does not stop for
+// a signal that has gone, so only the end of its call shows that it was interrupted.
+void StoppedProcess::resume(TracedThread& thread) const { thread.resume(has_children_); }
+
 // The threads that have stopped run on meanwhile. They stay traced, since a signal could stray to them from a
 // slow one.
 void StoppedProcess::run_until_a_slow_thread_stands(Deadline deadline) {
@@ -103,7 +108,7 @@ void StoppedProcess::run_until_a_slow_thread_stands(Deadline deadline) {
   const auto is_running = [](TracedThread* thread) { return thread->poll() == TracedThread::State::running; };
   for (;; await_traced_threads(deadline)) {
     for (TracedThread* thread : prompt) {
-      if (!is_running(thread)) thread->resume();
+      if (!is_running(thread)) resume(*thread);
     }
     if (!std::ranges::all_of(slow, is_running) || has_passed(deadline)) return;
   }
@@ -141,6 +146,7 @@ void StoppedProcess::release() {
   }
   for (TracedThread& thread : threads_) thread.release();
   threads_.remove_if([](const TracedThread& thread) { return thread.state() == TracedThread::State::gone; });
+  has_children_ = false;
 }
 
 }  // namespace sonde

@@ -30,6 +30,8 @@ class StoppedProcess {
   // After a successful stop, these are all stopped.
   std::list<TracedThread>& threads() { return threads_; }
 
+  // Lets one of them run on, still traced, until the next stop_all().
+  void resume(TracedThread& thread) const;
   void release();
 
  private:
@@ -40,6 +42,7 @@ class StoppedProcess {
 
   pid_t pid_;
   TransferFinisher finisher_;
+  bool has_children_ = false;  // Some were seen since the threads were last released.
   std::list<TracedThread> threads_;
 };
 

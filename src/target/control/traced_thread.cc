@@ -216,14 +216,22 @@ std::optional<int> TracedThread::take_status() {
   return std::nullopt;
 }
 
+bool TracedThread::has_interrupted_call() const {
+  port::ThreadRegisters copy;
+  return transfer_registers(PTRACE_GETREGSET, tid_, copy) && hide_interrupt(pid_, tid_, copy, finisher_);
+}
+
 TracedThread::State TracedThread::poll() {
   const std::optional<int> status = state_ == State::running ? take_status() : std::nullopt;
   if (!status) return state_;
-  if (!is_event_stop(*status)) {
+  const bool is_at_call = WSTOPSIG(*status) == kSystemCallStop;
+  if (is_at_call && !is_interrupted_ && !has_interrupted_call()) {
+    ::ptrace(PTRACE_SYSCALL, tid_, 0, 0);
+  } else if (!is_event_stop(*status)) {
     // Any stop uses up the request for one.
     is_interrupted_ = false;
     interrupt();
-    ::ptrace(PTRACE_CONT, tid_, 0, long{WSTOPSIG(*status)});
+    ::ptrace(PTRACE_CONT, tid_, 0, is_at_call ? 0L : long{WSTOPSIG(*status)});
   } else if (has_pending_fault(tid_)) {
     ::ptrace(PTRACE_CONT, tid_, 0, 0);
   } else if (transfer_registers(PTRACE_GETREGSET, tid_, registers_)) {
@@ -344,10 +352,11 @@ void TracedThread::restore() {
   transfer_registers(PTRACE_SETREGSET, tid_, registers_);
 }
 
-void TracedThread::resume() {
+void TracedThread::resume(bool watches_calls) {
   if (!is_still_stopped()) return;
   restore();
-  ::ptrace(is_in_group_stop_ ? PTRACE_LISTEN : PTRACE_CONT, tid_, 0, 0);
+  const __ptrace_request go_on = watches_calls ? PTRACE_SYSCALL : PTRACE_CONT;
+  ::ptrace(is_in_group_stop_ ? PTRACE_LISTEN : go_on, tid_, 0, 0);
   state_ = State::running;
   is_interrupted_ = false;
 }

@@ -59,8 +59,9 @@ class TracedThread {
   Result<int64_t> make_system_call(uint64_t instruction, long number, const std::array<long, 6>& arguments);
   Result<void> run(uint64_t entry, uint64_t stack, const std::function<bool()>& is_done);
 
-  // Lets it run on, but keeps it traced. It stops again at its next signal.
-  void resume();
+  // Lets it run on, but keeps it traced. It stops again at its next signal. With `watches_calls` it also
+  // stops after a system call that was interrupted, and each of its calls waits for poll().
+  void resume(bool watches_calls);
   // A thread that is still running is asked to stop, and must be released again once it has.
   void release();
 
@@ -70,6 +71,7 @@ class TracedThread {
   void take_id_of_process();
   bool is_still_stopped();
   std::optional<int> take_status();
+  bool has_interrupted_call() const;
   Result<void> borrow(port::ThreadRegisters registers);
   Result<int> next_stop_while_borrowed(const std::function<bool()>& should_interrupt);
   Result<void> return_to_usual_stop();

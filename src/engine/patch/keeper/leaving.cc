@@ -59,7 +59,7 @@ Result<bool> Leaving::run_out_of_hooks(std::span<const CodeMapping> mappings) {
       }
     }
     if (inside.empty()) return true;
-    for (TracedThread* thread : inside) thread->resume();
+    for (TracedThread* thread : inside) process_.resume(*thread);
     std::this_thread::sleep_for(std::chrono::microseconds{20});
     TRY(process_.stop_all(deadline_in(kPatienceForThreads)));
     // If a thread was slow to stop, those that were out have run meanwhile.
