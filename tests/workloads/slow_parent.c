@@ -1,6 +1,6 @@
-// The first thread cannot be stopped for most of the time, since it is in a vfork, and its other children end
-// meanwhile. SIGCHLD is ignored, so none comes. If one did, a thread would be woken for it, and another would
-// take it first. It runs until the file "enough" exists.
+// Once tiny() is hooked, the first thread cannot be stopped for a second, since it is in a vfork, and its
+// other children end meanwhile. SIGCHLD is ignored, so none comes. If one did, a thread would be woken for
+// it, and another would take it first. It runs until the file "enough" exists.
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <signal.h>
@@ -31,13 +31,17 @@ static void* take_signals(void* unused) {
 }
 
 int main(void) {
-  enum { kBrood = 50, kGapUs = 10000 };
+  enum { kBrood = 200, kGapUs = 5000 };
   pthread_t thread;
   CHECK(pthread_create(&thread, NULL, wait_for_nothing, NULL) == 0);
   CHECK(pthread_create(&thread, NULL, take_signals, NULL) == 0);
+  const volatile long* const code = (const volatile long*)tiny;
+  const long unhooked = *code;
   puts("ready");
   fflush(stdout);
   while (access("enough", F_OK) != 0) {
+    usleep(1000);
+    if (*code == unhooked) continue;
     for (int i = 0; i < kBrood; ++i) {
       if (fork() == 0) _exit(usleep(i * kGapUs));
     }

@@ -13,6 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kLongestPatience = 200ms;
+constexpr auto kPatienceWithChildren = 5s;
 
 Error process_has_ended() { return {"it has ended", ESRCH}; }
 
@@ -81,11 +82,15 @@ Result<bool> StoppedProcess::try_to_stop_all(std::chrono::nanoseconds patience) 
 }
 
 Result<void> StoppedProcess::stop_all(Deadline deadline) {
+  const Deadline deadline_with_children = std::max(deadline, deadline_in(kPatienceWithChildren));
   // A busy machine may need longer to give each thread the CPU that it needs to stop.
   for (std::chrono::nanoseconds patience = 10ms;;
        patience = std::min<std::chrono::nanoseconds>(2 * patience, kLongestPatience)) {
     const Result<bool> stopped = try_to_stop_all(patience);
     if (stopped && *stopped) return threads_.empty() ? process_has_ended() : Result<void>{};
+    // A slow thread stays traced even if this gives up, and its signals could then stray to the others
+    // unseen.
+    if (has_children_ && threads_.size() > 1) deadline = deadline_with_children;
     if (!stopped || has_passed(deadline)) {
       release();
       return stopped ? slow_to_stop() : stopped.error();

@@ -21,7 +21,8 @@ class StoppedProcess {
   bool needs_finisher();
 
   // A thread may be slow to stop, as in a disk wait or a vfork. The others then run on until it has, so
-  // the process is never held for long. The error's code is ETIMEDOUT if that goes on past the deadline.
+  // the process is never held for long. The error's code is ETIMEDOUT if that goes on past the deadline,
+  // which is at least five seconds for a process with threads and children.
   Result<void> stop_all(Deadline deadline);
   // Stops one thread, and puts it first. No other tracer can then stop them all. With `takes_all` the others
   // are stopped too unless they are slow, so that a signal that strays to one (stray_signal.h) is hidden.
