@@ -36,7 +36,7 @@ def test_the_end_of_a_child_interrupts_no_thread(parent: str, tmp_path: Path) ->
 
 def test_nor_does_it_while_its_parent_is_slow_to_stop(tmp_path: Path) -> None:
     options = ["stat", "-e", "user:tiny", "--duration", "0.15"]
-    assert join_often(build("slow_parent.c", "-O2"), "", options, tmp_path, times=2) == "failures 0\n"
+    assert join_often(build("busy_parent.c", "-O2"), "slow", options, tmp_path, times=2) == "failures 0\n"
 
 
 @pytest.mark.parametrize("where", ["coroutines", "handler", "cancel"])

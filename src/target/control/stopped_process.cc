@@ -99,7 +99,7 @@ Result<void> StoppedProcess::stop_all(Deadline deadline) {
   }
 }
 
-// A child's signal may end one thread's call and then be taken by another. The first thread does not stop for
+// A child's signal may end one thread's call and then be taken by another. The woken thread does not stop for
 // a signal that has gone, so only the end of its call shows that it was interrupted.
 void StoppedProcess::resume(TracedThread& thread) const { thread.resume(has_children_); }
 
